@@ -1,0 +1,1 @@
+"""unraster turns images into graphs. Importing this module is instant: it loads no torch."""

@@ -1,0 +1,8 @@
+"""`python -m unraster`, which is also what `torchrun -m unraster train ...` starts."""
+
+import sys
+
+from .commands import main
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,31 @@
+"""The `unraster` command. Only the subcommand that is asked for is imported."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ..errors import exit_status
+
+# Each module has `add_arguments(parser)` and `run(arguments)`.
+COMMANDS = {
+    "train": ("..train", "train a task from a config"),
+    "predict": (".predict", "turn unlabelled images into graphs"),
+    "evaluate": (".evaluate", "score a model on labelled data"),
+    "simulate": (".simulate", "make AFM training data from SMILES or XYZ"),
+    "demo": (".demo", "train on embedded data for two minutes, and show the result"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="unraster", description="Turn images into graphs.")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (module, summary) in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if name in argv[:1]:
+            command = import_module(module, __package__)
+            command.add_arguments(subparser)
+            subparser.set_defaults(run=command.run)
+    arguments = parser.parse_args(argv)
+    return exit_status(lambda: arguments.run(arguments))

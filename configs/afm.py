@@ -1,0 +1,83 @@
+"""The keys of the AFM task. Its defaults are the tuned ones, so a config of a user's own starts from them too."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from .elements import BOND_RADII, symbol
+from .graphs import LossConfig, ProposeRefineConfig
+from .schema import SCHEMAS, Config, DataConfig, LogConfig, Section, Share, TrainConfig
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Element = Annotated[str, AfterValidator(symbol)]
+Elements = Annotated[tuple[Element, ...], BeforeValidator(_listed)]
+Group = Annotated[Elements, Field(min_length=1)]
+
+
+class AfmData(DataConfig):
+    max_val_samples: PositiveInt = 200
+    element_groups: Annotated[tuple[Group, ...], Field(min_length=1)] = (("H",), ("C",), ("N",), ("O",), ("F",))
+    ignore_elements: Elements = ()
+    bond_radii: dict[Element, PositiveFloat] = Field(default_factory=dict)
+    depth_cut: PositiveFloat = 0.8
+    depth_margin: NonNegativeFloat = 0.3
+    pixel_size: PositiveFloat | None = None
+    origin: tuple[float, float] = (0.0, 0.0)
+    cache_mb: NonNegativeInt = 1024
+
+    @property
+    def radii(self) -> dict[str, float]:
+        return BOND_RADII | self.bond_radii
+
+    @model_validator(mode="after")
+    def _usable_elements(self) -> Self:
+        learned = [element for group in self.element_groups for element in group]
+        named = [*learned, *self.ignore_elements]
+        for element in named:
+            if named.count(element) > 1:
+                raise ValueError(f"{element} stands twice in element_groups and ignore_elements; keep one")
+            if element in learned and element not in self.radii:
+                raise ValueError(f"{element} has no bond radius; give it as bond_radii: {{{element}: ANGSTROM}}")
+        return self
+
+
+class AfmTrain(TrainConfig):
+    optimizer: Literal["adamw", "muon"] = "muon"
+    base_lr: PositiveFloat = 3e-3
+    val_interval: PositiveInt = 10
+
+
+class AfmLog(LogConfig):
+    exp_name: str = "afm"
+
+
+class AugmentConfig(Section):
+    rotate: bool = True
+    mirror: bool = True
+    window: Annotated[float, Field(ge=4, le=128)] = 12.0
+    margin: NonNegativeFloat = 1.5
+    sharp_share: Share = 0.25
+    noise: NonNegativeFloat = 0.0
+
+
+@SCHEMAS.register("afm")
+class AfmConfig(Config):
+    data: AfmData
+    train: AfmTrain
+    model: ProposeRefineConfig
+    log: AfmLog
+    augment: AugmentConfig
+    loss: LossConfig

@@ -1,0 +1,21 @@
+"""The periodic table, as far as configs and molecules need it."""
+
+# The index is the atomic number; 0 pads the rows of a file.
+SYMBOLS = tuple(
+    """X H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge As Se Br Kr Rb Sr Y Zr
+    Nb Mo Tc Ru Rh Pd Ag Cd In Sn Sb Te I Xe Cs Ba La Ce Pr Nd Pm Sm Eu Gd Tb Dy Ho Er Tm Yb Lu Hf Ta W Re Os Ir Pt Au
+    Hg Tl Pb Bi Po At Rn""".split()  # noqa: SIM905 (a table, easier to read so)
+)
+
+# Covalent radii in angstrom.
+BOND_RADII = {"H": 0.32, "B": 0.82, "C": 0.77, "N": 0.75, "O": 0.73, "F": 0.71}
+BOND_RADII |= {"Si": 1.11, "P": 1.06, "S": 1.02, "Cl": 0.99, "Br": 1.14, "I": 1.33}
+
+
+def symbol(element: str) -> str:
+    """The symbol for a symbol in any letter case, or for an atomic number."""
+    if element.isdecimal() and 0 < int(element) < len(SYMBOLS):
+        return SYMBOLS[int(element)]
+    if element.capitalize() in SYMBOLS[1:]:
+        return element.capitalize()
+    raise ValueError(f"{element!r} is no element; give a symbol such as Cl, or an atomic number")

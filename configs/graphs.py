@@ -1,0 +1,38 @@
+"""The keys of the propose-then-refine model and its criterion. Lengths are in world units."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from .schema import ModelConfig, Section
+
+
+class ProposeRefineConfig(ModelConfig):
+    name: str = "propose_refine"
+    cell_size: PositiveFloat = 0.5
+    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=6)] = (32, 64)
+    blocks: tuple[NonNegativeInt, ...] = (1, 2)
+    norm: Literal["batch", "group"] = "batch"
+    queries: Annotated[int, Field(ge=8)] = 32
+    token_width: Annotated[int, Field(gt=0, multiple_of=4)] = 64
+    layers: PositiveInt = 3
+    min_distance: NonNegativeFloat = 0.7
+    edge_reach: PositiveFloat = 2.6
+
+    @model_validator(mode="after")
+    def _blocks_for_each_level(self) -> Self:
+        if len(self.blocks) != len(self.widths):
+            raise ValueError(f"widths has {len(self.widths)} levels and blocks {len(self.blocks)}; give both for each")
+        return self
+
+
+class LossConfig(Section):
+    heat: NonNegativeFloat = 1.0
+    cell_position: NonNegativeFloat = 4.0
+    cell_label: NonNegativeFloat = 1.0
+    position: NonNegativeFloat = 4.0
+    label: NonNegativeFloat = 1.0
+    score: NonNegativeFloat = 1.0
+    edge: NonNegativeFloat = 0.5
+    heat_sigma: PositiveFloat = 0.3
+    match_radius: PositiveFloat = 0.7

@@ -1,0 +1,97 @@
+"""The keys that every task has."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from ..registry import Registry
+
+LENGTH_KEYS = ("epochs", "max_steps", "max_minutes")
+
+# A stored config must mean the same files from any working folder.
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Share = Annotated[float, Field(ge=0, le=1)]
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
+
+
+class DataConfig(Section):
+    data_path: AbsolutePath
+    val_path: AbsolutePath | None = None
+    val_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    max_val_samples: PositiveInt = 2000
+    batch_size: PositiveInt = 16
+    val_batch_size: PositiveInt = 32
+    num_workers: NonNegativeInt = 0
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+
+class TrainConfig(Section):
+    save_path: AbsolutePath = Path()
+    epochs: PositiveInt | None = None
+    max_steps: PositiveInt | None = None
+    max_minutes: PositiveFloat | None = None
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    base_lr: PositiveFloat = 1e-3
+    warmup_lr: NonNegativeFloat = 1e-6
+    warmup_epochs: NonNegativeFloat = 1.0
+    weight_decay: NonNegativeFloat = 0.05
+    clip_grad: NonNegativeFloat = 1.0
+    accumulate: PositiveInt = 1
+    precision: Precision = "auto"
+    compile: bool = False
+    val_interval: PositiveInt = 1
+    checkpoint_every: PositiveInt = 1000
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        given = [key for key in LENGTH_KEYS if getattr(self, key) is not None]
+        if len(given) != 1:
+            found = " and ".join(given) or "none"
+            raise ValueError(f"give exactly one of {', '.join(LENGTH_KEYS)} as the run's length (found {found})")
+        return self
+
+
+class ModelConfig(Section):
+    name: str
+
+
+class LogConfig(Section):
+    exp_name: str = "run"
+
+    @field_validator("exp_name")
+    @classmethod
+    def _one_folder(cls, name: str) -> str:
+        if "/" in name or "\\" in name:
+            raise ValueError("it names one folder, so it takes no slash; choose the place with train.save_path")
+        return name
+
+
+class Config(Section):
+    task: str
+    data: DataConfig
+    train: TrainConfig
+    model: ModelConfig
+    log: LogConfig
+
+    @property
+    def run_folder(self) -> Path:
+        return self.train.save_path / "runs" / f"{self.log.exp_name}_{self.data.seed}"
+
+
+SCHEMAS: Registry[type[Config]] = Registry("task", modules=(f"{__package__}.afm",))

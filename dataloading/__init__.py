@@ -1,0 +1,1 @@
+"""Readers, sampling, augmentation and simulation."""

@@ -1,0 +1,103 @@
+"""Labelled AFM stacks as a dataset."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..configs.afm import AfmData
+from ..errors import InputError
+from ..runtime.seeding import uniform
+from .atom_labels import AtomLabels, Atoms
+from .augment import RANDOM_NUMBERS
+from .sampling import BatchDataset, Draw
+from .scans import Scans, uniform_windows
+from .splits import split_by_group
+from .stack_file import StackFile
+
+DEMO_DATA = Path(__file__).with_name("demo")
+DEFAULT_PIXEL_SIZE = 0.125  # what the field's simulators write, and their files then leave unsaid
+
+
+class StoredBatch(NamedTuple):
+    """Samples as they are read: not yet normalised or augmented."""
+
+    stacks: Tensor  # (B, heights, x, y)
+    atoms: Atoms
+    indices: Tensor  # (B,) samples of the file
+    random: Tensor  # (B, RANDOM_NUMBERS) in [0, 1)
+
+
+class LabelledFile:
+    """A checked file. With `pixel_size`, its stacks are brought to that size."""
+
+    def __init__(self, path: Path, config: AfmData, pixel_size: float | None = None) -> None:
+        file = StackFile(path)
+        self.notes = []
+        if (windows := file.windows()) is None:
+            assumed = config.pixel_size or DEFAULT_PIXEL_SIZE
+            windows = uniform_windows(file.samples, assumed, config.origin)
+            self.notes.append(
+                f"{path} records no scan window: pixels are taken to be {assumed:g} angstrom (data.pixel_size), "
+                f"with the first at {config.origin} (data.origin)."
+            )
+        self.scans = Scans(file, windows, pixel_size)
+        self.labels = AtomLabels(self.scans, config)
+        self.scans.check_pixels()
+
+
+class AfmDataset(BatchDataset):
+    """Some samples of a file: read batch by batch, or after `hold` from memory."""
+
+    def __init__(self, file: LabelledFile, samples: NDArray[np.int64] | None = None) -> None:
+        self.file = file
+        self.samples = np.arange(len(file.scans)) if samples is None else samples
+        self._held: tuple[Tensor, Atoms] | None = None
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @property
+    def bytes(self) -> int:
+        return len(self) * (self.file.scans.sample_bytes + 24 * self.file.labels.most_atoms)
+
+    def hold(self, device: torch.device) -> None:
+        scans, done = self.file.scans, 0
+        for block in scans.blocks(self.samples):
+            stacks = scans.read(block)
+            if done == 0:  # filled in place: joining the blocks would need the memory twice
+                held = torch.empty((len(self), *stacks.shape[1:]), dtype=stacks.dtype, device=device)
+            held[done : done + len(block)] = stacks
+            done += len(block)
+        self._held = held, Atoms(*(part.to(device) for part in self.file.labels.read(self.samples)))
+
+    def read(self, draw: Draw) -> StoredBatch:
+        indices = self.samples[draw.indices]
+        if self._held is None:
+            stacks, atoms = self.file.scans.read(indices), self.file.labels.read(indices)
+        else:
+            rows = torch.from_numpy(draw.indices).to(self._held[0].device, non_blocking=True)
+            stacks = self._held[0].index_select(0, rows)
+            atoms = Atoms(*(part.index_select(0, rows) for part in self._held[1]))
+        random = torch.from_numpy(uniform(draw.seeds, RANDOM_NUMBERS))
+        return StoredBatch(stacks, atoms, torch.from_numpy(indices), random)
+
+
+def open_splits(config: AfmData) -> tuple[AfmDataset, AfmDataset, list[str]]:
+    """The training and the validation samples, and what the log should say about them."""
+    file = LabelledFile(config.data_path, config)
+    if config.val_path is not None:
+        val_file = LabelledFile(config.val_path, config, file.scans.pixel_size)
+        val_file.scans.file.require_slices(file.scans.file.slices)
+        return AfmDataset(file), AfmDataset(val_file), file.notes + val_file.notes
+    groups, notes = file.labels.molecules, file.notes
+    if len(groups) == 1:
+        raise InputError(f"{config.data_path} has one sample, and validation needs another. Set data.val_path.")
+    if (groups == groups[0]).all():
+        groups = np.arange(len(groups), dtype=np.uint64)
+        notes = [*notes, f"{config.data_path} shows one molecule only, so validation is on other poses of it."]
+    held_out = split_by_group(groups, config.val_share, config.max_val_samples, config.seed)
+    return AfmDataset(file, np.flatnonzero(~held_out)), AfmDataset(file, np.flatnonzero(held_out)), notes

@@ -1,0 +1,44 @@
+"""The DataLoader arguments that keep a run a function of its config and step."""
+
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from ..configs.schema import Config
+from ..runtime.collectives import rank, world_size
+from .sampling import Batches, Draw, TrainingDraws, validation_draws
+
+Collate = Callable[[list[Any]], Any]
+
+
+def training_options(dataset: Any, collate: Collate, config: Config, step: int) -> dict[str, Any]:
+    """For this rank's endless loader, which starts after `step` steps."""
+    data, parts = config.data, config.train.accumulate
+    draws = TrainingDraws(len(dataset), data.batch_size, data.seed, step, parts, rank(), world_size())
+    return _options(Batches(dataset, collate), draws, data.num_workers)
+
+
+def validation_options(dataset: Any, collate: Collate, config: Config) -> dict[str, Any]:
+    draws = validation_draws(len(dataset), config.data.val_batch_size, rank(), world_size())
+    return _options(Batches(dataset, collate), draws, config.data.num_workers)
+
+
+def _options(batches: Batches, draws: Iterable[list[Draw]], workers: int) -> dict[str, Any]:
+    options = {
+        "dataset": batches,
+        "batch_sampler": draws,  # Ignite would reseed a plain sampler, and pad it with duplicates
+        "collate_fn": _unchanged,
+        "generator": torch.Generator(),  # or starting the loader would draw from the global generator
+        "num_workers": workers,
+        "pin_memory": workers > 0 and torch.cuda.is_available(),
+    }
+    if workers:
+        # The default differs by launcher. Forked workers start at once and share the parent's memory.
+        options["multiprocessing_context"] = "fork" if sys.platform == "linux" else "spawn"
+    return options
+
+
+def _unchanged(batches: Any) -> Any:
+    return batches

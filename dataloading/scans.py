@@ -1,0 +1,81 @@
+"""A file's stacks on the square pixels that a model works with."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..errors import InputError
+from ..graphs.frame import Frame
+from .images import normalise_slices, resample
+from .stack_file import MIN_SIDE, BadPixels, StackFile
+
+MAX_SIDE = 2048
+_CHECK_BYTES = 2 << 30  # larger files would keep a run waiting; their pixels are checked as they are read
+_BLOCK_BYTES = 32 << 20
+
+
+class Scans:
+    """`frame` places the images that `read` gives; they are resampled only if the file's pixels are another size."""
+
+    def __init__(self, file: StackFile, windows: Frame, pixel_size: float | None = None) -> None:
+        self.file = file
+        self.windows = windows
+        self.pixel_size = pixel_size or float(f"{np.abs(windows.spacing[0]).min():.6g}")
+        # Stored windows are rounded. Over a whole image they may be off by a fiftieth of a pixel.
+        self._as_stored = np.abs(windows.spacing / self.pixel_size - 1).max() * max(file.shape) < 0.02
+        far_corner = windows.to_world(np.array(file.shape) - 1)
+        extents = np.abs(far_corner - windows.origin)
+        self.frame = Frame(np.minimum(windows.origin, far_corner), np.full_like(extents, self.pixel_size))
+        self.shapes = np.floor(extents / self.pixel_size + 0.05).astype(np.int64) + 1
+        self.shape = (int(self.shapes[:, 0].max()), int(self.shapes[:, 1].max()))
+        if (bad := ((self.shapes < MIN_SIDE) | (self.shapes > MAX_SIDE)).any(1)).any():
+            sample = int(bad.argmax())
+            raise InputError(
+                f"{file.path}: sample {sample} is {extents[sample, 0]:g} by {extents[sample, 1]:g} angstrom, but at "
+                f"{self.pixel_size:g} angstrom a pixel a side must have {MIN_SIDE} to {MAX_SIDE} pixels. "
+                "Check that its scan window is in angstrom, or cut the scan into parts."
+            )
+
+    def __len__(self) -> int:
+        return self.file.samples
+
+    @property
+    def sample_bytes(self) -> int:
+        return self.shape[0] * self.shape[1] * self.file.slices * (self.file.dtype.itemsize if self._as_stored else 4)
+
+    def read(self, indices: NDArray[np.int64]) -> Tensor:
+        """(B, heights, x, y), uint8 or float32, for `normalise_slices`."""
+        stacks = torch.from_numpy(self.file.pixels(indices)).permute(0, 3, 1, 2)
+        if self._as_stored:
+            return stacks
+        windows = self.windows[indices]
+        step, start = self.pixel_size / windows.spacing, windows.to_pixels(self.frame.origin[indices])
+        # Normalised first: interpolation would leave rounding noise on a constant slice, for that to magnify.
+        return resample(normalise_slices(stacks), torch.tensor(step).float(), torch.tensor(start).float(), self.shape)
+
+    def blocks(self, indices: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+        """`indices` in pieces that are small enough to read at once."""
+        size = max(1, _BLOCK_BYTES // max(self.sample_bytes, self._stored_bytes))
+        return [indices[start : start + size] for start in range(0, len(indices), size)]
+
+    def check_pixels(self) -> None:
+        """Name all samples with NaN pixels, if the file is small enough to read through now."""
+        if self.file.can_hold_nan and len(self) * self._stored_bytes <= _CHECK_BYTES:
+            bad = []
+            for block in self.blocks(np.arange(len(self))):
+                try:
+                    self.file.pixels(block)
+                except BadPixels as found:
+                    bad += found.samples
+            if bad:
+                raise BadPixels(self.file.path, bad)
+
+    @property
+    def _stored_bytes(self) -> int:
+        return self.file.shape[0] * self.file.shape[1] * self.file.slices * self.file.dtype.itemsize
+
+
+def uniform_windows(samples: int, pixel_size: float, origin: tuple[float, float]) -> Frame:
+    """For a file that records no scan windows."""
+    return Frame(np.tile(np.array(origin, np.float64), (samples, 1)), np.full((samples, 2), pixel_size))

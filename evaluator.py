@@ -1,0 +1,79 @@
+"""The validation engine: a task's loss and metrics over a dataset, with each sample counted once."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import torch
+from ignite.engine import Engine, Events
+from torch import nn
+
+from .dataloading.sampling import received
+from .runtime import collectives
+from .runtime.hardware import autocast, to_device
+from .tasks.base import Task
+
+
+class Scored(NamedTuple):
+    """One pass of a validation batch. The engine's output is a list of these."""
+
+    batch: Any
+    predictions: Any
+
+
+class Evaluator(Engine):
+    """`net` is the bare model: a wrapper for several ranks would wait for those that have fewer batches."""
+
+    def __init__(self, task: Task[Any, Any], net: nn.Module, dtype: torch.dtype, *, calibrate: bool) -> None:
+        super().__init__(self._step)
+        self._task, self._net, self._dtype = task, net, dtype
+        self._metrics = task.metrics(calibrate=calibrate)
+        self._sums: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
+        self.add_event_handler(Events.ITERATION_COMPLETED, self._update_metrics)
+
+    def scores(self, loader: Any) -> dict[str, float]:
+        """The same on every rank. All must call it, also those that were dealt no batch."""
+        collectives.share_buffers(self._net)
+        self._sums.clear()
+        self._counts.clear()
+        for metric in self._metrics.values():
+            metric.reset()
+        was_training = self._net.training
+        self._net.eval()
+        with collectives.shared_input_errors():
+            if len(loader):
+                self.run(loader)
+        self._net.train(was_training)
+
+        scores = self._mean_losses()
+        for name, metric in self._metrics.items():
+            value = metric.compute()
+            scores |= value if isinstance(value, dict) else {name: value}
+        return {name: float(value) for name, value in scores.items()}
+
+    @torch.no_grad()
+    def _step(self, _: Engine, batches: list[Any]) -> list[Scored]:
+        task, scored = self._task, []
+        (whole,) = received(batches)
+        for batch in task.passes(to_device(whole, task.device), None):
+            with autocast(task.device, self._dtype):
+                outputs = task.forward(self._net, batch)
+            self._sums.update({name: float(total) for name, total in task.losses(outputs, batch).items()})
+            self._counts.update({name: float(count) for name, count in task.counts(batch).items()})
+            scored.append(Scored(batch, task.predictions(outputs, batch)))
+        return scored
+
+    def _update_metrics(self) -> None:
+        assert isinstance(self.state.output, list)
+        for scored in self.state.output:
+            for metric in self._metrics.values():
+                metric.update(scored.predictions)
+
+    def _mean_losses(self) -> dict[str, float]:
+        sums: Counter[str] = Counter()
+        counts: Counter[str] = Counter()
+        for own_sums, own_counts in collectives.gather((self._sums, self._counts)):
+            sums.update(own_sums)
+            counts.update(own_counts)
+        terms = {f"loss_{name}": total / max(counts[name], 1) for name, total in sums.items()}
+        return {"loss": sum(terms.values()), **terms}

@@ -1,0 +1,81 @@
+"""A graph as the text of a JSON, XYZ or SDF file. docs/formats.md describes each."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .graph import Graph
+
+DECIMALS = 4
+_ANY_BOND = 8  # a molfile's way to say "bonded" without naming an order
+_V2000_MOST = 999
+
+
+def node_link(graph: Graph) -> dict[str, Any]:
+    """NetworkX's node-link layout."""
+    nodes = [
+        {"id": index, "pos": position, "label": label}
+        for index, (position, label) in enumerate(zip(_rounded(graph.positions), graph.labels.tolist(), strict=True))
+    ]
+    edges = [{"source": source, "target": target} for source, target in graph.edges.tolist()]
+    for items, scores in ((nodes, graph.node_scores), (edges, graph.edge_scores)):
+        if scores is not None:
+            for item, score in zip(items, _rounded(scores), strict=True):
+                item["score"] = score
+    return {"directed": False, "multigraph": False, "graph": graph.attributes, "nodes": nodes, "edges": edges}
+
+
+def json_line(graph: Graph) -> str:
+    return json.dumps(node_link(graph), allow_nan=False) + "\n"
+
+
+def xyz_frame(graph: Graph) -> str:
+    atoms = [f"{label:<2} {x:10.4f} {y:10.4f} {z:10.4f}" for label, (x, y, z) in _atoms(graph)]
+    return "\n".join([str(len(atoms)), _title(graph), *atoms, ""])
+
+
+def sdf_record(graph: Graph) -> str:
+    """Bonds have no order, and each atom's valence is stated, so that a reader adds no hydrogens."""
+    atoms, bonds = _atoms(graph), (graph.edges + 1).tolist()
+    # Bonds of unknown order add nothing to a valence, so the valence that leaves no room for hydrogen is zero.
+    if max(len(atoms), len(bonds)) <= _V2000_MOST and np.abs(graph.positions).max(initial=0) < 9999:
+        table = [
+            f"{len(atoms):3}{len(bonds):3}  0  0  0  0  0  0  0  0999 V2000",
+            *(f"{x:10.4f}{y:10.4f}{z:10.4f} {label:<3} 0  0  0  0  0 15" for label, (x, y, z) in atoms),
+            *(f"{one:3}{other:3}{_ANY_BOND:3}  0" for one, other in bonds),
+        ]
+    else:
+        lines = [
+            *("BEGIN CTAB", f"COUNTS {len(atoms)} {len(bonds)} 0 0 0", "BEGIN ATOM"),
+            *(f"{n} {label} {x:.4f} {y:.4f} {z:.4f} 0 VAL=-1" for n, (label, (x, y, z)) in enumerate(atoms, 1)),
+            "END ATOM",
+        ]
+        if bonds:
+            rows = (f"{n} {_ANY_BOND} {one} {other}" for n, (one, other) in enumerate(bonds, 1))
+            lines += ["BEGIN BOND", *rows, "END BOND"]
+        table = ["  0  0  0  0  0  0  0  0  0  0999 V3000", *(f"M  V30 {line}" for line in [*lines, "END CTAB"])]
+    return "\n".join([_title(graph), f"  unraster{'':10}3D", "", *table, "M  END", "$$$$", ""])
+
+
+TEXT_FORMATS: dict[str, Callable[[Graph], str]] = {
+    ".json": json_line,
+    ".jsonl": json_line,
+    ".xyz": xyz_frame,
+    ".sdf": sdf_record,
+}
+
+
+def _rounded(values: NDArray[np.floating]) -> list[Any]:
+    return list((values.astype(np.float64).round(DECIMALS) + 0.0).tolist())  # adding 0.0 turns -0.0 into 0.0
+
+
+def _atoms(graph: Graph) -> list[tuple[str, list[float]]]:
+    return list(zip(graph.labels.tolist(), _rounded(graph.positions), strict=True))
+
+
+def _title(graph: Graph) -> str:
+    """The attributes as extended XYZ writes them. JSON's quoting keeps any file name on its one line."""
+    return " ".join(f"{key}={json.dumps(value)}" for key, value in graph.attributes.items())

@@ -1,0 +1,29 @@
+"""Pixels to world units and back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Where an image lies: array axis k runs along world axis k. Leading axes hold several frames, and broadcast."""
+
+    origin: NDArray[np.float64]  # (..., D): the centre of the first pixel
+    spacing: NDArray[np.float64]  # (..., D): from one pixel to the next; negative where an axis runs backwards
+
+    @classmethod
+    def from_window(cls, first: ArrayLike, last: ArrayLike, shape: tuple[int, ...]) -> "Frame":
+        """From the centres of the first and the last pixel."""
+        origin = np.asarray(first, np.float64)
+        return cls(origin, (np.asarray(last, np.float64) - origin) / (np.array(shape) - 1))
+
+    def to_world(self, pixels: ArrayLike) -> NDArray[np.float64]:
+        return self.origin + np.asarray(pixels) * self.spacing
+
+    def to_pixels(self, world: ArrayLike) -> NDArray[np.float64]:
+        return (np.asarray(world) - self.origin) / self.spacing
+
+    def __getitem__(self, index: int | slice | NDArray[np.int64] | tuple[slice | NDArray[np.int64], None]) -> "Frame":
+        return Frame(self.origin[index], self.spacing[index])

@@ -1,0 +1,60 @@
+"""Scoring a trained model on labelled data."""
+
+import heapq
+from dataclasses import dataclass
+from pathlib import Path
+
+from ignite.engine import Events
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from ..dataloading.loaders import validation_options
+from ..evaluator import Evaluator
+from ..runtime.launch import quiet_ignite
+from ..tasks.base import Example
+from .model import TrainedModel
+
+SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: dict[str, float]
+    samples: int
+    first: list[Example]
+    worst: list[Example]  # only those with a fault
+
+
+def evaluate(model: TrainedModel, data: Path | None, *, examples: bool = False) -> Evaluation:
+    """With the thresholds that the model stores: nothing is chosen on `data`."""
+    quiet_ignite()
+    task, application = model.task, model.application
+    dataset = application.test_set(data)
+    loader = DataLoader(**validation_options(dataset, task.collate, task.config))
+    evaluator = Evaluator(task, model.net, model.dtype, calibrate=False)
+    first: list[Example] = []
+    worst: list[Example] = []
+
+    def keep_examples() -> None:
+        assert isinstance(evaluator.state.output, list)
+        for scored in evaluator.state.output:
+            found = list(application.examples(scored.predictions, scored.batch))
+            first.extend(found[: SHOWN - len(first)])
+            faulty = worst + [example for example in found if example.faults]
+            worst[:] = heapq.nlargest(SHOWN, faulty, key=lambda example: example.faults)
+
+    if examples:
+        evaluator.add_event_handler(Events.ITERATION_COMPLETED, keep_examples)
+    with tqdm(total=len(loader), unit="batch", disable=None, delay=1, leave=False) as bar:
+        evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update())
+        scores = evaluator.scores(loader)
+    return Evaluation(scores, len(dataset), first, worst)
+
+
+def score_table(scores: dict[str, float]) -> str:
+    return "\n".join(f"{name:<16}{value:.4f}" for name, value in headline(scores).items())
+
+
+def headline(scores: dict[str, float]) -> dict[str, float]:
+    """The scores without the loss and its terms."""
+    return {name: value for name, value in scores.items() if not name.startswith("loss")}

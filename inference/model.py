@@ -1,0 +1,47 @@
+"""A checkpoint, opened to predict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..configs.loader import stored_config
+from ..errors import InputError
+from ..runtime.checkpoints import find_checkpoint, load_checkpoint
+from ..runtime.hardware import compute_dtype, find_device
+from ..tasks.base import APPLICATIONS, TASKS, Application, Task
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    path: Path
+    task: Task[Any, Any]
+    net: nn.Module
+    dtype: torch.dtype
+
+    @property
+    def application(self) -> Application:
+        return APPLICATIONS.get(self.task.config.task, self.path)(self.task)
+
+
+def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ()) -> TrainedModel:
+    """`model` is a checkpoint, or a run folder for its best one. No other file of the run is needed."""
+    path = find_checkpoint(model, "best.pt")
+    checkpoint = load_checkpoint(path)
+    # The precision that suited the machine it was trained on may be emulated, or missing, on this one.
+    stored = checkpoint["config"]
+    if stored["train"]["precision"] != "fp32":
+        stored["train"]["precision"] = "auto"
+    config = stored_config(stored, path, overrides)
+    task = TASKS.get(config.task, path)(config, find_device(device))
+    task.load_state_dict(checkpoint["task"])
+    net = task.build_model()
+    try:
+        net.load_state_dict(checkpoint["net"])
+    except RuntimeError:
+        raise InputError(f"{path}: its weights do not fit this model. Override no key that shapes the model.") from None
+    net = task.for_prediction(net.eval().requires_grad_(False)).to(task.device)
+    return TrainedModel(path, task, net, compute_dtype(config.train.precision, task.device))

@@ -1,0 +1,1 @@
+"""Scores as plain functions, and thin Ignite metrics around them."""

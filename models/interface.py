@@ -1,0 +1,85 @@
+"""What a graph model is told about its data, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ..graphs.graph import Graph
+from ..registry import Registry
+
+_UNLIKELY = 0.05  # below any threshold that is ever chosen
+
+
+@dataclass(frozen=True)
+class GraphSpec:
+    channels: int
+    axes: int  # of the image: 2 or 3
+    coordinates: int  # of a node: those of the image, and perhaps a depth
+    pixel_size: float  # world units
+    heat_maps: tuple[int, ...]  # for each class, which heat map proposes it
+    queries: int  # how many a training step refines
+
+    @property
+    def classes(self) -> int:
+        return len(self.heat_maps)
+
+    @property
+    def maps(self) -> int:
+        return max(self.heat_maps) + 1
+
+
+class CellGrid(NamedTuple):
+    """The cells of a dense output, in the coordinates of a `GraphBatch`."""
+
+    first: float  # the centre of the first cell, along each axis
+    size: float
+
+    def centres(self, cells: Tensor) -> Tensor:
+        return cells * self.size + self.first
+
+    def cells(self, positions: Tensor) -> Tensor:
+        return ((positions - self.first) / self.size).round().long()
+
+
+class GraphOutput(NamedTuple):
+    """B images, K queries with M neighbours each, D coordinates, C classes; all float32."""
+
+    dense: Tensor  # (B, *cells, maps, 1 + D + C): heat logit, offset from the cell's centre, class logits
+    valid: Tensor  # (B, K) bool; False where there were fewer peaks than queries
+    positions: Tensor  # (B, K, D)
+    score_logits: Tensor  # (B, K)
+    label_logits: Tensor  # (B, K, C)
+    neighbours: Tensor  # (B, K, M) int64 queries
+    edge_valid: Tensor  # (B, K, M) bool: both ends are valid
+    edge_logits: Tensor  # (B, K, M); the same from either end
+
+    def candidates(self, class_names: NDArray[np.str_]) -> list[Graph]:
+        """Each image's graph before thresholds, with its nodes in falling order of their proposal's heat."""
+        queries = self.valid.shape[1]
+        parts = (self.score_logits.sigmoid() * self.valid, self.edge_logits.sigmoid() * self.edge_valid)
+        scores, edge_scores, positions, labels, neighbours = (
+            part.detach().cpu().numpy()
+            for part in (*parts, self.positions, self.label_logits.argmax(-1), self.neighbours)
+        )
+        # A pair may be listed from one end or from both. Sorted, unique keys give each once, image by image.
+        image, one, slot = np.nonzero(edge_scores > _UNLIKELY)
+        other = neighbours[image, one, slot]
+        keys = (image * queries + np.minimum(one, other)) * queries + np.maximum(one, other)
+        keys, first = np.unique(keys, return_index=True)
+        pairs = np.stack([keys // queries % queries, keys % queries], 1)
+        pair_scores = edge_scores[image, one, slot][first]
+        ends = np.searchsorted(image[first], np.arange(len(scores) + 1)).tolist()
+        return [
+            Graph(positions[n], class_names[labels[n]], pairs[start:end], scores[n], pair_scores[start:end]).subgraph(
+                scores[n] > _UNLIKELY
+            )
+            for n, (start, end) in enumerate(pairwise(ends))
+        ]
+
+
+MODELS: Registry[Callable[[Any, GraphSpec], nn.Module]] = Registry("model.name", (f"{__package__}.propose_refine",))

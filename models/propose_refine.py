@@ -1,0 +1,120 @@
+"""The default model: a dense head proposes nodes, and a transformer refines them and joins them."""
+
+import torch
+from torch import Tensor, nn
+
+from ..configs.graphs import ProposeRefineConfig
+from .encoder import CHANNELS_LAST, Encoder, NormedConv
+from .interface import MODELS, CellGrid, GraphOutput, GraphSpec
+from .neighbours import distances, flat_cells, nearest, pick
+from .refiner import EdgeHead, Refiner
+
+EDGE_NEIGHBOURS = 7
+_MOST_CONTEXT = 64  # with more queries than this, each attends only to its nearest
+_FAINTEST = -4.0  # the heat logit that a peak must pass; a new head starts just below it
+
+
+@MODELS.register("propose_refine")
+class ProposeRefine(nn.Module):
+    """Images (B, channels, *size) of any size in, `GraphOutput` out.
+
+    In training there are `spec.queries` queries, so shapes are static. Otherwise there are as many as the
+    image with the most peaks needs.
+    """
+
+    def __init__(self, config: ProposeRefineConfig, spec: GraphSpec) -> None:
+        super().__init__()
+        self.spec, self.min_distance = spec, config.min_distance
+        self.context = min(spec.queries, _MOST_CONTEXT)
+        self.stride = stride = max(1, round(config.cell_size / spec.pixel_size))
+        self.grid = CellGrid(first=(stride - 1) / 2 * spec.pixel_size, size=stride * spec.pixel_size)
+        outputs, width = 1 + spec.coordinates + spec.classes, config.token_width
+
+        self.encoder = Encoder(spec.axes, config.norm, spec.channels, stride, config.widths, config.blocks)
+        self.encoder.to(memory_format=CHANNELS_LAST[spec.axes])
+        self.dense_head = nn.Linear(config.widths[0], spec.maps * outputs)
+        self.embed = nn.Linear(config.widths[0] + config.widths[1] + outputs + spec.maps, width)
+        self.refiner = Refiner(width, config.layers, 1.5 * config.edge_reach)
+        self.correction = nn.Linear(width, outputs)
+        self.edge_head = EdgeHead(width, config.edge_reach)
+        with torch.no_grad():
+            self.dense_head.weight.normal_(std=0.01)
+            self.dense_head.bias.zero_().view(spec.maps, outputs)[:, 0] = _FAINTEST
+            self.correction.weight.zero_()
+            self.correction.bias.zero_()
+
+    def forward(self, images: Tensor) -> GraphOutput:
+        cells = [-(-side // self.stride) for side in images.shape[2:]]
+        fine, coarse = self.encoder(self._padded(images))
+        dense = self.dense_head(fine)
+        # Positions need more digits than a 16-bit number has, and the rest is small.
+        with torch.autocast(images.device.type, enabled=False):
+            dense = dense[:, *map(slice, cells)].float().unflatten(-1, (self.spec.maps, -1))
+            peaks, valid = self._peaks(dense.detach()[..., 0])
+            # A constant image shows nothing, whatever the convolutions make of its border.
+            valid &= (images.flatten(2).amax(2) > images.flatten(2).amin(2)).any(1, keepdim=True)
+            return self._refine(dense, peaks, valid, fine, coarse)
+
+    def fold_batch_norm(self) -> None:
+        for module in list(self.modules()):
+            if isinstance(module, NormedConv):
+                module.fold()
+        self.encoder.to(memory_format=CHANNELS_LAST[self.spec.axes])
+
+    def _padded(self, images: Tensor) -> Tensor:
+        padding = [amount for side in reversed(images.shape[2:]) for amount in (0, -side % self.encoder.multiple)]
+        if any(padding):
+            images = nn.functional.pad(images, padding, mode="replicate")
+        return images.contiguous(memory_format=CHANNELS_LAST[self.spec.axes])
+
+    def _peaks(self, heat: Tensor) -> tuple[Tensor, Tensor]:
+        """The hottest cells of `heat` (B, *cells, maps) as flat indices (B, K), and which of them are peaks.
+
+        A peak need only match its neighbours along each axis: two atoms can lie in cells that share a corner.
+        """
+        is_peak = heat > _FAINTEST
+        for axis in range(1, heat.dim() - 1):
+            rises, length = heat.diff(dim=axis), heat.shape[axis] - 1
+            is_peak.narrow(axis, 1, length).logical_and_(rises > 0)
+            is_peak.narrow(axis, 0, length).logical_and_(rises <= 0)
+        count = self.spec.queries if self.training else max(self.context, int(is_peak.flatten(1).sum(1).max()))
+        best = heat.masked_fill(~is_peak, -torch.inf).flatten(1).topk(min(count, heat[0].numel()))
+        return best.indices, best.values > _FAINTEST
+
+    def _refine(self, dense: Tensor, peaks: Tensor, valid: Tensor, fine: Tensor, coarse: Tensor) -> GraphOutput:
+        spec, sizes = self.spec, (1, self.spec.coordinates, self.spec.classes)
+        *indices, heat_map = torch.unravel_index(peaks, dense.shape[1:-1])
+        cells = torch.stack(indices, -1)
+        heat, offsets, label_logits = pick(dense.flatten(1, -2), peaks).split(sizes, -1)
+        centres = nn.functional.pad(self.grid.centres(cells), (0, spec.coordinates - spec.axes))
+        proposed = centres + offsets * self.grid.size
+
+        places, queries = proposed.detach(), peaks.shape[1]
+        near = nearest(places, valid, min(queries, self.context if queries > self.context else 1 + EDGE_NEIGHBOURS))
+        neighbours = near[..., 1 : 1 + EDGE_NEIGHBOURS]
+        # Peaks in cells that share a corner may also be one node. Then the hotter one, which comes first, stands.
+        twin = (distances(places, pick(places, neighbours)) < self.min_distance) & pick(valid, neighbours)
+        twin &= (pick(heat_map, neighbours) == heat_map[..., None]) & (neighbours < near[..., :1])
+        valid = valid & ~twin.any(-1)
+
+        proposal = [heat.sigmoid(), offsets, label_logits.softmax(-1), nn.functional.one_hot(heat_map, spec.maps)]
+        features = [_at(fine, cells), _at(coarse, cells // 2), *(part.detach() for part in proposal)]
+        tokens = self.embed(torch.cat([part.float() for part in features], -1))
+        tokens, relation = self.refiner(tokens, places, valid, near if queries > self.context else None)
+        score_change, shift, label_change = self.correction(tokens).split(sizes, -1)
+        positions = proposed + shift * (self.grid.size / 2)
+        return GraphOutput(
+            dense=dense,
+            valid=valid,
+            positions=positions,
+            score_logits=(heat.detach() + score_change)[..., 0],
+            label_logits=label_logits + label_change,
+            neighbours=neighbours,
+            edge_valid=valid[..., None] & pick(valid, neighbours),
+            edge_logits=self.edge_head(tokens, relation, positions.detach(), neighbours),
+        )
+
+
+def _at(features: Tensor, cells: Tensor) -> Tensor:
+    """`features` (B, *size, width) at `cells` (B, K, axes): (B, K, width)."""
+    return pick(features.flatten(1, -2), flat_cells(cells, features.shape[1:-1]))

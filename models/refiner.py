@@ -1,0 +1,98 @@
+"""Transformer layers over the queries and one relation token, and the head that joins queries into edges."""
+
+import torch
+from torch import Tensor, nn
+
+from .neighbours import distances, pick
+
+HEADS = 4
+_BASIS = 12
+_MASKED = -1e4
+
+
+def radial_basis(lengths: Tensor, reach: float) -> Tensor:
+    """(..., 12) Gaussians whose centres run from 0 to `reach`."""
+    centres = torch.arange(_BASIS, device=lengths.device)
+    return (lengths[..., None] * ((_BASIS - 1) / reach) - centres).square_().clamp_(max=30).mul_(-0.5).exp_()
+
+
+class Layer(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.merge = nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.SiLU(), nn.Linear(2 * width, width)
+        )
+
+    def forward(self, tokens: Tensor, bias: Tensor, context: Tensor | None) -> Tensor:
+        """`tokens` (B, T, width) attend to all, or each to its `context` (B, T, M). `bias`: (B, heads, T, M)."""
+        projected = self.project(tokens).unflatten(-1, (3, HEADS, -1))
+        query = projected[:, :, 0].transpose(1, 2) * projected.shape[-1] ** -0.5
+        if context is None:
+            key, value = projected[:, :, 1:].permute(2, 0, 3, 1, 4)
+            mixed = (query @ key.mT + bias).softmax(-1) @ value
+        else:
+            key, value = pick(projected[:, :, 1:], context).permute(3, 0, 4, 1, 2, 5)
+            weights = ((query[..., None, :] * key).sum(-1) + bias).softmax(-1)
+            mixed = (weights[..., None] * value).sum(-2)
+        tokens = tokens + self.merge(mixed.transpose(1, 2).flatten(2))
+        return tokens + self.mlp(tokens)
+
+
+class Refiner(nn.Module):
+    """Attention is biased by distance, and sees no absolute position, so it works on an image of any size."""
+
+    def __init__(self, width: int, layers: int, reach: float) -> None:
+        super().__init__()
+        self.reach = reach
+        self.relation = nn.Parameter(0.1 * torch.randn(width))
+        self.layers = nn.ModuleList(Layer(width) for _ in range(layers))
+        self.bias = nn.Linear(_BASIS, HEADS * layers, bias=False)
+        self.norm = nn.LayerNorm(width)
+        # The heads start out from near-sighted to all-seeing.
+        self.slopes: Tensor
+        self.register_buffer("slopes", torch.tensor([4.0, 2.0, 1.0, 0.0] * layers) / reach, persistent=False)
+
+    def forward(self, tokens: Tensor, positions: Tensor, valid: Tensor, near: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Refined tokens (B, K, width) and relation token (B, width).
+
+        With `near` (B, K, M) a query sees only those, and the relation token the first M, so that the cost is linear
+        in K. That is the same as full attention whenever the valid queries are among the first M.
+        """
+        batch, queries, _ = tokens.shape
+        context = None
+        if near is None:
+            lengths, seen = distances(positions, positions[:, None]), valid[:, None]
+        else:
+            first = torch.arange(near.shape[2], device=near.device).expand(batch, 1, -1)
+            rows = torch.cat([near, first], 1)
+            lengths, seen = distances(positions, pick(positions, near)), pick(valid, rows)
+            context = nn.functional.pad(rows, (0, 1), value=queries)
+        bias = self.bias(radial_basis(lengths, self.reach)) - lengths[..., None] * self.slopes
+        # The relation token is the last row and the last column, and has no place to be biased by.
+        bias = nn.functional.pad(bias.permute(0, 3, 1, 2), (0, 1, 0, 1))
+        bias = bias + nn.functional.pad(_MASKED * ~seen, (0, 1))[:, None]
+
+        tokens = torch.cat([tokens, self.relation.expand(batch, 1, -1)], 1)
+        for layer, layer_bias in zip(self.layers, bias.split(HEADS, 1), strict=True):
+            tokens = layer(tokens, layer_bias, context)
+        tokens = self.norm(tokens)
+        return tokens[:, :-1], tokens[:, -1]
+
+
+class EdgeHead(nn.Module):
+    """A sum of both ends, the relation token and the pair's length: cheap for each pair, and symmetric."""
+
+    def __init__(self, width: int, reach: float, hidden: int = 32) -> None:
+        super().__init__()
+        self.reach = reach
+        self.end, self.relation = nn.Linear(width, hidden), nn.Linear(width, hidden, bias=False)
+        self.length, self.out = nn.Linear(_BASIS, hidden, bias=False), nn.Linear(hidden, 1)
+
+    def forward(self, tokens: Tensor, relation: Tensor, positions: Tensor, neighbours: Tensor) -> Tensor:
+        """Logits (B, K, M) for each query's `neighbours` (B, K, M)."""
+        ends = self.end(tokens)
+        length = self.length(radial_basis(distances(positions, pick(positions, neighbours)), self.reach))
+        hidden = ends[:, :, None] + pick(ends, neighbours) + self.relation(relation)[:, None, None] + length
+        return self.out(hidden.relu_())[..., 0]

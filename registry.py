@@ -1,0 +1,37 @@
+"""The one way in which a name in a config picks a piece of code."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Generic, TypeVar
+
+from .errors import InputError, suggestion
+
+Entry = TypeVar("Entry")
+
+
+class Registry(Generic[Entry]):
+    """Names and their entries. `modules` hold the built-in entries, and are imported at the first look-up."""
+
+    def __init__(self, key: str, modules: tuple[str, ...] = ()) -> None:
+        self._key = key
+        self._modules = modules
+        self._entries: dict[str, Entry] = {}
+
+    def register(self, name: str) -> Callable[[Entry], Entry]:
+        def add(entry: Entry) -> Entry:
+            if name in self._entries:
+                raise ValueError(f"{name!r} is already registered for {self._key}")
+            self._entries[name] = entry
+            return entry
+
+        return add
+
+    def names(self) -> list[str]:
+        for module in self._modules:
+            import_module(module)
+        return sorted(self._entries)
+
+    def get(self, name: str, source: object = "config") -> Entry:
+        if name not in (names := self.names()):
+            raise InputError(f"{source}: {self._key} is {name!r}, which is not registered. {suggestion(name, names)}")
+        return self._entries[name]

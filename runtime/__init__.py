@@ -1,0 +1,1 @@
+"""What any run needs, whatever its task."""

@@ -1,0 +1,1 @@
+"""The Task contract, and one short file for each job."""

@@ -1,0 +1,146 @@
+"""The main job: AFM stacks into molecules."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..configs.afm import AfmConfig
+from ..dataloading.afm import StoredBatch, open_splits
+from ..dataloading.augment import on_image, random_views
+from ..dataloading.images import normalise_slices
+from ..errors import InputError
+from ..graphs.bonds import bonded
+from ..graphs.graph import Graph, GraphBatch
+from ..graphs.thresholds import Thresholds, top_at_zero
+from ..losses.graph_criterion import TERMS, GraphCriterion
+from ..metrics.graph_scores import Tally, compare
+from ..models.interface import MODELS, GraphOutput, GraphSpec
+from .base import TASKS, Progress, Splits, Task
+
+if TYPE_CHECKING:
+    from ignite.metrics import Metric
+
+MATCH_RADIUS = 0.35  # angstrom
+DENSEST = 0.6  # atoms in a square angstrom; graphene has 0.38
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What a model must remember of its training data."""
+
+    slices: int
+    pixel_size: float
+    stored_shape: tuple[int, int]
+    queries: int
+    checksum: int  # of the labels
+
+
+class AfmBatch(NamedTuple):
+    images: Tensor  # (B, heights, x, y), normalised
+    targets: GraphBatch  # the atoms that are on the image, and not too deep to learn
+    atoms: Tensor  # (B, N) bool: all atoms, as they are scored
+    indices: Tensor  # (B,) samples of the file
+
+
+@TASKS.register("afm")
+class AfmTask(Task[AfmConfig, Any]):
+    monitor, higher_is_better = "quality", True
+
+    def __init__(self, config: AfmConfig, device: torch.device) -> None:
+        super().__init__(config, device)
+        self.class_names = np.array([group[0] for group in config.data.element_groups])
+        self.thresholds = self._threshold_choices()[0]
+        self.measured: Measured
+
+    def datasets(self) -> Splits:
+        data = self.config.data
+        train, val, notes = open_splits(data)
+        if data.num_workers == 0 and train.bytes + val.bytes <= data.cache_mb << 20:
+            train.hold(self.device)
+            val.hold(self.device)
+        scans, labels = train.file.scans, train.file.labels
+        crowd = min(labels.most_learned, round(DENSEST * self.config.augment.window**2))
+        if (queries := max(crowd, self.config.model.queries)) > self.config.model.queries:
+            notes.append(f"A view can hold {crowd} atoms, so training refines that many queries.")
+        self.measured = Measured(scans.file.slices, scans.pixel_size, scans.file.shape, queries, labels.checksum)
+        return Splits(train, val, notes)
+
+    def build_model(self) -> nn.Module:
+        # Hydrogen has a heat map of its own: on a shared one, its peak is lost beside a heavier atom's.
+        heat_maps = tuple(int(name != "H" and "H" in self.class_names) for name in self.class_names)
+        measured = self.measured
+        spec = GraphSpec(measured.slices, 2, 3, measured.pixel_size, heat_maps, measured.queries)
+        model: Any = MODELS.get(self.config.model.name)(self.config.model, spec)
+        self._criterion = GraphCriterion(self.config.loss, spec, model.grid, self.device)
+        if self.config.train.compile:
+            model.encoder.compile()
+        return model
+
+    def passes(self, batch: StoredBatch, progress: Progress | None) -> Sequence[AfmBatch]:
+        data, pixel_size, (positions, labels, radii) = self.config.data, self.measured.pixel_size, batch.atoms
+        images = normalise_slices(batch.stacks)
+        shallow = positions[..., 2] >= -(data.depth_cut + data.depth_margin)
+        learned = (radii > 0) & shallow & on_image(positions, images.shape[2:], pixel_size)
+        targets = GraphBatch(positions, labels, learned, bonded(positions, radii))
+        if progress is not None:
+            images, targets = random_views(images, targets, pixel_size, batch.random, self.config.augment)
+        return [AfmBatch(images, targets, radii > 0, batch.indices)]
+
+    def counts(self, batch: AfmBatch) -> Mapping[str, Tensor]:
+        return dict.fromkeys(TERMS, batch.targets.mask.sum())
+
+    def forward(self, model: nn.Module, batch: AfmBatch) -> GraphOutput:
+        return model(batch.images)
+
+    def losses(self, outputs: GraphOutput, batch: AfmBatch) -> Mapping[str, Tensor]:
+        return self._criterion(outputs, batch.targets)
+
+    def predictions(self, outputs: GraphOutput, batch: AfmBatch) -> list[tuple[Graph, Graph]]:
+        truths = batch.targets._replace(mask=batch.atoms).unbatch(self.class_names)
+        return list(zip(outputs.candidates(self.class_names), truths, strict=True))
+
+    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+        from ..metrics.graph_metric import GraphScores
+
+        choices = self._threshold_choices() if calibrate else [self.thresholds]
+        return {"graph": GraphScores(self.judge, MATCH_RADIUS, choices, lambda best: setattr(self, "thresholds", best))}
+
+    def required(self, truth: Graph) -> np.ndarray:
+        return truth.positions[:, 2] >= -self.config.data.depth_cut
+
+    def judge(self, molecule: Graph, truth: Graph) -> Tally:
+        return compare(top_at_zero(molecule), truth, self.required(truth), MATCH_RADIUS)
+
+    def molecule(self, candidates: Graph) -> Graph:
+        """The final answer."""
+        return top_at_zero(candidates.subgraph(*self.thresholds.kept(candidates)))
+
+    def for_prediction(self, net: Any) -> nn.Module:
+        net.fold_batch_norm()
+        return net
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"measured": asdict(self.measured), "thresholds": self.thresholds._asdict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        stored = Measured(**state["measured"])
+        if getattr(self, "measured", stored) != stored:
+            raise InputError(
+                f"{self.config.data.data_path} is not the data that this run was trained on. "
+                "Resume with that file, or start a new run."
+            )
+        self.measured, self.thresholds = stored, Thresholds(**state["thresholds"])
+
+    def _threshold_choices(self) -> list[Thresholds]:
+        """The likeliest values come first, and so win where validation data cannot tell them apart."""
+        data = self.config.data
+        return [
+            Thresholds(node, edge, data.depth_cut + share * data.depth_margin)
+            for node in (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8)
+            for edge in (0.5, 0.3, 0.7)
+            for share in (0.5, 0.75, 0.25, 1.0)
+        ]

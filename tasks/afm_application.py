@@ -1,0 +1,127 @@
+"""The AFM task as the commands see it: files of stacks in, molecules and pictures out."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from ..dataloading.afm import DEMO_DATA, AfmDataset, LabelledFile, open_splits
+from ..dataloading.images import normalise_slices
+from ..dataloading.scans import Scans, uniform_windows
+from ..dataloading.stack_file import StackFile
+from ..errors import InputError
+from ..graphs.drawing import Overlay, draw_overlay
+from ..graphs.frame import Frame
+from ..graphs.graph import Graph
+from ..graphs.writing import write_graphs
+from ..runtime.hardware import autocast
+from .afm import AfmBatch, AfmTask
+from .base import APPLICATIONS, Application, Example, Request
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_BATCH_PIXELS = {"cpu": 32 * 64 * 64, "cuda": 512 * 64 * 64}  # on a CPU, more would spill out of its cache
+
+
+@APPLICATIONS.register("afm")
+class AfmApplication(Application):
+    legend = (
+        "Each picture is the slice nearest to the sample. Discs and lines are the predicted atoms and bonds; rings "
+        "are the true atoms that must be found. White is H, grey C, blue N, red O and green F."
+    )
+    task: AfmTask
+
+    def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
+        jobs = [self._open(path, request) for path in request.inputs]
+        count = sum(len(indices) for _, indices in jobs)
+        overlays = (overlay for scans, indices in jobs for overlay in self._overlays(net, dtype, scans, indices))
+        with tqdm(overlays, total=count, unit="stack", disable=None, delay=1, leave=False) as counted:
+            return f"Wrote {count} graph(s) to {write_graphs(counted, count, request.out)}"
+
+    def test_set(self, path: Path | None) -> AfmDataset:
+        data, measured = self.task.config.data, self.task.measured
+        if path is None:
+            train, val, _ = open_splits(data)
+            if train.file.labels.checksum != measured.checksum:
+                raise InputError(f"{data.data_path} has changed since training. Name the data to score on.")
+            return val
+        file = LabelledFile(path, data, measured.pixel_size)
+        file.scans.file.require_slices(measured.slices)
+        for note in file.notes:
+            print(note, file=sys.stderr)
+        return AfmDataset(file)
+
+    def examples(self, predictions: list[tuple[Graph, Graph]], batch: AfmBatch) -> Iterator[Example]:
+        frame = Frame(np.zeros(2), np.full(2, self.task.measured.pixel_size))
+        for index, image, (candidates, truth) in zip(
+            batch.indices.tolist(), _nearest(batch.images), predictions, strict=True
+        ):
+            molecule = self.task.molecule(candidates)
+            tally = self.task.judge(molecule, truth)
+            faults = {
+                "missed": tally.missed_nodes,
+                "false": tally.false_nodes,
+                "mislabelled": tally.mislabelled,
+                "wrong bonds": tally.false_edges + tally.missed_edges,
+            }
+            verdict = ", ".join(f"{count} {kind}" for kind, count in faults.items() if count) or "exact"
+            picture = Overlay(image.copy(), frame, molecule, truth.subgraph(self.task.required(truth)))
+            yield Example(f"{index}: {verdict}", tally.faults, picture)
+
+    def draw(self, picture: Overlay, axes: "Axes") -> None:
+        draw_overlay(picture, axes, zoom=True)
+
+    @staticmethod
+    def demo(folder: Path) -> tuple[list[str], Path]:
+        settings = {"data.data_path": DEMO_DATA / "train.h5", "data.max_val_samples": 24, "train.max_minutes": 2}
+        settings |= {"train.val_interval": 40}
+        return [str(word) for pair in settings.items() for word in pair], DEMO_DATA / "unseen.h5"
+
+    def _open(self, path: Path, request: Request) -> tuple[Scans, NDArray[np.int64]]:
+        file, measured = StackFile(path), self.task.measured
+        file.require_slices(measured.slices)
+        if (windows := file.windows()) is None:
+            if request.pixel_size is None and file.shape != measured.stored_shape:
+                raise InputError(f"{path} records no scan window (sw). Give its --pixel-size, in angstrom.")
+            if request.pixel_size is None:
+                print(
+                    f"{path} records no scan window, but is shaped like the training stacks: its pixels are taken "
+                    f"to be theirs, {measured.pixel_size:g} angstrom. If they are not, give --pixel-size.",
+                    file=sys.stderr,
+                )
+            origin = self.task.config.data.origin
+            windows = uniform_windows(file.samples, request.pixel_size or measured.pixel_size, origin)
+        elif request.pixel_size and not np.allclose(np.abs(windows.spacing), request.pixel_size, rtol=1e-3):
+            raise InputError(f"{path} records scan windows (sw) that --pixel-size contradicts. Leave the flag out.")
+        indices = np.arange(file.samples) if request.indices is None else np.array(request.indices)
+        if indices.max() >= file.samples:
+            raise InputError(f"{path} has {file.samples} samples, so --index takes 0 to {file.samples - 1}.")
+        return Scans(file, windows, measured.pixel_size), indices
+
+    def _overlays(
+        self, net: nn.Module, dtype: torch.dtype, scans: Scans, indices: NDArray[np.int64]
+    ) -> Iterator[Overlay]:
+        task = self.task
+        size = max(1, _BATCH_PIXELS[task.device.type] // (scans.shape[0] * scans.shape[1]))
+        for batch in np.split(indices, range(size, len(indices), size)):
+            with torch.inference_mode(), autocast(task.device, dtype):
+                images = normalise_slices(scans.read(batch).to(task.device))
+                found = net(images).candidates(task.class_names)
+            for index, image, candidates in zip(batch.tolist(), _nearest(images), found, strict=True):
+                frame, (rows, columns) = scans.frame[index], scans.shapes[index]
+                attributes = {"source": str(scans.file.path), "index": index, "unit": "angstrom"}
+                molecule = replace(task.molecule(candidates).moved(frame.origin), attributes=attributes)
+                yield Overlay(image[:rows, :columns], frame, molecule)
+
+
+def _nearest(stacks: Tensor) -> NDArray[np.float32]:
+    """The slice nearest to the sample, which shows the most."""
+    return stacks[:, -1].cpu().numpy()

@@ -1,0 +1,88 @@
+"""Train a task: `python train.py --config afm --override data.data_path train.h5`.
+
+torch and Ignite are imported inside the functions, so that `--help` and a config error take no time.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from unraster.configs.loader import load_config
+from unraster.configs.schema import Config
+from unraster.errors import exit_status
+from unraster.runtime import launch
+
+
+def train(config: Config, resume: str | None = None, nproc_per_node: int | None = None, device: str = "auto") -> None:
+    """Run `worker` in this process, in spawned ones, or as one of torchrun's: on NCCL with CUDA, else on gloo."""
+    ranks = launch.checked_world_size(config, nproc_per_node)
+
+    import ignite.distributed as idist
+
+    with launch.parallel_options(ranks, device) as options, idist.Parallel(**options) as parallel:
+        parallel.run(worker, config, resume)
+
+
+def worker(local_rank: int, config: Config, resume: str | None) -> None:
+    """What each rank builds and runs."""
+    import ignite.distributed as idist
+    from torch.optim.lr_scheduler import LambdaLR
+
+    from unraster.dataloading import loaders, sampling
+    from unraster.evaluator import Evaluator
+    from unraster.runtime import hardware, optimizers, schedule
+    from unraster.tasks.opening import open_task
+    from unraster.trainer import Run, create_trainer, ddp_options, recording
+
+    launch.quiet_ignite()
+    hardware.tune_process()
+    task, splits, net, checkpoint = open_task(config, resume)
+
+    model = idist.auto_model(net, **ddp_options(task)) if idist.get_world_size() > 1 else net
+    groups = task.parameter_groups(net)
+    optims = {name: idist.auto_optim(optimizers.build(group, config.train)) for name, group in groups.items()}
+    plan = schedule.Plan(config.train, sampling.steps_per_epoch(len(splits.train), config.data.batch_size))
+    schedulers = {name: LambdaLR(optimizer, plan.rate_factor) for name, optimizer in optims.items()}
+    run = Run(task, net, optims, schedulers, plan)
+    if checkpoint:
+        run.load_state_dict(checkpoint)
+    if plan.finished(run.step):
+        return launch.say(f"This run has finished, at step {run.step}. To go on, give it a greater length.")
+
+    train_loader = idist.auto_dataloader(**loaders.training_options(splits.train, task.collate, config, run.step))
+    val_loader = idist.auto_dataloader(**loaders.validation_options(splits.val, task.collate, config))
+    trainer = create_trainer(run, model)
+    evaluator = Evaluator(task, net, run.dtype, calibrate=True)
+    task.attach(trainer, evaluator)
+    # Events of the trainer run the evaluator, save checkpoints, and on rank 0 feed the logs and the progress bar.
+    with recording(trainer, run, splits, validate=lambda: evaluator.scores(val_loader), must_be_new=resume is None):
+        trainer.run(train_loader)
+    return None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config", nargs="+", action="extend", required=True, metavar="FILE", help="YAML files or recipe names (afm)")
+    add("--override", nargs="+", action="extend", default=[], metavar="KEY VALUE", help="such as train.epochs 10")
+    add("--resume", metavar="CHECKPOINT|auto", help="continue a run; auto starts afresh if there is none")
+    add("--nproc_per_node", type=int, metavar="N", help="spawn N ranks (default: train in this process)")
+    add("--device", choices=("auto", "cuda", "cpu"), default="auto")
+    add("--cuda_visible_device", nargs="+", type=int, metavar="I", help="the GPUs to use")
+    add("--local_rank", "--local-rank", type=int, help=argparse.SUPPRESS)  # launchers set LOCAL_RANK as well
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = load_config(arguments.config, arguments.override)
+    launch.select_devices(arguments.device, arguments.cuda_visible_device)
+    train(config, arguments.resume, arguments.nproc_per_node, arguments.device)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description="Train a task.")
+    add_arguments(parser)
+    arguments = parser.parse_args(argv)
+    return exit_status(lambda: run(arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
