@@ -1,6 +1,7 @@
 """The training engine: one optimizer step, and the events that time, log, validate and save it."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -124,6 +125,8 @@ def create_trainer(run: Run, model: nn.Module) -> Engine:
         run.step += 1
         return StepReport(run.step, lr, terms, norm)
 
+    # The schedule follows the step, also where the fp16 scaler has skipped the optimizer.
+    warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler.step\(\)` before")
     model.train()
     trainer = Engine(step)
     # The loader has no end, and the plan stops the run: in mid-epoch, if its length says so.

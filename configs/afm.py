@@ -15,7 +15,7 @@ from pydantic import (
 
 from .elements import BOND_RADII, symbol
 from .graphs import LossConfig, ProposeRefineConfig
-from .schema import SCHEMAS, Config, DataConfig, LogConfig, Section, Share, TrainConfig
+from .schema import SCHEMAS, Config, DataConfig, LogConfig, Section, TrainConfig
 
 
 def _listed(value: Any) -> Any:
@@ -33,7 +33,7 @@ class AfmData(DataConfig):
     ignore_elements: Elements = ()
     bond_radii: dict[Element, PositiveFloat] = Field(default_factory=dict)
     depth_cut: PositiveFloat = 0.8
-    depth_margin: NonNegativeFloat = 0.3
+    depth_margin: NonNegativeFloat = 0.7
     pixel_size: PositiveFloat | None = None
     origin: tuple[float, float] = (0.0, 0.0)
     cache_mb: NonNegativeInt = 1024
@@ -56,7 +56,8 @@ class AfmData(DataConfig):
 
 class AfmTrain(TrainConfig):
     optimizer: Literal["adamw", "muon"] = "muon"
-    base_lr: PositiveFloat = 3e-3
+    base_lr: PositiveFloat = 6e-3
+    weight_decay: NonNegativeFloat = 0.25
     val_interval: PositiveInt = 10
 
 
@@ -69,8 +70,6 @@ class AugmentConfig(Section):
     mirror: bool = True
     window: Annotated[float, Field(ge=4, le=128)] = 12.0
     margin: NonNegativeFloat = 1.5
-    sharp_share: Share = 0.25
-    noise: NonNegativeFloat = 0.0
 
 
 @SCHEMAS.register("afm")

@@ -17,7 +17,6 @@ class ProposeRefineConfig(ModelConfig):
     token_width: Annotated[int, Field(gt=0, multiple_of=4)] = 64
     layers: PositiveInt = 3
     min_distance: NonNegativeFloat = 0.7
-    edge_reach: PositiveFloat = 2.6
 
     @model_validator(mode="after")
     def _blocks_for_each_level(self) -> Self:
@@ -29,9 +28,10 @@ class ProposeRefineConfig(ModelConfig):
 class LossConfig(Section):
     heat: NonNegativeFloat = 1.0
     cell_position: NonNegativeFloat = 4.0
-    cell_label: NonNegativeFloat = 1.0
+    cell_label: NonNegativeFloat = 1.5
     position: NonNegativeFloat = 4.0
-    label: NonNegativeFloat = 1.0
+    label: NonNegativeFloat = 1.5
+    hint: NonNegativeFloat = 1.0
     score: NonNegativeFloat = 1.0
     edge: NonNegativeFloat = 0.5
     heat_sigma: PositiveFloat = 0.3

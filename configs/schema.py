@@ -22,7 +22,6 @@ LENGTH_KEYS = ("epochs", "max_steps", "max_minutes")
 
 # A stored config must mean the same files from any working folder.
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
-Share = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 

@@ -62,7 +62,7 @@ class AfmDataset(BatchDataset):
 
     @property
     def bytes(self) -> int:
-        return len(self) * (self.file.scans.sample_bytes + 24 * self.file.labels.most_atoms)
+        return len(self) * (self.file.scans.sample_bytes + 28 * self.file.labels.most_atoms)
 
     def hold(self, device: torch.device) -> None:
         scans, done = self.file.scans, 0

@@ -26,6 +26,7 @@ class Atoms(NamedTuple):
     positions: Tensor  # (B, N, 3) angstrom: x and y from the first pixel's centre, z from the top atom
     labels: Tensor  # (B, N) indices into data.element_groups
     radii: Tensor  # (B, N) angstrom; 0 in padding
+    charges: Tensor  # (B, N) in e; 0 where the file has none
 
 
 class AtomLabels:
@@ -63,7 +64,9 @@ class AtomLabels:
         positions[..., :2] -= self._scans.frame.origin[indices, None]
         positions[..., 2] -= positions[..., 2].max(1, where=real, initial=-np.inf, keepdims=True)
         positions = np.where(real[..., None], positions, 0).astype(np.float32)
-        parts = (positions, self._classes[numbers].clip(0), self._radii[numbers])
+        charges = np.take_along_axis(rows[..., 3], order, 1)
+        charges = np.where(real & np.isfinite(charges), charges, np.float32(0))
+        parts = (positions, self._classes[numbers].clip(0), self._radii[numbers], charges)
         return Atoms(*map(torch.from_numpy, parts)), numbers
 
     def _survey(self, depth: float) -> None:

@@ -9,7 +9,7 @@ from ..configs.afm import AugmentConfig
 from ..graphs.graph import GraphBatch
 from .images import warp
 
-RANDOM_NUMBERS = 5
+RANDOM_NUMBERS = 4
 
 
 def on_image(positions: Tensor, shape: tuple[int, ...], pixel_size: float) -> Tensor:
@@ -27,11 +27,8 @@ def random_views(
     the nodes outside it are masked. `random` is (B, RANDOM_NUMBERS) in [0, 1), and decides everything.
     """
     side = round(config.window / pixel_size)
-    # Interpolation blurs, and unseen images are sharp. So some samples move by quarter turns and whole pixels only.
-    sharp = random[:, 0] < config.sharp_share
-    turns = torch.where(sharp, (4 * random[:, 1]).floor() / 4, random[:, 1]) * config.rotate
-    cos, sin = (2 * math.pi * turns).cos(), (2 * math.pi * turns).sin()
-    hand = 1 - 2 * ((random[:, 2] < 0.5) & config.mirror)
+    angle = 2 * math.pi * random[:, 0] * config.rotate
+    cos, sin, hand = angle.cos(), angle.sin(), 1 - 2 * ((random[:, 1] < 0.5) & config.mirror)
     motion = torch.stack([cos, -sin * hand, sin, cos * hand], -1).view(-1, 2, 2)
 
     # An empty graph is looked at as if it had one node, in the middle of its image.
@@ -41,8 +38,7 @@ def random_views(
     margin = config.margin / pixel_size
     flush_low = anchors.masked_fill(absent, torch.inf).amin(1) - margin
     flush_high = anchors.masked_fill(absent, -torch.inf).amax(1) + margin - (side - 1)
-    corner = torch.lerp(flush_low, flush_high, random[:, 3:5])
-    corner = torch.where(sharp[:, None], corner.round(), corner)[:, None]
+    corner = torch.lerp(flush_low, flush_high, random[:, 2:4])[:, None]
 
     views = warp(images, motion.mT, (corner @ motion)[:, 0], (side, side))
     positions = torch.cat([(anchors[:, :-1] - corner) * pixel_size, graphs.positions[..., 2:]], -1)

@@ -9,10 +9,10 @@ def normalise_slices(stacks: Tensor) -> Tensor:
     """Float32 slices with their background at 0 and their contrast near 1; a constant slice becomes all 0.
 
     Mean and standard deviation would depend on how much empty surface surrounds a molecule. So the background is
-    the median of the border, and the contrast is the mean deviation from it, weighted by itself.
+    the median of pixels along the border, and the contrast is the mean deviation from it, weighted by itself.
     """
     stacks = stacks.contiguous().float()
-    border = torch.cat([stacks[..., 0, :], stacks[..., -1, :], stacks[..., 0], stacks[..., -1]], -1)
+    border = torch.cat([stacks[..., 0, ::4], stacks[..., -1, ::4], stacks[..., ::4, 0], stacks[..., ::4, -1]], -1)
     deviation = stacks - border.median(-1).values[..., None, None]
     linear = deviation.abs().sum((2, 3), keepdim=True)
     square = deviation.square().sum((2, 3), keepdim=True)

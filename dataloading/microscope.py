@@ -69,7 +69,8 @@ class Microscope:
         self.settings = settings
         heights = settings.slices + AMPLITUDE_STEPS - 1
         # The force grid covers only where the probe can get to: a fifth of ppafm's own, which is most of the time.
-        side, depth = np.ceil(settings.width + 2 * _BENDING), np.ceil(heights * HEIGHT_STEP + 2)
+        # Its side is a multiple of 8 points: ppafm writes past the end of a grid whose size is no multiple of 32.
+        side, depth = 0.8 * np.ceil((settings.width + 2 * _BENDING) / 0.8), np.ceil(heights * HEIGHT_STEP + 2)
         corner = [-_BENDING, -_BENDING, _APEX - PROBE_LENGTH - heights * HEIGHT_STEP - 0.6]
         self._afm = AFMulator(
             pixPerAngstrome=10,

@@ -121,9 +121,10 @@ class StackFile:
             try:
                 rows[start:end] = dataset[first : first + end - start]
             except OSError as error:
-                place = f"sample {first}" if end - start == 1 else f"samples {first} to {first + end - start - 1}"
+                for index in indices[start:end] if end - start > 1 else ():
+                    self._read(name, index[None], dtype)  # raises for the very sample
                 raise InputError(
-                    f"{self.path}: {name} is damaged within {place} ({error}). Copy or write the file again."
+                    f"{self.path}: {name} is damaged in sample {first} ({error}). Copy or write the file again."
                 ) from None
         return rows
 

@@ -49,9 +49,10 @@ class GraphBatch(NamedTuple):
     labels: Tensor  # (B, N) int64 class indices; 0 in padding
     mask: Tensor  # (B, N) bool; False in padding
     adjacency: Tensor  # (B, N, N) bool, symmetric
+    hints: Tensor  # (B, N, H) float32: properties of a node that are learned only to help with the rest
 
     def unbatch(self, class_names: NDArray[np.str_]) -> list[Graph]:
         return [
             Graph(positions, class_names[labels], np.argwhere(np.triu(adjacency))).subgraph(mask)
-            for positions, labels, mask, adjacency in zip(*(part.cpu().numpy() for part in self), strict=True)
+            for positions, labels, mask, adjacency in zip(*(part.cpu().numpy() for part in self[:4]), strict=True)
         ]

@@ -12,7 +12,7 @@ from ..models.interface import CellGrid, GraphOutput, GraphSpec
 from ..models.neighbours import distances, flat_cells, pick
 from .matching import UNMATCHED, hungarian
 
-TERMS = ("heat", "cell_position", "cell_label", "position", "label", "score", "edge")
+TERMS = ("heat", "cell_position", "cell_label", "position", "label", "hint", "score", "edge")
 
 
 class GraphCriterion:
@@ -49,7 +49,7 @@ class GraphCriterion:
 
         rows = dense.flatten(1, -2)
         target = torch.zeros_like(rows[..., 0]).scatter_reduce_(1, places.flatten(1), weights.flatten(1), "amax")
-        _, predicted, logits = pick(rows, places).split((1, spec.coordinates, spec.classes), -1)
+        _, predicted, logits = pick(rows, places).split(spec.outputs, -1)
         shares = weights / weights.sum(-1, keepdim=True).clamp(min=1e-6)
         errors = torch.linalg.vector_norm(predicted * self._grid.size - offsets, dim=-1)
         return {
@@ -65,10 +65,11 @@ class GraphCriterion:
         # The score learns to say "a node, and well placed": it falls through a half at half the match radius.
         quality = matched * torch.sigmoid(10 * (0.5 - errors.detach() / self._config.match_radius))
         joined = pick(truth.adjacency, nodes).gather(2, pick(nodes, output.neighbours))
-        pairs = matched[..., None] & pick(matched, output.neighbours)
+        pairs = matched[..., None] & pick(matched, output.neighbours) & output.edge_valid
         return {
             "position": (errors * matched).sum(),
             "label": (_label_losses(output.label_logits, pick(truth.labels, nodes)) * matched).sum(),
+            "hint": ((output.hints - pick(truth.hints, nodes)).abs().sum(-1) * matched).sum(),
             "score": _binary_losses(output.score_logits, quality, output.valid),
             "edge": _binary_losses(output.edge_logits, joined, pairs),
         }

@@ -20,7 +20,9 @@ class GraphSpec:
     channels: int
     axes: int  # of the image: 2 or 3
     coordinates: int  # of a node: those of the image, and perhaps a depth
+    hints: int  # of a node; see GraphBatch
     pixel_size: float  # world units
+    edge_reach: float  # no edge is longer
     heat_maps: tuple[int, ...]  # for each class, which heat map proposes it
     queries: int  # how many a training step refines
 
@@ -31,6 +33,11 @@ class GraphSpec:
     @property
     def maps(self) -> int:
         return max(self.heat_maps) + 1
+
+    @property
+    def outputs(self) -> tuple[int, int, int]:
+        """The parts of what is predicted of one node: its score, position and class."""
+        return 1, self.coordinates, self.classes
 
 
 class CellGrid(NamedTuple):
@@ -47,15 +54,16 @@ class CellGrid(NamedTuple):
 
 
 class GraphOutput(NamedTuple):
-    """B images, K queries with M neighbours each, D coordinates, C classes; all float32."""
+    """B images, K queries with M neighbours each, D coordinates, C classes, H hints; all float32."""
 
-    dense: Tensor  # (B, *cells, maps, 1 + D + C): heat logit, offset from the cell's centre, class logits
+    dense: Tensor  # (B, *cells, maps, 1 + D + C): heat logit, offset from the centre in cells, class logits
     valid: Tensor  # (B, K) bool; False where there were fewer peaks than queries
     positions: Tensor  # (B, K, D)
     score_logits: Tensor  # (B, K)
     label_logits: Tensor  # (B, K, C)
+    hints: Tensor  # (B, K, H)
     neighbours: Tensor  # (B, K, M) int64 queries
-    edge_valid: Tensor  # (B, K, M) bool: both ends are valid
+    edge_valid: Tensor  # (B, K, M) bool: both ends are valid, and within reach
     edge_logits: Tensor  # (B, K, M); the same from either end
 
     def candidates(self, class_names: NDArray[np.str_]) -> list[Graph]:

@@ -18,8 +18,8 @@ _FAINTEST = -4.0  # the heat logit that a peak must pass; a new head starts just
 class ProposeRefine(nn.Module):
     """Images (B, channels, *size) of any size in, `GraphOutput` out.
 
-    In training there are `spec.queries` queries, so shapes are static. Otherwise there are as many as the
-    image with the most peaks needs.
+    Training refines at most `spec.queries` peaks of an image; on a GPU always that many, so that shapes are static.
+    Prediction refines every peak.
     """
 
     def __init__(self, config: ProposeRefineConfig, spec: GraphSpec) -> None:
@@ -28,15 +28,15 @@ class ProposeRefine(nn.Module):
         self.context = min(spec.queries, _MOST_CONTEXT)
         self.stride = stride = max(1, round(config.cell_size / spec.pixel_size))
         self.grid = CellGrid(first=(stride - 1) / 2 * spec.pixel_size, size=stride * spec.pixel_size)
-        outputs, width = 1 + spec.coordinates + spec.classes, config.token_width
+        outputs, width = sum(spec.outputs), config.token_width
 
         self.encoder = Encoder(spec.axes, config.norm, spec.channels, stride, config.widths, config.blocks)
         self.encoder.to(memory_format=CHANNELS_LAST[spec.axes])
         self.dense_head = nn.Linear(config.widths[0], spec.maps * outputs)
         self.embed = nn.Linear(config.widths[0] + config.widths[1] + outputs + spec.maps, width)
-        self.refiner = Refiner(width, config.layers, 1.5 * config.edge_reach)
-        self.correction = nn.Linear(width, outputs)
-        self.edge_head = EdgeHead(width, config.edge_reach)
+        self.refiner = Refiner(width, config.layers, 1.5 * spec.edge_reach)
+        self.correction = nn.Linear(width, outputs + spec.hints)
+        self.edge_head = EdgeHead(width, spec.edge_reach)
         with torch.no_grad():
             self.dense_head.weight.normal_(std=0.01)
             self.dense_head.bias.zero_().view(spec.maps, outputs)[:, 0] = _FAINTEST
@@ -46,14 +46,12 @@ class ProposeRefine(nn.Module):
     def forward(self, images: Tensor) -> GraphOutput:
         cells = [-(-side // self.stride) for side in images.shape[2:]]
         fine, coarse = self.encoder(self._padded(images))
-        dense = self.dense_head(fine)
-        # Positions need more digits than a 16-bit number has, and the rest is small.
-        with torch.autocast(images.device.type, enabled=False):
-            dense = dense[:, *map(slice, cells)].float().unflatten(-1, (self.spec.maps, -1))
-            peaks, valid = self._peaks(dense.detach()[..., 0])
-            # A constant image shows nothing, whatever the convolutions make of its border.
-            valid &= (images.flatten(2).amax(2) > images.flatten(2).amin(2)).any(1, keepdim=True)
-            return self._refine(dense, peaks, valid, fine, coarse)
+        # Each head's output leaves autocast's 16 bits at once: positions need more digits than those.
+        dense = self.dense_head(fine)[:, *map(slice, cells)].float().unflatten(-1, (self.spec.maps, -1))
+        peaks, valid = self._peaks(dense.detach()[..., 0])
+        # A constant image shows nothing, whatever the convolutions make of its border.
+        valid &= (images.flatten(2).amax(2) > images.flatten(2).amin(2)).any(1, keepdim=True)
+        return self._refine(dense, peaks, valid, fine, coarse)
 
     def fold_batch_norm(self) -> None:
         for module in list(self.modules()):
@@ -77,15 +75,18 @@ class ProposeRefine(nn.Module):
             rises, length = heat.diff(dim=axis), heat.shape[axis] - 1
             is_peak.narrow(axis, 1, length).logical_and_(rises > 0)
             is_peak.narrow(axis, 0, length).logical_and_(rises <= 0)
-        count = self.spec.queries if self.training else max(self.context, int(is_peak.flatten(1).sum(1).max()))
+        count = self.spec.queries
+        if not self.training or heat.is_cpu:  # counting would stall a GPU; on a CPU, spare queries only cost time
+            needed = max(int(is_peak.flatten(1).sum(1).max()), 1 + EDGE_NEIGHBOURS)
+            count = min(needed, count) if self.training else needed
         best = heat.masked_fill(~is_peak, -torch.inf).flatten(1).topk(min(count, heat[0].numel()))
         return best.indices, best.values > _FAINTEST
 
     def _refine(self, dense: Tensor, peaks: Tensor, valid: Tensor, fine: Tensor, coarse: Tensor) -> GraphOutput:
-        spec, sizes = self.spec, (1, self.spec.coordinates, self.spec.classes)
+        spec = self.spec
         *indices, heat_map = torch.unravel_index(peaks, dense.shape[1:-1])
         cells = torch.stack(indices, -1)
-        heat, offsets, label_logits = pick(dense.flatten(1, -2), peaks).split(sizes, -1)
+        heat, offsets, label_logits = pick(dense.flatten(1, -2), peaks).split(spec.outputs, -1)
         centres = nn.functional.pad(self.grid.centres(cells), (0, spec.coordinates - spec.axes))
         proposed = centres + offsets * self.grid.size
 
@@ -101,17 +102,21 @@ class ProposeRefine(nn.Module):
         features = [_at(fine, cells), _at(coarse, cells // 2), *(part.detach() for part in proposal)]
         tokens = self.embed(torch.cat([part.float() for part in features], -1))
         tokens, relation = self.refiner(tokens, places, valid, near if queries > self.context else None)
-        score_change, shift, label_change = self.correction(tokens).split(sizes, -1)
+        score_change, shift, label_change, hints = (
+            self.correction(tokens).float().split((*spec.outputs, spec.hints), -1)
+        )
         positions = proposed + shift * (self.grid.size / 2)
+        lengths = distances(positions.detach(), pick(positions.detach(), neighbours))
         return GraphOutput(
             dense=dense,
             valid=valid,
             positions=positions,
             score_logits=(heat.detach() + score_change)[..., 0],
             label_logits=label_logits + label_change,
+            hints=hints,
             neighbours=neighbours,
-            edge_valid=valid[..., None] & pick(valid, neighbours),
-            edge_logits=self.edge_head(tokens, relation, positions.detach(), neighbours),
+            edge_valid=valid[..., None] & pick(valid, neighbours) & (lengths <= spec.edge_reach),
+            edge_logits=self.edge_head(tokens, relation, neighbours, lengths).float(),
         )
 
 

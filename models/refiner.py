@@ -90,9 +90,9 @@ class EdgeHead(nn.Module):
         self.end, self.relation = nn.Linear(width, hidden), nn.Linear(width, hidden, bias=False)
         self.length, self.out = nn.Linear(_BASIS, hidden, bias=False), nn.Linear(hidden, 1)
 
-    def forward(self, tokens: Tensor, relation: Tensor, positions: Tensor, neighbours: Tensor) -> Tensor:
-        """Logits (B, K, M) for each query's `neighbours` (B, K, M)."""
+    def forward(self, tokens: Tensor, relation: Tensor, neighbours: Tensor, lengths: Tensor) -> Tensor:
+        """Logits (B, K, M) for each query's `neighbours`, which are `lengths` away; both are (B, K, M)."""
         ends = self.end(tokens)
-        length = self.length(radial_basis(distances(positions, pick(positions, neighbours)), self.reach))
+        length = self.length(radial_basis(lengths, self.reach))
         hidden = ends[:, :, None] + pick(ends, neighbours) + self.relation(relation)[:, None, None] + length
         return self.out(hidden.relu_())[..., 0]

@@ -10,7 +10,6 @@ from torch.optim import AdamW, Optimizer
 from torch.optim.adamw import adamw
 
 from ..configs.schema import TrainConfig
-from .hardware import compute_dtype
 
 BETAS = (0.9, 0.99)
 _NARROWEST_MATRIX = 20  # the rows of an output layer mean different things, and must not be made alike
@@ -28,9 +27,7 @@ def build(parameters: Iterable[nn.Parameter], config: TrainConfig) -> Optimizer:
         return AdamW([{"params": weights}, *groups], fused=True, **options)
     wide = {each for each in weights if min(len(each), each[0].numel()) >= _NARROWEST_MATRIX}
     groups.insert(0, {"params": [each for each in weights if each not in wide]})
-    # Newton-Schulz iterations tolerate bf16 but overflow fp16.
-    low_precision = compute_dtype(config.precision, trained[0].device) == torch.bfloat16
-    return Muon([each for each in weights if each in wide], groups, low_precision, **options)
+    return Muon([each for each in weights if each in wide], groups, **options)
 
 
 class Muon(Optimizer):
@@ -40,9 +37,8 @@ class Muon(Optimizer):
     (Liu et al., 2025). torch's own takes no kernels, handles one matrix at a time, and needs bf16.
     """
 
-    def __init__(self, matrices: list[nn.Parameter], others: list[dict[str, Any]], bf16: bool, **options: Any) -> None:
+    def __init__(self, matrices: list[nn.Parameter], others: list[dict[str, Any]], **options: Any) -> None:
         super().__init__([*others, {"params": matrices}], options)
-        self._dtype = torch.bfloat16 if bf16 else torch.float32
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -73,35 +69,46 @@ class Muon(Optimizer):
         )
 
     def _muon(self, group: dict[str, Any]) -> None:
-        alike = defaultdict(list)
-        for each in group["params"]:
-            if each.grad is not None:
-                alike[each.shape].append(each)
-                if not self.state[each]:
-                    self.state[each]["momentum"] = torch.zeros_like(each)
-        beta = group["betas"][0]
-        for shape, parameters in alike.items():
-            gradients, momenta = (
-                [each.grad for each in parameters],
-                [self.state[each]["momentum"] for each in parameters],
-            )
-            torch._foreach_lerp_(momenta, gradients, 1 - beta)
-            torch._foreach_lerp_(gradients, momenta, beta)  # Nesterov's look ahead
-            # With the input channels last, a channels-last kernel is flattened without a copy.
-            stacked = torch.stack([gradient.movedim(1, -1) for gradient in gradients])
-            updates = orthogonalise(stacked.flatten(2), self._dtype).reshape(stacked.shape).movedim(-1, 2)
-            scale = 0.2 * max(shape[0], shape[1:].numel()) ** 0.5
-            torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
-            torch._foreach_add_(parameters, updates.unbind(), alpha=-group["lr"] * scale)
+        parameters, beta = [each for each in group["params"] if each.grad is not None], group["betas"][0]
+        if not parameters:
+            return
+        for each in parameters:
+            if not self.state[each]:
+                self.state[each]["momentum"] = torch.zeros_like(each)
+        gradients, momenta = [each.grad for each in parameters], [self.state[each]["momentum"] for each in parameters]
+        torch._foreach_lerp_(momenta, gradients, 1 - beta)
+        torch._foreach_lerp_(gradients, momenta, beta)  # Nesterov's look ahead
+        torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+        # With the input channels last, a channels-last kernel is a matrix without a copy.
+        updates = orthogonalise([gradient.movedim(1, -1).flatten(1) for gradient in gradients])
+        for each, update in zip(parameters, updates, strict=True):
+            weights = each.movedim(1, -1)
+            weights.add_(update.reshape(weights.shape), alpha=-0.2 * max(update.shape) ** 0.5 * group["lr"])
 
 
-def orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
-    """Float32 matrices (N, rows, columns) with the same singular vectors, and singular values pushed towards 1."""
-    tall = matrices.shape[1] > matrices.shape[2]
-    x = matrices.mT if tall else matrices
-    x = (x / torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True).clamp(min=1e-12)).to(dtype)
+def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
+    """Matrices with the same singular vectors, and singular values pushed towards 1 by Newton-Schulz iterations.
+
+    An iteration multiplies X by a polynomial of its Gram matrix. So all of them can run on that small square matrix,
+    batched with the others of its size, and X itself is multiplied once.
+    """
+    wide = [each if len(each) <= each.shape[1] else each.T for each in matrices]
+    by_size = defaultdict(list)
+    for number, each in enumerate(wide):
+        by_size[len(each)].append(number)
     a, b, c = _NEWTON_SCHULZ
-    for _ in range(_ITERATIONS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return (x.mT if tall else x).float()
+    results = list(matrices)
+    for numbers in by_size.values():
+        gram = torch.stack([wide[number] @ wide[number].T for number in numbers])
+        square_norm = gram.diagonal(dim1=1, dim2=2).sum(1).clamp(min=1e-24)[:, None, None]
+        gram, product = gram / square_norm, square_norm.rsqrt()
+        for iteration in range(_ITERATIONS):
+            polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+            polynomial.diagonal(dim1=1, dim2=2).add_(a)
+            product = polynomial @ product if iteration else polynomial * product
+            if iteration + 1 < _ITERATIONS:
+                gram = polynomial @ gram @ polynomial
+        for number, factor in zip(numbers, product, strict=True):
+            each = matrices[number]
+            results[number] = factor @ each if each is wide[number] else each @ factor.T
+    return results

@@ -13,7 +13,7 @@ from ..dataloading.afm import StoredBatch, open_splits
 from ..dataloading.augment import on_image, random_views
 from ..dataloading.images import normalise_slices
 from ..errors import InputError
-from ..graphs.bonds import bonded
+from ..graphs.bonds import BOND_FACTOR, bonded
 from ..graphs.graph import Graph, GraphBatch
 from ..graphs.thresholds import Thresholds, top_at_zero
 from ..losses.graph_criterion import TERMS, GraphCriterion
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from ignite.metrics import Metric
 
 MATCH_RADIUS = 0.35  # angstrom
+CHARGE_SCALE = 0.3  # e. Partial charges shape the image, and learning them helps to tell N from O and C.
 DENSEST = 0.6  # atoms in a square angstrom; graphene has 0.38
 
 
@@ -73,7 +74,19 @@ class AfmTask(Task[AfmConfig, Any]):
         # Hydrogen has a heat map of its own: on a shared one, its peak is lost beside a heavier atom's.
         heat_maps = tuple(int(name != "H" and "H" in self.class_names) for name in self.class_names)
         measured = self.measured
-        spec = GraphSpec(measured.slices, 2, 3, measured.pixel_size, heat_maps, measured.queries)
+        data = self.config.data
+        longest_bond = 2 * BOND_FACTOR * max(data.radii[element] for group in data.element_groups for element in group)
+        reach = longest_bond + 2 * MATCH_RADIUS
+        spec = GraphSpec(
+            channels=measured.slices,
+            axes=2,
+            coordinates=3,
+            hints=1,
+            pixel_size=measured.pixel_size,
+            edge_reach=reach,
+            heat_maps=heat_maps,
+            queries=measured.queries,
+        )
         model: Any = MODELS.get(self.config.model.name)(self.config.model, spec)
         self._criterion = GraphCriterion(self.config.loss, spec, model.grid, self.device)
         if self.config.train.compile:
@@ -81,11 +94,11 @@ class AfmTask(Task[AfmConfig, Any]):
         return model
 
     def passes(self, batch: StoredBatch, progress: Progress | None) -> Sequence[AfmBatch]:
-        data, pixel_size, (positions, labels, radii) = self.config.data, self.measured.pixel_size, batch.atoms
+        data, pixel_size, (positions, labels, radii, charges) = self.config.data, self.measured.pixel_size, batch.atoms
         images = normalise_slices(batch.stacks)
         shallow = positions[..., 2] >= -(data.depth_cut + data.depth_margin)
         learned = (radii > 0) & shallow & on_image(positions, images.shape[2:], pixel_size)
-        targets = GraphBatch(positions, labels, learned, bonded(positions, radii))
+        targets = GraphBatch(positions, labels, learned, bonded(positions, radii), charges[..., None] / CHARGE_SCALE)
         if progress is not None:
             images, targets = random_views(images, targets, pixel_size, batch.random, self.config.augment)
         return [AfmBatch(images, targets, radii > 0, batch.indices)]
@@ -139,8 +152,8 @@ class AfmTask(Task[AfmConfig, Any]):
         """The likeliest values come first, and so win where validation data cannot tell them apart."""
         data = self.config.data
         return [
-            Thresholds(node, edge, data.depth_cut + share * data.depth_margin)
+            Thresholds(node, edge, data.depth_cut + min(beyond, data.depth_margin))
             for node in (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8)
             for edge in (0.5, 0.3, 0.7)
-            for share in (0.5, 0.75, 0.25, 1.0)
+            for beyond in (0.15, 0.22, 0.08, 0.3)
         ]

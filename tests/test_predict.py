@@ -1,0 +1,174 @@
+import json
+import shutil
+
+import matplotlib.image
+import networkx
+import numpy as np
+import pytest
+import torch
+from running import checkpoint
+from synthetic import SLICES, chain, random_molecules, render, write_stacks
+
+from unraster.configs.elements import SYMBOLS
+
+
+def predicted(cli, model, path, *flags):
+    out = path.with_suffix(".jsonl")
+    cli("predict", model, path, "--out", out, *flags)
+    return [networkx.node_link_graph(json.loads(line), edges="edges") for line in out.read_text().splitlines()]
+
+
+def assert_finds(graph, *chains, tolerance=0.25):
+    rows = np.concatenate(chains)
+    assert len(graph) == len(rows)
+    places = np.array([node["pos"] for node in graph.nodes.values()])
+    distances = np.linalg.norm(rows[:, None, :3] - places, axis=-1)
+    nodes = distances.argmin(1)
+    assert distances.min(1).max() < tolerance
+    assert [graph.nodes[node]["label"] for node in nodes] == [SYMBOLS[int(number)] for number in rows[:, 4]]
+    ends = np.cumsum([len(each) for each in chains])
+    assert set(map(frozenset, graph.edges)) == {
+        frozenset(nodes[n - 1 : n + 1]) for n in range(1, len(rows)) if n not in ends
+    }
+
+
+def test_a_lone_checkpoint_turns_unlabelled_stacks_into_molecules(cli, trained, molecules, tmp_path):
+    model = shutil.copy(trained / "checkpoints" / "best.pt", tmp_path / "model.pt")
+    path = write_stacks(tmp_path / "scan.h5", molecules, xyz=None)
+    for index, (graph, rows) in enumerate(zip(predicted(cli, model, path), molecules, strict=True)):
+        assert_finds(graph, rows)
+        assert graph.graph == {"source": str(path), "index": index, "unit": "angstrom"}
+        assert max(node["pos"][2] for node in graph.nodes.values()) == 0
+        assert all(0.2 <= item["score"] <= 1 for item in (*graph.nodes.values(), *graph.edges.values()))
+
+
+@pytest.mark.parametrize(
+    ("shape", "spacing", "origin"),
+    [
+        ((32, 32), (0.25, 0.25), (100, -20)),
+        ((75, 57), (0.25, 0.25), (95, -23)),
+        ((64, 100), (0.125, 0.08), (100, -20)),
+        ((32, 32), (-0.25, 0.25), (107.75, -20)),
+    ],
+)
+def test_positions_are_in_the_frame_of_the_scan_window(cli, trained, molecules, tmp_path, shape, spacing, origin):
+    rows = molecules[0] + [100, -20, 0, 0, 0]
+    (graph,) = predicted(cli, trained, write_stacks(tmp_path / "a.h5", [rows], shape, spacing, origin))
+    assert_finds(graph, rows)
+
+
+@pytest.mark.parametrize("side", [3, 18])
+def test_a_crowded_scan_is_not_cut_off_at_the_number_of_queries(cli, trained, molecules, tmp_path, side):
+    rows = next(each for each in molecules if len(each) == 5)
+    chains = [rows + np.array([8 * i, 8 * j, 0, 0, 0]) for i in range(side) for j in range(side)]
+    tile = render(rows)[None, None]
+    path = write_stacks(tmp_path / "a.h5", [rows], (32 * side,) * 2, x=np.tile(tile, (1, 1, side, side, 1)), xyz=None)
+    (graph,) = predicted(cli, trained, path)
+    assert_finds(graph, *chains, tolerance=0.35)
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".json", ".xyz", ".sdf", ".png"])
+def test_a_blank_scan_gives_an_empty_graph(cli, trained, tmp_path, suffix):
+    path = write_stacks(tmp_path / "a.h5", random_molecules(1), x=np.full((1, 1, 32, 32, SLICES), -4.2, np.float32))
+    assert len(predicted(cli, trained, path)[0]) == 0
+    cli("predict", trained, path, "--out", tmp_path / f"blank{suffix}")
+    assert (tmp_path / f"blank{suffix}").stat().st_size > 0
+
+
+def test_inputs_and_indices_keep_their_order(cli, trained, stacks, molecules, tmp_path):
+    other = write_stacks(tmp_path / "other.h5", molecules[::-1])
+    cli("predict", trained, other, stacks, "--index", 9, 2, "--out", tmp_path / "new" / "g.JSON")
+    graphs = [json.loads(path.read_text())["graph"] for path in sorted((tmp_path / "new").iterdir())]
+    assert [(graph["source"], graph["index"]) for graph in graphs] == [
+        (str(p), n) for p in (other, stacks) for n in (9, 2)
+    ]
+
+
+def test_the_overlay_has_x_to_the_right_and_y_up(cli, trained, molecules, tmp_path):
+    rows = next(each for each in molecules if list(each[:, 4]).count(8) == 1) + np.array([8, 0, 0, 0, 0])
+    cli("predict", trained, write_stacks(tmp_path / "a.h5", [rows], (64, 48)), "--out", tmp_path / "a.png")
+    picture = matplotlib.image.imread(tmp_path / "a.png")
+    row, column = np.argwhere((picture[..., 0] > 0.9) & (picture[..., 1] < 0.3)).mean(0)  # oxygen is red
+    place = np.array([column / picture.shape[1] * 16, (1 - row / picture.shape[0]) * 12]) - 0.125
+    assert place == pytest.approx(rows[rows[:, 4] == 8][0, :2], abs=0.25)
+
+
+def test_pixel_size_is_asked_for_where_it_cannot_be_known(cli, trained, molecules, tmp_path):
+    path = write_stacks(tmp_path / "a.h5", molecules[:1], (64, 64), (0.125, 0.125), sw=None, xyz=None)
+    assert "--pixel-size" in cli("predict", trained, path, "--out", tmp_path / "a.json", status=2).err
+    assert_finds(predicted(cli, trained, path, "--pixel-size", 0.125)[0], molecules[0])
+
+
+def test_bad_input_leaves_an_earlier_result_whole(cli, trained, stacks, molecules, tmp_path):
+    out = tmp_path / "out" / "a.jsonl"
+    out.parent.mkdir()
+    out.write_text("earlier")
+    nan = write_stacks(tmp_path / "nan.h5", molecules[:2], x=np.full((2, 1, 32, 32, SLICES), np.nan))
+    few = write_stacks(tmp_path / "few.h5", molecules[:2], x=np.zeros((2, 1, 32, 32, 3)))
+    for words, message in [
+        ([stacks, nan, "--out", out], "nan.h5: x has NaN"),
+        ([few, "--out", out], "3 heights, but the training stacks have 6"),
+        ([stacks, "--out", out, "--index", 24], "takes 0 to 23"),
+        ([stacks, "--out", out, "--pixel-size", 0.1], "contradicts"),
+        ([stacks, "--out", out.with_suffix(".pdb")], ".sdf"),
+        ([stacks, "--out", out / "below.jsonl"], "cannot be written"),
+    ]:
+        assert message in cli("predict", trained, *words, status=2).err
+    assert [path.read_text() for path in out.parent.iterdir()] == ["earlier"]
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+def test_a_bad_checkpoint_is_refused_and_never_run(cli, trained, stacks, tmp_path):
+    good = (trained / "checkpoints" / "best.pt").read_bytes()
+    (tmp_path / "cut.pt").write_bytes(good[:-500])
+    (tmp_path / "flipped.pt").write_bytes(
+        good[:200000] + bytes(byte ^ 1 for byte in good[200000:200400]) + good[200400:]
+    )
+    stored = checkpoint(trained.parents[1])
+    torch.save(stored | {"extra": Trap(tmp_path / "sprung")}, tmp_path / "trap.pt")
+    torch.save(stored | {"format_version": 99}, tmp_path / "future.pt")
+    torch.save({"net": {}}, tmp_path / "foreign.pt")
+    messages = {
+        "cut": "damaged",
+        "flipped": "damaged",
+        "trap": "not a checkpoint",
+        "future": "Upgrade",
+        "foreign": "not written",
+    }
+    for name, message in messages.items():
+        assert message in cli("predict", tmp_path / f"{name}.pt", stacks, "--out", tmp_path / "a.jsonl", status=2).err
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_evaluate_and_predict_use_the_stored_thresholds(cli, trained, stacks, molecules, tmp_path):
+    stored = checkpoint(trained.parents[1])
+    stored["task"]["thresholds"]["edge"] = 1.1
+    torch.save(stored, tmp_path / "strict.pt")
+    scores = json.loads(cli("evaluate", tmp_path / "strict.pt", stacks, "--json").out)
+    assert (scores["node_f1"], scores["edge_f1"]) == (1, 0)
+    (graph,) = predicted(cli, tmp_path / "strict.pt", write_stacks(tmp_path / "a.h5", molecules[:1]))
+    assert (len(graph), len(graph.edges)) == (len(molecules[0]), 0)
+
+
+def test_evaluate_without_data_scores_the_validation_set(cli, trained):
+    assert json.loads(cli("evaluate", trained, "--json").out)["quality"] == pytest.approx(
+        checkpoint(trained.parents[1])["best"], abs=1e-4
+    )
+
+
+def test_the_report_shows_faults_and_keeps_a_file_name_as_text(cli, trained, molecules, tmp_path):
+    xyz = np.zeros((2, 5, 5), np.float32)
+    xyz[0, : len(molecules[0])], xyz[1, :3] = molecules[0], chain(np.random.default_rng(0), 4, [6, 6, 6])
+    path = write_stacks(tmp_path / "<b onload=x>.h5", molecules[:2], xyz=xyz)
+    assert "exact           0.5000" in cli("evaluate", trained, path, "--out", tmp_path / "report").out
+    page = (tmp_path / "report" / "report.html").read_text()
+    assert "&lt;b onload=x&gt;.h5" in page
+    assert "most faults" in page
+    assert json.loads((tmp_path / "report" / "scores.json").read_text())["exact"] == 0.5

@@ -1,0 +1,129 @@
+"""The trainer in this process."""
+
+import json
+import zipfile
+
+import pytest
+import torch
+from running import checkpoint, contents, logged, run_folder, train_flags
+from synthetic import random_molecules, write_stacks
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from unraster.losses.graph_criterion import TERMS
+
+
+def test_a_tiny_set_is_overfitted_with_its_hydrogen_and_fluorine(cli, trained, stacks):
+    scores = json.loads(cli("evaluate", trained, stacks, "--json").out)
+    assert (scores["node_f1"], scores["edge_f1"], scores["label_accuracy"], scores["exact"]) == (1, 1, 1, 1)
+    assert scores["position_error"] < 0.1
+
+
+def test_the_run_folder_says_what_the_run_was_made_from(trained):
+    assert json.loads((trained / "origin.json").read_text())["versions"]["torch"].startswith(torch.__version__[:4])
+    assert {"unraster/trainer.py", "unraster/configs/afm.yaml"} <= set(zipfile.ZipFile(trained / "code.zip").namelist())
+    assert "Step 600, validation" in (trained / "train.log").read_text()
+    assert {path.name for path in (trained / "checkpoints").iterdir()} == {"best.pt", "last.pt"}
+
+
+def test_the_logs_hold_each_step_once_with_every_term(trained):
+    lines = logged(trained.parents[1], "loss")
+    assert [line["step"] for line in lines] == list(range(1, 601))
+    assert (lines[0]["lr"], lines[-1]["lr"]) == (pytest.approx(1e-6), 0)
+    assert lines[9]["loss"] == pytest.approx(sum(lines[9][f"loss_{term}"] for term in TERMS))
+    board = EventAccumulator(str(trained)).Reload()
+    assert {f"train/loss_{term}" for term in TERMS} <= set(board.Tags()["scalars"])
+    assert [event.value for event in board.Scalars("train/loss")] == pytest.approx([line["loss"] for line in lines])
+    assert [event.step for event in board.Scalars("val/loss")] == [300, 600]
+
+
+def test_the_best_checkpoint_is_the_best_validation(cli, stacks, tmp_path):
+    cli("train", *train_flags(stacks, tmp_path, train__epochs=12, train__val_interval=1))
+    best = max(reversed(logged(tmp_path, "val_quality")), key=lambda line: line["val_quality"])
+    assert (checkpoint(tmp_path, "best.pt")["step"], checkpoint(tmp_path)["best"]) == (
+        best["step"],
+        best["val_quality"],
+    )
+
+
+def test_an_existing_run_is_never_overwritten(cli, stacks, tmp_path):
+    flags = train_flags(stacks, tmp_path / "a", train__max_steps=2)
+    cli("train", *flags)
+    cli("train", *train_flags(stacks, tmp_path / "b", train__max_steps=1))
+    before = contents(tmp_path / "a")
+    assert "--resume auto" in cli("train", *flags, status=2).err
+    assert "would be overwritten" in cli("train", *flags, "--resume", run_folder(tmp_path / "b"), status=2).err
+    assert "has finished" in cli("train", *flags, "--resume", "auto").err
+    assert contents(tmp_path / "a") == before
+
+
+def test_a_resume_names_changed_settings_and_changed_data(cli, stacks, tmp_path):
+    cli("train", *train_flags(stacks, tmp_path, train__max_steps=2))
+    changed = train_flags(stacks, tmp_path, train__max_steps=4, train__base_lr=0.5)
+    assert "train.base_lr was" in cli("train", *changed, "--resume", "auto", status=2).err
+    other = write_stacks(tmp_path / "other.h5", random_molecules(24, seed=1))
+    flags = train_flags(other, tmp_path, train__max_steps=4)
+    assert "other.h5 is not the data" in cli("train", *flags, "--resume", "auto", status=2).err
+
+
+def test_a_lengthened_run_follows_the_longer_schedule(cli, stacks, tmp_path):
+    cli("train", *train_flags(stacks, tmp_path / "long", train__max_steps=16))
+    cli("train", *train_flags(stacks, tmp_path / "short", train__max_steps=7), "--resume", "auto")
+    config = run_folder(tmp_path / "short") / "config.yaml"
+    cli("train", "--config", config, "--override", "train.max_steps", 16, "--resume", "auto", "--device", "cpu")
+    long, lengthened = ([line["lr"] for line in logged(tmp_path / name, "lr")] for name in ("long", "short"))
+    assert lengthened[7:] == long[7:]
+
+
+def test_accumulation_and_loader_workers_change_no_step(cli, stacks, tmp_path):
+    losses = []
+    for name, settings in {"a": {}, "b": {"train__accumulate": 2}, "c": {"data__num_workers": 2}}.items():
+        cli("train", *train_flags(stacks, tmp_path / name, train__max_steps=6, model__norm="group", **settings))
+        losses.append(
+            [value for line in logged(tmp_path / name, "loss") for value in (line["loss"], line["grad_norm"])]
+        )
+    assert losses[1] == pytest.approx(losses[0], rel=1e-3)
+    assert losses[2] == losses[0]
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_mixed_precision_starts_like_fp32_and_learns(cli, stacks, tmp_path, precision):
+    cli("train", *train_flags(stacks, tmp_path / "full", train__max_steps=1))
+    cli("train", *train_flags(stacks, tmp_path / "mixed", train__max_steps=30, train__precision=precision))
+    (full,), mixed = logged(tmp_path / "full", "loss"), logged(tmp_path / "mixed", "loss")
+    assert 0 < abs(mixed[0]["loss_heat"] - full["loss_heat"]) < 0.02 * full["loss_heat"]
+    assert mixed[-1]["loss_heat"] < 0.9 * mixed[0]["loss_heat"]
+
+
+def test_gradients_are_clipped_before_the_optimizer_sees_them(cli, stacks, tmp_path):
+    cli("train", *train_flags(stacks, tmp_path, train__max_steps=1, train__optimizer="adamw", train__clip_grad=0.5))
+    moments = [state["exp_avg"].flatten() for state in checkpoint(tmp_path)["optimizers"]["main"]["state"].values()]
+    assert logged(tmp_path)[0]["grad_norm"] > 1
+    assert float(torch.cat(moments).norm()) == pytest.approx(0.1 * 0.5, rel=1e-3)
+
+
+def test_minutes_become_steps_and_the_schedule_ends_at_zero(cli, stacks, tmp_path):
+    flags = train_flags(stacks, tmp_path, train__max_minutes=0.04)
+    cli("train", *flags)
+    last = logged(tmp_path, "lr")[-1]
+    assert (last["step"], last["lr"]) == (checkpoint(tmp_path)["total_steps"], 0)
+    assert "has finished" in cli("train", *flags, "--resume", "auto").err
+
+
+def test_a_run_that_diverges_stops_and_saves_nothing_broken(cli, stacks, tmp_path):
+    flags = train_flags(stacks, tmp_path, train__max_steps=40, train__base_lr=1e30, train__checkpoint_every=1)
+    assert "not finite" in cli("train", *flags, status=1).err
+    assert all(weights.isfinite().all() for weights in checkpoint(tmp_path)["net"].values())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--nproc_per_node", 3], "use a multiple of 3, such as 6"),
+        (["--nproc_per_node", 0], "1 or more"),
+        (["--resume", "gone.pt"], "gone.pt: no such checkpoint"),
+        (["--override", "model.name", "propose"], "Did you mean 'propose_refine'"),
+    ],
+)
+def test_bad_flags_are_refused(cli, stacks, tmp_path, words, message):
+    assert message in cli("train", *train_flags(stacks, tmp_path), *words, status=2).err
+    assert not (tmp_path / "runs").exists()
