@@ -20,22 +20,20 @@ def train(config: Config, resume: str | None = None, nproc_per_node: int | None 
     import ignite.distributed as idist
 
     with launch.parallel_options(ranks, device) as options, idist.Parallel(**options) as parallel:
-        parallel.run(worker, config, resume)
+        parallel.run(launch.as_rank, worker, config, resume)
 
 
-def worker(local_rank: int, config: Config, resume: str | None) -> None:
+def worker(config: Config, resume: str | None) -> None:
     """What each rank builds and runs."""
     import ignite.distributed as idist
     from torch.optim.lr_scheduler import LambdaLR
 
     from unraster.dataloading import loaders, sampling
     from unraster.evaluator import Evaluator
-    from unraster.runtime import hardware, optimizers, schedule
+    from unraster.runtime import optimizers, schedule
     from unraster.tasks.opening import open_task
     from unraster.trainer import Run, create_trainer, ddp_options, recording
 
-    launch.quiet_ignite()
-    hardware.tune_process()
     task, splits, net, checkpoint = open_task(config, resume)
 
     model = idist.auto_model(net, **ddp_options(task)) if idist.get_world_size() > 1 else net
@@ -47,7 +45,8 @@ def worker(local_rank: int, config: Config, resume: str | None) -> None:
     if checkpoint:
         run.load_state_dict(checkpoint)
     if plan.finished(run.step):
-        return launch.say(f"This run has finished, at step {run.step}. To go on, give it a greater length.")
+        launch.say(f"This run has finished, at step {run.step}. To go on, give it a greater length.")
+        return
 
     train_loader = idist.auto_dataloader(**loaders.training_options(splits.train, task.collate, config, run.step))
     val_loader = idist.auto_dataloader(**loaders.validation_options(splits.val, task.collate, config))
@@ -57,7 +56,6 @@ def worker(local_rank: int, config: Config, resume: str | None) -> None:
     # Events of the trainer run the evaluator, save checkpoints, and on rank 0 feed the logs and the progress bar.
     with recording(trainer, run, splits, validate=lambda: evaluator.scores(val_loader), must_be_new=resume is None):
         trainer.run(train_loader)
-    return None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -85,11 +85,8 @@ class StepReport:
 
 
 def ddp_options(task: Task[Any, Any]) -> dict[str, Any]:
-    return {
-        # Otherwise DDP regroups its buckets after one step, so that on 3 ranks a resumed run sums in another order.
-        "find_unused_parameters": task.has_unused_parameters or collectives.world_size() > 2,
-        "broadcast_buffers": False,  # training never reads them; they are shared before a validation
-    }
+    # Without this search DDP regroups its buckets after one step, so that on 3 ranks a resume sums in another order.
+    return {"find_unused_parameters": task.has_unused_parameters or collectives.world_size() > 2}
 
 
 def create_trainer(run: Run, model: nn.Module) -> Engine:

@@ -28,7 +28,7 @@ Group = Annotated[Elements, Field(min_length=1)]
 
 
 class AfmData(DataConfig):
-    max_val_samples: PositiveInt = 200
+    max_val_samples: PositiveInt = 128
     element_groups: Annotated[tuple[Group, ...], Field(min_length=1)] = (("H",), ("C",), ("N",), ("O",), ("F",))
     ignore_elements: Elements = ()
     bond_radii: dict[Element, PositiveFloat] = Field(default_factory=dict)

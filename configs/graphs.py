@@ -10,8 +10,8 @@ from .schema import ModelConfig, Section
 class ProposeRefineConfig(ModelConfig):
     name: str = "propose_refine"
     cell_size: PositiveFloat = 0.5
-    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=6)] = (32, 64)
-    blocks: tuple[NonNegativeInt, ...] = (1, 2)
+    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=6)] = (48, 64)
+    blocks: tuple[NonNegativeInt, ...] = (1, 3)
     norm: Literal["batch", "group"] = "batch"
     queries: Annotated[int, Field(ge=8)] = 32
     token_width: Annotated[int, Field(gt=0, multiple_of=4)] = 64

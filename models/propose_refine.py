@@ -7,7 +7,7 @@ from ..configs.graphs import ProposeRefineConfig
 from .encoder import CHANNELS_LAST, Encoder, NormedConv
 from .interface import MODELS, CellGrid, GraphOutput, GraphSpec
 from .neighbours import distances, flat_cells, nearest, pick
-from .refiner import EdgeHead, Refiner
+from .refiner import EdgeHead, Refiner, Shells
 
 EDGE_NEIGHBOURS = 7
 _MOST_CONTEXT = 64  # with more queries than this, each attends only to its nearest
@@ -34,6 +34,7 @@ class ProposeRefine(nn.Module):
         self.encoder.to(memory_format=CHANNELS_LAST[spec.axes])
         self.dense_head = nn.Linear(config.widths[0], spec.maps * outputs)
         self.embed = nn.Linear(config.widths[0] + config.widths[1] + outputs + spec.maps, width)
+        self.shells = Shells(spec.classes, width, config.min_distance, spec.edge_reach)
         self.refiner = Refiner(width, config.layers, 1.5 * spec.edge_reach)
         self.correction = nn.Linear(width, outputs + spec.hints)
         self.edge_head = EdgeHead(width, spec.edge_reach)
@@ -79,29 +80,33 @@ class ProposeRefine(nn.Module):
         if not self.training or heat.is_cpu:  # counting would stall a GPU; on a CPU, spare queries only cost time
             needed = max(int(is_peak.flatten(1).sum(1).max()), 1 + EDGE_NEIGHBOURS)
             count = min(needed, count) if self.training else needed
-        best = heat.masked_fill(~is_peak, -torch.inf).flatten(1).topk(min(count, heat[0].numel()))
-        return best.indices, best.values > _FAINTEST
+        # An image of very few cells is given spare ones, as each query needs its neighbours.
+        ranked = heat.masked_fill(~is_peak, -torch.inf).flatten(1)
+        best = nn.functional.pad(ranked, (0, count), value=-torch.inf).topk(count)
+        return best.indices.clamp(max=ranked.shape[1] - 1), best.values > _FAINTEST
 
     def _refine(self, dense: Tensor, peaks: Tensor, valid: Tensor, fine: Tensor, coarse: Tensor) -> GraphOutput:
-        spec = self.spec
+        spec, crowded = self.spec, peaks.shape[1] > self.context
         *indices, heat_map = torch.unravel_index(peaks, dense.shape[1:-1])
         cells = torch.stack(indices, -1)
         heat, offsets, label_logits = pick(dense.flatten(1, -2), peaks).split(spec.outputs, -1)
         centres = nn.functional.pad(self.grid.centres(cells), (0, spec.coordinates - spec.axes))
         proposed = centres + offsets * self.grid.size
 
-        places, queries = proposed.detach(), peaks.shape[1]
-        near = nearest(places, valid, min(queries, self.context if queries > self.context else 1 + EDGE_NEIGHBOURS))
-        neighbours = near[..., 1 : 1 + EDGE_NEIGHBOURS]
+        places = proposed.detach()
+        near = nearest(places, valid, self.context if crowded else 1 + EDGE_NEIGHBOURS)
+        itself, neighbours = near[..., :1], near[..., 1 : 1 + EDGE_NEIGHBOURS]
+        lengths = distances(places, pick(places, neighbours))
         # Peaks in cells that share a corner may also be one node. Then the hotter one, which comes first, stands.
-        twin = (distances(places, pick(places, neighbours)) < self.min_distance) & pick(valid, neighbours)
-        twin &= (pick(heat_map, neighbours) == heat_map[..., None]) & (neighbours < near[..., :1])
-        valid = valid & ~twin.any(-1)
+        twin = (lengths < self.min_distance) & (pick(heat_map, neighbours) == heat_map[..., None])
+        valid = valid & ~(twin & (neighbours < itself) & pick(valid, neighbours)).any(-1)
 
-        proposal = [heat.sigmoid(), offsets, label_logits.softmax(-1), nn.functional.one_hot(heat_map, spec.maps)]
-        features = [_at(fine, cells), _at(coarse, cells // 2), *(part.detach() for part in proposal)]
-        tokens = self.embed(torch.cat([part.float() for part in features], -1))
-        tokens, relation = self.refiner(tokens, places, valid, near if queries > self.context else None)
+        chance, classes = heat.detach().sigmoid(), label_logits.detach().softmax(-1)
+        proposal = [chance, offsets.detach(), classes, nn.functional.one_hot(heat_map, spec.maps)]
+        features = torch.cat([part.float() for part in (_at(fine, cells), _at(coarse, cells // 2), *proposal)], -1)
+        tokens = self.embed(features) + self.shells(lengths, pick(classes * chance * valid[..., None], neighbours))
+        tokens, relation = self.refiner(tokens, places, valid, near if crowded else None)
+
         score_change, shift, label_change, hints = (
             self.correction(tokens).float().split((*spec.outputs, spec.hints), -1)
         )

@@ -16,6 +16,22 @@ def radial_basis(lengths: Tensor, reach: float) -> Tensor:
     return (lengths[..., None] * ((_BASIS - 1) / reach) - centres).square_().clamp_(max=30).mul_(-0.5).exp_()
 
 
+class Shells(nn.Module):
+    """Embeds how many nodes of each class lie at each distance around a query.
+
+    Attention averages, and so counts badly. But an atom's valence is much of what tells its element.
+    """
+
+    def __init__(self, classes: int, width: int, nearest: float, reach: float) -> None:
+        super().__init__()
+        self.nearest, self.depth = nearest, max(reach - nearest, reach / 2)
+        self.embed = nn.Linear(_BASIS * classes, width, bias=False)
+
+    def forward(self, lengths: Tensor, classes: Tensor) -> Tensor:
+        """(B, K, width), from each neighbour's distance (B, K, M) and chance of being of each class (B, K, M, C)."""
+        return self.embed((radial_basis(lengths - self.nearest, self.depth).mT @ classes).flatten(2))
+
+
 class Layer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()

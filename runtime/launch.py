@@ -1,11 +1,12 @@
 """How this process was started, and what `idist.Parallel` must be told because of it."""
 
+import gc
 import logging
 import os
 import socket
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -76,6 +77,21 @@ def parallel_options(ranks: int, device: str) -> Iterator[dict[str, Any]]:
             if found:
                 raise kind(message.strip()) from None
         raise
+
+
+def as_rank(local_rank: int, worker: Callable[..., None], *arguments: Any) -> None:
+    """Run `worker` in a process that is set up for it, and leave together with the other ranks."""
+    import ignite.distributed as idist
+
+    from .hardware import tune_process
+
+    quiet_ignite()
+    tune_process()
+    worker(*arguments)
+    if idist.get_world_size() > 1:
+        # The engines' reference cycles keep the process group alive, and its threads can abort an exiting Python.
+        gc.collect()
+        idist.barrier()
 
 
 def say(message: str) -> None:
