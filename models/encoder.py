@@ -13,6 +13,11 @@ _BATCH_NORMS = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
 
 
+def _activate(features: Tensor) -> Tensor:
+    """In place where that saves memory traffic: with a gradient, SiLU would keep a copy of its input anyway."""
+    return nn.functional.silu(features, inplace=not features.requires_grad)
+
+
 class NormedConv(nn.Module):
     def __init__(self, axes: int, norm: str, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
         super().__init__()
@@ -37,7 +42,7 @@ class Residual(nn.Module):
         nn.init.constant_(self.second.norm.get_parameter("weight"), 0.3)  # each block starts near the identity
 
     def forward(self, features: Tensor) -> Tensor:
-        return nn.functional.silu(self.second(nn.functional.silu(self.first(features))) + features)
+        return _activate(self.second(_activate(self.first(features))).add_(features))
 
 
 class Encoder(nn.Module):

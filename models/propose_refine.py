@@ -10,7 +10,7 @@ from .neighbours import distances, flat_cells, nearest, pick
 from .refiner import EdgeHead, Refiner, Shells
 
 EDGE_NEIGHBOURS = 7
-_MOST_CONTEXT = 64  # with more queries than this, each attends only to its nearest
+CONTEXT = 48  # with more queries than this, each attends only to its nearest
 _FAINTEST = -4.0  # the heat logit that a peak must pass; a new head starts just below it
 
 
@@ -25,7 +25,6 @@ class ProposeRefine(nn.Module):
     def __init__(self, config: ProposeRefineConfig, spec: GraphSpec) -> None:
         super().__init__()
         self.spec, self.min_distance = spec, config.min_distance
-        self.context = min(spec.queries, _MOST_CONTEXT)
         self.stride = stride = max(1, round(config.cell_size / spec.pixel_size))
         self.grid = CellGrid(first=(stride - 1) / 2 * spec.pixel_size, size=stride * spec.pixel_size)
         outputs, width = sum(spec.outputs), config.token_width
@@ -86,7 +85,7 @@ class ProposeRefine(nn.Module):
         return best.indices.clamp(max=ranked.shape[1] - 1), best.values > _FAINTEST
 
     def _refine(self, dense: Tensor, peaks: Tensor, valid: Tensor, fine: Tensor, coarse: Tensor) -> GraphOutput:
-        spec, crowded = self.spec, peaks.shape[1] > self.context
+        spec, crowded = self.spec, peaks.shape[1] > CONTEXT
         *indices, heat_map = torch.unravel_index(peaks, dense.shape[1:-1])
         cells = torch.stack(indices, -1)
         heat, offsets, label_logits = pick(dense.flatten(1, -2), peaks).split(spec.outputs, -1)
@@ -94,7 +93,7 @@ class ProposeRefine(nn.Module):
         proposed = centres + offsets * self.grid.size
 
         places = proposed.detach()
-        near = nearest(places, valid, self.context if crowded else 1 + EDGE_NEIGHBOURS)
+        near = nearest(places, valid, CONTEXT if crowded else 1 + EDGE_NEIGHBOURS)
         itself, neighbours = near[..., :1], near[..., 1 : 1 + EDGE_NEIGHBOURS]
         lengths = distances(places, pick(places, neighbours))
         # Peaks in cells that share a corner may also be one node. Then the hotter one, which comes first, stands.

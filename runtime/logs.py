@@ -44,7 +44,8 @@ class RunLog:
 
     def validation(self, step: int, values: Mapping[str, float]) -> None:
         self._write(step, values, "val/", "val_")
-        logger.info(f"Step {step}, validation: " + "  ".join(f"{name} {value:.4f}" for name, value in values.items()))
+        shown = (f"{name} {value:.4f}" for name, value in values.items() if not name.startswith("loss_"))
+        logger.info(f"Step {step}, validation: {'  '.join(shown)}")
 
     def advance(self, total_steps: int | None) -> None:
         self._bar.total = total_steps
