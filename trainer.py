@@ -149,7 +149,9 @@ def recording(
     folder = RunFolder(config.run_folder)
     collectives.from_first_rank(lambda: folder.create(config, must_be_new=must_be_new))
     with open_log(folder, run.step, run.plan.total_steps) as log:
-        logger.info(f"Run folder: {folder.path}" + (f", resumed after step {run.step}" if run.step else ""))
+        logger.info(
+            f"Run folder: {folder.path}" + (f", resumed after step {run.step}" if run.step else ", from step 0")
+        )
         for note in splits.notes:
             logger.info(note)
         logger.info(
@@ -219,7 +221,7 @@ def _attach_records(
             if not all(map(math.isfinite, values.values())):
                 raise RunError(
                     f"The loss or its gradient is not finite at step {report.step}; nothing later was saved. "
-                    "Lower train.base_lr, or set train.precision to fp32."
+                    "Resume with train.precision fp32, or lower train.base_lr under a new log.exp_name."
                 )
             if log:
                 log.training(report.step, values | {"lr": report.lr})

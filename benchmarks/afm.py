@@ -28,12 +28,11 @@ VARIANTS: dict[str, tuple[str, dict[str, str]]] = {
     "compile": ("train.compile true", {}),
     "adamw": ("train.optimizer adamw train.weight_decay 0.05", {}),
     "whole-image": ("augment.window 16", {}),
-    "wider": ("model.widths [48,96]", {}),
+    "narrower": ("model.widths [32,64] model.blocks [1,2]", {}),
     "three-levels": ("model.widths [32,64,96] model.blocks [1,1,1]", {}),
     "coarser": ("model.cell_size 1", {}),
-    "group-norm": ("model.norm group", {}),
-    "no-charges": ("loss.hint 0", {}),
-    "shallow-labels": ("data.depth_margin 0.3", {}),
+    "no-hints": ("loss.hint 0 data.depth_margin 0.3", {}),
+    "undisturbed": ("augment.noise 0 augment.background 0 augment.blank_share 0", {}),
 }
 SCORES = ("node_f1", "edge_f1", "label_accuracy", "exact", "position_error")
 

@@ -69,7 +69,10 @@ class AugmentConfig(Section):
     rotate: bool = True
     mirror: bool = True
     window: Annotated[float, Field(ge=4, le=128)] = 12.0
-    margin: NonNegativeFloat = 1.5
+    margin: NonNegativeFloat = 1.0
+    noise: NonNegativeFloat = 0.03
+    background: NonNegativeFloat = 0.8
+    blank_share: Annotated[float, Field(ge=0, lt=1)] = 0.01
 
 
 @SCHEMAS.register("afm")

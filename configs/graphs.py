@@ -16,6 +16,7 @@ class ProposeRefineConfig(ModelConfig):
     queries: Annotated[int, Field(ge=8)] = 32
     token_width: Annotated[int, Field(gt=0, multiple_of=4)] = 64
     layers: PositiveInt = 3
+    sight: PositiveFloat = 8.0
     min_distance: NonNegativeFloat = 0.7
 
     @model_validator(mode="after")
@@ -27,9 +28,9 @@ class ProposeRefineConfig(ModelConfig):
 
 class LossConfig(Section):
     heat: NonNegativeFloat = 1.0
-    cell_position: NonNegativeFloat = 4.0
+    cell_position: NonNegativeFloat = 6.0
     cell_label: NonNegativeFloat = 1.5
-    position: NonNegativeFloat = 4.0
+    position: NonNegativeFloat = 7.0
     label: NonNegativeFloat = 1.5
     hint: NonNegativeFloat = 1.0
     score: NonNegativeFloat = 1.0

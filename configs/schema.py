@@ -1,5 +1,6 @@
 """The keys that every task has."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -20,8 +21,8 @@ from ..registry import Registry
 
 LENGTH_KEYS = ("epochs", "max_steps", "max_minutes")
 
-# A stored config must mean the same files from any working folder.
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+# A stored config must mean the same files from any working folder. Path.expanduser would raise on `~typo`.
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)).absolute())]  # noqa: PTH111
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 

@@ -1,5 +1,6 @@
 """Labelled AFM stacks as a dataset."""
 
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,8 +45,13 @@ class LabelledFile:
                 f"{path} records no scan window: pixels are taken to be {assumed:g} angstrom (data.pixel_size), "
                 f"with the first at {config.origin} (data.origin)."
             )
+        elif config.pixel_size and not np.allclose(np.abs(windows.spacing), config.pixel_size, rtol=1e-3):
+            self.notes.append(f"{path} records its scan windows, so data.pixel_size does not apply to it.")
         self.scans = Scans(file, windows, pixel_size)
-        self.labels = AtomLabels(self.scans, config)
+        try:
+            self.labels = AtomLabels(self.scans, config)
+        except InputError as error:  # what was assumed may be the cause
+            raise InputError("\n".join([str(error), *self.notes])) from None
         self.scans.check_pixels()
 
 
@@ -88,9 +94,9 @@ class AfmDataset(BatchDataset):
 
 def open_splits(config: AfmData) -> tuple[AfmDataset, AfmDataset, list[str]]:
     """The training and the validation samples, and what the log should say about them."""
-    file = LabelledFile(config.data_path, config)
+    file = _with_atoms(LabelledFile(config.data_path, config))
     if config.val_path is not None:
-        val_file = LabelledFile(config.val_path, config, file.scans.pixel_size)
+        val_file = _with_atoms(LabelledFile(config.val_path, config, file.scans.pixel_size))
         val_file.scans.file.require_slices(file.scans.file.slices)
         return AfmDataset(file), AfmDataset(val_file), file.notes + val_file.notes
     groups, notes = file.labels.molecules, file.notes
@@ -101,3 +107,17 @@ def open_splits(config: AfmData) -> tuple[AfmDataset, AfmDataset, list[str]]:
         notes = [*notes, f"{config.data_path} shows one molecule only, so validation is on other poses of it."]
     held_out = split_by_group(groups, config.val_share, config.max_val_samples, config.seed)
     return AfmDataset(file, np.flatnonzero(~held_out)), AfmDataset(file, np.flatnonzero(held_out)), notes
+
+
+def checksum(*datasets: AfmDataset) -> int:
+    """Tells whether these are the same samples of files with the same labels, wherever the files now lie."""
+    return zlib.crc32(repr([(each.file.labels.checksum, zlib.crc32(each.samples.data)) for each in datasets]).encode())
+
+
+def _with_atoms(file: LabelledFile) -> LabelledFile:
+    if file.labels.most_learned == 0:
+        raise InputError(
+            f"{file.scans.file.path}: xyz has no atom to learn in any sample. Check that its last column holds "
+            "atomic numbers, and that data.ignore_elements leaves some."
+        )
+    return file

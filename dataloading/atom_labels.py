@@ -87,7 +87,10 @@ class AtomLabels:
             learned = (atoms.radii > 0) & (atoms.positions[..., 2] >= -depth)
             self.most_atoms = max(self.most_atoms, width)
             self.most_learned = max(self.most_learned, int(learned.sum(1).max()))
-            self.molecules[indices] = fingerprints(numbers, bonded(atoms.positions, atoms.radii).numpy())
+            bonds = bonded(atoms.positions, atoms.radii)
+            if start == 0 and 2 * bonded(atoms.positions, atoms.radii / 4).any(2).sum() > (atoms.radii > 0).sum():
+                raise InputError(f"{path}: most atoms in xyz overlap others. Check that it is in angstrom.")
+            self.molecules[indices] = fingerprints(numbers, bonds.numpy())
             learned_atoms += int(learned.sum())
             atoms_on_image += int((learned & on_image(atoms.positions, scans.shape, scans.pixel_size)).sum())
         if problems:

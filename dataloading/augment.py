@@ -1,5 +1,6 @@
 """Batched augmentation that moves each graph with its image."""
 
+import functools
 import math
 
 import torch
@@ -9,7 +10,8 @@ from ..configs.afm import AugmentConfig
 from ..graphs.graph import GraphBatch
 from .images import warp
 
-RANDOM_NUMBERS = 4
+RANDOM_NUMBERS = 10  # for each sample: four for its view, and six to disturb it
+_NOISE_STARTS = 1 << 16
 
 
 def on_image(positions: Tensor, shape: tuple[int, ...], pixel_size: float) -> Tensor:
@@ -43,3 +45,26 @@ def random_views(
     views = warp(images, motion.mT, (corner @ motion)[:, 0], (side, side))
     positions = torch.cat([(anchors[:, :-1] - corner) * pixel_size, graphs.positions[..., 2:]], -1)
     return views, graphs._replace(positions=positions, mask=graphs.mask & on_image(positions, (side, side), pixel_size))
+
+
+def disturb(images: Tensor, graphs: GraphBatch, random: Tensor, config: AugmentConfig) -> tuple[Tensor, GraphBatch]:
+    """Add noise to normalised images (B, C, X, Y) and shift each slice's level. A few become blank scans."""
+    blank = random[:, 4] < config.blank_share
+    # Each sample takes its own stretch of one fixed noise: as good as a generator for each, and far quicker.
+    stretches = _noise(images[0].numel() + _NOISE_STARTS, images.device).unfold(0, images[0].numel(), 1)
+    noise = stretches.index_select(0, (random[:, 5] * _NOISE_STARTS).long()).view_as(images)
+    # In a crowded scan, the background near a molecule is not that of the border. It drifts from slice to slice.
+    levels = noise[:, :, 0, 0].cumsum(1) * (config.background * random[:, 6:7] ** 2 / images.shape[1] ** 0.5)
+    # Normalising a blank scan blows its noise up to a deviation of 1.6, or its slope to a height of 3.
+    deviation = random[:, 7] * torch.where(blank, 2, config.noise)
+    slope = (6 * random[:, 8:10] - 3) * blank[:, None]
+    along_x, along_y = (torch.linspace(-1, 1, size, device=images.device) for size in images.shape[2:])
+    plane = slope[:, 0, None, None] * along_x[:, None] + slope[:, 1, None, None] * along_y
+
+    images = (images * ~blank[:, None, None, None]).add_(plane[:, None]).add_(levels[..., None, None])
+    return images.addcmul_(noise, deviation[:, None, None, None]), graphs._replace(mask=graphs.mask & ~blank[:, None])
+
+
+@functools.cache
+def _noise(size: int, device: torch.device) -> Tensor:
+    return torch.randn(size, generator=torch.Generator().manual_seed(0)).to(device)

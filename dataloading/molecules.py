@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 SMILES_SUFFIXES = (".smi", ".smiles", ".txt")
 XYZ_SUFFIXES = (".xyz", ".extxyz")
 _CONFORMERS = 6
+_GREATEST_CHARGE = 4.0  # e
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +101,8 @@ def _read_xyz(path: Path, lines: list[str]) -> Iterator[Molecule]:
             try:
                 numbers.append(SYMBOLS.index(symbol(words[columns[0]])))
                 values.append(np.asarray_chkfinite([float(words[column]) for column in columns[1:]]))
+                if abs(values[-1][3:]).sum() > _GREATEST_CHARGE:
+                    raise ValueError("no partial charge is that large")
             except (ValueError, IndexError) as error:
                 raise InputError(
                     f"{path}, line {number}: {line!r} is not an atom ({error}). Write: element x y z [charge]"

@@ -11,6 +11,7 @@ from .images import normalise_slices, resample
 from .stack_file import MIN_SIDE, BadPixels, StackFile
 
 MAX_SIDE = 2048
+PIXEL_SIZES = (0.01, 1.0)  # angstrom; beyond these, the unit is surely another
 _CHECK_BYTES = 2 << 30  # larger files would keep a run waiting; their pixels are checked as they are read
 _BLOCK_BYTES = 32 << 20
 
@@ -19,9 +20,15 @@ class Scans:
     """`frame` places the images that `read` gives; they are resampled only if the file's pixels are another size."""
 
     def __init__(self, file: StackFile, windows: Frame, pixel_size: float | None = None) -> None:
+        sizes = np.abs(windows.spacing)
+        if (odd := ((sizes < PIXEL_SIZES[0]) | (sizes > PIXEL_SIZES[1])).any(1)).any():
+            raise InputError(
+                f"{file.path}: the pixels of sample {odd.argmax()} measure {sizes[odd.argmax()].max():g}, not "
+                f"{PIXEL_SIZES[0]:g} to {PIXEL_SIZES[1]:g} angstrom. Check that its scan window is in angstrom."
+            )
         self.file = file
         self.windows = windows
-        self.pixel_size = pixel_size or float(f"{np.abs(windows.spacing[0]).min():.6g}")
+        self.pixel_size = pixel_size or float(f"{sizes[0].min():.6g}")
         # Stored windows are rounded. Over a whole image they may be off by a fiftieth of a pixel.
         self._as_stored = np.abs(windows.spacing / self.pixel_size - 1).max() * max(file.shape) < 0.02
         far_corner = windows.to_world(np.array(file.shape) - 1)
@@ -44,15 +51,20 @@ class Scans:
     def sample_bytes(self) -> int:
         return self.shape[0] * self.shape[1] * self.file.slices * (self.file.dtype.itemsize if self._as_stored else 4)
 
-    def read(self, indices: NDArray[np.int64]) -> Tensor:
-        """(B, heights, x, y), uint8 or float32, for `normalise_slices`."""
+    def read(self, indices: NDArray[np.int64], shape: tuple[int, int] | None = None) -> Tensor:
+        """(B, heights, x, y), uint8 or float32, for `normalise_slices`.
+
+        Where windows differ, a smaller scan's border is continued up to `shape`, by default that of the largest.
+        """
         stacks = torch.from_numpy(self.file.pixels(indices)).permute(0, 3, 1, 2)
         if self._as_stored:
             return stacks
         windows = self.windows[indices]
         step, start = self.pixel_size / windows.spacing, windows.to_pixels(self.frame.origin[indices])
         # Normalised first: interpolation would leave rounding noise on a constant slice, for that to magnify.
-        return resample(normalise_slices(stacks), torch.tensor(step).float(), torch.tensor(start).float(), self.shape)
+        return resample(
+            normalise_slices(stacks), torch.tensor(step).float(), torch.tensor(start).float(), shape or self.shape
+        )
 
     def blocks(self, indices: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         """`indices` in pieces that are small enough to read at once."""

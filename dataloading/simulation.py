@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -105,6 +106,11 @@ class Simulation:
             for row, sample in enumerate(samples):
                 number, pose = divmod(sample, self.poses)
                 scan = microscope.scan(geometries[number], np.random.default_rng([self.seed, number, pose]))
+                if scan.atoms[:, :2].min() < 0 or scan.atoms[:, :2].max() > self.settings.width:
+                    place = self.molecules[number].place
+                    bar.write(
+                        f"{place}: sample {sample} reaches beyond the scan. To avoid that, raise --size.", sys.stderr
+                    )
                 file["x"][row, 0] = _to_bytes(scan.stack) if self.bits == 8 else scan.stack
                 file["xyz"][row, : len(scan.atoms)] = scan.atoms
                 file["sw"][row] = scan.window

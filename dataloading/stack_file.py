@@ -87,9 +87,12 @@ class StackFile:
                 # Locks fail on many cluster file systems, and a reader needs none.
                 self._handles = os.getpid(), h5py.File(self.path, "r", locking=False), {}
             except OSError as error:
-                raise InputError(
-                    f"{self.path} cannot be read as HDF5: {error}. If it was cut short, copy or write it again."
-                ) from None
+                cure = (
+                    "Store the stacks in an HDF5 file."
+                    if "signature" in str(error)
+                    else "If it was cut short, copy it again."
+                )
+                raise InputError(f"{self.path} cannot be read as HDF5: {error}. {cure}") from None
         return self._handles[1:]
 
     def _dataset(self, name: str) -> h5py.Dataset:

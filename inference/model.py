@@ -36,12 +36,11 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
     if stored["train"]["precision"] != "fp32":
         stored["train"]["precision"] = "auto"
     config = stored_config(stored, path, overrides)
+    if config.model != stored_config(stored, path).model:
+        raise InputError(f"{path}: its weights fix the model keys, so leave them out of --override.")
     task = TASKS.get(config.task, path)(config, find_device(device))
     task.load_state_dict(checkpoint["task"])
     net = task.build_model()
-    try:
-        net.load_state_dict(checkpoint["net"])
-    except RuntimeError:
-        raise InputError(f"{path}: its weights do not fit this model. Override no key that shapes the model.") from None
+    net.load_state_dict(checkpoint["net"])
     net = task.for_prediction(net.eval().requires_grad_(False)).to(task.device)
     return TrainedModel(path, task, net, compute_dtype(config.train.precision, task.device))

@@ -34,7 +34,7 @@ class ProposeRefine(nn.Module):
         self.dense_head = nn.Linear(config.widths[0], spec.maps * outputs)
         self.embed = nn.Linear(config.widths[0] + config.widths[1] + outputs + spec.maps, width)
         self.shells = Shells(spec.classes, width, config.min_distance, spec.edge_reach)
-        self.refiner = Refiner(width, config.layers, 1.5 * spec.edge_reach)
+        self.refiner = Refiner(width, config.layers, 1.5 * spec.edge_reach, config.sight)
         self.correction = nn.Linear(width, outputs + spec.hints)
         self.edge_head = EdgeHead(width, spec.edge_reach)
         with torch.no_grad():

@@ -42,11 +42,11 @@ class Layer(nn.Module):
         )
 
     def forward(self, tokens: Tensor, bias: Tensor, context: Tensor | None) -> Tensor:
-        """`tokens` (B, T, width) attend to all, or each to its `context` (B, T, M). `bias`: (B, heads, T, M)."""
+        """`tokens` (B, T, width) attend to all but the last, or each to its `context` (B, T, M) of them."""
         projected = self.project(tokens).unflatten(-1, (3, HEADS, -1))
         query = projected[:, :, 0].transpose(1, 2) * projected.shape[-1] ** -0.5
         if context is None:
-            key, value = projected[:, :, 1:].permute(2, 0, 3, 1, 4)
+            key, value = projected[:, :-1, 1:].permute(2, 0, 3, 1, 4)
             mixed = (query @ key.mT + bias).softmax(-1) @ value
         else:
             key, value = pick(projected[:, :, 1:], context).permute(3, 0, 4, 1, 2, 5)
@@ -57,11 +57,15 @@ class Layer(nn.Module):
 
 
 class Refiner(nn.Module):
-    """Attention is biased by distance, and sees no absolute position, so it works on an image of any size."""
+    """Attention is biased by distance, and sees no absolute position, so it works on an image of any size.
 
-    def __init__(self, width: int, layers: int, reach: float) -> None:
+    A query sees no farther than `sight`, and the relation token only listens. Otherwise the molecules of a crowded
+    scan would sway each other's heights, in a way that training on single ones never checked.
+    """
+
+    def __init__(self, width: int, layers: int, reach: float, sight: float) -> None:
         super().__init__()
-        self.reach = reach
+        self.reach, self.sight = reach, sight
         self.relation = nn.Parameter(0.1 * torch.randn(width))
         self.layers = nn.ModuleList(Layer(width) for _ in range(layers))
         self.bias = nn.Linear(_BASIS, HEADS * layers, bias=False)
@@ -76,19 +80,18 @@ class Refiner(nn.Module):
         With `near` (B, K, M) a query sees only those, and the relation token the first M, so that the cost is linear
         in K. That is the same as full attention whenever the valid queries are among the first M.
         """
-        batch, queries, _ = tokens.shape
-        context = None
+        batch, context = len(tokens), None
         if near is None:
             lengths, seen = distances(positions, positions[:, None]), valid[:, None]
         else:
             first = torch.arange(near.shape[2], device=near.device).expand(batch, 1, -1)
-            rows = torch.cat([near, first], 1)
-            lengths, seen = distances(positions, pick(positions, near)), pick(valid, rows)
-            context = nn.functional.pad(rows, (0, 1), value=queries)
+            context = torch.cat([near, first], 1)
+            lengths, seen = distances(positions, pick(positions, near)), pick(valid, context)
         bias = self.bias(radial_basis(lengths, self.reach)) - lengths[..., None] * self.slopes
-        # The relation token is the last row and the last column, and has no place to be biased by.
-        bias = nn.functional.pad(bias.permute(0, 3, 1, 2), (0, 1, 0, 1))
-        bias = bias + nn.functional.pad(_MASKED * ~seen, (0, 1))[:, None]
+        bias = bias + _MASKED * (lengths > self.sight)[..., None]
+        # The relation token is the last row, and has no place to be biased by.
+        bias = nn.functional.pad(bias.permute(0, 3, 1, 2), (0, 0, 0, 1))
+        bias = bias + _MASKED * ~seen[:, None]
 
         tokens = torch.cat([tokens, self.relation.expand(batch, 1, -1)], 1)
         for layer, layer_bias in zip(self.layers, bias.split(HEADS, 1), strict=True):

@@ -107,7 +107,7 @@ def quiet_ignite() -> None:
         logger = logging.getLogger(f"ignite.distributed.{name}")
         logger.addHandler(logging.NullHandler())
         logger.propagate = False
-    logging.getLogger("ignite.engine.engine.Engine").disabled = True  # it repeats every exception
+    logging.getLogger("ignite.engine").setLevel(logging.CRITICAL)  # an engine repeats every exception
     logging.getLogger("torch.multiprocessing.spawn").disabled = True  # as does the end of the other ranks
 
 

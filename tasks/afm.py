@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ..configs.afm import AfmConfig
-from ..dataloading.afm import StoredBatch, open_splits
-from ..dataloading.augment import on_image, random_views
+from ..dataloading.afm import StoredBatch, checksum, open_splits
+from ..dataloading.augment import disturb, on_image, random_views
 from ..dataloading.images import normalise_slices
 from ..errors import InputError
 from ..graphs.bonds import BOND_FACTOR, bonded
@@ -37,7 +37,7 @@ class Measured:
     pixel_size: float
     stored_shape: tuple[int, int]
     queries: int
-    checksum: int  # of the labels
+    checksum: int  # of the training and validation labels
 
 
 class AfmBatch(NamedTuple):
@@ -67,7 +67,7 @@ class AfmTask(Task[AfmConfig, Any]):
         crowd = min(labels.most_learned, round(DENSEST * self.config.augment.window**2))
         if (queries := max(crowd, self.config.model.queries)) > self.config.model.queries:
             notes.append(f"A view can hold {crowd} atoms, so training refines that many queries.")
-        self.measured = Measured(scans.file.slices, scans.pixel_size, scans.file.shape, queries, labels.checksum)
+        self.measured = Measured(scans.file.slices, scans.pixel_size, scans.file.shape, queries, checksum(train, val))
         return Splits(train, val, notes)
 
     def build_model(self) -> nn.Module:
@@ -101,6 +101,7 @@ class AfmTask(Task[AfmConfig, Any]):
         targets = GraphBatch(positions, labels, learned, bonded(positions, radii), charges[..., None] / CHARGE_SCALE)
         if progress is not None:
             images, targets = random_views(images, targets, pixel_size, batch.random, self.config.augment)
+            images, targets = disturb(images, targets, batch.random, self.config.augment)
         return [AfmBatch(images, targets, radii > 0, batch.indices)]
 
     def counts(self, batch: AfmBatch) -> Mapping[str, Tensor]:
@@ -137,22 +138,28 @@ class AfmTask(Task[AfmConfig, Any]):
         return net
 
     def state_dict(self) -> dict[str, Any]:
-        return {"measured": asdict(self.measured), "thresholds": self.thresholds._asdict()}
+        return {
+            "classes": self.class_names.tolist(),
+            "measured": asdict(self.measured),
+            "thresholds": self.thresholds._asdict(),
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         stored = Measured(**state["measured"])
         if getattr(self, "measured", stored) != stored:
             raise InputError(
-                f"{self.config.data.data_path} is not the data that this run was trained on. "
-                "Resume with that file, or start a new run."
+                f"{self.config.data.data_path}, or the validation data, is not what this run began with. "
+                "Resume with the same data.data_path and data.val_path, or start a new run."
             )
+        if state["classes"] != self.class_names.tolist():
+            raise InputError(f"The model's classes are {state['classes']}. Keep data.element_groups in that order.")
         self.measured, self.thresholds = stored, Thresholds(**state["thresholds"])
 
     def _threshold_choices(self) -> list[Thresholds]:
         """The likeliest values come first, and so win where validation data cannot tell them apart."""
         data = self.config.data
         return [
-            Thresholds(node, edge, data.depth_cut + min(beyond, data.depth_margin))
+            Thresholds(node, edge, round(data.depth_cut + min(beyond, data.depth_margin), 6))
             for node in (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8)
             for edge in (0.5, 0.3, 0.7)
             for beyond in (0.15, 0.22, 0.08, 0.3)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ..dataloading.afm import DEMO_DATA, AfmDataset, LabelledFile, open_splits
+from ..dataloading.afm import DEMO_DATA, AfmDataset, LabelledFile, checksum, open_splits
 from ..dataloading.images import normalise_slices
 from ..dataloading.scans import Scans, uniform_windows
 from ..dataloading.stack_file import StackFile
@@ -50,8 +50,8 @@ class AfmApplication(Application):
         data, measured = self.task.config.data, self.task.measured
         if path is None:
             train, val, _ = open_splits(data)
-            if train.file.labels.checksum != measured.checksum:
-                raise InputError(f"{data.data_path} has changed since training. Name the data to score on.")
+            if checksum(train, val) != measured.checksum:
+                raise InputError("The run's training or validation data has changed. Name the data to score on.")
             return val
         file = LabelledFile(path, data, measured.pixel_size)
         file.scans.file.require_slices(measured.slices)
@@ -110,16 +110,27 @@ class AfmApplication(Application):
         self, net: nn.Module, dtype: torch.dtype, scans: Scans, indices: NDArray[np.int64]
     ) -> Iterator[Overlay]:
         task = self.task
-        size = max(1, _BATCH_PIXELS[task.device.type] // (scans.shape[0] * scans.shape[1]))
-        for batch in np.split(indices, range(size, len(indices), size)):
+        for batch, shape in _batches(scans, indices, _BATCH_PIXELS[task.device.type]):
             with torch.inference_mode(), autocast(task.device, dtype):
-                images = normalise_slices(scans.read(batch).to(task.device))
+                images = normalise_slices(scans.read(batch, shape).to(task.device))
                 found = net(images).candidates(task.class_names)
             for index, image, candidates in zip(batch.tolist(), _nearest(images), found, strict=True):
-                frame, (rows, columns) = scans.frame[index], scans.shapes[index]
+                frame = scans.frame[index]
                 attributes = {"source": str(scans.file.path), "index": index, "unit": "angstrom"}
-                molecule = replace(task.molecule(candidates).moved(frame.origin), attributes=attributes)
-                yield Overlay(image[:rows, :columns], frame, molecule)
+                yield Overlay(
+                    image, frame, replace(task.molecule(candidates).moved(frame.origin), attributes=attributes)
+                )
+
+
+def _batches(
+    scans: Scans, indices: NDArray[np.int64], pixels: int
+) -> Iterator[tuple[NDArray[np.int64], tuple[int, int]]]:
+    """Only scans of one shape share a batch, so that none is padded to fit another."""
+    for alike in np.split(indices, 1 + np.flatnonzero(np.diff(scans.shapes[indices], axis=0).any(1))):
+        rows, columns = scans.shapes[alike[0]].tolist()
+        size = max(1, pixels // (rows * columns))
+        for start in range(0, len(alike), size):
+            yield alike[start : start + size], (rows, columns)
 
 
 def _nearest(stacks: Tensor) -> NDArray[np.float32]:

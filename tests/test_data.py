@@ -25,6 +25,11 @@ def replace(path, name, values=None):
             file[name] = values
 
 
+def scale(path, name, factor):
+    with h5py.File(path, "r+") as file:
+        file[name][:] = file[name][:] * factor
+
+
 def rename(path):
     with h5py.File(path, "r+") as file:
         file.move("x", "images")
@@ -59,7 +64,10 @@ def damage_a_chunk(path):
         (lambda path: edit(path, "xyz", (2, 0, 4), 200), "sample 2: the last column holds 200"),
         (lambda path: edit(path, "xyz", (5, 1, 0), np.nan), "sample 5: a position is NaN"),
         (lambda path: edit(path, "x", np.s_[[0, 5], 0, 3, 3, 1], np.nan), "NaN or infinite pixels in sample 0, 5"),
-        (lambda path: edit(path, "xyz", np.s_[:, :, 0], -9), "lie on their image"),
+        (lambda path: scale(path, "xyz", [-1, 1, 1, 1, 1]), "lie on their image"),
+        (lambda path: edit(path, "xyz", np.s_[:, :, 4], 0), "no atom to learn"),
+        (lambda path: scale(path, "xyz", [0.1, 0.1, 0.1, 1, 1]), "overlap others. Check that it is in angstrom"),
+        (lambda path: scale(path, "sw", 1e-10), "scan window is in angstrom"),
     ],
 )
 def test_a_bad_file_is_refused_before_a_run_folder_is_made(cli, tmp_path, spoil, message):

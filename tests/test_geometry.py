@@ -7,7 +7,7 @@ from synthetic import PIXEL, render, write_stacks
 
 from unraster.configs.afm import AfmData, AugmentConfig
 from unraster.dataloading.afm import LabelledFile
-from unraster.dataloading.augment import RANDOM_NUMBERS, random_views
+from unraster.dataloading.augment import RANDOM_NUMBERS, disturb, random_views
 from unraster.dataloading.images import normalise_slices
 from unraster.graphs.bonds import bonded, fingerprints
 from unraster.graphs.frame import Frame
@@ -97,6 +97,18 @@ def test_atoms_outside_the_view_are_no_targets():
         assert (brightest[~mask] < 0.95).all()
         seen |= set(mask.nonzero().flatten().tolist())
     assert seen == {0, 1, 2}
+
+
+def test_a_sample_is_disturbed_by_its_own_numbers_alone_and_a_blanked_one_loses_its_atoms():
+    image, graph = blobs([(4, 4)], (32, 32))
+    images, graphs = image.repeat(200, 1, 1, 1), GraphBatch(*(torch.cat([part] * 200) for part in graph))
+    random, config = torch.cat([draws(seed) for seed in range(200)]), AugmentConfig(blank_share=0.25, noise=0.02)
+    disturbed, left = disturb(images, graphs, random, config)
+    assert torch.equal(disturb(image, graph, random[7:8], config)[0], disturbed[7:8])
+    kept = left.mask[:, 0]
+    assert 30 < (~kept).sum() < 70
+    assert 0.015 < (disturbed - images)[kept].std((2, 3)).max() < 0.022
+    assert torch.equal(disturb(5 * images, graphs, random, config)[0][~kept], disturbed[~kept])
 
 
 def test_normalisation_ignores_units_offset_and_empty_surface():

@@ -51,11 +51,10 @@ def test_one_and_two_ranks_take_the_same_step(stacks, tmp_path):
 
 
 @pytest.mark.parametrize("val_batch_size", [2, 32], ids=["uneven", "a rank with nothing"])
-def test_one_and_two_ranks_report_the_same_validation_on_an_odd_set(cli, trained, tmp_path, val_batch_size):
+def test_one_and_two_ranks_report_the_same_validation_on_an_odd_set(cli, stacks, tmp_path, val_batch_size):
     odd = write_stacks(tmp_path / "odd.h5", random_molecules(13, seed=5))
-    keys = ["train.max_steps", 605, "train.save_path", tmp_path, "data.val_path", odd]
-    flags = ["--config", trained / "config.yaml", "--override", *keys, "data.val_batch_size", val_batch_size]
-    python(TRAIN, *flags, "--resume", trained, "--nproc_per_node", 2, "--device", "cpu")
+    settings = {"data__val_path": odd, "data__val_batch_size": val_batch_size, "train__val_interval": 99}
+    python(TRAIN, *train_flags(stacks, tmp_path, train__max_steps=100, **settings), "--nproc_per_node", 2)
     (two,) = logged(tmp_path, "val_loss")
     one = json.loads(cli("evaluate", run_folder(tmp_path), odd, "--json", "--device", "cpu").out)
     assert one["node_f1"] > 0.9

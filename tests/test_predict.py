@@ -75,6 +75,15 @@ def test_a_blank_scan_gives_an_empty_graph(cli, trained, tmp_path, suffix):
     assert (tmp_path / f"blank{suffix}").stat().st_size > 0
 
 
+def test_a_larger_scan_in_the_file_changes_no_other_prediction(cli, trained, molecules, tmp_path):
+    windows = np.float32([[[0, 0, 7], [side, side, 6]] for side in (7.75, 15.5, 7.75)])
+    mixed = predicted(cli, trained, write_stacks(tmp_path / "mixed.h5", molecules[:3], sw=windows))
+    even = predicted(cli, trained, write_stacks(tmp_path / "even.h5", molecules[:3]))
+    for index in (0, 2):
+        one, other = ([node["pos"] for node in graphs[index].nodes.values()] for graphs in (mixed, even))
+        assert np.array(one) == pytest.approx(np.array(other), abs=1e-3)
+
+
 def test_inputs_and_indices_keep_their_order(cli, trained, stacks, molecules, tmp_path):
     other = write_stacks(tmp_path / "other.h5", molecules[::-1])
     cli("predict", trained, other, stacks, "--index", 9, 2, "--out", tmp_path / "new" / "g.JSON")
@@ -110,6 +119,8 @@ def test_bad_input_leaves_an_earlier_result_whole(cli, trained, stacks, molecule
         ([few, "--out", out], "3 heights, but the training stacks have 6"),
         ([stacks, "--out", out, "--index", 24], "takes 0 to 23"),
         ([stacks, "--out", out, "--pixel-size", 0.1], "contradicts"),
+        ([stacks, "--out", out, "--override", "data.element_groups", "[H, O, N, C, F]"], "in that order"),
+        ([stacks, "--out", out, "--override", "model.layers", 2], "leave them out"),
         ([stacks, "--out", out.with_suffix(".pdb")], ".sdf"),
         ([stacks, "--out", out / "below.jsonl"], "cannot be written"),
     ]:

@@ -79,6 +79,7 @@ def test_missing_charges_are_estimated(tmp_path):
         ("a.xyz", WATER.replace("O", "Qq"), "line 3.*'Qq' is no element"),
         ("a.xyz", WATER.replace("0.96", "0,96"), "line 4"),
         ("a.xyz", WATER.replace("0.96", "nan"), "line 4"),
+        ("a.xyz", WATER.replace("-0.4", "8"), "line 3.*no partial charge is that large"),
         ("a.xyz", WATER.replace("3\nw", "4\nw"), "ends before"),
         ("a.xyz", "my molecules\n" + WATER, "line 1: a frame starts with"),
         ("a.pdb", "", "give SMILES"),

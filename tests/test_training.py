@@ -62,7 +62,9 @@ def test_a_resume_names_changed_settings_and_changed_data(cli, stacks, tmp_path)
     assert "train.base_lr was" in cli("train", *changed, "--resume", "auto", status=2).err
     other = write_stacks(tmp_path / "other.h5", random_molecules(24, seed=1))
     flags = train_flags(other, tmp_path, train__max_steps=4)
-    assert "other.h5 is not the data" in cli("train", *flags, "--resume", "auto", status=2).err
+    assert "other.h5, or the validation data" in cli("train", *flags, "--resume", "auto", status=2).err
+    flags = train_flags(stacks, tmp_path, train__max_steps=4, data__val_path=other)
+    assert "or the validation data" in cli("train", *flags, "--resume", "auto", status=2).err
 
 
 def test_a_lengthened_run_follows_the_longer_schedule(cli, stacks, tmp_path):
