@@ -51,6 +51,8 @@ class RunFolder:
             if taken:
                 raise InputError(f"{self.path} already holds a run. Continue it with --resume auto, or {elsewhere}.")
             return None
+        if taken and not self.last.parent.is_dir():
+            raise InputError(f"{self.path} holds files, but no run that can be resumed. To keep them, {elsewhere}.")
         newest = next((path for path in (self.last, self.best) if path.exists()), None)
         path = newest if resume == "auto" else find_checkpoint(Path(resume), "last.pt")
         if path is None:

@@ -56,6 +56,15 @@ def test_an_existing_run_is_never_overwritten(cli, stacks, tmp_path):
     assert contents(tmp_path / "a") == before
 
 
+def test_a_folder_of_other_files_is_not_taken_for_a_run_that_saved_nothing(cli, stacks, tmp_path):
+    (tmp_path / "runs" / "afm_0").mkdir(parents=True)
+    (run_folder(tmp_path) / "config.yaml").write_text("mine")
+    assert (
+        "no run that can be resumed" in cli("train", *train_flags(stacks, tmp_path), "--resume", "auto", status=2).err
+    )
+    assert list(contents(tmp_path).values()) == [b"mine"]
+
+
 def test_a_resume_names_changed_settings_and_changed_data(cli, stacks, tmp_path):
     cli("train", *train_flags(stacks, tmp_path, train__max_steps=2))
     changed = train_flags(stacks, tmp_path, train__max_steps=4, train__base_lr=0.5)
