@@ -1,0 +1,28 @@
+"""What a release has stored opens in every later one. The files in stored/ are never written again."""
+
+import json
+from pathlib import Path
+
+import pytest
+from running import checkpoint
+
+from unraster.runtime.checkpoints import FORMAT_VERSION
+
+STORED = Path(__file__).with_name("stored")
+every_format = pytest.mark.parametrize("folder", [STORED / f"format-{n}" for n in range(1, FORMAT_VERSION + 1)])
+
+
+@every_format
+def test_a_stored_checkpoint_scores_as_it_did(cli, folder):
+    scores = json.loads(cli("evaluate", folder / "last.pt", folder / "stacks.h5", "--json", "--device", "cpu").out)
+    expected = json.loads((folder / "scores.json").read_text())
+    assert {name: scores[name] for name in expected} == pytest.approx(expected, abs=1e-3)
+
+
+@every_format
+def test_a_stored_run_goes_on_from_its_config_and_checkpoint(cli, folder, tmp_path):
+    data = folder / "stacks.h5"
+    keys = ["data.data_path", data, "data.val_path", data, "train.save_path", tmp_path, "train.max_steps", 403]
+    cli("train", "--config", folder / "config.yaml", "--override", *keys, "--resume", folder / "last.pt")
+    assert checkpoint(tmp_path)["step"] == 403
+    assert checkpoint(tmp_path)["best"] > 0.5
