@@ -65,12 +65,12 @@ def test_one_and_two_ranks_report_the_same_validation_on_an_odd_set(cli, stacks,
 def test_a_killed_run_resumes_bit_for_bit(stacks, tmp_path, ranks, workers):
     def words(name):
         settings = {"data__batch_size": 6, "data__num_workers": workers, "train__checkpoint_every": 7}
-        flags = train_flags(stacks, tmp_path / name, train__max_steps=50, train__val_interval=5, **settings)
+        flags = train_flags(stacks, tmp_path / name, train__max_steps=120, train__val_interval=5, **settings)
         return [TRAIN, *flags, "--nproc_per_node", ranks, "--resume", "auto"]
 
     python(*words("whole"))
     kill_after_a_checkpoint(words("killed"), tmp_path / "killed")
-    assert checkpoint(tmp_path / "killed")["step"] < 50
+    assert checkpoint(tmp_path / "killed")["step"] < 120
     python(*words("killed"))
     assert_same_run(tmp_path / "whole", tmp_path / "killed")
 
