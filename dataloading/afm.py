@@ -45,7 +45,7 @@ class LabelledFile:
                 f"{path} records no scan window: pixels are taken to be {assumed:g} angstrom (data.pixel_size), "
                 f"with the first at {config.origin} (data.origin)."
             )
-        elif config.pixel_size and not np.allclose(np.abs(windows.spacing), config.pixel_size, rtol=1e-3):
+        elif config.pixel_size and not windows.has_pixel_size(config.pixel_size):
             self.notes.append(f"{path} records its scan windows, so data.pixel_size does not apply to it.")
         self.scans = Scans(file, windows, pixel_size)
         try:

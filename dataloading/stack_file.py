@@ -124,8 +124,9 @@ class StackFile:
             try:
                 rows[start:end] = dataset[first : first + end - start]
             except OSError as error:
-                for index in indices[start:end] if end - start > 1 else ():
-                    self._read(name, index[None], dtype)  # raises for the very sample
+                if end - start > 1:  # read them one by one, so that the error names the very sample
+                    for index in indices[start:end]:
+                        self._read(name, index[None], dtype)
                 raise InputError(
                     f"{self.path}: {name} is damaged in sample {first} ({error}). Copy or write the file again."
                 ) from None

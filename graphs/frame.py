@@ -25,5 +25,9 @@ class Frame:
     def to_pixels(self, world: ArrayLike) -> NDArray[np.float64]:
         return (np.asarray(world) - self.origin) / self.spacing
 
-    def __getitem__(self, index: int | slice | NDArray[np.int64] | tuple[slice | NDArray[np.int64], None]) -> "Frame":
+    def has_pixel_size(self, size: float) -> bool:
+        """Whether every axis steps by `size`, forwards or backwards, to within a thousandth."""
+        return bool(np.allclose(np.abs(self.spacing), size, rtol=1e-3))
+
+    def __getitem__(self, index: int | NDArray[np.int64]) -> "Frame":
         return Frame(self.origin[index], self.spacing[index])

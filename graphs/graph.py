@@ -52,7 +52,8 @@ class GraphBatch(NamedTuple):
     hints: Tensor  # (B, N, H) float32: properties of a node that are learned only to help with the rest
 
     def unbatch(self, class_names: NDArray[np.str_]) -> list[Graph]:
+        parts = (part.cpu().numpy() for part in (self.positions, self.labels, self.mask, self.adjacency))
         return [
             Graph(positions, class_names[labels], np.argwhere(np.triu(adjacency))).subgraph(mask)
-            for positions, labels, mask, adjacency in zip(*(part.cpu().numpy() for part in self[:4]), strict=True)
+            for positions, labels, mask, adjacency in zip(*parts, strict=True)
         ]

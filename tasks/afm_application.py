@@ -99,7 +99,7 @@ class AfmApplication(Application):
                 )
             origin = self.task.config.data.origin
             windows = uniform_windows(file.samples, request.pixel_size or measured.pixel_size, origin)
-        elif request.pixel_size and not np.allclose(np.abs(windows.spacing), request.pixel_size, rtol=1e-3):
+        elif request.pixel_size and not windows.has_pixel_size(request.pixel_size):
             raise InputError(f"{path} records scan windows (sw) that --pixel-size contradicts. Leave the flag out.")
         indices = np.arange(file.samples) if request.indices is None else np.array(request.indices)
         if indices.max() >= file.samples:
