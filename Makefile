@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint demo-data opencl
+.PHONY: demo test quick lint demo-data opencl slurm
 
 demo: .venv/installed
 	$(BIN)/unraster demo
 
-test: lint opencl
+test: lint opencl slurm
 	$(BIN)/pytest -n 2
 
 quick: lint
@@ -31,6 +31,12 @@ opencl: .venv/installed-dev
 	if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
 		apt-get update -q && apt-get install -qy --no-install-recommends pocl-opencl-icd; \
 	else echo "No OpenCL driver. On Debian or Ubuntu: sudo apt-get install pocl-opencl-icd"; fi
+
+# The tests start a SLURM of their own, which needs root. Without one they are skipped, except in CI.
+slurm:
+	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! { command -v slurmd && command -v ip; } >/dev/null; then \
+		apt-get update -q && DEBIAN_FRONTEND=noninteractive \
+		apt-get install -qy --no-install-recommends slurm-wlm munge iproute2; fi
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

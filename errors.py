@@ -3,28 +3,53 @@
 import difflib
 import importlib.util
 import sys
+import traceback
 from collections.abc import Callable, Collection, Sequence
 
 
-class InputError(Exception):
+class Exit(Exception):
+    """Ends a command with a message."""
+
+    exit_status = 1
+    prefix = "error: "
+
+
+class InputError(Exit):
     """Bad input. The message names the file, the place in it and the cure."""
 
     exit_status = 2
 
 
-class RunError(Exception):
+class RunError(Exit):
     """A failure while running that is neither bad input nor a bug, such as a loss that diverged."""
 
-    exit_status = 1
+
+class Stopped(Exit):
+    """A run that was told to stop, or whose ranks have already said why they ended."""
+
+    prefix = ""
+
+    def __init__(self, message: str, exit_status: int) -> None:
+        super().__init__(message)
+        self.exit_status = exit_status
+
+
+def verdict(error: BaseException, above_traceback: str = "") -> tuple[int, str]:
+    """The exit status for an exception, and what to print."""
+    if isinstance(error, Exit):
+        return error.exit_status, f"{error.prefix}{error}"
+    return 1, above_traceback + "".join(traceback.format_exception(error)).rstrip()
 
 
 def exit_status(command: Callable[[], None]) -> int:
     """Run a command and give its exit status. A bug keeps its traceback."""
     try:
         command()
-    except (InputError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return error.exit_status
+    except Exit as error:
+        status, message = verdict(error)
+        if message:
+            print(message, file=sys.stderr)
+        return status
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

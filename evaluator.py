@@ -1,13 +1,14 @@
 """The validation engine: a task's loss and metrics over a dataset, with each sample counted once."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from ignite.engine import Engine, Events
 from torch import nn
 
-from .dataloading.sampling import received
+from .dataloading.sampling import Loaded
 from .runtime import collectives
 from .runtime.hardware import autocast, to_device
 from .tasks.base import Task
@@ -33,6 +34,23 @@ class Evaluator(Engine):
 
     def scores(self, loader: Any) -> dict[str, float]:
         """The same on every rank. All must call it, also those that were dealt no batch."""
+        self._run_share(loader)
+        return self._reduce()
+
+    def scores_unless(self, stop: Callable[[], bool], loader: Any) -> dict[str, float] | None:
+        """None on every rank if `stop` came true on one before it was through. Shares differ, so each asks its own."""
+        cut_short = False
+
+        def look() -> None:
+            nonlocal cut_short
+            if cut_short := stop():
+                self.terminate(skip_completed=True)
+
+        with self.add_event_handler(Events.ITERATION_COMPLETED, look):
+            self._run_share(loader)
+        return None if collectives.highest(cut_short)[0] else self._reduce()
+
+    def _run_share(self, loader: Any) -> None:
         collectives.share_buffers(self._net)
         self._sums.clear()
         self._counts.clear()
@@ -40,11 +58,11 @@ class Evaluator(Engine):
             metric.reset()
         was_training = self._net.training
         self._net.eval()
-        with collectives.shared_input_errors():
-            if len(loader):
-                self.run(loader)
+        if len(loader):
+            self.run(loader)
         self._net.train(was_training)
 
+    def _reduce(self) -> dict[str, float]:
         scores = self._mean_losses()
         for name, metric in self._metrics.items():
             value = metric.compute()
@@ -52,9 +70,9 @@ class Evaluator(Engine):
         return {name: float(value) for name, value in scores.items()}
 
     @torch.no_grad()
-    def _step(self, _: Engine, batches: list[Any]) -> list[Scored]:
+    def _step(self, _: Engine, loaded: Loaded) -> list[Scored]:
         task, scored = self._task, []
-        (whole,) = received(batches)
+        (whole,) = loaded.received()
         for batch in task.passes(to_device(whole, task.device), None):
             with autocast(task.device, self._dtype):
                 outputs = task.forward(self._net, batch)

@@ -1,61 +1,69 @@
 """Train a task: `python train.py --config afm --override data.data_path train.h5`.
 
-torch and Ignite are imported inside the functions, so that `--help` and a config error take no time.
+Slow imports are inside the functions, so that `--help` takes no time and signals are heard from the start.
 """
 
 import argparse
 import sys
 from collections.abc import Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING
 
-from unraster.configs.loader import load_config
-from unraster.configs.schema import Config
 from unraster.errors import exit_status
 from unraster.runtime import launch
+from unraster.runtime.sentry import Sentry
+
+if TYPE_CHECKING:
+    from unraster.configs.schema import Config
 
 
-def train(config: Config, resume: str | None = None, nproc_per_node: int | None = None, device: str = "auto") -> None:
-    """Run `worker` in this process, in spawned ones, or as one of torchrun's: on NCCL with CUDA, else on gloo."""
+def train(
+    config: "Config", sentry: Sentry, resume: str | None = None, nproc_per_node: int | None = None, device: str = "auto"
+) -> None:
+    """Run `worker` in this process, in spawned ones, or as a rank of torchrun's or srun's: on NCCL, else on gloo."""
     ranks = launch.checked_world_size(config, nproc_per_node)
 
     import ignite.distributed as idist
 
-    with launch.parallel_options(ranks, device) as options, idist.Parallel(**options) as parallel:
-        parallel.run(launch.as_rank, worker, config, resume)
+    with launch.parallel_options(ranks, device, sentry) as options, idist.Parallel(**options) as parallel:
+        parallel.run(launch.as_rank, sentry, worker, config, resume)
 
 
-def worker(config: Config, resume: str | None) -> None:
+def worker(sentry: Sentry, config: "Config", resume: str | None) -> None:
     """What each rank builds and runs."""
     import ignite.distributed as idist
     from torch.optim.lr_scheduler import LambdaLR
 
     from unraster.dataloading import loaders, sampling
     from unraster.evaluator import Evaluator
+    from unraster.recorder import Recorder, resumed_to_its_end
     from unraster.runtime import optimizers, schedule
+    from unraster.runtime.run_folder import RunFolder
     from unraster.tasks.opening import open_task
-    from unraster.trainer import Run, create_trainer, ddp_options, recording
+    from unraster.trainer import DDP_OPTIONS, Run, create_trainer
 
-    task, splits, net, checkpoint = open_task(config, resume)
+    with closing(RunFolder(config, sentry.job)) as folder:
+        task, splits, net, checkpoint = open_task(config, folder, resume)
 
-    model = idist.auto_model(net, **ddp_options(task)) if idist.get_world_size() > 1 else net
-    groups = task.parameter_groups(net)
-    optims = {name: idist.auto_optim(optimizers.build(group, config.train)) for name, group in groups.items()}
-    plan = schedule.Plan(config.train, sampling.steps_per_epoch(len(splits.train), config.data.batch_size))
-    schedulers = {name: LambdaLR(optimizer, plan.rate_factor) for name, optimizer in optims.items()}
-    run = Run(task, net, optims, schedulers, plan)
-    if checkpoint:
-        run.load_state_dict(checkpoint)
-    if plan.finished(run.step):
-        launch.say(f"This run has finished, at step {run.step}. To go on, give it a greater length.")
-        return
+        model = idist.auto_model(net, **DDP_OPTIONS) if idist.get_world_size() > 1 else net
+        groups = task.parameter_groups(net)
+        optims = {name: idist.auto_optim(optimizers.build(group, config.train)) for name, group in groups.items()}
+        plan = schedule.Plan(config.train, sampling.steps_per_epoch(len(splits.train), config.data.batch_size))
+        schedulers = {name: LambdaLR(optimizer, plan.rate_factor) for name, optimizer in optims.items()}
+        run = Run(task, splits, net, optims, schedulers, plan)
+        if checkpoint and resumed_to_its_end(run, checkpoint, folder):
+            return
+        if resume == "auto":  # a command that is made to be run again
+            launch.requeue_near_time_limit(sentry)
 
-    train_loader = idist.auto_dataloader(**loaders.training_options(splits.train, task.collate, config, run.step))
-    val_loader = idist.auto_dataloader(**loaders.validation_options(splits.val, task.collate, config))
-    trainer = create_trainer(run, model)
-    evaluator = Evaluator(task, net, run.dtype, calibrate=True)
-    task.attach(trainer, evaluator)
-    # Events of the trainer run the evaluator, save checkpoints, and on rank 0 feed the logs and the progress bar.
-    with recording(trainer, run, splits, validate=lambda: evaluator.scores(val_loader), must_be_new=resume is None):
-        trainer.run(train_loader)
+        train_loader = idist.auto_dataloader(**loaders.training_options(splits.train, task.collate, config, run.step))
+        val_loader = idist.auto_dataloader(**loaders.validation_options(splits.val, task.collate, config))
+        trainer = create_trainer(run, model)
+        evaluator = Evaluator(task, net, run.dtype, calibrate=True)
+        task.attach(trainer, evaluator)
+        # Events of the trainer run the evaluator, save checkpoints, and on rank 0 feed the logs and the progress bar.
+        with Recorder(trainer, run, folder, sentry, validate=lambda stop: evaluator.scores_unless(stop, val_loader)):
+            trainer.run(train_loader)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,9 +78,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config = load_config(arguments.config, arguments.override)
-    launch.select_devices(arguments.device, arguments.cuda_visible_device)
-    train(config, arguments.resume, arguments.nproc_per_node, arguments.device)
+    with Sentry() as sentry:
+        from unraster.configs.loader import load_config
+
+        config = load_config(arguments.config, arguments.override)
+        launch.select_devices(arguments.device, arguments.cuda_visible_device)
+        train(config, sentry, arguments.resume, arguments.nproc_per_node, arguments.device)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -22,6 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
     from ..inference.evaluation import evaluate, score_table
     from ..inference.model import load_model
     from ..inference.report import write_report
+    from ..runtime.sentry import Sentry
     from ..tasks.base import APPLICATIONS
     from ..train import train
 
@@ -31,7 +32,8 @@ def run(arguments: argparse.Namespace) -> None:
     config = load_config([arguments.recipe], [*overrides, "train.save_path", str(out)], arguments.override)
     if config.run_folder.exists():
         raise InputError(f"{config.run_folder} already holds a run. Choose another --out.")
-    train(config)
+    with Sentry() as sentry:
+        train(config, sentry)
 
     model = load_model(config.run_folder)
     evaluation = evaluate(model, unseen, examples=True)

@@ -55,8 +55,14 @@ class TrainConfig(Section):
     accumulate: PositiveInt = 1
     precision: Precision = "auto"
     compile: bool = False
+    deterministic: bool = False
+    max_skipped_steps: PositiveInt = 10
     val_interval: PositiveInt = 1
+    patience: PositiveInt | None = None
     checkpoint_every: PositiveInt = 1000
+    checkpoint_minutes: PositiveFloat = 5.0
+    keep_last: PositiveInt = 2
+    keep_best: PositiveInt = 1
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

@@ -21,6 +21,7 @@ from .stack_file import StackFile
 
 DEMO_DATA = Path(__file__).with_name("demo")
 DEFAULT_PIXEL_SIZE = 0.125  # what the field's simulators write, and their files then leave unsaid
+_CHECKSUM_BYTES = 128 << 20
 
 
 class StoredBatch(NamedTuple):
@@ -69,6 +70,16 @@ class AfmDataset(BatchDataset):
     @property
     def bytes(self) -> int:
         return len(self) * (self.file.scans.sample_bytes + 28 * self.file.labels.most_atoms)
+
+    def describe_sample(self, index: int) -> str:
+        return f"sample {self.samples[index]} of {self.file.scans.file.path.name}"
+
+    def checksums(self) -> dict[str, int]:
+        """Of a large file's pixels, those of evenly spread samples: reading them all would keep each start waiting."""
+        scans, pixels = self.file.scans, 0
+        for block in scans.blocks(self.samples[:: -(-len(self) * scans.stored_bytes // _CHECKSUM_BYTES)]):
+            pixels = zlib.crc32(scans.file.pixels(block).data, pixels)
+        return {"labels": self.file.labels.checksum, "pixels": pixels}
 
     def hold(self, device: torch.device) -> None:
         scans, done = self.file.scans, 0

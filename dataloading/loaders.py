@@ -8,6 +8,7 @@ import torch
 
 from ..configs.schema import Config
 from ..runtime.collectives import rank, world_size
+from ..runtime.signals import shielded_forks
 from .sampling import Batches, Draw, TrainingDraws, validation_draws
 
 Collate = Callable[[list[Any]], Any]
@@ -34,9 +35,9 @@ def _options(batches: Batches, draws: Iterable[list[Draw]], workers: int) -> dic
         "num_workers": workers,
         "pin_memory": workers > 0 and torch.cuda.is_available(),
     }
-    if workers:
+    if workers and sys.platform == "linux":
         # The default differs by launcher. Forked workers start at once and share the parent's memory.
-        options["multiprocessing_context"] = "fork" if sys.platform == "linux" else "spawn"
+        options["multiprocessing_context"] = shielded_forks()
     return options
 
 

@@ -1,10 +1,11 @@
 """Which samples make which batch: a function of the seed and the step, whatever the ranks and loader workers."""
 
 import itertools
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,6 +70,19 @@ def validation_draws(samples: int, batch_size: int, rank: int = 0, ranks: int = 
     return [[Draw(indices, derive(Stream.SAMPLE, indices))] for indices in batches[rank::ranks]]
 
 
+class Loaded(NamedTuple):
+    """What a loader over `Batches` gives for a step."""
+
+    batches: list[Any]
+    samples: list[int]  # of all those batches, as indices into the dataset
+    error: str = ""  # raised in a loader worker, it would reach the user wrapped in a traceback
+
+    def received(self) -> list[Any]:
+        if self.error:
+            raise InputError(self.error)
+        return self.batches
+
+
 class Batches(Dataset[Any]):
     """Lets a DataLoader turn a step's draws into its batches, from either kind of dataset."""
 
@@ -76,11 +90,12 @@ class Batches(Dataset[Any]):
         self._dataset = dataset
         self._collate = collate
 
-    def __getitems__(self, draws: Sequence[Draw]) -> list[Any] | InputError:
+    def __getitems__(self, draws: Sequence[Draw]) -> Loaded:
+        samples = [index for draw in draws for index in draw.indices.tolist()]
         try:
-            return [self._read(draw) for draw in draws]
+            return Loaded([self._read(draw) for draw in draws], samples)
         except InputError as error:
-            return error  # raised in a worker, it would reach the user wrapped in a traceback
+            return Loaded([], samples, str(error))
 
     def _read(self, draw: Draw) -> Any:
         if isinstance(self._dataset, BatchDataset):
@@ -88,12 +103,19 @@ class Batches(Dataset[Any]):
         samples = []
         for index, seed in zip(draw.indices.tolist(), draw.seeds.tolist(), strict=True):
             seed_host(seed)
-            samples.append(self._dataset[index])
+            try:
+                samples.append(self._dataset[index])
+            except InputError:
+                raise
+            except Exception as error:  # the dataset may be anyone's, and its readers raise what they like
+                place = traceback.extract_tb(error.__traceback__)[:2][-1]
+                raise InputError(
+                    f"Cannot read {describe(self._dataset, index)}: {type(error).__name__}: {error} "
+                    f"({place.filename}, line {place.lineno}). Mend it, and go on with --resume auto."
+                ) from None
         return self._collate(samples)
 
 
-def received(batches: list[Any] | InputError) -> list[Any]:
-    """What a loader over `Batches` gave, with a reader's error raised in this process."""
-    if isinstance(batches, InputError):
-        raise batches
-    return batches
+def describe(dataset: Any, index: int) -> str:
+    """A sample as its user would find it. A dataset can say that itself, with a method `describe_sample(index)`."""
+    return dataset.describe_sample(index) if hasattr(dataset, "describe_sample") else f"sample {index}"

@@ -68,12 +68,12 @@ class Scans:
 
     def blocks(self, indices: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         """`indices` in pieces that are small enough to read at once."""
-        size = max(1, _BLOCK_BYTES // max(self.sample_bytes, self._stored_bytes))
+        size = max(1, _BLOCK_BYTES // max(self.sample_bytes, self.stored_bytes))
         return [indices[start : start + size] for start in range(0, len(indices), size)]
 
     def check_pixels(self) -> None:
         """Name all samples with NaN pixels, if the file is small enough to read through now."""
-        if self.file.can_hold_nan and len(self) * self._stored_bytes <= _CHECK_BYTES:
+        if self.file.can_hold_nan and len(self) * self.stored_bytes <= _CHECK_BYTES:
             bad = []
             for block in self.blocks(np.arange(len(self))):
                 try:
@@ -84,7 +84,7 @@ class Scans:
                 raise BadPixels(self.file.path, bad)
 
     @property
-    def _stored_bytes(self) -> int:
+    def stored_bytes(self) -> int:
         return self.file.shape[0] * self.file.shape[1] * self.file.slices * self.file.dtype.itemsize
 
 

@@ -1,39 +1,62 @@
 """The checkpoint file. docs/formats.md lists what it holds."""
 
-import pickle
+import io
 import zipfile
+import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
 from ..errors import InputError
-from .files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Checkpoint = dict[str, Any]
 
+_SEAL = b"unraster crc32 %08x"
+_SEAL_LENGTH = len(_SEAL % 0)
 
-def save_checkpoint(contents: Checkpoint, path: Path) -> None:
-    with replacing(path) as partial, partial.open("wb") as stream:
-        torch.save({"format_version": FORMAT_VERSION, **contents}, stream)
+
+class Damaged(InputError):
+    """A file that was cut or altered, unlike one that is whole but cannot be used."""
+
+
+def write_checkpoint(contents: Checkpoint, path: Path) -> None:
+    """torch's zip archive, with a checksum of the whole file as its comment."""
+    # Through memory: on a full disk, torch's writer would hide the system's error behind one of its own.
+    buffer = io.BytesIO()
+    torch.save({"format_version": FORMAT_VERSION, **contents}, buffer)
+    archive = buffer.getbuffer()
+    archive[-2:] = _SEAL_LENGTH.to_bytes(2, "little")  # an archive ends with its comment's length
+    with path.open("wb") as stream:
+        stream.write(archive)
+        stream.write(_SEAL % zlib.crc32(archive))
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
-    """Read a checkpoint onto the CPU. No code in it can run."""
+    """Read a checkpoint of any released format onto the CPU. No code in it can run."""
     if not path.is_file():
         raise InputError(f"{path}: no such checkpoint. Give a .pt file from a run's checkpoints folder.")
     try:
-        with zipfile.ZipFile(path) as archive:  # torch.load would take a changed byte in silence
-            if archive.testzip() is not None:
-                raise zipfile.BadZipFile
-        contents = torch.load(path, map_location="cpu", weights_only=True)
-    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, OSError):
-        raise InputError(f"{path} is cut, damaged or not a checkpoint. Copy it again, or use another.") from None
+        stream = path.open("rb")
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from None
+    with stream:
+        try:
+            _verify(stream)
+            stream.seek(0)
+            contents = torch.load(stream, map_location="cpu", weights_only=True)
+        except MemoryError:
+            raise
+        except Exception:  # which of a dozen depends on the byte that is wrong
+            raise Damaged(f"{path} is cut, damaged or not a checkpoint. Copy it again, or use another.") from None
     if not isinstance(contents, dict) or not {"format_version", "config", "net"} <= contents.keys():
         raise InputError(f"{path} was not written by unraster. Give a .pt file from a run's checkpoints folder.")
     if contents["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} has format {contents['format_version']}, from a later release. Upgrade unraster.")
+    if contents["format_version"] == 1:
+        contents |= {"scores": {}, "validation_due": False, "skipped_in_a_row": 0, "ended_by_task": False}
+        contents |= {"data": {}, "computed_with": None}
     return contents
 
 
@@ -43,3 +66,21 @@ def find_checkpoint(model: Path, name: str) -> Path:
         return model
     wanted = model / "checkpoints" / name
     return wanted if wanted.exists() else wanted.with_name("last.pt")
+
+
+def _verify(stream: BinaryIO) -> None:
+    """torch.load would take a changed byte in silence."""
+    size = stream.seek(0, io.SEEK_END)
+    with zipfile.ZipFile(stream) as archive:
+        stream.seek(-22, io.SEEK_END)
+        if stream.read(4) == b"PK\5\6" and stream.read()[-2:] == b"\0\0":
+            # No comment: format 1, or a file that its owner has saved again. The members' own checksums remain.
+            if archive.testzip() is not None:
+                raise zipfile.BadZipFile
+            return
+    stream.seek(0)
+    checksum = 0
+    while (left := size - _SEAL_LENGTH - stream.tell()) > 0:
+        checksum = zlib.crc32(stream.read(min(left, 1 << 24)), checksum)
+    if stream.read() != _SEAL % checksum:
+        raise zipfile.BadZipFile

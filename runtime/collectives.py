@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from ..errors import InputError
-
 Result = TypeVar("Result")
+
+_host: Any = None
 
 
 def rank() -> int:
@@ -20,6 +22,18 @@ def world_size() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
+@contextmanager
+def host_group() -> Iterator[None]:
+    """Send plain values through gloo, so that they stall no GPU.
+
+    Here ranks wait for one that reads data, validates or saves, which may take long. The sentry notices a dead one.
+    """
+    global _host
+    _host = dist.new_group(backend="gloo", timeout=timedelta(days=1))
+    yield
+    _host = None
+
+
 def sum_over_ranks(values: Tensor) -> Tensor:
     if world_size() > 1:
         values = values.clone()
@@ -27,32 +41,30 @@ def sum_over_ranks(values: Tensor) -> Tensor:
     return values
 
 
+def highest(*numbers: int) -> list[int]:
+    """Each number's greatest value on any rank."""
+    if world_size() == 1:
+        return list(numbers)
+    values = torch.tensor(numbers, dtype=torch.int64)
+    dist.all_reduce(values, dist.ReduceOp.MAX, _host)
+    return values.tolist()
+
+
 def gather(value: Result) -> list[Result]:
     """Every rank's value, in the order of the ranks."""
     if world_size() == 1:
         return [value]
     values: list[Any] = [None] * world_size()
-    dist.all_gather_object(values, value)
+    dist.all_gather_object(values, value, _host)
     return values
-
-
-@contextmanager
-def shared_input_errors() -> Iterator[None]:
-    """Bad input found by one rank is raised on all, so that none is left waiting for it."""
-    message = None
-    try:
-        yield
-    except InputError as error:
-        message = str(error)
-    for found in filter(None, gather(message)):
-        raise InputError(found)
 
 
 def from_first_rank(work: Callable[[], Result]) -> Result:
     """Run `work` on rank 0 alone, and give its result to all."""
-    with shared_input_errors():
-        result: Any = work() if rank() == 0 else None
-    return gather(result)[0]
+    result: list[Any] = [work() if rank() == 0 else None]
+    if world_size() > 1:
+        dist.broadcast_object_list(result, 0, _host)
+    return result[0]
 
 
 def share_buffers(model: nn.Module) -> None:

@@ -1,6 +1,7 @@
 """The device and the number format that a model runs on."""
 
 import ctypes
+import os
 import platform
 from typing import TypeVar
 
@@ -48,6 +49,15 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
 def to_device(batch: Nested, device: torch.device) -> Nested:
     """Move the tensors in any nest of named tuples, tuples, lists and dicts."""
     return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device, non_blocking=True), batch)
+
+
+def set_deterministic(wanted: bool) -> None:
+    """Have a GPU add in a fixed order, as a CPU does anyway. An operation that cannot then raises an error."""
+    if wanted:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.backends.cudnn.benchmark = False
+    if wanted != torch.are_deterministic_algorithms_enabled():  # the call imports the compiler, which takes a second
+        torch.use_deterministic_algorithms(wanted)
 
 
 def tune_process() -> None:

@@ -4,28 +4,35 @@ import gc
 import logging
 import os
 import socket
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from multiprocessing import resource_tracker
+from typing import TYPE_CHECKING, Any
 
-from ..configs.schema import Config
-from ..errors import InputError, RunError
+from ..errors import InputError, RunError, Stopped
+from . import slurm
+from .sentry import CAUSES, TIME_LIMIT, Sentry
+from .signals import held_back
+
+if TYPE_CHECKING:
+    from ..configs.schema import Config
 
 
-def under_torchrun() -> bool:
+def launched_as_rank() -> bool:
     return all(name in os.environ for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
 
 
-def checked_world_size(config: Config, nproc_per_node: int | None) -> int:
-    """The number of ranks, if they can share the batch."""
-    if under_torchrun():
-        ranks = int(os.environ["WORLD_SIZE"])
-    elif "SLURM_STEP_ID" in os.environ and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
-        raise InputError("srun started several copies of one run. Start one task a node, and torchrun in it.")
-    else:
-        ranks = 1 if nproc_per_node is None else nproc_per_node
+def checked_world_size(config: "Config", nproc_per_node: int | None) -> int:
+    """The number of ranks, if they can share the batch. A task of srun's is from here on like a rank of torchrun's."""
+    if not launched_as_rank() and (variables := slurm.rank_variables()):
+        if nproc_per_node not in (None, int(variables["LOCAL_WORLD_SIZE"])):
+            raise InputError(
+                f"srun starts the ranks, {variables['LOCAL_WORLD_SIZE']} on this node, but --nproc_per_node is "
+                f"{nproc_per_node}. Leave it out, and give srun --ntasks-per-node {nproc_per_node}."
+            )
+        os.environ.update(variables)
+    ranks = int(os.environ["WORLD_SIZE"]) if launched_as_rank() else 1 if nproc_per_node is None else nproc_per_node
     if ranks < 1:
         raise InputError(f"--nproc_per_node is {ranks}. It counts processes, so give 1 or more.")
     size, accumulate = config.data.batch_size, config.train.accumulate
@@ -35,6 +42,8 @@ def checked_world_size(config: Config, nproc_per_node: int | None) -> int:
             f"equally. It counts the samples of one step over all ranks: use a multiple of {parts}, "
             f"such as {-(-size // parts) * parts}."
         )
+    if ranks > 1:  # or each rank advises against find_unused_parameters, and dumps C++ frames when another ends
+        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     return ranks
 
 
@@ -47,57 +56,91 @@ def select_devices(device: str, visible: Sequence[int] | None = None) -> None:
 
 
 @contextmanager
-def parallel_options(ranks: int, device: str) -> Iterator[dict[str, Any]]:
-    """Arguments for `idist.Parallel`: none for one rank, which then is this process.
-
-    A spawned rank's InputError or RunError leaves the block as itself, not in torch's wrapper.
-    """
+def parallel_options(ranks: int, device: str, sentry: Sentry) -> Iterator[dict[str, Any]]:
+    """Arguments for `idist.Parallel`: none for one rank, which then is this process."""
     import torch
 
+    from . import meeting
     from .hardware import require_device
 
     require_device(device)
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if under_torchrun() else ranks
+    local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if launched_as_rank() else ranks
     if 0 < gpus < local_ranks:
-        raise InputError(f"{local_ranks} ranks need a GPU each, but {gpus} are visible. Lower --nproc_per_node.")
+        raise InputError(
+            f"{local_ranks} ranks on this node need a GPU each, but {gpus} are visible. Start fewer ranks; "
+            "under SLURM, ask for GPUs with --gpus-per-node, not --gpus-per-task."
+        )
     quiet_ignite()
     # With this variable set, Ignite expects srun to have started every rank.
     os.environ.pop("SLURM_JOB_ID", None)
-    options: dict[str, Any] = {"backend": "nccl" if gpus else "gloo"} if ranks > 1 else {}
-    if ranks > 1 and not under_torchrun():
-        options |= {"nproc_per_node": ranks, "master_addr": "127.0.0.1", "master_port": _free_port()}
-        # Left alone, every spawned rank takes every core.
-        os.environ.setdefault("OMP_NUM_THREADS", str(max(1, torch.get_num_threads() // ranks)))
+    if ranks == 1:
+        yield {}
+        return
+    if "OMP_NUM_THREADS" not in os.environ:  # left alone, every rank takes every core
+        # srun may have bound this rank to cores of its own already.
+        granted = int(os.environ.get("SLURM_CPUS_PER_TASK", 0)) if launched_as_rank() else 0
+        torch.set_num_threads(min(granted, torch.get_num_threads()) or max(1, torch.get_num_threads() // local_ranks))
+        os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
+    backend = "nccl" if gpus else "gloo"
+    if launched_as_rank():
+        try:
+            yield {"backend": backend, "init_method": meeting.init_method()}
+        except RuntimeError as error:  # once they have met, the sentry deals with all errors
+            raise RunError(
+                f"Rank {os.environ['RANK']} could not meet the others at {os.environ['MASTER_ADDR']}: "
+                f"{str(error).splitlines()[0]}. Check that all have started, and set MASTER_ADDR, GLOO_SOCKET_IFNAME "
+                "or NCCL_SOCKET_IFNAME if the nodes cannot reach each other."
+            ) from None
+    else:
+        with _spawning(sentry):
+            yield {"backend": backend, "nproc_per_node": ranks, "master_addr": "127.0.0.1", "master_port": _free_port()}
+
+
+@contextmanager
+def _spawning(sentry: Sentry) -> Iterator[None]:
+    """Pass signals on to the ranks, and end as they do."""
+    from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
+
+    with held_back():
+        resource_tracker.ensure_running()  # now, since starting it unblocks signals
+    sentry.pass_on_to_spawned_ranks()
     try:
-        yield options
-    except torch.multiprocessing.ProcessRaisedException as wrapper:
-        for kind in (InputError, RunError):
-            _, found, message = str(wrapper).rpartition(f"\n{kind.__module__}.{kind.__name__}: ")
-            if found:
-                raise kind(message.strip()) from None
+        with held_back():
+            yield
+    except ProcessExitedException as ended:
+        if ended.exit_code > 0:  # the ranks have said why
+            raise Stopped("", ended.exit_code) from None
+        hint = ", which often means that memory ran out" if ended.signal_name == "SIGKILL" else ""
+        raise RunError(
+            f"Rank {ended.error_index} was killed by {ended.signal_name}{hint}. Go on with --resume auto."
+        ) from None
+    except ProcessRaisedException:
+        if cause := CAUSES[sentry.level]:  # one rank had stopped while another still tried to reach it
+            raise Stopped("", cause.exit_status) from None
         raise
 
 
-def as_rank(local_rank: int, worker: Callable[..., None], *arguments: Any) -> None:
+def as_rank(local_rank: int, sentry: Sentry, worker: Callable[..., None], *arguments: Any) -> None:
     """Run `worker` in a process that is set up for it, and leave together with the other ranks."""
-    import ignite.distributed as idist
-
+    from . import collectives
     from .hardware import tune_process
+    from .peers import Peers
 
     quiet_ignite()
     tune_process()
-    worker(*arguments)
-    if idist.get_world_size() > 1:
-        # The engines' reference cycles keep the process group alive, and its threads can abort an exiting Python.
-        gc.collect()
-        idist.barrier()
+    if collectives.world_size() == 1:
+        worker(sentry, *arguments)
+        return
+    with sentry.among(Peers()), collectives.host_group():
+        worker(sentry, *arguments)
+    # The engines' reference cycles keep the process group alive, and its threads can abort an exiting Python.
+    gc.collect()
 
 
-def say(message: str) -> None:
-    """Print once, however many ranks there are."""
-    if os.environ.get("RANK", "0") == "0":
-        print(message, file=sys.stderr)
+def requeue_near_time_limit(sentry: Sentry) -> None:
+    if sentry.job.slurm and os.environ.get("RANK", "0") == "0":
+        slurm.near_time_limit(sentry.job.slurm, lambda: sentry.request(TIME_LIMIT))
 
 
 def quiet_ignite() -> None:

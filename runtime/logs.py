@@ -1,93 +1,120 @@
 """What rank 0 tells of a run: train.log, metrics.jsonl, TensorBoard events and the progress bar."""
 
 import json
-import logging
+import math
+import os
+import socket
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from pathlib import Path
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
 
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from torch.utils.tensorboard import FileWriter
-from torch.utils.tensorboard.writer import SummaryWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 from tqdm import tqdm
 
-from . import collectives
 from .run_folder import RunFolder
 
-logger = logging.getLogger("unraster")
-
-
-class _AboveBar(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(record.getMessage(), file=sys.stderr)
+Line = Mapping[str, Any]  # of metrics.jsonl
 
 
 class RunLog:
-    """The logs of a run that continues after `step`. Whatever an earlier try logged beyond that step is dropped."""
+    """The logs of a run that continues after `step`. Whatever an earlier try logged beyond that point is dropped.
 
-    def __init__(self, folder: RunFolder, step: int, total_steps: int | None) -> None:
-        _trim(folder.metrics, step)
-        self._metrics = folder.metrics.open("a")
-        self._board = SummaryWriter(str(folder.path), purge_step=step + 1)
+    All is written by the calling thread and flushed at once, so a full disk or a lost lock stops the run there.
+    """
+
+    def __init__(self, folder: RunFolder, step: int, total_steps: int | None, *, validation_due: bool) -> None:
+        self._folder = folder
+        events = f"events.out.tfevents.{int(time.time()):010d}.{socket.gethostname()}.{os.getpid()}.{step}"
+        with folder.writing():
+            self._metrics = (folder.path / "metrics.jsonl").open("a+b")
+            self._text = (folder.path / "train.log").open("a", encoding="utf-8", errors="backslashreplace")
+            self._events = (folder.path / events).open("ab")
+            self._records = RecordWriter(self._events)
+            again = self._trim(step, validation_due)
+            self._event(file_version="brain.Event:2")
+            # TensorBoard forgets what it has read from this step on.
+            self._event(step=step if again else step + 1, session_log=SessionLog(status=SessionLog.START))
+            if again:
+                self._scalars(again)
+        tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a spawned rank that is stopped would leak
         self._bar = tqdm(total=total_steps, initial=step, unit="step", disable=None, dynamic_ncols=True)
-        text = logging.FileHandler(folder.path / "train.log", encoding="utf-8")
-        text.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-        self._handlers = [text, _AboveBar()]
-        logger.setLevel(logging.INFO)
-        for handler in self._handlers:
-            logger.addHandler(handler)
 
-    def training(self, step: int, values: Mapping[str, float]) -> None:
-        self._write(step, values, "train/", "")
-        self._bar.set_postfix_str(f"loss {values['loss']:.3f}", refresh=False)
+    def say(self, message: str, *, show: bool = True) -> None:
+        if show:
+            with suppress(OSError):  # a terminal that was closed must not cost the last save
+                tqdm.write(message, file=sys.stderr)
+        with self._folder.writing():
+            self._text.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n")
+            self._text.flush()
+
+    def training(self, lines: list[Line]) -> None:
+        self._write(lines)
+        self._bar.set_postfix_str(f"loss {lines[-1]['loss']:.3f}", refresh=False)
 
     def validation(self, step: int, values: Mapping[str, float]) -> None:
-        self._write(step, values, "val/", "val_")
+        self._write([{"step": step} | {f"val_{name}": value for name, value in values.items()}])
         shown = (f"{name} {value:.4f}" for name, value in values.items() if not name.startswith("loss_"))
-        logger.info(f"Step {step}, validation: {'  '.join(shown)}")
+        self.say(f"Step {step}, validation: {'  '.join(shown)}")
 
     def advance(self, total_steps: int | None) -> None:
         self._bar.total = total_steps
         self._bar.update()
 
-    def flush(self) -> None:
-        self._metrics.flush()
-        self._board.flush()
+    def sync(self) -> None:
+        """Before a checkpoint, so that no crash leaves one whose steps are missing from the logs."""
+        for file in (self._metrics, self._events):
+            file.flush()
+            os.fsync(file.fileno())
 
     def close(self) -> None:
-        self._bar.close()
-        self._metrics.close()
-        self._board.close()
-        for handler in self._handlers:
-            logger.removeHandler(handler)
-            handler.close()
+        for each in (self._bar, self._metrics, self._events, self._text):
+            with suppress(OSError):  # what a full disk has refused, it refuses again
+                each.close()
 
-    def _write(self, step: int, values: Mapping[str, float], tag_prefix: str, key_prefix: str) -> None:
-        line = {"step": step} | {key_prefix + name: value for name, value in values.items()}
-        self._metrics.write(json.dumps(line) + "\n")
-        # One event a step: an event for each scalar would cost a short step several percent.
-        scalars = [Summary.Value(tag=tag_prefix + name, simple_value=value) for name, value in values.items()]
-        writer: FileWriter = self._board._get_file_writer()
-        writer.add_summary(Summary(value=scalars), step)
-
-
-@contextmanager
-def open_log(folder: RunFolder, step: int, total_steps: int | None) -> Iterator[RunLog | None]:
-    """The run's log on rank 0, and None on the others."""
-    if collectives.rank() == 0:
-        with closing(RunLog(folder, step, total_steps)) as log:
-            yield log
-    else:
-        yield None
-
-
-def _trim(path: Path, step: int) -> None:
-    if path.exists():
-        with path.open("r+b") as lines:
-            kept = 0
+    def _write(self, lines: Iterable[Line]) -> None:
+        with self._folder.writing():
             for line in lines:
-                if not line.endswith(b"\n") or json.loads(line)["step"] > step:
-                    break
-                kept += len(line)
-            lines.truncate(kept)
+                plain = {
+                    name: value if math.isfinite(value) else None for name, value in line.items()
+                }  # JSON has no NaN
+                self._metrics.write(json.dumps(plain).encode() + b"\n")
+                self._scalars(plain)
+            self._metrics.flush()
+            self._events.flush()
+
+    def _scalars(self, line: Line) -> None:
+        # One event a line: an event for each scalar would cost a short step several percent.
+        scalars = [
+            Summary.Value(tag=f"val/{name[4:]}" if name.startswith("val_") else f"train/{name}", simple_value=value)
+            for name, value in line.items()
+            if name != "step" and value is not None
+        ]
+        self._event(step=line["step"], summary=Summary(value=scalars))
+
+    def _event(self, **fields: Any) -> None:
+        self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+    def _trim(self, step: int, validation_due: bool) -> Line | None:
+        """Cut metrics.jsonl back. If that takes the validation of `step`, give the training line that is left of it."""
+        self._metrics.seek(0)
+        read, kept, last, again = 0, 0, None, None
+        for text in self._metrics:
+            read += len(text)
+            try:
+                line = json.loads(text)
+            except ValueError:  # torn by a crash
+                continue
+            if line["step"] == step and validation_due and "val_loss" in line:
+                again = last
+                break
+            if line["step"] > step:
+                break
+            kept, last = read, line
+        self._metrics.seek(kept)
+        self._metrics.truncate()
+        return again

@@ -1,12 +1,7 @@
-"""A run's folder: claiming a new one, or finding where an old one left off."""
+"""A run's folder: claiming a new one, or finding where an old one left off. Only rank 0 looks at it."""
 
-import json
-import platform
-import subprocess
-import sys
-import zipfile
-from dataclasses import dataclass
-from importlib import metadata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -14,105 +9,124 @@ import yaml
 from ..configs.loader import flatten, stored_config
 from ..configs.schema import LENGTH_KEYS, Config
 from ..errors import InputError
+from . import origin
+from .checkpoint_folder import CheckpointFolder
 from .checkpoints import Checkpoint, find_checkpoint, load_checkpoint
-from .files import replacing
+from .files import PARTIAL, replacing, sync_folder, writing_to
+from .jobs import Job
+from .lock import CLAIMS, FolderLock
 
-SOURCE = Path(__file__).parents[1]
-_PACKAGES = ("unraster", "torch", "pytorch-ignite", "numpy", "scipy", "h5py")
 # These may change on a resume: they say where and for how long a run goes, or how its work is divided.
 _FREE_KEYS = {
-    *(f"train.{key}" for key in (*LENGTH_KEYS, "save_path", "checkpoint_every", "val_interval")),
-    *("train.accumulate", "train.precision", "train.compile", "log.exp_name"),
+    *(f"train.{key}" for key in (*LENGTH_KEYS, "patience", "max_skipped_steps", "val_interval", "save_path")),
+    *(f"train.{key}" for key in ("checkpoint_every", "checkpoint_minutes", "keep_last", "keep_best")),
+    *("train.accumulate", "train.precision", "train.compile", "train.deterministic", "log.exp_name"),
     *("data.data_path", "data.val_path", "data.num_workers", "data.val_batch_size", "data.cache_mb"),
 }
+_ELSEWHERE = "choose another log.exp_name, data.seed or train.save_path"
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    def __init__(self, config: Config, job: Job) -> None:
+        self.path = config.run_folder
+        self.checkpoints = CheckpointFolder(self.path / "checkpoints", config.train)
+        self.notes: list[str] = []  # what the user should be told about the starting point
+        self._config, self._job = config, job
+        self._origin = self.path / "origin.json"
+        self._lock: FolderLock | None = None
 
-    @property
-    def last(self) -> Path:
-        return self.path / "checkpoints" / "last.pt"
+    def close(self) -> None:
+        if self._lock:
+            self._lock.release()
 
-    @property
-    def best(self) -> Path:
-        return self.path / "checkpoints" / "best.pt"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    def starting_point(self, config: Config, resume: str | None) -> Path | None:
+    def starting_point(self, resume: str | None) -> Checkpoint | None:
         """The checkpoint to continue from, or None for a fresh start. Refuses what would overwrite a run."""
-        taken = self.path.is_dir() and any(self.path.iterdir())
-        elsewhere = "choose another log.exp_name, data.seed or train.save_path"
-        if resume is None:
-            if taken:
-                raise InputError(f"{self.path} already holds a run. Continue it with --resume auto, or {elsewhere}.")
+        found, source = None, None if resume in (None, "auto") else Path(str(resume))
+        if names := self._names():
+            restarted = not set(self._job.restarted).isdisjoint(origin.founding_jobs(self._origin))
+            if resume is None and not restarted:
+                raise InputError(f"{self.path} already holds a run. Continue it with --resume auto, or {_ELSEWHERE}.")
+            if names != {self._origin.name} and not self.checkpoints.path.is_dir():
+                raise InputError(
+                    f"{self.path} holds files, but no run that can be resumed. To keep them, {_ELSEWHERE}."
+                )
+            self._lock = FolderLock(self.path, self._job.names)
+            found = self._newest()
+            if found and source and (restarted or source.resolve() == self.path.resolve()):
+                source = None
+        if source:
+            path = find_checkpoint(source, "last.pt")
+            asked = path, load_checkpoint(path)
+            if found and any(found[1][key] != asked[1][key] for key in ("step", "config")):
+                raise InputError(
+                    f"{self.path} holds a run that does not end at {path}, and would be overwritten. "
+                    f"Continue that run with --resume auto, or, to branch off, {_ELSEWHERE}."
+                )
+            found = found or asked
+        if found is None:
             return None
-        if taken and not self.last.parent.is_dir():
-            raise InputError(f"{self.path} holds files, but no run that can be resumed. To keep them, {elsewhere}.")
-        newest = next((path for path in (self.last, self.best) if path.exists()), None)
-        path = newest if resume == "auto" else find_checkpoint(Path(resume), "last.pt")
-        if path is None:
-            return None
-        checkpoint = load_checkpoint(path)
-        _require_same_run(config, checkpoint, path)
-        if newest and not newest.samefile(path) and not _same_point(load_checkpoint(newest), checkpoint):
-            raise InputError(
-                f"{self.path} holds a run that does not end at {path}, and would be overwritten. "
-                f"Continue that run with --resume auto, or, to branch off, {elsewhere}."
-            )
-        return path
+        self._compare_settings(*found)
+        return found[1]
 
-    def create(self, config: Config, *, must_be_new: bool) -> None:
+    def mend(self, ranked: list[int]) -> None:
+        """After damage, or a kill in the middle of a save. An intact run is left as it is."""
+        if self._lock and self.checkpoints.path.is_dir():
+            with self.writing():
+                self.checkpoints.mend(ranked)
+
+    def create(self) -> None:
         """Write the resolved config, and on the first start what the run is made from."""
-        try:
-            # Of two jobs that start together, only one can make this folder.
-            self.last.parent.mkdir(parents=True, exist_ok=not must_be_new)
-        except OSError as error:
-            raise InputError(f"{self.path} cannot be made ({error.strerror}). Set another train.save_path.") from None
-        with replacing(self.path / "config.yaml") as partial:
-            partial.write_text(yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False))
-        if not (self.path / "origin.json").exists():
-            with replacing(self.path / "code.zip") as partial, zipfile.ZipFile(partial, "w") as archive:
-                for file in _source_files():
-                    archive.write(file, "unraster" / file.relative_to(SOURCE), zipfile.ZIP_DEFLATED)
-            with replacing(self.path / "origin.json") as partial:
-                partial.write_text(json.dumps(_origin(), indent=2) + "\n")
+        if self._lock is None:
+            self._lock = FolderLock(self.path, self._job.names)
+            if self._names():
+                raise InputError(f"Another job has just run in {self.path}. Start again, or {_ELSEWHERE}.")
+        with self.writing():
+            # First, so that whenever this job is killed, its restart finds the folder to be its own.
+            if not self._origin.exists():
+                origin.write_origin(self._origin, self._job.names)
+            self.checkpoints.path.mkdir(exist_ok=True)
+            for leftover in (*self.path.glob(PARTIAL), *self.checkpoints.path.glob(PARTIAL)):
+                leftover.unlink()
+            with replacing(self.path / "config.yaml") as partial:
+                partial.write_text(yaml.safe_dump(self._config.model_dump(mode="json"), sort_keys=False))
+            if not (self.path / "code.zip").exists():
+                origin.copy_code(self.path / "code.zip")
+            sync_folder(self.path)
 
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        assert self._lock is not None
+        self._lock.require_held()
+        with writing_to(self.path):
+            yield
 
-def _same_point(one: Checkpoint, other: Checkpoint) -> bool:
-    return all(one[key] == other[key] for key in ("step", "config"))
+    def _names(self) -> set[str]:
+        """Of the files that are worth keeping."""
+        return {path.name for path in self.path.glob("*") if not path.match(CLAIMS) and not path.match(PARTIAL)}
 
+    def _newest(self) -> tuple[Path, Checkpoint] | None:
+        found = self.checkpoints.newest()
+        if found is None:
+            return None
+        path, step = found[0], found[1]["step"]
+        for damaged in self.checkpoints.damaged:
+            self.notes.append(f"{damaged} is damaged (cut or altered), and is set aside as {damaged.name}.damaged.")
+        if path != self.checkpoints.last and (step or self.checkpoints.damaged):
+            self.notes.append(f"Falling back to {path.name}, the newest whole checkpoint, of step {step}.")
+        # A run that never got going, for want of memory say, may start again with other settings.
+        return found if step or self.checkpoints.damaged else None
 
-def _require_same_run(config: Config, checkpoint: Checkpoint, path: Path) -> None:
-    old = flatten(stored_config(checkpoint["config"], path).model_dump(mode="json"))
-    new = flatten(config.model_dump(mode="json"))
-    changed = sorted(key for key in (old.keys() | new.keys()) - _FREE_KEYS if old.get(key) != new.get(key))
-    if changed:
-        changes = "; ".join(f"{key} was {old.get(key)}, now {new.get(key)}" for key in changed)
-        raise InputError(f"{path} is from a run with other settings: {changes}. Resume with that run's config.yaml.")
-
-
-def _source_files() -> list[Path]:
-    packages = [SOURCE, *(marker.parent for marker in SOURCE.glob("*/__init__.py"))]
-    return sorted(file for package in packages for kind in ("*.py", "*.yaml") for file in package.glob(kind))
-
-
-def _origin() -> dict[str, object]:
-    commit = None
-    if (SOURCE / ".git").exists():
-        describe = ["git", "-C", str(SOURCE), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        try:
-            commit = subprocess.run(describe, capture_output=True, text=True).stdout.strip() or None
-        except FileNotFoundError:  # compute nodes often have no git
-            commit = None
-    return {
-        "command": sys.argv,
-        "git_commit": commit,
-        "python": platform.python_version(),
-        "platform": platform.platform(),
-        "versions": {name: metadata.version(name) for name in _PACKAGES},
-    }
+    def _compare_settings(self, path: Path, checkpoint: Checkpoint) -> None:
+        old = flatten(stored_config(checkpoint["config"], path).model_dump(mode="json"))
+        new = flatten(self._config.model_dump(mode="json"))
+        changes = {
+            key: f"{key} was {old.get(key)}, now {new.get(key)}"
+            for key in sorted(old.keys() | new.keys())
+            if old.get(key) != new.get(key)
+        }
+        if refused := "; ".join(text for key, text in changes.items() if key not in _FREE_KEYS):
+            raise InputError(
+                f"{path} is from a run with other settings: {refused}. Resume with that run's config.yaml."
+            )
+        if changes:
+            self.notes.append(f"Changed since the checkpoint: {'; '.join(changes.values())}.")

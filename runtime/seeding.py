@@ -16,6 +16,7 @@ class Stream(enum.IntEnum):
     ORDER = 2
     SAMPLE = 3
     STEP = 4
+    VALIDATION = 5
 
 
 def derive(*keys: ArrayLike) -> NDArray[np.uint64]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -24,11 +25,22 @@ Batch = TypeVar("Batch")
 
 @dataclass(frozen=True)
 class Splits:
-    """Two map-style datasets or `BatchDataset`s. A map-style one may use the global random generators freely."""
+    """Two map-style datasets or `BatchDataset`s. A map-style one may use the global random generators freely.
+
+    A dataset may have `describe_sample(index)`, to name a sample in messages, and `checksums()`, a dict of numbers by
+    what they cover ("labels"), for a resume to tell that its contents have changed.
+    """
 
     train: Any
     val: Any
     notes: list[str] = field(default_factory=list)  # what the log should say about the data
+
+    @cached_property
+    def fingerprint(self) -> dict[str, dict[str, Any]]:
+        return {
+            part: {"samples": len(data), "checksums": data.checksums() if hasattr(data, "checksums") else {}}
+            for part, data in (("training", self.train), ("validation", self.val))
+        }
 
 
 class Progress(NamedTuple):
@@ -47,8 +59,6 @@ class Task(ABC, Generic[TaskConfig, Batch]):
     # The validation value that picks best.pt, and whether more of it is better.
     monitor: ClassVar[str] = "loss"
     higher_is_better: ClassVar[bool] = False
-    # Set where a step can leave parameters out of the loss, as stages and task-conditional models do.
-    has_unused_parameters: ClassVar[bool] = False
 
     def __init__(self, config: TaskConfig, device: torch.device) -> None:
         self.config = config
@@ -84,6 +94,7 @@ class Task(ABC, Generic[TaskConfig, Batch]):
         """For each loss term, how many things of this pass it is a sum over: samples, atoms, valid pixels.
 
         A term is divided by its count over all ranks and passes, so the step is the same however a batch is cut up.
+        All ranks give the same names, with 0 where they have nothing to count.
         """
 
     @abstractmethod
@@ -92,7 +103,7 @@ class Task(ABC, Generic[TaskConfig, Batch]):
 
     @abstractmethod
     def losses(self, outputs: Any, batch: Batch) -> Mapping[str, Tensor]:
-        """Weighted sums, not means, with the names of `counts`. It runs outside autocast."""
+        """Weighted sums, not means, named as in `counts`; an empty one may be left out. It runs outside autocast."""
 
     def predictions(self, outputs: Any, batch: Batch) -> Any:
         """What the metrics are updated with."""
@@ -110,7 +121,10 @@ class Task(ABC, Generic[TaskConfig, Batch]):
         return net
 
     def attach(self, trainer: "Engine", evaluator: "Engine") -> None:
-        """Add event handlers. On a step's ITERATION_COMPLETED they run before validation and saving."""
+        """Add event handlers. Those for the end of a step or an epoch run before validation and saving.
+
+        STARTED and EPOCH_STARTED fire again on a resume. `trainer.terminate()`, on all ranks, ends the run for good.
+        """
 
     def state_dict(self) -> dict[str, Any]:
         """Plain values and tensors for the checkpoint. All ranks call it, so it may gather from them."""

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from ..configs.schema import Config
+from ..errors import InputError
 from ..runtime import collectives
-from ..runtime.checkpoints import Checkpoint, load_checkpoint
-from ..runtime.hardware import find_device
+from ..runtime.checkpoints import Checkpoint
+from ..runtime.hardware import find_device, set_deterministic
 from ..runtime.run_folder import RunFolder
 from ..runtime.seeding import Stream, seed_all
 from .base import TASKS, Splits, Task
@@ -20,17 +21,30 @@ class OpenedTask(NamedTuple):
     checkpoint: Checkpoint | None
 
 
-def open_task(config: Config, resume: str | None) -> OpenedTask:
-    folder = RunFolder(config.run_folder)
-    start = collectives.from_first_rank(lambda: folder.starting_point(config, resume))
-    with collectives.shared_input_errors():
-        task = TASKS.get(config.task)(config, find_device())
-        splits = task.datasets()
-        checkpoint = load_checkpoint(start) if start else None
-        if checkpoint:
-            task.load_state_dict(checkpoint["task"])
-            if not folder.best.exists():  # a branch in a new folder has to find a best of its own
-                checkpoint["best"] = None
-        seed_all(task.device, config.data.seed, Stream.WEIGHTS)
-        net = task.build_model().to(task.device)
-    return OpenedTask(task, splits, net, checkpoint)
+def open_task(config: Config, folder: RunFolder, resume: str | None) -> OpenedTask:
+    # Sent to the others, not read by them: their view of a shared folder can be a minute old.
+    checkpoint = collectives.from_first_rank(lambda: folder.starting_point(resume))
+    set_deterministic(config.train.deterministic)
+    task = TASKS.get(config.task)(config, find_device())
+    seed_all(task.device, config.data.seed, Stream.SPLIT)  # a task's random split is the same on every rank and start
+    splits = task.datasets()
+    if checkpoint:
+        _require_same_data(checkpoint["data"], splits, config)
+        task.load_state_dict(checkpoint["task"])
+    seed_all(task.device, config.data.seed, Stream.WEIGHTS)
+    return OpenedTask(task, splits, task.build_model().to(task.device), checkpoint)
+
+
+def _require_same_data(stored: dict[str, dict[str, Any]], splits: Splits, config: Config) -> None:
+    paths = {"training": config.data.data_path, "validation": config.data.val_path or config.data.data_path}
+    changes = []
+    for part, now in splits.fingerprint.items():
+        was = stored.get(part, now)
+        if was["samples"] != now["samples"]:
+            changes.append(
+                f"The {part} data in {paths[part]} had {was['samples']} samples, and now has {now['samples']}."
+            )
+        elif differing := [name for name, value in was["checksums"].items() if now["checksums"].get(name) != value]:
+            changes.append(f"The {part} data in {paths[part]} has other {' and '.join(differing)} than it had.")
+    if changes:
+        raise InputError(" ".join([*changes, "Resume with the data that the run began with, or start a new run."]))

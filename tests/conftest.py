@@ -1,9 +1,12 @@
+import functools
+import importlib
 import os
 
 import pytest
 import torch
 from hypothesis import settings
-from running import run_folder, train_flags
+from launching import Launch
+from running import TROUBLE, run_folder, toy_flags, train_flags
 from synthetic import random_molecules, write_stacks
 
 from unraster.commands import main
@@ -34,6 +37,32 @@ def cli(capsys):
         return printed
 
     return run
+
+
+@pytest.fixture
+def toy(cli, monkeypatch):
+    """Trains trouble.py's task in this process, and gives what it printed."""
+    importlib.import_module("trouble")  # which registers the task
+
+    def run(save_path, *words, trouble="{}", status=0, **settings):
+        monkeypatch.setenv("TROUBLE", trouble)
+        return cli("train", *toy_flags(save_path, **settings), *words, status=status).err
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory):
+    """The folder of trouble.py's run on so many ranks, with no trouble."""
+
+    @functools.cache
+    def folder(ranks):
+        save_path = tmp_path_factory.mktemp("unbroken")
+        with Launch("spawn", ranks, [TROUBLE, *toy_flags(save_path)]) as launch:
+            assert launch.wait() == 0, launch.output
+        return run_folder(save_path)
+
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,8 @@ import torch
 import unraster
 
 ROOT = Path(unraster.__file__).parent
+TROUBLE = ROOT / "tests" / "trouble.py"
+TOY_CONFIG = TROUBLE.with_suffix(".yaml")
 SMALL = {
     "model.widths": "[24, 32]",
     "model.blocks": "[1, 1]",
@@ -33,6 +35,19 @@ def overrides(data, save_path, **settings):
 
 def train_flags(data, save_path, **settings):
     return ["--config", "afm", "--device", "cpu", "--override", *overrides(data, save_path, **settings)]
+
+
+def toy_flags(save_path, **settings):
+    """For trouble.py."""
+    values = {"train.save_path": save_path} | {key.replace("__", "."): value for key, value in settings.items()}
+    return [
+        "--config",
+        TOY_CONFIG,
+        "--device",
+        "cpu",
+        "--override",
+        *(word for pair in values.items() for word in pair),
+    ]
 
 
 def start(*words, **options):

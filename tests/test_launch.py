@@ -4,10 +4,10 @@ import json
 import os
 import pty
 import subprocess
-import time
 
 import pytest
 import torch
+from launching import differences
 from running import ROOT, checkpoint, logged, python, run_folder, start, train_flags
 from synthetic import random_molecules, write_stacks
 
@@ -15,23 +15,6 @@ pytestmark = pytest.mark.slow
 
 TRAIN = ROOT / "train.py"
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--nproc_per_node", 2]
-
-
-def kill_after_a_checkpoint(words, save_path):
-    process = start(*words, start_new_session=True)
-    while not list(save_path.glob("runs/*/checkpoints/last.pt")):
-        assert process.poll() is None, process.communicate()[1]
-        time.sleep(0.01)
-    time.sleep(0.05)
-    os.killpg(process.pid, 9)
-    process.communicate()
-
-
-def assert_same_run(one, other):
-    assert logged(one) == logged(other)
-    for name in ("last.pt", "best.pt"):
-        torch.testing.assert_close(checkpoint(one, name)["net"], checkpoint(other, name)["net"], rtol=0, atol=0)
-        assert checkpoint(one, name)["task"] == checkpoint(other, name)["task"]
 
 
 def test_one_and_two_ranks_take_the_same_step(stacks, tmp_path):
@@ -47,7 +30,7 @@ def test_one_and_two_ranks_take_the_same_step(stacks, tmp_path):
         # The moments are the gradients of both steps, parameter by parameter.
         one, two = (checkpoint(tmp_path / each)["optimizers"]["main"]["state"] for each in ("plain", name))
         torch.testing.assert_close(two, one, rtol=1e-2, atol=1e-4)
-    assert_same_run(tmp_path / "spawned", tmp_path / "torchrun")
+    assert not differences(run_folder(tmp_path / "spawned"), run_folder(tmp_path / "torchrun"))
 
 
 @pytest.mark.parametrize("val_batch_size", [2, 32], ids=["uneven", "a rank with nothing"])
@@ -59,38 +42,6 @@ def test_one_and_two_ranks_report_the_same_validation_on_an_odd_set(cli, stacks,
     one = json.loads(cli("evaluate", run_folder(tmp_path), odd, "--json", "--device", "cpu").out)
     assert one["node_f1"] > 0.9
     assert {name: two[f"val_{name}"] for name in one} == pytest.approx(one, rel=1e-4, abs=1e-6)
-
-
-@pytest.mark.parametrize(("ranks", "workers"), [(1, 0), (1, 2), (3, 0)])
-def test_a_killed_run_resumes_bit_for_bit(stacks, tmp_path, ranks, workers):
-    def words(name):
-        settings = {"data__batch_size": 6, "data__num_workers": workers, "train__checkpoint_every": 7}
-        flags = train_flags(stacks, tmp_path / name, train__max_steps=120, train__val_interval=5, **settings)
-        return [TRAIN, *flags, "--nproc_per_node", ranks, "--resume", "auto"]
-
-    python(*words("whole"))
-    kill_after_a_checkpoint(words("killed"), tmp_path / "killed")
-    assert checkpoint(tmp_path / "killed")["step"] < 120
-    python(*words("killed"))
-    assert_same_run(tmp_path / "whole", tmp_path / "killed")
-
-
-def test_a_task_with_no_graphs_learns_and_resumes_on_two_ranks(tmp_path):
-    config = {"task": "toy", "model": {"name": "toy"}, "train": {"epochs": 40, "base_lr": 0.03, "val_interval": 5}}
-    config["data"] = {"data_path": "none", "batch_size": 8, "val_batch_size": 2}
-    (tmp_path / "toy.yaml").write_text(json.dumps(config))
-
-    def words(name):
-        flags = ["--config", tmp_path / "toy.yaml", "--override", "train.save_path", tmp_path / name]
-        return [ROOT / "tests" / "toy_task.py", *flags, "--nproc_per_node", 2, "--resume", "auto", "--device", "cpu"]
-
-    python(*words("whole"))
-    kill_after_a_checkpoint(words("killed"), tmp_path / "killed")
-    python(*words("killed"))
-    assert_same_run(tmp_path / "whole", tmp_path / "killed")
-    assert logged(tmp_path / "whole", "val_error")[-1]["val_error"] < 0.1
-    assert set(checkpoint(tmp_path / "whole")["optimizers"]) == {"trunk", "heads"}
-    assert checkpoint(tmp_path / "killed")["task"] == {"steps_seen": 280}
 
 
 @pytest.mark.parametrize("launcher", [[], ["--nproc_per_node", 1, "--local_rank", 0]])

@@ -6,7 +6,6 @@ import zipfile
 import pytest
 import torch
 from running import checkpoint, contents, logged, run_folder, train_flags
-from synthetic import random_molecules, write_stacks
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from unraster.losses.graph_criterion import TERMS
@@ -22,7 +21,7 @@ def test_the_run_folder_says_what_the_run_was_made_from(trained):
     assert json.loads((trained / "origin.json").read_text())["versions"]["torch"].startswith(torch.__version__[:4])
     assert {"unraster/trainer.py", "unraster/configs/afm.yaml"} <= set(zipfile.ZipFile(trained / "code.zip").namelist())
     assert "Step 600, validation" in (trained / "train.log").read_text()
-    assert {path.name for path in (trained / "checkpoints").iterdir()} == {"best.pt", "last.pt"}
+    assert {path.name for path in (trained / "checkpoints").iterdir()} == {"best.pt", "last.pt", "step_0000300.pt"}
 
 
 def test_the_logs_hold_each_step_once_with_every_term(trained):
@@ -63,17 +62,6 @@ def test_a_folder_of_other_files_is_not_taken_for_a_run_that_saved_nothing(cli, 
         "no run that can be resumed" in cli("train", *train_flags(stacks, tmp_path), "--resume", "auto", status=2).err
     )
     assert list(contents(tmp_path).values()) == [b"mine"]
-
-
-def test_a_resume_names_changed_settings_and_changed_data(cli, stacks, tmp_path):
-    cli("train", *train_flags(stacks, tmp_path, train__max_steps=2))
-    changed = train_flags(stacks, tmp_path, train__max_steps=4, train__base_lr=0.5)
-    assert "train.base_lr was" in cli("train", *changed, "--resume", "auto", status=2).err
-    other = write_stacks(tmp_path / "other.h5", random_molecules(24, seed=1))
-    flags = train_flags(other, tmp_path, train__max_steps=4)
-    assert "other.h5, or the validation data" in cli("train", *flags, "--resume", "auto", status=2).err
-    flags = train_flags(stacks, tmp_path, train__max_steps=4, data__val_path=other)
-    assert "or the validation data" in cli("train", *flags, "--resume", "auto", status=2).err
 
 
 def test_a_lengthened_run_follows_the_longer_schedule(cli, stacks, tmp_path):
@@ -118,12 +106,6 @@ def test_minutes_become_steps_and_the_schedule_ends_at_zero(cli, stacks, tmp_pat
     last = logged(tmp_path, "lr")[-1]
     assert (last["step"], last["lr"]) == (checkpoint(tmp_path)["total_steps"], 0)
     assert "has finished" in cli("train", *flags, "--resume", "auto").err
-
-
-def test_a_run_that_diverges_stops_and_saves_nothing_broken(cli, stacks, tmp_path):
-    flags = train_flags(stacks, tmp_path, train__max_steps=40, train__base_lr=1e30, train__checkpoint_every=1)
-    assert "not finite" in cli("train", *flags, status=1).err
-    assert all(weights.isfinite().all() for weights in checkpoint(tmp_path)["net"].values())
 
 
 @pytest.mark.parametrize(

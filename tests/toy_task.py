@@ -27,7 +27,7 @@ class Points:
 class TwoHeads(nn.Module):
     def __init__(self):
         super().__init__()
-        self.trunk = nn.Sequential(nn.Linear(1, 32), nn.Tanh(), nn.Dropout(0.1))
+        self.trunk = nn.Sequential(nn.Linear(1, 32), nn.BatchNorm1d(32), nn.Tanh(), nn.Dropout(0.1))
         self.heads = nn.ModuleDict({"twice": nn.Linear(32, 1), "square": nn.Linear(32, 1)})
 
     def forward(self, x):
@@ -40,10 +40,10 @@ SCHEMAS.register("toy")(Config)
 
 @TASKS.register("toy")
 class ToyTask(Task):
-    steps_seen = 0
+    steps_seen = epochs_seen = 0
 
     def datasets(self):
-        return Splits(Points(60, noise=0.05), Points(7, noise=0))
+        return Splits(Points(60, noise=0.05), Points(13, noise=0))
 
     def build_model(self):
         return TwoHeads()
@@ -62,7 +62,7 @@ class ToyTask(Task):
 
     def losses(self, outputs, batch):
         name, _, target = batch
-        return {name: (outputs[name] - target).square().sum() + 0 * sum(outputs.values()).sum()}
+        return {name: (outputs[name] - target).square().sum()}
 
     def predictions(self, outputs, batch):
         return outputs[batch[0]], batch[2]
@@ -75,11 +75,15 @@ class ToyTask(Task):
         def count():
             self.steps_seen += 1
 
+        @trainer.on(Events.EPOCH_COMPLETED)
+        def count_epochs():
+            self.epochs_seen += 1
+
     def state_dict(self):
-        return {"steps_seen": self.steps_seen}
+        return {"steps_seen": self.steps_seen, "epochs_seen": self.epochs_seen}
 
     def load_state_dict(self, state):
-        self.steps_seen = state["steps_seen"]
+        self.steps_seen, self.epochs_seen = state["steps_seen"], state["epochs_seen"]
 
 
 if __name__ == "__main__":

@@ -1,0 +1,222 @@
+"""What happens between steps: the logs, validation, checkpoints, and the decision to stop."""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Self
+
+import torch
+from ignite.engine import Engine, Events
+
+from .dataloading.sampling import describe
+from .errors import Exit, RunError, Stopped, verdict
+from .runtime import collectives, slurm
+from .runtime.checkpoints import Checkpoint
+from .runtime.logs import RunLog
+from .runtime.run_folder import RunFolder
+from .runtime.schedule import Stopwatch
+from .runtime.seeding import Stream, seed_all
+from .runtime.sentry import CAUSES, Cause, Sentry
+from .trainer import Run, StepReport
+
+LOG_EVERY = 20  # steps whose losses wait on the device, to be copied in one go
+
+# Gives the scores, or None if its argument said that the run is to stop.
+Validate = Callable[[Callable[[], bool]], dict[str, float] | None]
+
+
+def resumed_to_its_end(run: Run, checkpoint: Checkpoint, folder: RunFolder) -> bool:
+    """Load `checkpoint`, and repair the folder that it is from. If the run has nothing left to do, say so."""
+    run.load_state_dict(checkpoint)
+    collectives.from_first_rank(lambda: folder.mend(run.scores.ranked()))
+    if not run.ending or run.validation_due:
+        if checkpoint["computed_with"] not in (None, run.computed_with):
+            folder.notes.append(
+                f"So far it ran as {checkpoint['computed_with']}. It sees the same batches and rates, but will not "
+                "end with the same bits as an unbroken run."
+            )
+        return False
+    if collectives.rank() == 0:
+        cure = "give it a greater length" if run.plan.finished(run.step) else "raise train.patience"
+        ending = f"This run {run.ending}, at step {run.step}." + ("" if run.ended_by_task else f" To go on, {cure}.")
+        print(*folder.notes, ending, sep="\n", file=sys.stderr)
+    return True
+
+
+class Recorder:
+    """Around `trainer.run`. All ranks take each decision together, and rank 0 writes."""
+
+    def __init__(self, trainer: Engine, run: Run, folder: RunFolder, sentry: Sentry, validate: Validate) -> None:
+        self._trainer, self._run, self._folder, self._sentry, self._validate = trainer, run, folder, sentry, validate
+        self._log: RunLog | None = None
+        self._reports: list[StepReport] = []
+        self._saved_step, self._saved_at = run.step, time.monotonic()
+        self._cause: Cause | None = None
+
+    def __enter__(self) -> Self:
+        run, trainer, per_epoch = self._run, self._trainer, self._run.plan.steps_per_epoch
+        if collectives.rank() == 0:
+            self._folder.create()
+            self._log = RunLog(self._folder, run.step, run.plan.total_steps, validation_due=run.validation_due)
+        trainer.add_event_handler(Events.STARTED, self._begin)
+        trainer.add_event_handler(Events.ITERATION_COMPLETED, self._note_step)
+        self._attach_time_budget()
+        # A checkpoint owes nothing: at an epoch's end it comes after the task's handlers for that, too.
+        trainer.add_event_handler(Events.ITERATION_COMPLETED(lambda _, step: step % per_epoch > 0), self._after_step)
+        trainer.add_event_handler(Events.EPOCH_COMPLETED, self._after_step)
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        try:
+            if error is None:
+                self._conclude()
+            elif self._log:
+                with suppress(Exit):
+                    self._log.say(verdict(error)[1], show=False)
+        finally:
+            if self._log:
+                self._log.close()
+
+    def _say(self, message: str, *, show: bool = True) -> None:
+        if self._log:
+            self._log.say(message, show=show)
+
+    def _begin(self) -> None:
+        run, folder, splits = self._run, self._folder, self._run.splits
+        self._say(f"Run folder: {folder.path}" + (f", resumed after step {run.step}" if run.step else ", from step 0"))
+        for note in (*folder.notes, *splits.notes):
+            self._say(note)
+        self._say(
+            f"{len(splits.train)} training and {len(splits.val)} validation samples; "
+            f"{sum(each.numel() for each in run.net.parameters()):,} parameters; {run.computed_with}."
+        )
+        # So that there is one to fall back to, and that a disk with no room for it shows now.
+        if collectives.from_first_rank(lambda: run.step == 0 or not folder.checkpoints.holds(run.step)):
+            self._save()
+        if run.validation_due:
+            self._validate_step()
+            self._save()
+        self._sentry.arm()
+        if run.ending:
+            self._trainer.terminate()
+
+    def _note_step(self) -> None:
+        run, report = self._run, self._trainer.state.output
+        assert isinstance(report, StepReport)
+        self._reports.append(report)
+        if self._log:
+            self._log.advance(run.plan.total_steps)
+        if report.suspects:
+            names = "; ".join(describe(run.splits.train, sample) for sample in report.suspects)
+            self._say(f"Step {run.step} is skipped, as its gradient is not finite. The cause is among: {names}.")
+            if run.skipped_in_a_row >= run.plan.config.max_skipped_steps or run.plan.finished(run.skipped_in_a_row):
+                self._write_reports()
+                raise RunError(
+                    f"The gradient was not finite in {run.skipped_in_a_row} steps in a row. The last checkpoint is of "
+                    f"step {self._saved_step}. Check the samples that train.log names. Or resume with train.precision "
+                    "fp32 or a greater train.max_skipped_steps, or lower train.base_lr under a new log.exp_name."
+                )
+
+    def _attach_time_budget(self) -> None:
+        """Fix the length of a `max_minutes` run from its early pace."""
+        run, plan = self._run, self._run.plan
+        if plan.total_steps is not None or plan.config.max_minutes is None:
+            return
+        stopwatch = Stopwatch(60 * plan.config.max_minutes)
+        # In steps: scoring a sample takes about half as long as training on it.
+        validation_cost = len(run.splits.val) / run.task.config.data.batch_size / 2
+
+        @self._trainer.on(Events.ITERATION_COMPLETED(lambda *_: plan.total_steps is None))
+        def measure() -> None:
+            stopwatch.lap()
+            left = collectives.from_first_rank(lambda: stopwatch.steps_left(plan.steps_per_validation, validation_cost))
+            if left is not None:
+                plan.total_steps = run.step + left
+                run.refresh_rates()
+                self._say(f"At this pace, {plan.config.max_minutes:g} minutes are {plan.total_steps} steps.")
+                self._saved_at = -float("inf")  # a resume must keep this length
+
+    def _after_step(self) -> None:
+        run, config = self._run, self._run.plan.config
+        run.ended_by_task = bool(self._trainer.should_terminate)
+        scheduled = run.step % run.plan.steps_per_validation == 0
+        run.validation_due = (scheduled or bool(run.ending)) and run.step not in run.scores.by_step
+        validated = run.validation_due and self._validate_step()
+        if run.step % LOG_EVERY == 0:
+            self._write_reports()
+
+        overdue = time.monotonic() - self._saved_at > 60 * config.checkpoint_minutes
+        level, overdue_somewhere = collectives.highest(self._sentry.level, overdue)
+        if run.validation_due or not run.ending:
+            self._cause = CAUSES[level]
+        routine = validated or overdue_somewhere or run.step % config.checkpoint_every == 0
+        among_best = validated and run.step in run.scores.ranked()[: config.keep_best]
+        # While steps are skipped the weights may be the cause, and must not push the good checkpoints out.
+        if self._cause or run.ending or among_best or (routine and not run.skipped_in_a_row):
+            self._save()
+        if self._cause or run.ending:
+            self._trainer.terminate(skip_completed=self._cause is not None)
+
+    def _validate_step(self) -> bool:
+        run = self._run
+        self._write_reports()
+        seed_all(run.task.device, run.task.config.data.seed, Stream.VALIDATION, run.step, collectives.rank())
+        scores = self._validate(self._sentry.stop_wanted)
+        if scores is None:
+            return False
+        if self._log:
+            self._log.validation(run.step, scores)
+        run.scores.add(run.step, scores[run.task.monitor])
+        run.validation_due = False
+        run.ended_by_task |= bool(self._trainer.should_terminate)
+        return True
+
+    def _write_reports(self) -> None:
+        reports, self._reports = self._reports, []
+        if not reports:
+            return
+        own = torch.stack([term for report in reports for term in report.terms.values()]).tolist()
+        # Added in the ranks' order. An all-reduce's order depends on how many steps have waited, and so on a resume.
+        terms = map(sum, zip(*collectives.gather(own), strict=True))
+        lines = []
+        for report in reports:
+            losses = {f"loss_{name}": next(terms) for name in report.terms}
+            line = {"step": report.step, "loss": sum(losses.values()), **losses, "grad_norm": report.grad_norm}
+            lines.append(line | {"lr": report.lr})
+        if self._log:
+            self._log.training(list(lines))
+
+    def _save(self) -> None:
+        run = self._run
+        self._write_reports()
+        if not torch.stack([each.isfinite().all() for each in run.net.parameters()]).all():
+            raise RunError(
+                f"The weights are not finite after step {run.step}, and were not saved. The last checkpoint is of step "
+                f"{self._saved_step}. Lower train.base_lr, under a new log.exp_name."
+            )
+        checkpoint = run.state_dict()
+
+        def write() -> None:
+            assert self._log is not None
+            with self._folder.writing():
+                self._log.sync()
+                self._folder.checkpoints.save(checkpoint, run.scores.ranked())
+
+        collectives.from_first_rank(write)  # the others wait here, where waiting long is no error
+        self._saved_step, self._saved_at = run.step, time.monotonic()
+
+    def _conclude(self) -> None:
+        run = self._run
+        if not self._cause and (not run.ending or self._saved_step != run.step):
+            self._trainer.should_terminate = True  # the task has, at an event that comes before ours
+            self._after_step()
+        if cause := self._cause:
+            message = f"Stopped by {cause.name}, and saved at step {run.step}."
+            self._say(message, show=False)
+            job = self._sentry.job.slurm if cause.requeues else None
+            sequel = collectives.from_first_rank(lambda: slurm.requeue(job) if job else "Go on with --resume auto.")
+            raise Stopped(f"{message} {sequel}", cause.exit_status)
+        self._say(
+            f"The run {run.ending}, after {run.step} steps. Next: unraster predict {self._folder.path} INPUT --out FILE"
+        )

@@ -1,0 +1,116 @@
+"""A run's checkpoints: which there are, which to go on from, and which to keep.
+
+`last.pt` and `best.pt` are files of their own, so that damage to one spares the other. When one is replaced, it lives
+on under its step's name for as long as it is among the last or the best.
+"""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..configs.schema import TrainConfig
+from ..errors import InputError, listing
+from .checkpoints import Checkpoint, Damaged, load_checkpoint, write_checkpoint
+from .files import replacing, sync_folder
+
+
+class CheckpointFolder:
+    def __init__(self, path: Path, config: TrainConfig) -> None:
+        self.path, self.last, self.best = path, path / "last.pt", path / "best.pt"
+        self.damaged: list[Path] = []
+        self._config = config
+        self._steps: dict[Path, int] = {}  # of the files that are not known to be damaged
+
+    def newest(self) -> tuple[Path, Checkpoint] | None:
+        """Look at what is there, and change nothing."""
+        numbers = (path.stem.removeprefix("step_") for path in self.path.glob("step_*.pt"))
+        steps = {int(number) for number in numbers if number.isdecimal()}
+        self._steps = {self._named(step): step for step in sorted(steps, reverse=True) if self._named(step).exists()}
+        whole: dict[Path, Checkpoint] = {}
+        for path in (self.last, self.best, *self._steps):
+            reached = max((each["step"] for each in whole.values()), default=-1)
+            if path.exists() and self._steps.get(path, reached + 1) > reached and (checkpoint := self._read(path)):
+                whole[path], self._steps[path] = checkpoint, checkpoint["step"]
+        if not whole:
+            if self.damaged:
+                raise InputError(
+                    f"{self.path} has no whole checkpoint: {listing([path.name for path in self.damaged])} cut or "
+                    "altered. Copy one back from a backup, or remove them to train again from step 0."
+                )
+            return None
+        path = max(whole, key=lambda path: whole[path]["step"])
+        if self.best in whole and whole[self.best]["best"] is not None:  # format 1 has no record of scores
+            whole[path]["scores"].setdefault(whole[self.best]["step"], whole[self.best]["best"])
+        return path, whole[path]
+
+    def holds(self, step: int) -> bool:
+        return step in self._steps.values()
+
+    def save(self, checkpoint: Checkpoint, ranked: Sequence[int]) -> None:
+        """`ranked` are the validated steps, the best first. Nothing is removed before all is on the disk."""
+        step = checkpoint["step"]
+        # Untrained weights are something to fall back to, but nothing that `predict` should find.
+        path = self.last if step else self._named(0)
+        with replacing(path) as partial:
+            write_checkpoint(checkpoint, partial)
+            self._retire(path, step)
+        self._steps[path] = step
+        self.mend(ranked)
+
+        held = sorted(set(self._steps.values()), reverse=True)
+        kept = {*held[: self._config.keep_last], *[each for each in ranked if each in held][: self._config.keep_best]}
+        for old, old_step in list(self._steps.items()):
+            if old_step not in kept and old not in (self.last, self.best):
+                old.unlink(missing_ok=True)
+                del self._steps[old]
+
+    def mend(self, ranked: Sequence[int]) -> None:
+        """Make last.pt the newest checkpoint and best.pt the best, where a save, a kill or damage has left them not."""
+        self._steps = {path: step for path, step in self._steps.items() if path.exists()}  # users remove files
+        for path, steps in ((self.last, sorted(set(self._steps.values()) - {0}, reverse=True)), (self.best, ranked)):
+            places = {step: place for place, step in enumerate(steps)}
+            sources = [each for each in self._steps if self._steps[each] in places]
+            for source in sorted(sources, key=lambda each: (places[self._steps[each]], each != path)):
+                if source == path or self._copy(source, path):
+                    break
+        self._set_damaged_aside()
+        sync_folder(self.path)
+
+    def _named(self, step: int) -> Path:
+        return self.path / f"step_{step:07d}.pt"
+
+    def _read(self, path: Path) -> Checkpoint | None:
+        try:
+            return load_checkpoint(path)
+        except Damaged:
+            self._steps.pop(path, None)
+            self.damaged.append(path)
+            return None
+
+    def _copy(self, source: Path, path: Path) -> bool:
+        if source != self.last and not self._read(source):  # last.pt has just been written or read
+            return False
+        with replacing(path) as partial:
+            shutil.copyfile(source, partial)
+            self._retire(path, self._steps[source])
+        self._steps[path] = self._steps[source]
+        return True
+
+    def _retire(self, path: Path, successor: int) -> None:
+        """Give `path`, which is about to be replaced, its step's name as well."""
+        self._set_damaged_aside()
+        step = self._steps.get(path, successor)
+        if step == successor or self._named(step).exists() or not path.exists():
+            return
+        try:
+            os.link(path, self._named(step))
+        except OSError:  # a file system without hard links
+            with replacing(self._named(step)) as partial:
+                shutil.copyfile(path, partial)
+        self._steps[self._named(step)] = step
+
+    def _set_damaged_aside(self) -> None:
+        while self.damaged:
+            path = self.damaged.pop()
+            path.replace(path.with_name(f"{path.name}.damaged"))

@@ -1,0 +1,56 @@
+"""The sentries' own line between the ranks. It is gloo's on any device, and so breaks the moment a rank dies."""
+
+import os
+from datetime import timedelta
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+import torch.distributed as dist
+
+Value = TypeVar("Value")
+
+# A node that loses power closes no connection. Counted in calls, not seconds, so that a suspended job wakes unharmed.
+PATIENCE = 1200
+
+
+class News(NamedTuple):
+    """The highest value of any rank."""
+
+    level: int
+    failed: bool
+    busy: bool
+
+
+class Peers:
+    def __init__(self) -> None:
+        self.rank = dist.get_rank()
+        self.first_on_node = os.environ["LOCAL_RANK"] == "0"
+        self._group: Any = dist.new_group(backend="gloo", timeout=timedelta(days=30))
+        self._round: tuple[Any, torch.Tensor] | None = None
+        self._unanswered = 0
+
+    def exchange(self, level: int, *, failed: bool, busy: bool) -> News | None:
+        """Never waits: None until all ranks have answered. Raises RuntimeError if one never will."""
+        news = None
+        if self._round:
+            work, values = self._round
+            if not work.is_completed():
+                self._unanswered += 1
+                if self._unanswered > PATIENCE:
+                    raise RuntimeError("a rank has fallen silent")
+                return None
+            work.wait()
+            news, self._round, self._unanswered = News(*values.tolist()), None, 0
+        if news is None or (news.busy and not news.failed):
+            values = torch.tensor([level, failed, busy])
+            self._round = dist.all_reduce(values, dist.ReduceOp.MAX, self._group, async_op=True), values
+        return news
+
+    def first(self, value: Value | None) -> Value:
+        """The value of the lowest rank that has one."""
+        values: list[Any] = [None] * dist.get_world_size(self._group)
+        dist.all_gather_object(values, value, self._group)
+        return next(filter(None, values))
+
+    def meet(self) -> None:
+        dist.all_reduce(torch.zeros(1), group=self._group)

@@ -1,0 +1,55 @@
+"""The signals that ask a run to stop, and keeping them from processes that must not die of them."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.context import BaseContext
+
+# Where several arrive, the later in this list is the one obeyed: a job that was cancelled must not requeue.
+STOP_SIGNALS = tuple(
+    getattr(signal, name) for name in ("SIGUSR1", "SIGHUP", "SIGINT", "SIGTERM") if hasattr(signal, name)
+)
+
+
+@contextmanager
+def held_back() -> Iterator[None]:
+    """A process that is started in this block begins with the stop signals blocked, so none can hit it unprepared."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def shielded_forks() -> BaseContext:
+    """Makes loader workers that end when their rank says so or dies, and for nobody else's signal.
+
+    A signal to the whole job reaches them too, and their death would raise in the rank while it saves.
+    """
+    from multiprocessing.context import ForkContext, ForkProcess  # Windows has neither
+
+    class Worker(ForkProcess):
+        def start(self) -> None:
+            with held_back():
+                super().start()
+
+        def run(self) -> None:
+            threading.Thread(target=_obey_only_parent, daemon=True).start()
+            super().run()
+
+    class Context(ForkContext):
+        Process = Worker
+
+    return Context()
+
+
+def _obey_only_parent() -> None:
+    parent = multiprocessing.parent_process()
+    while parent and os.getppid() == parent.pid:
+        sent = signal.sigtimedwait({signal.SIGTERM}, 0.2)
+        if sent and sent.si_pid == parent.pid:
+            break
+    os._exit(0)
