@@ -48,7 +48,7 @@ class Evaluator(Engine):
 
         with self.add_event_handler(Events.ITERATION_COMPLETED, look):
             self._run_share(loader)
-        return None if collectives.highest(cut_short)[0] else self._reduce()
+        return None if any(collectives.gather(cut_short)) else self._reduce()
 
     def _run_share(self, loader: Any) -> None:
         collectives.share_buffers(self._net)

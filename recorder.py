@@ -20,7 +20,8 @@ from .runtime.seeding import Stream, seed_all
 from .runtime.sentry import CAUSES, Cause, Sentry
 from .trainer import Run, StepReport
 
-LOG_EVERY = 20  # steps whose losses wait on the device, to be copied in one go
+LOG_EVERY = 20  # steps whose losses are gathered from the ranks and written in one go
+_LONG_STEP = 0.3  # seconds
 
 # Gives the scores, or None if its argument said that the run is to stop.
 Validate = Callable[[Callable[[], bool]], dict[str, float] | None]
@@ -53,6 +54,7 @@ class Recorder:
         self._reports: list[StepReport] = []
         self._saved_step, self._saved_at = run.step, time.monotonic()
         self._cause: Cause | None = None
+        self._vote_called, self._voted_at = True, time.monotonic()
 
     def __enter__(self) -> Self:
         run, trainer, per_epoch = self._run, self._trainer, self._run.plan.steps_per_epoch
@@ -105,6 +107,7 @@ class Recorder:
         run, report = self._run, self._trainer.state.output
         assert isinstance(report, StepReport)
         self._reports.append(report)
+        self._vote_called = report.vote_called
         if self._log:
             self._log.advance(run.plan.total_steps)
         if report.suspects:
@@ -146,17 +149,25 @@ class Recorder:
         if run.step % LOG_EVERY == 0:
             self._write_reports()
 
-        overdue = time.monotonic() - self._saved_at > 60 * config.checkpoint_minutes
-        level, overdue_somewhere = collectives.highest(self._sentry.level, overdue)
+        level, overdue = self._vote(held=self._vote_called or run.validation_due or validated)
         if run.validation_due or not run.ending:
             self._cause = CAUSES[level]
-        routine = validated or overdue_somewhere or run.step % config.checkpoint_every == 0
+        routine = validated or overdue or run.step % config.checkpoint_every == 0
         among_best = validated and run.step in run.scores.ranked()[: config.keep_best]
         # While steps are skipped the weights may be the cause, and must not push the good checkpoints out.
         if self._cause or run.ending or among_best or (routine and not run.skipped_in_a_row):
             self._save()
         if self._cause or run.ending:
             self._trainer.terminate(skip_completed=self._cause is not None)
+
+    def _vote(self, *, held: bool) -> list[int]:
+        """The strongest cause to stop on any rank, and whether a save is overdue. Held only if a rank has called."""
+        now, level = time.monotonic(), self._sentry.level
+        overdue = now - self._saved_at > 60 * self._run.plan.config.checkpoint_minutes
+        # A call takes a step to arrive. Where steps are long that matters, and a vote at each costs nothing.
+        self._run.calls_for_vote = level > 0 or overdue or now - self._voted_at > _LONG_STEP
+        self._voted_at = now
+        return collectives.highest(level, overdue) if held or collectives.world_size() == 1 else [0, 0]
 
     def _validate_step(self) -> bool:
         run = self._run
@@ -176,7 +187,7 @@ class Recorder:
         reports, self._reports = self._reports, []
         if not reports:
             return
-        own = torch.stack([term for report in reports for term in report.terms.values()]).tolist()
+        own = [term for report in reports for term in report.terms.values()]
         # Added in the ranks' order. An all-reduce's order depends on how many steps have waited, and so on a resume.
         terms = map(sum, zip(*collectives.gather(own), strict=True))
         lines = []

@@ -40,12 +40,12 @@ def worker(sentry: Sentry, config: "Config", resume: str | None) -> None:
     from unraster.runtime import optimizers, schedule
     from unraster.runtime.run_folder import RunFolder
     from unraster.tasks.opening import open_task
-    from unraster.trainer import DDP_OPTIONS, Run, create_trainer
+    from unraster.trainer import Run, create_trainer, ddp_options
 
     with closing(RunFolder(config, sentry.job)) as folder:
         task, splits, net, checkpoint = open_task(config, folder, resume)
 
-        model = idist.auto_model(net, **DDP_OPTIONS) if idist.get_world_size() > 1 else net
+        model = idist.auto_model(net, **ddp_options(net)) if idist.get_world_size() > 1 else net
         groups = task.parameter_groups(net)
         optims = {name: idist.auto_optim(optimizers.build(group, config.train)) for name, group in groups.items()}
         plan = schedule.Plan(config.train, sampling.steps_per_epoch(len(splits.train), config.data.batch_size))

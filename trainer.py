@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from ignite.engine import Engine
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
@@ -23,10 +24,6 @@ from .runtime.schedule import Plan
 from .runtime.scores import Scores
 from .runtime.seeding import Stream, seed_all
 from .tasks.base import Progress, Splits, Task
-
-# Without this search, a rank whose batch leaves a head unused makes the others wait for ever. And DDP would regroup
-# its buckets after one step, so that on three ranks a resumed run adds gradients in another order.
-DDP_OPTIONS: dict[str, Any] = {"find_unused_parameters": True}
 
 
 @dataclass
@@ -43,6 +40,7 @@ class Run:
     validation_due: bool = False  # at this step, and not done yet
     skipped_in_a_row: int = 0
     ended_by_task: bool = False
+    calls_for_vote: bool = True  # this rank's wish, which the next step carries to the others; not saved
 
     def __post_init__(self) -> None:
         self.dtype = compute_dtype(self.plan.config.precision, self.task.device)
@@ -108,42 +106,64 @@ class Run:
 class StepReport:
     step: int
     lr: float
-    terms: dict[str, Tensor]  # this rank's share: the terms of all ranks add up to the step's
+    terms: dict[str, float]  # this rank's share: the terms of all ranks add up to the step's
     grad_norm: float
     suspects: list[int]  # the training samples that made all ranks skip this step; empty if they did not
+    vote_called: bool  # by any rank
+
+
+def ddp_options(net: nn.Module) -> dict[str, Any]:
+    """Also marks the buffers that need not be sent each step: constants, and statistics that training never reads."""
+    saved, modules = net.state_dict(), dict(net.named_modules())
+    unsent = [
+        name
+        for name, _ in net.named_buffers()
+        if name not in saved or isinstance(modules[name.rpartition(".")[0]], _BatchNorm)
+    ]
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(net, unsent)
+    # Without the search, a rank whose batch leaves a head unused makes the others wait for ever. And DDP would regroup
+    # its buckets after one step, so that on three ranks a resumed run adds gradients in another order.
+    return {"find_unused_parameters": True, "gradient_as_bucket_view": True}
 
 
 def create_trainer(run: Run, model: nn.Module) -> Engine:
     """An engine whose iteration is one optimizer step of `model`, which is `run.net` or its wrapper."""
     task, config, parameters = run.task, run.task.config, list(run.net.parameters())
     rank, ranks = collectives.rank(), collectives.world_size()
-    buffers = _BufferBackup(run.net)
+    buffers, zero = _BufferBackup(run.net), torch.zeros((), device=task.device)
 
-    def backward(passes: list[Any]) -> dict[str, Tensor]:
-        counts = _global_counts(task, passes)
-        terms = dict.fromkeys(counts, torch.zeros((), device=task.device))
+    def backward(passes: list[Any]) -> tuple[list[str], Tensor]:
+        """The terms' names; and this rank's shares of them, followed by the number of ranks that call for a vote."""
+        counts = _counts(task, passes)
+        # One small exchange a step, beside the forward pass: each further one would cost a percent or more.
+        summed = collectives.start_sum(torch.stack([*counts.values(), zero + run.calls_for_vote]))
+        terms = zero
         for number, batch in enumerate(passes, 1):
             wait = number < len(passes) and isinstance(model, DistributedDataParallel)
             with model.no_sync() if wait else nullcontext():  # type: ignore[operator]
                 with autocast(task.device, run.dtype):
                     outputs = task.forward(model, batch)
-                shares = {name: total / counts[name] for name, total in task.losses(outputs, batch).items()}
+                totals = task.losses(outputs, batch)
+                if uncounted := totals.keys() - counts.keys():
+                    raise KeyError(f"{type(task).__name__}.counts gives no count for {sorted(uncounted)}")
+                shares = torch.stack([totals.get(name, zero) for name in counts]) / summed()[:-1].clamp(min=1)
                 # DDP averages the ranks' gradients, but shares of one mean must add up.
-                run.scaler.scale(_differentiable_sum(shares, outputs) * ranks).backward()
-            terms |= {name: terms[name] + share.detach() for name, share in shares.items()}
-        return terms
+                run.scaler.scale(shares.sum() * ranks if shares.requires_grad else _nothing_from(outputs)).backward()
+            terms = terms + shares.detach()
+        return list(counts), torch.cat([terms, summed()[-1:]])
 
     def step(engine: Engine, loaded: Loaded) -> StepReport:
         seed_all(task.device, config.data.seed, Stream.STEP, run.step, rank)
         progress = Progress(run.step, run.plan.total_steps, run.step // run.plan.steps_per_epoch)
         buffers.save()
         batches = to_device(loaded.received(), task.device)
-        terms = backward([each for batch in batches for each in task.passes(batch, progress)])
+        names, numbers = backward([each for batch in batches for each in task.passes(batch, progress)])
 
         for optimizer in run.optimizers.values():
             run.scaler.unscale_(optimizer)
-        # The gradient is the same on all ranks, and so is this decision.
-        norm = float(nn.utils.clip_grad_norm_(parameters, config.train.clip_grad or math.inf, foreach=True))
+        total_norm = nn.utils.clip_grad_norm_(parameters, config.train.clip_grad or math.inf, foreach=True)
+        *terms, callers, norm = torch.cat([numbers, total_norm[None]]).tolist()  # one copy to the host
+        # The gradient is the same on all ranks, and so is the decision to skip it.
         suspects = [] if math.isfinite(norm) else _suspects(run, terms, loaded.samples)
         lr = next(iter(run.optimizers.values())).param_groups[0]["lr"]
         for name, optimizer in run.optimizers.items():
@@ -156,7 +176,7 @@ def create_trainer(run: Run, model: nn.Module) -> Engine:
         run.scaler.update()
         run.step += 1
         run.skipped_in_a_row = run.skipped_in_a_row + 1 if suspects else 0
-        return StepReport(run.step, lr, terms, norm, suspects)
+        return StepReport(run.step, lr, dict(zip(names, terms, strict=True)), norm, suspects, callers > 0)
 
     # The schedule follows the step, also where the optimizer was skipped.
     warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler.step\(\)` before")
@@ -186,26 +206,23 @@ class _BufferBackup:
         return [getattr(module, name).detach() for module, name in self._owners]
 
 
-def _global_counts(task: Task[Any, Any], passes: list[Any]) -> dict[str, Tensor]:
+def _counts(task: Task[Any, Any], passes: list[Any]) -> dict[str, Tensor]:
     totals: dict[str, Tensor] = {}
     for batch in passes:
         for name, count in task.counts(batch).items():
             totals[name] = torch.as_tensor(count, dtype=torch.float32, device=task.device) + totals.get(name, 0)
-    summed = collectives.sum_over_ranks(torch.stack(list(totals.values()))).clamp(min=1)
-    return dict(zip(totals, summed, strict=True))
+    return totals
 
 
-def _differentiable_sum(shares: dict[str, Tensor], outputs: Any) -> Tensor:
-    if any(share.requires_grad for share in shares.values()):
-        return torch.stack(list(shares.values())).sum()
-    # A batch with nothing to learn from still owes the other ranks a backward pass.
+def _nothing_from(outputs: Any) -> Tensor:
+    """A batch with nothing to learn from still owes the other ranks a backward pass."""
     learned = [each for each in tree_leaves(outputs) if isinstance(each, Tensor) and each.requires_grad]
     return torch.stack([each.flatten()[:0].sum() for each in learned]).sum()
 
 
-def _suspects(run: Run, terms: dict[str, Tensor], samples: list[int]) -> list[int]:
+def _suspects(run: Run, terms: list[float], samples: list[int]) -> list[int]:
     """The samples of the ranks whose loss is not finite; if only a gradient is not, those of all ranks."""
-    found = collectives.gather((all(term.isfinite() for term in terms.values()), samples))
+    found = collectives.gather((all(map(math.isfinite, terms)), samples))
     if suspects := [sample for finite, own in found if not finite for sample in own]:
         return suspects
     if run.scaler.get_scale() > 1:  # fp16 finds its scale by overflowing

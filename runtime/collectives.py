@@ -34,11 +34,16 @@ def host_group() -> Iterator[None]:
     _host = None
 
 
-def sum_over_ranks(values: Tensor) -> Tensor:
-    if world_size() > 1:
-        values = values.clone()
-        dist.all_reduce(values)
-    return values
+def start_sum(values: Tensor) -> Callable[[], Tensor]:
+    """Add `values` over the ranks in place, while the caller works on. Call the result to wait for the sums."""
+    work = dist.all_reduce(values, async_op=True) if world_size() > 1 else None
+
+    def sums() -> Tensor:
+        if work is not None:
+            work.wait()
+        return values
+
+    return sums
 
 
 def highest(*numbers: int) -> list[int]:

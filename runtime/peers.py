@@ -11,6 +11,7 @@ Value = TypeVar("Value")
 
 # A node that loses power closes no connection. Counted in calls, not seconds, so that a suspended job wakes unharmed.
 PATIENCE = 1200
+_QUIET = 10  # calls between two rounds while a rank has nothing new to tell
 
 
 class News(NamedTuple):
@@ -27,22 +28,24 @@ class Peers:
         self.first_on_node = os.environ["LOCAL_RANK"] == "0"
         self._group: Any = dist.new_group(backend="gloo", timeout=timedelta(days=30))
         self._round: tuple[Any, torch.Tensor] | None = None
-        self._unanswered = 0
+        self._calls = 0  # since the last round began
+        self._told = News(0, failed=False, busy=True)
 
     def exchange(self, level: int, *, failed: bool, busy: bool) -> News | None:
         """Never waits: None until all ranks have answered. Raises RuntimeError if one never will."""
-        news = None
+        news, own = None, News(level, failed, busy)
+        self._calls += 1
         if self._round:
             work, values = self._round
             if not work.is_completed():
-                self._unanswered += 1
-                if self._unanswered > PATIENCE:
+                if self._calls > PATIENCE:
                     raise RuntimeError("a rank has fallen silent")
                 return None
             work.wait()
-            news, self._round, self._unanswered = News(*values.tolist()), None, 0
-        if news is None or (news.busy and not news.failed):
-            values = torch.tensor([level, failed, busy])
+            news, self._round = News(*values.tolist()), None
+        over = news is not None and (news.failed or not news.busy)
+        if not over and (own != self._told or not busy or self._calls >= _QUIET):
+            values, self._told, self._calls = torch.tensor(own, dtype=torch.int64), own, 0
             self._round = dist.all_reduce(values, dist.ReduceOp.MAX, self._group, async_op=True), values
         return news
 

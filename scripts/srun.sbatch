@@ -13,4 +13,4 @@
 #SBATCH --open-mode=append
 
 # Some releases of srun do not take --cpus-per-task from the job.
-srun --cpus-per-task "$SLURM_CPUS_PER_TASK" --kill-on-bad-exit python -m unraster train --resume auto "$@"
+exec srun --cpus-per-task "$SLURM_CPUS_PER_TASK" --kill-on-bad-exit python -m unraster train --resume auto "$@"

@@ -1,0 +1,108 @@
+"""What the trainer costs beside a bare PyTorch loop: logs, checkpoints, validation, the lock, signals and guards.
+
+    python benchmarks/overhead.py --config afm --override data.data_path train.h5 task paired train.max_steps 2000
+
+It takes train.py's flags. Two runs one after the other differ by more than is to be measured, so after every few of
+the trainer's steps, a bare loop takes the same steps with a copy of the model, in the same process.
+"""
+
+import copy
+import sys
+import threading
+import time
+
+import psutil
+import torch
+from ignite.engine import Events
+from torch.nn.parallel import DistributedDataParallel
+
+from unraster.configs.afm import AfmConfig
+from unraster.configs.schema import SCHEMAS
+from unraster.dataloading.sampling import TrainingDraws, steps_per_epoch
+from unraster.runtime import collectives, optimizers
+from unraster.runtime.hardware import autocast, compute_dtype, to_device
+from unraster.runtime.schedule import Plan
+from unraster.tasks.afm import AfmTask
+from unraster.tasks.base import TASKS, Progress
+from unraster.train import main
+
+BLOCK = 5  # steps
+SCHEMAS.register("paired")(AfmConfig)
+
+
+@TASKS.register("paired")
+class Paired(AfmTask):
+    def datasets(self):
+        self.splits = super().datasets()
+        return self.splits
+
+    def build_model(self):
+        self.net = super().build_model()
+        return self.net
+
+    def bare_steps(self):
+        config, dataset, ranks = self.config, self.splits.train, collectives.world_size()
+        net = copy.deepcopy(self.net)
+        model = DistributedDataParallel(net) if ranks > 1 else net
+        optimizer, dtype = (
+            optimizers.build(net.parameters(), config.train),
+            compute_dtype(config.train.precision, self.device),
+        )
+        plan = Plan(config.train, steps_per_epoch(len(dataset), config.data.batch_size))
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, plan.rate_factor)
+        draws = TrainingDraws(len(dataset), config.data.batch_size, config.data.seed, 0, 1, collectives.rank(), ranks)
+        for (draw,) in draws:
+            (batch,) = self.passes(to_device(dataset.read(draw), self.device), Progress(0, None, 0))
+            with autocast(self.device, dtype):
+                outputs = model(batch.images)
+            atoms = collectives.start_sum(batch.targets.mask.sum())()  # of all ranks, for the same gradient
+            (sum(self.losses(outputs, batch).values()) * ranks / atoms.clamp(min=1)).backward()
+            torch.nn.utils.clip_grad_norm_(net.parameters(), config.train.clip_grad, foreach=True)
+            optimizer.step()
+            optimizer.zero_grad()
+            scheduler.step()
+            yield
+
+    def attach(self, trainer, evaluator):
+        steps, spent, marks = self.bare_steps(), {"bare": 0.0, "validation": 0.0}, {}
+
+        def now():
+            if self.device.type == "cuda":
+                torch.cuda.synchronize()
+            return time.perf_counter()
+
+        @trainer.on(Events.ITERATION_COMPLETED(every=BLOCK))
+        def take_bare_steps():
+            start = now()
+            for _ in range(BLOCK):
+                next(steps)
+            spent["bare"] += now() - start
+            if trainer.state.iteration == BLOCK:  # both have built their kernels
+                marks["start"], spent["bare"] = now(), 0.0
+
+        @trainer.on(Events.COMPLETED)
+        def report():
+            # The watching threads slow both loops alike, so their time is charged to the trainer once more.
+            ours = {each.native_id for each in threading.enumerate() if each.name in ("sentry", "lock")}
+            watching = sum(each.user_time + each.system_time for each in psutil.Process().threads() if each.id in ours)
+            bare, whole = spent["bare"], now() - marks["start"] - spent["bare"] + watching
+            if collectives.rank() == 0:
+                count = trainer.state.iteration - BLOCK
+                cells = [collectives.world_size(), torch.get_num_threads(), count]
+                cells += [f"{1000 * each / count:.2f} ms" for each in (bare, whole)]
+                cells += [f"{each / bare:+.1%}" for each in (whole - bare, spent["validation"])]
+                print("| ranks | threads | steps | bare step | trainer's step | difference | of that, validation |")
+                print("|---" * 7 + "|\n|", " | ".join(map(str, cells)), "|")
+
+        reduce = evaluator.scores_unless
+
+        def timed_validation(*arguments):
+            start, scores = now(), reduce(*arguments)
+            spent["validation"] += now() - start
+            return scores
+
+        evaluator.scores_unless = timed_validation
+
+
+if __name__ == "__main__":
+    sys.exit(main())
