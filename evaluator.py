@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 from .dataloading.sampling import Loaded
 from .runtime import collectives
 from .runtime.hardware import autocast, to_device
+from .runtime.seeding import Stream, seed_all
 from .tasks.base import Task
 
 
@@ -28,6 +30,8 @@ class Evaluator(Engine):
         super().__init__(self._step)
         self._task, self._net, self._dtype = task, net, dtype
         self._metrics = task.metrics(calibrate=calibrate)
+        self._keeps = calibrate and task.config.train.save_val
+        self.kept: list[Any] = []  # with `train.save_val`: the predictions of all ranks, batch by batch
         self._sums: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
         self.add_event_handler(Events.ITERATION_COMPLETED, self._update_metrics)
@@ -52,6 +56,7 @@ class Evaluator(Engine):
 
     def _run_share(self, loader: Any) -> None:
         collectives.share_buffers(self._net)
+        self.kept = []
         self._sums.clear()
         self._counts.clear()
         for metric in self._metrics.values():
@@ -60,9 +65,15 @@ class Evaluator(Engine):
         self._net.eval()
         if len(loader):
             self.run(loader)
+        else:  # Ignite refuses an empty loader, but a task's handlers may wait for every rank
+            self.fire_event(Events.STARTED)
+            self.fire_event(Events.COMPLETED)
         self._net.train(was_training)
 
     def _reduce(self) -> dict[str, float]:
+        if self._keeps:  # batches were dealt to the ranks in turn
+            rounds = zip_longest(*collectives.gather(self.kept), fillvalue=[])
+            self.kept = [predictions for batches in rounds for batch in batches for predictions in batch]
         scores = self._mean_losses()
         for name, metric in self._metrics.items():
             value = metric.compute()
@@ -73,12 +84,15 @@ class Evaluator(Engine):
     def _step(self, _: Engine, loaded: Loaded) -> list[Scored]:
         task, scored = self._task, []
         (whole,) = loaded.received()
+        seed_all(task.device, task.config.data.seed, Stream.VALIDATION, loaded.samples[0])
         for batch in task.passes(to_device(whole, task.device), None):
             with autocast(task.device, self._dtype):
                 outputs = task.forward(self._net, batch)
             self._sums.update({name: float(total) for name, total in task.losses(outputs, batch).items()})
             self._counts.update({name: float(count) for name, count in task.counts(batch).items()})
             scored.append(Scored(batch, task.predictions(outputs, batch)))
+        if self._keeps:
+            self.kept.append(to_device([each.predictions for each in scored], torch.device("cpu")))
         return scored
 
     def _update_metrics(self) -> None:
@@ -94,4 +108,4 @@ class Evaluator(Engine):
             sums.update(own_sums)
             counts.update(own_counts)
         terms = {f"loss_{name}": total / max(counts[name], 1) for name, total in sums.items()}
-        return {"loss": sum(terms.values()), **terms}
+        return {"loss": self._task.total(terms), **terms}

@@ -2,29 +2,25 @@
 
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 import torch
 from ignite.engine import Engine, Events
 
 from .dataloading.sampling import describe
 from .errors import Exit, RunError, Stopped, verdict
+from .evaluator import Evaluator
 from .runtime import collectives, slurm
 from .runtime.checkpoints import Checkpoint
 from .runtime.logs import RunLog
 from .runtime.run_folder import RunFolder
 from .runtime.schedule import Stopwatch
-from .runtime.seeding import Stream, seed_all
 from .runtime.sentry import CAUSES, Cause, Sentry
 from .trainer import Run, StepReport
 
 LOG_EVERY = 20  # steps whose losses are gathered from the ranks and written in one go
 _LONG_STEP = 0.3  # seconds
-
-# Gives the scores, or None if its argument said that the run is to stop.
-Validate = Callable[[Callable[[], bool]], dict[str, float] | None]
 
 
 def resumed_to_its_end(run: Run, checkpoint: Checkpoint, folder: RunFolder) -> bool:
@@ -48,8 +44,11 @@ def resumed_to_its_end(run: Run, checkpoint: Checkpoint, folder: RunFolder) -> b
 class Recorder:
     """Around `trainer.run`. All ranks take each decision together, and rank 0 writes."""
 
-    def __init__(self, trainer: Engine, run: Run, folder: RunFolder, sentry: Sentry, validate: Validate) -> None:
-        self._trainer, self._run, self._folder, self._sentry, self._validate = trainer, run, folder, sentry, validate
+    def __init__(
+        self, trainer: Engine, run: Run, folder: RunFolder, sentry: Sentry, evaluator: Evaluator, val_loader: Any
+    ) -> None:
+        self._trainer, self._run, self._folder, self._sentry = trainer, run, folder, sentry
+        self._evaluator, self._val_loader = evaluator, val_loader
         self._log: RunLog | None = None
         self._reports: list[StepReport] = []
         self._saved_step, self._saved_at = run.step, time.monotonic()
@@ -87,7 +86,7 @@ class Recorder:
     def _begin(self) -> None:
         run, folder, splits = self._run, self._folder, self._run.splits
         self._say(f"Run folder: {folder.path}" + (f", resumed after step {run.step}" if run.step else ", from step 0"))
-        for note in (*folder.notes, *splits.notes):
+        for note in (*run.task.config.notes, *folder.notes, *splits.notes):
             self._say(note)
         self._say(
             f"{len(splits.train)} training and {len(splits.val)} validation samples; "
@@ -172,15 +171,18 @@ class Recorder:
     def _validate_step(self) -> bool:
         run = self._run
         self._write_reports()
-        seed_all(run.task.device, run.task.config.data.seed, Stream.VALIDATION, run.step, collectives.rank())
-        scores = self._validate(self._sentry.stop_wanted)
+        scores = self._evaluator.scores_unless(self._sentry.stop_wanted, self._val_loader)
         if scores is None:
             return False
         if self._log:
             self._log.validation(run.step, scores)
+            if run.plan.config.save_val:
+                with self._folder.writing():
+                    path = self._folder.path / "val_samples" / f"step_{run.step:07d}"
+                    run.task.save_validation(self._evaluator.kept, path)
         run.scores.add(run.step, scores[run.task.monitor])
         run.validation_due = False
-        run.ended_by_task |= bool(self._trainer.should_terminate)
+        run.ended_by_task |= any(collectives.gather(bool(self._trainer.should_terminate)))
         return True
 
     def _write_reports(self) -> None:
@@ -193,7 +195,7 @@ class Recorder:
         lines = []
         for report in reports:
             losses = {f"loss_{name}": next(terms) for name in report.terms}
-            line = {"step": report.step, "loss": sum(losses.values()), **losses, "grad_norm": report.grad_norm}
+            line = {"step": report.step, "loss": self._run.task.total(losses), **losses, "grad_norm": report.grad_norm}
             lines.append(line | {"lr": report.lr})
         if self._log:
             self._log.training(list(lines))
@@ -222,7 +224,8 @@ class Recorder:
         if not self._cause and (not run.ending or self._saved_step != run.step):
             self._trainer.should_terminate = True  # the task has, at an event that comes before ours
             self._after_step()
-        if cause := self._cause:
+        # Asked again: a job that was cancelled while it saved must not requeue.
+        if cause := self._cause and CAUSES[collectives.highest(self._sentry.level)[0]]:
             message = f"Stopped by {cause.name}, and saved at step {run.step}."
             self._say(message, show=False)
             job = self._sentry.job.slurm if cause.requeues else None

@@ -37,7 +37,7 @@ def worker(sentry: Sentry, config: "Config", resume: str | None) -> None:
     from unraster.dataloading import loaders, sampling
     from unraster.evaluator import Evaluator
     from unraster.recorder import Recorder, resumed_to_its_end
-    from unraster.runtime import optimizers, schedule
+    from unraster.runtime import hardware, optimizers, schedule
     from unraster.runtime.run_folder import RunFolder
     from unraster.tasks.opening import open_task
     from unraster.trainer import Run, create_trainer, ddp_options
@@ -62,8 +62,8 @@ def worker(sentry: Sentry, config: "Config", resume: str | None) -> None:
         evaluator = Evaluator(task, net, run.dtype, calibrate=True)
         task.attach(trainer, evaluator)
         # Events of the trainer run the evaluator, save checkpoints, and on rank 0 feed the logs and the progress bar.
-        with Recorder(trainer, run, folder, sentry, validate=lambda stop: evaluator.scores_unless(stop, val_loader)):
-            trainer.run(train_loader)
+        with Recorder(trainer, run, folder, sentry, evaluator, val_loader):
+            trainer.run(hardware.ahead_on_device(train_loader, task.device))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -173,7 +173,8 @@ def create_trainer(run: Run, model: nn.Module) -> Engine:
             run.schedulers[name].step()
         if not math.isfinite(norm):
             buffers.restore()
-        run.scaler.update()
+        # A smaller scale is no cure for a bad sample, and one in each epoch would drive it to zero.
+        run.scaler.update(run.scaler.get_scale() if suspects else None)
         run.step += 1
         run.skipped_in_a_row = run.skipped_in_a_row + 1 if suspects else 0
         return StepReport(run.step, lr, dict(zip(names, terms, strict=True)), norm, suspects, callers > 0)

@@ -8,16 +8,12 @@ Run it on a quiet machine. It prints the Markdown tables of docs/performance.md.
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
 
 import h5py
 import numpy as np
+from timing import unraster
 
 # What each departs from the defaults by: overrides, and variables of the environment.
 NO_BF16 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
@@ -35,26 +31,6 @@ VARIANTS: dict[str, tuple[str, dict[str, str]]] = {
     "undisturbed": ("augment.noise 0 augment.background 0 augment.blank_share 0", {}),
 }
 SCORES = ("node_f1", "edge_f1", "label_accuracy", "exact", "position_error")
-
-
-class Finished(NamedTuple):
-    out: str
-    seconds: float
-    peak_mb: float
-
-
-def unraster(*words: object, threads: int, environment: dict[str, str]) -> Finished:
-    variables = os.environ | environment | {"OMP_NUM_THREADS": str(threads)}
-    start = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        command = [sys.executable, "-m", "unraster", *map(str, words), "--device", "cpu"]
-        process = subprocess.Popen(command, stdout=out, stderr=err, env=variables)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        out.seek(0), err.seek(0)
-        if status:
-            sys.exit(err.read())
-        return Finished(out.read(), seconds, usage.ru_maxrss / 1024)
 
 
 def unlabelled(source: Path, path: Path, samples: int, tiles: int) -> Path:

@@ -13,8 +13,10 @@ from pydantic import (
     model_validator,
 )
 
+from ..registry import Registry
 from .elements import BOND_RADII, symbol
 from .graphs import LossConfig, ProposeRefineConfig
+from .relationformer import RelationformerConfig, RelationformerLoss
 from .schema import SCHEMAS, Config, DataConfig, LogConfig, Section, TrainConfig
 
 
@@ -36,7 +38,7 @@ class AfmData(DataConfig):
     depth_margin: NonNegativeFloat = 0.7
     pixel_size: PositiveFloat | None = None
     origin: tuple[float, float] = (0.0, 0.0)
-    cache_mb: NonNegativeInt = 1024
+    cache_mb: NonNegativeInt | None = None
 
     @property
     def radii(self) -> dict[str, float]:
@@ -68,18 +70,57 @@ class AfmLog(LogConfig):
 class AugmentConfig(Section):
     rotate: bool = True
     mirror: bool = True
-    window: Annotated[float, Field(ge=4, le=128)] = 12.0
+    window: Annotated[float, Field(ge=4, le=128)] | None = 12.0
     margin: NonNegativeFloat = 1.0
     noise: NonNegativeFloat = 0.03
     background: NonNegativeFloat = 0.8
     blank_share: Annotated[float, Field(ge=0, lt=1)] = 0.01
 
 
+AFM_MODELS: Registry[type["AfmConfig"]] = Registry("model.name")
+
+
 @SCHEMAS.register("afm")
 class AfmConfig(Config):
     data: AfmData
     train: AfmTrain
-    model: ProposeRefineConfig
     log: AfmLog
     augment: AugmentConfig
+    loss: Section
+
+    @classmethod
+    def for_model(cls, name: str | None, source: object) -> type[Config]:
+        return AFM_MODELS.get(name or "propose_refine", source)
+
+
+@AFM_MODELS.register("propose_refine")
+class AfmProposeRefine(AfmConfig):
+    model: ProposeRefineConfig
     loss: LossConfig
+
+
+class PublishedTrain(AfmTrain):
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    base_lr: PositiveFloat = 1e-4
+    warmup_lr: NonNegativeFloat = 1e-9
+    weight_decay: NonNegativeFloat = 1e-4
+    clip_grad: NonNegativeFloat = 0.0
+
+
+class PublishedAugment(AugmentConfig):
+    """None at all."""
+
+    rotate: bool = False
+    mirror: bool = False
+    window: None = None  # the model sees whole stacks
+    noise: NonNegativeFloat = 0.0
+    background: NonNegativeFloat = 0.0
+    blank_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
+
+
+@AFM_MODELS.register("relationformer")
+class AfmRelationformer(AfmConfig):
+    train: PublishedTrain
+    model: RelationformerConfig
+    augment: PublishedAugment
+    loss: RelationformerLoss

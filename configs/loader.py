@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from ..errors import InputError, suggestion
+from . import original_format
 from .schema import LENGTH_KEYS, SCHEMAS, Config, Section
 
 RECIPES = Path(__file__).parent
@@ -39,7 +40,15 @@ _TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$")
 
 def load_config(files: Sequence[str | Path], *overrides: Sequence[str]) -> Config:
     """Merge files (paths or recipe names) in order, then lists of `KEY VALUE ...`, and check the result."""
-    return _resolve([*map(_read_file, files), *map(_read_overrides, overrides)])
+    layers, notes = [], []
+    for source, values in map(_read_file, files):
+        if original_format.is_original(values):
+            values, said = original_format.translated(Path(source), values)
+            notes += said
+        layers.append((source, values))
+    config = _resolve([*layers, *map(_read_overrides, overrides)])
+    config._notes = tuple(notes)
+    return config
 
 
 def stored_config(values: Mapping[str, Any], source: object, overrides: Sequence[str] = ()) -> Config:
@@ -84,7 +93,7 @@ def _read_overrides(words: Sequence[str]) -> Layer:
             values[key] = yaml.load(text, _TextLoader) if structured else text
         except yaml.YAMLError as error:
             raise InputError(f"--override {key}: {text!r} cannot be read as YAML: {error}") from None
-    return "--override", flatten(values)
+    return "--override", {original_format.RENAMED.get(key, key): value for key, value in flatten(values).items()}
 
 
 def _resolve(layers: list[Layer]) -> Config:
@@ -101,6 +110,8 @@ def _resolve(layers: list[Layer]) -> Config:
     if merged.get("task") is None:
         raise InputError(f"{first}: task is not set. Add `task: afm`, or put a recipe first: --config afm {first}")
     schema = SCHEMAS.get(str(merged["task"]), origin["task"])
+    model = merged.get("model.name")
+    schema = schema.for_model(model and str(model), origin.get("model.name"))
     sections = _sections(schema)
     nested: dict[str, Any] = {name: {} for name in sections}
     problems = []

@@ -55,9 +55,11 @@ class TrainConfig(Section):
     accumulate: PositiveInt = 1
     precision: Precision = "auto"
     compile: bool = False
+    cuda_graphs: bool = False
     deterministic: bool = False
     max_skipped_steps: PositiveInt = 10
     val_interval: PositiveInt = 1
+    save_val: bool = False
     patience: PositiveInt | None = None
     checkpoint_every: PositiveInt = 1000
     checkpoint_minutes: PositiveFloat = 5.0
@@ -94,6 +96,17 @@ class Config(Section):
     train: TrainConfig
     model: ModelConfig
     log: LogConfig
+    _notes: tuple[str, ...] = ()
+
+    @classmethod
+    def for_model(cls, name: str | None, source: object) -> type["Config"]:
+        """The schema to use with `model.name`, for a task whose models have keys and defaults of their own."""
+        return cls
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the log should say of the files that this was read from."""
+        return self._notes
 
     @property
     def run_folder(self) -> Path:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..configs.afm import AfmData
 from ..errors import InputError
+from ..runtime.hardware import to_device
 from ..runtime.seeding import uniform
 from .atom_labels import AtomLabels, Atoms
 from .augment import RANDOM_NUMBERS
@@ -96,7 +97,7 @@ class AfmDataset(BatchDataset):
         if self._held is None:
             stacks, atoms = self.file.scans.read(indices), self.file.labels.read(indices)
         else:
-            rows = torch.from_numpy(draw.indices).to(self._held[0].device, non_blocking=True)
+            rows = to_device(torch.from_numpy(draw.indices), self._held[0].device)
             stacks = self._held[0].index_select(0, rows)
             atoms = Atoms(*(part.index_select(0, rows) for part in self._held[1]))
         random = torch.from_numpy(uniform(draw.seeds, RANDOM_NUMBERS))

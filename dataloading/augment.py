@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..configs.afm import AugmentConfig
 from ..graphs.graph import GraphBatch
+from ..runtime.hardware import constant
 from .images import warp
 
 RANDOM_NUMBERS = 10  # for each sample: four for its view, and six to disturb it
@@ -17,38 +18,43 @@ _NOISE_STARTS = 1 << 16
 def on_image(positions: Tensor, shape: tuple[int, ...], pixel_size: float) -> Tensor:
     """Which of the positions (..., D) lie on some pixel."""
     pixels = positions[..., : len(shape)] / pixel_size
-    return ((pixels >= -0.5) & (pixels <= positions.new_tensor(shape) - 0.5)).all(-1)
+    return ((pixels >= -0.5) & (pixels <= constant(shape, positions.device) - 0.5)).all(-1)
 
 
 def random_views(
     images: Tensor, graphs: GraphBatch, pixel_size: float, random: Tensor, config: AugmentConfig
 ) -> tuple[Tensor, GraphBatch]:
-    """Mirror and turn each image (B, C, X, Y) with its graph, and look at both through a shifted square window.
+    """Mirror and turn each image (B, C, X, Y) with its graph, and look at both through a shifted window.
 
     A graph that fits the window, with a margin, lies anywhere in it. On a larger one the window lies anywhere, and
     the nodes outside it are masked. `random` is (B, RANDOM_NUMBERS) in [0, 1), and decides everything.
     """
-    side = round(config.window / pixel_size)
+    if config.window is None and not (config.rotate or config.mirror):
+        return images, graphs
+    rows, columns = images.shape[2:] if config.window is None else [round(config.window / pixel_size)] * 2
+    shape = rows, columns
     angle = 2 * math.pi * random[:, 0] * config.rotate
     cos, sin, hand = angle.cos(), angle.sin(), 1 - 2 * ((random[:, 1] < 0.5) & config.mirror)
     motion = torch.stack([cos, -sin * hand, sin, cos * hand], -1).view(-1, 2, 2)
 
     # An empty graph is looked at as if it had one node, in the middle of its image.
-    middle = (random.new_tensor(images.shape[2:]) - 1) / 2
+    middle = (constant(images.shape[2:], images.device) - 1) / 2
     anchors = torch.cat([graphs.positions[..., :2] / pixel_size, middle.expand(len(images), 1, 2)], 1) @ motion.mT
     absent = torch.cat([~graphs.mask, graphs.mask.any(1, keepdim=True)], 1)[..., None]
     margin = config.margin / pixel_size
     flush_low = anchors.masked_fill(absent, torch.inf).amin(1) - margin
-    flush_high = anchors.masked_fill(absent, -torch.inf).amax(1) + margin - (side - 1)
+    flush_high = anchors.masked_fill(absent, -torch.inf).amax(1) + margin - (constant(shape, images.device) - 1)
     corner = torch.lerp(flush_low, flush_high, random[:, 2:4])[:, None]
 
-    views = warp(images, motion.mT, (corner @ motion)[:, 0], (side, side))
+    views = warp(images, motion.mT, (corner @ motion)[:, 0], shape)
     positions = torch.cat([(anchors[:, :-1] - corner) * pixel_size, graphs.positions[..., 2:]], -1)
-    return views, graphs._replace(positions=positions, mask=graphs.mask & on_image(positions, (side, side), pixel_size))
+    return views, graphs._replace(positions=positions, mask=graphs.mask & on_image(positions, shape, pixel_size))
 
 
 def disturb(images: Tensor, graphs: GraphBatch, random: Tensor, config: AugmentConfig) -> tuple[Tensor, GraphBatch]:
     """Add noise to normalised images (B, C, X, Y) and shift each slice's level. A few become blank scans."""
+    if not (config.noise or config.background or config.blank_share):
+        return images, graphs
     blank = random[:, 4] < config.blank_share
     # Each sample takes its own stretch of one fixed noise: as good as a generator for each, and far quicker.
     stretches = _noise(images[0].numel() + _NOISE_STARTS, images.device).unfold(0, images[0].numel(), 1)

@@ -35,7 +35,7 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
     stored = checkpoint["config"]
     if stored["train"]["precision"] != "fp32":
         stored["train"]["precision"] = "auto"
-    stored["train"]["compile"] = False  # it would add half a minute to every command, and needs a compiler
+    stored["train"] |= {"compile": False, "cuda_graphs": False}  # it would add half a minute, and needs a compiler
     config = stored_config(stored, path, overrides)
     if config.model != stored_config(stored, path).model:
         raise InputError(f"{path}: its weights fix the model keys, so leave them out of --override.")

@@ -8,18 +8,26 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 
 from ..configs.graphs import LossConfig
 from ..graphs.graph import GraphBatch
-from ..models.interface import CellGrid, GraphOutput, GraphSpec
+from ..models.interface import GraphOutput
 from ..models.neighbours import distances, flat_cells, pick
+from ..models.propose_refine import ProposeRefine
+from ..runtime.hardware import constant
+from .interface import CRITERIA, Criterion
 from .matching import UNMATCHED, hungarian
 
 TERMS = ("heat", "cell_position", "cell_label", "position", "label", "hint", "score", "edge")
 
 
-class GraphCriterion:
-    def __init__(self, config: LossConfig, spec: GraphSpec, grid: CellGrid, device: torch.device) -> None:
-        self._config, self._spec, self._grid = config, spec, grid
+@CRITERIA.register("propose_refine")
+class GraphCriterion(Criterion):
+    def __init__(self, config: LossConfig, model: ProposeRefine, device: torch.device) -> None:
+        spec = model.spec
+        self._config, self._spec, self._grid = config, spec, model.grid
         self._heat_maps = torch.tensor(spec.heat_maps, device=device)
         self._around = torch.tensor(list(itertools.product((-1, 0, 1), repeat=spec.axes)), device=device)
+
+    def counts(self, truth: GraphBatch) -> dict[str, Tensor]:
+        return dict.fromkeys(TERMS, truth.mask.sum())
 
     def __call__(self, output: GraphOutput, truth: GraphBatch) -> dict[str, Tensor]:
         """The weighted TERMS. Each depends on its head even with no true node, so that no rank skips a gradient."""
@@ -42,7 +50,7 @@ class GraphCriterion:
         """Each true node teaches the cells around it, by the Gaussian of their distance from it."""
         spec, shape = self._spec, dense.shape[1:-2]
         cells = self._grid.cells(truth.positions[..., : spec.axes])[:, :, None] + self._around
-        inside = ((cells >= 0) & (cells < cells.new_tensor(shape))).all(-1) & truth.mask[..., None]
+        inside = ((cells >= 0) & (cells < constant(shape, cells.device))).all(-1) & truth.mask[..., None]
         offsets = truth.positions[:, :, None] - pad(self._grid.centres(cells), (0, spec.coordinates - spec.axes))
         weights = (-offsets[..., : spec.axes].square().sum(-1) / (2 * self._config.heat_sigma**2)).exp() * inside
         places = (flat_cells(cells, shape) * spec.maps + self._heat_maps[truth.labels][..., None]) * inside

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..runtime.hardware import to_device
+
 UNMATCHED = -1
 
 
@@ -25,4 +27,4 @@ def hungarian(cost: Tensor, allowed: Tensor) -> Tensor:
         match[queries] = targets
     if costs.shape[2]:
         matches[~np.take_along_axis(usable, matches[..., None], 2)[..., 0]] = UNMATCHED
-    return torch.from_numpy(matches).to(cost.device, non_blocking=True)
+    return to_device(torch.from_numpy(matches), cost.device)

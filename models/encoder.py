@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-_CONVOLUTIONS = {2: nn.Conv2d, 3: nn.Conv3d}
+CONVOLUTIONS = {2: nn.Conv2d, 3: nn.Conv3d}
 _BATCH_NORMS = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
 
@@ -21,7 +21,7 @@ def _activate(features: Tensor) -> Tensor:
 class NormedConv(nn.Module):
     def __init__(self, axes: int, norm: str, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
         super().__init__()
-        self.conv = _CONVOLUTIONS[axes](inputs, outputs, kernel, stride, (kernel - stride + 1) // 2, bias=False)
+        self.conv = CONVOLUTIONS[axes](inputs, outputs, kernel, stride, (kernel - stride + 1) // 2, bias=False)
         self.norm: nn.Module = (
             _BATCH_NORMS[axes](outputs) if norm == "batch" else nn.GroupNorm(math.gcd(outputs, 8), outputs)
         )
@@ -62,7 +62,7 @@ class Encoder(nn.Module):
             for entry, width, count in zip(entries, widths, blocks, strict=True)
         )
         self.spread = nn.ModuleList(
-            _CONVOLUTIONS[axes](coarser, finer * 2**axes, 1, bias=False) for finer, coarser in pairwise(widths)
+            CONVOLUTIONS[axes](coarser, finer * 2**axes, 1, bias=False) for finer, coarser in pairwise(widths)
         )
         self.up = nn.ModuleList(Residual(axes, norm, width) for width in widths[:-1])
 

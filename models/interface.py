@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,4 +90,19 @@ class GraphOutput(NamedTuple):
         ]
 
 
-MODELS: Registry[Callable[[Any, GraphSpec], nn.Module]] = Registry("model.name", (f"{__package__}.propose_refine",))
+class GraphModel(nn.Module):
+    """Images (B, channels, *size) in; out comes something with `candidates`, as `GraphOutput` has."""
+
+    fixed_size: ClassVar[bool] = False  # its positions are shares of the image, so it reads only the training size
+
+    def compile_for_training(self, mode: str | None) -> None:
+        """Put what has static shapes through `torch.compile`."""
+        self.compile(mode=mode)
+
+    def fold_batch_norm(self) -> None:
+        """Become quicker, at the price of being good only for prediction."""
+
+
+MODELS: Registry[Callable[[Any, GraphSpec], GraphModel]] = Registry(
+    "model.name", (f"{__package__}.propose_refine", f"{__package__}.relationformer")
+)

@@ -1,5 +1,6 @@
 """Near neighbours among queries, and reading rows by index."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -22,6 +23,11 @@ def flat_cells(cells: Tensor, shape: Sequence[int]) -> Tensor:
     for axis in range(1, len(shape)):
         flat = flat * shape[axis] + cells[..., axis]
     return flat
+
+
+def cells_at(flat: Tensor, shape: Sequence[int]) -> Tensor:
+    """The inverse of `flat_cells`. torch.unravel_index would copy the shape to the device, and wait for that."""
+    return torch.stack([flat // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)], -1)
 
 
 def distances(positions: Tensor, others: Tensor) -> Tensor:

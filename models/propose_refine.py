@@ -1,12 +1,14 @@
 """The default model: a dense head proposes nodes, and a transformer refines them and joins them."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from ..configs.graphs import ProposeRefineConfig
 from .encoder import CHANNELS_LAST, Encoder, NormedConv
-from .interface import MODELS, CellGrid, GraphOutput, GraphSpec
-from .neighbours import distances, flat_cells, nearest, pick
+from .interface import MODELS, CellGrid, GraphModel, GraphOutput, GraphSpec
+from .neighbours import cells_at, distances, flat_cells, nearest, pick
 from .refiner import EdgeHead, Refiner, Shells
 
 EDGE_NEIGHBOURS = 7
@@ -15,7 +17,7 @@ _FAINTEST = -4.0  # the heat logit that a peak must pass; a new head starts just
 
 
 @MODELS.register("propose_refine")
-class ProposeRefine(nn.Module):
+class ProposeRefine(GraphModel):
     """Images (B, channels, *size) of any size in, `GraphOutput` out.
 
     Training refines at most `spec.queries` peaks of an image; on a GPU always that many, so that shapes are static.
@@ -42,8 +44,18 @@ class ProposeRefine(nn.Module):
             self.dense_head.bias.zero_().view(spec.maps, outputs)[:, 0] = _FAINTEST
             self.correction.weight.zero_()
             self.correction.bias.zero_()
+        self._compiled: Callable[[Tensor], GraphOutput] | None = None
 
     def forward(self, images: Tensor) -> GraphOutput:
+        return self._compiled(images) if self._compiled and self.training else self._propose_and_refine(images)
+
+    def compile_for_training(self, mode: str | None) -> None:
+        if self.dense_head.weight.is_cpu:  # there the number of queries varies
+            self.encoder.compile()
+        else:
+            self._compiled = torch.compile(self._propose_and_refine, mode=mode, dynamic=False)
+
+    def _propose_and_refine(self, images: Tensor) -> GraphOutput:
         cells = [-(-side // self.stride) for side in images.shape[2:]]
         fine, coarse = self.encoder(self._padded(images))
         # Each head's output leaves autocast's 16 bits at once: positions need more digits than those.
@@ -86,8 +98,7 @@ class ProposeRefine(nn.Module):
 
     def _refine(self, dense: Tensor, peaks: Tensor, valid: Tensor, fine: Tensor, coarse: Tensor) -> GraphOutput:
         spec, crowded = self.spec, peaks.shape[1] > CONTEXT
-        *indices, heat_map = torch.unravel_index(peaks, dense.shape[1:-1])
-        cells = torch.stack(indices, -1)
+        cells, heat_map = cells_at(peaks // spec.maps, dense.shape[1:-2]), peaks % spec.maps
         heat, offsets, label_logits = pick(dense.flatten(1, -2), peaks).split(spec.outputs, -1)
         centres = nn.functional.pad(self.grid.centres(cells), (0, spec.coordinates - spec.axes))
         proposed = centres + offsets * self.grid.size

@@ -6,7 +6,7 @@ on under its step's name for as long as it is among the last or the best.
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..configs.schema import TrainConfig
@@ -16,10 +16,11 @@ from .files import replacing, sync_folder
 
 
 class CheckpointFolder:
-    def __init__(self, path: Path, config: TrainConfig) -> None:
+    def __init__(self, path: Path, config: TrainConfig, require_lock: Callable[[], None]) -> None:
+        """`require_lock` is called before each rename and removal: a save can stall for long enough to lose it."""
         self.path, self.last, self.best = path, path / "last.pt", path / "best.pt"
         self.damaged: list[Path] = []
-        self._config = config
+        self._config, self._require_lock = config, require_lock
         self._steps: dict[Path, int] = {}  # of the files that are not known to be damaged
 
     def newest(self) -> tuple[Path, Checkpoint] | None:
@@ -47,14 +48,16 @@ class CheckpointFolder:
     def holds(self, step: int) -> bool:
         return step in self._steps.values()
 
+    def holds_any(self) -> bool:
+        return bool(self._steps)
+
     def save(self, checkpoint: Checkpoint, ranked: Sequence[int]) -> None:
         """`ranked` are the validated steps, the best first. Nothing is removed before all is on the disk."""
         step = checkpoint["step"]
         # Untrained weights are something to fall back to, but nothing that `predict` should find.
         path = self.last if step else self._named(0)
-        with replacing(path) as partial:
+        with replacing(path, just_before=lambda: self._retire(path, step)) as partial:
             write_checkpoint(checkpoint, partial)
-            self._retire(path, step)
         self._steps[path] = step
         self.mend(ranked)
 
@@ -62,6 +65,7 @@ class CheckpointFolder:
         kept = {*held[: self._config.keep_last], *[each for each in ranked if each in held][: self._config.keep_best]}
         for old, old_step in list(self._steps.items()):
             if old_step not in kept and old not in (self.last, self.best):
+                self._require_lock()
                 old.unlink(missing_ok=True)
                 del self._steps[old]
 
@@ -91,9 +95,8 @@ class CheckpointFolder:
     def _copy(self, source: Path, path: Path) -> bool:
         if source != self.last and not self._read(source):  # last.pt has just been written or read
             return False
-        with replacing(path) as partial:
+        with replacing(path, just_before=lambda: self._retire(path, self._steps[source])) as partial:
             shutil.copyfile(source, partial)
-            self._retire(path, self._steps[source])
         self._steps[path] = self._steps[source]
         return True
 
@@ -106,11 +109,13 @@ class CheckpointFolder:
         try:
             os.link(path, self._named(step))
         except OSError:  # a file system without hard links
-            with replacing(self._named(step)) as partial:
+            with replacing(self._named(step), just_before=self._require_lock) as partial:
                 shutil.copyfile(path, partial)
         self._steps[self._named(step)] = step
+        self._require_lock()
 
     def _set_damaged_aside(self) -> None:
+        self._require_lock()
         while self.damaged:
             path = self.damaged.pop()
             path.replace(path.with_name(f"{path.name}.damaged"))

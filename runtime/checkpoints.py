@@ -1,6 +1,8 @@
 """The checkpoint file. docs/formats.md lists what it holds."""
 
+import errno
 import io
+import pickle
 import zipfile
 import zlib
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any, BinaryIO
 
 import torch
 
-from ..errors import InputError
+from ..errors import InputError, RunError
 
 FORMAT_VERSION = 2
 Checkpoint = dict[str, Any]
@@ -26,6 +28,12 @@ def write_checkpoint(contents: Checkpoint, path: Path) -> None:
     # Through memory: on a full disk, torch's writer would hide the system's error behind one of its own.
     buffer = io.BytesIO()
     torch.save({"format_version": FORMAT_VERSION, **contents}, buffer)
+    buffer.seek(0)
+    if foreign := torch.serialization.get_unsafe_globals_in_checkpoint(buffer):  # or the first resume would find out
+        raise RunError(
+            f"The task's state holds {', '.join(sorted(foreign))}, which a checkpoint cannot. "
+            "Have state_dict give tensors and plain values, with float(), str() or tolist()."
+        )
     archive = buffer.getbuffer()
     archive[-2:] = _SEAL_LENGTH.to_bytes(2, "little")  # an archive ends with its comment's length
     with path.open("wb") as stream:
@@ -37,19 +45,22 @@ def load_checkpoint(path: Path) -> Checkpoint:
     """Read a checkpoint of any released format onto the CPU. No code in it can run."""
     if not path.is_file():
         raise InputError(f"{path}: no such checkpoint. Give a .pt file from a run's checkpoints folder.")
+    sealed = False
     try:
-        stream = path.open("rb")
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from None
-    with stream:
-        try:
-            _verify(stream)
+        with path.open("rb") as stream:
+            sealed = _verify(stream)
             stream.seek(0)
             contents = torch.load(stream, map_location="cpu", weights_only=True)
-        except MemoryError:
-            raise
-        except Exception:  # which of a dozen depends on the byte that is wrong
-            raise Damaged(f"{path} is cut, damaged or not a checkpoint. Copy it again, or use another.") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # which of a dozen depends on the byte that is wrong
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise InputError(f"{path} cannot be read ({error.strerror}). Check the file and the disk.") from None
+        if sealed or isinstance(error, pickle.UnpicklingError):
+            raise InputError(
+                f"{path} holds more than tensors and plain values, and is not opened. Use another."
+            ) from None
+        raise Damaged(f"{path} is cut, damaged or not a checkpoint. Copy it again, or use another.") from None
     if not isinstance(contents, dict) or not {"format_version", "config", "net"} <= contents.keys():
         raise InputError(f"{path} was not written by unraster. Give a .pt file from a run's checkpoints folder.")
     if contents["format_version"] > FORMAT_VERSION:
@@ -68,8 +79,8 @@ def find_checkpoint(model: Path, name: str) -> Path:
     return wanted if wanted.exists() else wanted.with_name("last.pt")
 
 
-def _verify(stream: BinaryIO) -> None:
-    """torch.load would take a changed byte in silence."""
+def _verify(stream: BinaryIO) -> bool:
+    """Whether it is as we wrote it, or raises. torch.load would take a changed byte in silence."""
     size = stream.seek(0, io.SEEK_END)
     with zipfile.ZipFile(stream) as archive:
         stream.seek(-22, io.SEEK_END)
@@ -77,10 +88,11 @@ def _verify(stream: BinaryIO) -> None:
             # No comment: format 1, or a file that its owner has saved again. The members' own checksums remain.
             if archive.testzip() is not None:
                 raise zipfile.BadZipFile
-            return
+            return False
     stream.seek(0)
     checksum = 0
     while (left := size - _SEAL_LENGTH - stream.tell()) > 0:
         checksum = zlib.crc32(stream.read(min(left, 1 << 24)), checksum)
     if stream.read() != _SEAL % checksum:
         raise zipfile.BadZipFile
+    return True

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,7 +24,7 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, just_before: Callable[[], None] | None = None) -> Iterator[Path]:
     """Yield a temporary path beside `path`, which takes its place if the block ends well."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     with writing_to(path):
@@ -36,6 +36,8 @@ def replacing(path: Path) -> Iterator[Path]:
             yield partial
             with partial.open("r+b") as written:
                 os.fsync(written.fileno())
+            if just_before:
+                just_before()
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

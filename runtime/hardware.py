@@ -1,9 +1,11 @@
 """The device and the number format that a model runs on."""
 
 import ctypes
+import functools
 import os
 import platform
-from typing import TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -46,9 +48,45 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, dtype)
 
 
+@functools.lru_cache(maxsize=256)
+def constant(values: tuple[float, ...], device: torch.device) -> torch.Tensor:
+    """A float32 tensor that must not be written to. Made anew in each step, its copy would stall a GPU."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=torch.float32, device=device)
+
+
 def to_device(batch: Nested, device: torch.device) -> Nested:
     """Move the tensors in any nest of named tuples, tuples, lists and dicts."""
-    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device, non_blocking=True), batch)
+
+    def move(tensor: torch.Tensor) -> torch.Tensor:
+        # Only from pinned memory does a copy leave the host free.
+        return (tensor.pin_memory() if device.type == "cuda" and tensor.is_cpu else tensor).to(
+            device, non_blocking=device.type != "cpu"
+        )
+
+    return tree_map_only(torch.Tensor, move, batch)
+
+
+def ahead_on_device(batches: Iterable[Nested], device: torch.device) -> Iterator[Nested]:
+    """On a GPU, each batch is copied on a stream of its own while the one before it is being used."""
+    if device.type != "cuda":
+        yield from batches
+        return
+    copying, waiting = torch.cuda.Stream(device), []
+    for batch in batches:
+        with torch.cuda.stream(copying):
+            waiting.append((to_device(batch, device), copying.record_event()))
+        if len(waiting) > 1:
+            yield _arrived(*waiting.pop(0))
+    for last in waiting:
+        yield _arrived(*last)
+
+
+def _arrived(batch: Nested, copied: Any) -> Nested:
+    stream = torch.cuda.current_stream()
+    stream.wait_event(copied)
+    tree_map_only(torch.Tensor, lambda tensor: tensor.record_stream(stream), batch)  # or its memory is reused too soon
+    return batch
 
 
 def set_deterministic(wanted: bool) -> None:

@@ -51,7 +51,7 @@ class FolderLock:
                 self._path.unlink()
 
     def _take(self, folder: Path) -> bool:
-        claims = {int(path.suffix[1:]): path for path in folder.glob(CLAIMS)}
+        claims = {int(path.suffix[1:]): path for path in folder.glob(CLAIMS) if path.name[6:].isdecimal()}
         try:
             if claims:
                 _require_dead(claims[max(claims)])

@@ -107,12 +107,13 @@ class RunLog:
             read += len(text)
             try:
                 line = json.loads(text)
-            except ValueError:  # torn by a crash
+                at = int(line["step"])
+            except (ValueError, KeyError, TypeError):  # torn by a crash, or not ours
                 continue
-            if line["step"] == step and validation_due and "val_loss" in line:
+            if at == step and validation_due and "val_loss" in line:
                 again = last
                 break
-            if line["step"] > step:
+            if at > step:
                 break
             kept, last = read, line
         self._metrics.seek(kept)

@@ -1,5 +1,6 @@
 """A run's folder: claiming a new one, or finding where an old one left off. Only rank 0 looks at it."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ import yaml
 
 from ..configs.loader import flatten, stored_config
 from ..configs.schema import LENGTH_KEYS, Config
-from ..errors import InputError
+from ..errors import Exit, InputError
 from . import origin
 from .checkpoint_folder import CheckpointFolder
 from .checkpoints import Checkpoint, find_checkpoint, load_checkpoint
@@ -20,7 +21,15 @@ from .lock import CLAIMS, FolderLock
 _FREE_KEYS = {
     *(f"train.{key}" for key in (*LENGTH_KEYS, "patience", "max_skipped_steps", "val_interval", "save_path")),
     *(f"train.{key}" for key in ("checkpoint_every", "checkpoint_minutes", "keep_last", "keep_best")),
-    *("train.accumulate", "train.precision", "train.compile", "train.deterministic", "log.exp_name"),
+    *(
+        "train.accumulate",
+        "train.precision",
+        "train.compile",
+        "train.cuda_graphs",
+        "train.save_val",
+        "train.deterministic",
+        "log.exp_name",
+    ),
     *("data.data_path", "data.val_path", "data.num_workers", "data.val_batch_size", "data.cache_mb"),
 }
 _ELSEWHERE = "choose another log.exp_name, data.seed or train.save_path"
@@ -29,7 +38,7 @@ _ELSEWHERE = "choose another log.exp_name, data.seed or train.save_path"
 class RunFolder:
     def __init__(self, config: Config, job: Job) -> None:
         self.path = config.run_folder
-        self.checkpoints = CheckpointFolder(self.path / "checkpoints", config.train)
+        self.checkpoints = CheckpointFolder(self.path / "checkpoints", config.train, self._require_lock)
         self.notes: list[str] = []  # what the user should be told about the starting point
         self._config, self._job = config, job
         self._origin = self.path / "origin.json"
@@ -46,7 +55,9 @@ class RunFolder:
             restarted = not set(self._job.restarted).isdisjoint(origin.founding_jobs(self._origin))
             if resume is None and not restarted:
                 raise InputError(f"{self.path} already holds a run. Continue it with --resume auto, or {_ELSEWHERE}.")
-            if names != {self._origin.name} and not self.checkpoints.path.is_dir():
+            # Checkpoints that were copied here alone will do, and so will the first file of a start that was killed.
+            ours = self._origin.name in names and self.checkpoints.path.is_dir()
+            if not (ours or self.checkpoints.last.exists() or names == {self._origin.name}):
                 raise InputError(
                     f"{self.path} holds files, but no run that can be resumed. To keep them, {_ELSEWHERE}."
                 )
@@ -72,6 +83,7 @@ class RunFolder:
         """After damage, or a kill in the middle of a save. An intact run is left as it is."""
         if self._lock and self.checkpoints.path.is_dir():
             with self.writing():
+                self._remove_partial_files()
                 self.checkpoints.mend(ranked)
 
     def create(self) -> None:
@@ -81,12 +93,12 @@ class RunFolder:
             if self._names():
                 raise InputError(f"Another job has just run in {self.path}. Start again, or {_ELSEWHERE}.")
         with self.writing():
+            self._keep_earlier_logs()
             # First, so that whenever this job is killed, its restart finds the folder to be its own.
             if not self._origin.exists():
                 origin.write_origin(self._origin, self._job.names)
             self.checkpoints.path.mkdir(exist_ok=True)
-            for leftover in (*self.path.glob(PARTIAL), *self.checkpoints.path.glob(PARTIAL)):
-                leftover.unlink()
+            self._remove_partial_files()
             with replacing(self.path / "config.yaml") as partial:
                 partial.write_text(yaml.safe_dump(self._config.model_dump(mode="json"), sort_keys=False))
             if not (self.path / "code.zip").exists():
@@ -95,10 +107,32 @@ class RunFolder:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        self._require_lock()
+        try:
+            with writing_to(self.path):
+                yield
+        except Exit:
+            self._require_lock()  # the job that took over has removed this one's temporary files
+            raise
+
+    def _require_lock(self) -> None:
         assert self._lock is not None
         self._lock.require_held()
-        with writing_to(self.path):
-            yield
+
+    def _remove_partial_files(self) -> None:
+        for leftover in (*self.path.glob(PARTIAL), *self.checkpoints.path.glob(PARTIAL)):
+            leftover.unlink()
+
+    def _keep_earlier_logs(self) -> None:
+        """A run saves step 0 before it logs anything. So logs without a checkpoint are of one that was tidied."""
+        metrics = self.path / "metrics.jsonl"
+        if metrics.exists() and metrics.stat().st_size and not self.checkpoints.holds_any():
+            aside = self.path / time.strftime("until_%Y%m%d_%H%M%S")
+            aside.mkdir()
+            for pattern in ("config.yaml", "train.log", "events.out.tfevents.*", metrics.name):
+                for path in list(self.path.glob(pattern)):
+                    path.rename(aside / path.name)
+            self.notes.append(f"The run that was here has no checkpoint left. Its logs and config are now in {aside}.")
 
     def _names(self) -> set[str]:
         """Of the files that are worth keeping."""

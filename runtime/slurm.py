@@ -2,12 +2,14 @@
 
 import os
 import re
+import shutil
 import subprocess
 import threading
 import time
 from collections.abc import Callable
 
 NOTICE = 120  # seconds before the limit at which a job saves; a fifth of the limit, if that is less
+_RETRY = 60  # seconds
 
 
 def job_id() -> str | None:
@@ -56,7 +58,14 @@ def near_time_limit(job: str, then: Callable[[], None]) -> None:
     """Call `then` shortly before the end of a batch job that may be requeued. No signal has to be set up for it."""
 
     def wait() -> None:
-        while (left := _seconds_until_notice(job)) is not None:
+        known = False
+        while shutil.which("squeue"):  # a container has none, and the job then relies on its signal
+            try:
+                left, known = _seconds_until_notice(job), True
+            except (OSError, ValueError):  # a busy controller
+                left = 0 if known else _RETRY
+            if left is None:
+                return
             if left <= 0:
                 then()
                 return
@@ -74,17 +83,14 @@ def seconds(duration: str) -> int | None:
 
 
 def _seconds_until_notice(job: str) -> float | None:
-    try:
-        answer = _ask("squeue", "--noheader", "--jobs", job, "--Format", "BatchFlag,Requeue,TimeLeft,TimeLimit")
-        batch, requeues, left, limit = map(seconds, answer.split())
-    except (OSError, ValueError):  # a container has no squeue, and the job then relies on its signal
-        return None
+    answer = _ask("squeue", "--noheader", "--jobs", job, "--Format", "BatchFlag,Requeue,TimeLeft,TimeLimit")
+    batch, requeues, left, limit = map(seconds, answer.split())
     return left - min(NOTICE, limit / 5) if batch and requeues and left is not None and limit else None
 
 
 def _ask(*command: str) -> str:
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=30)
     except FileNotFoundError:
         raise OSError(f"there is no {command[0]} on the PATH") from None
     except subprocess.TimeoutExpired:

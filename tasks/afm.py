@@ -1,7 +1,8 @@
 """The main job: AFM stacks into molecules."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,16 +10,21 @@ import torch
 from torch import Tensor, nn
 
 from ..configs.afm import AfmConfig
-from ..dataloading.afm import StoredBatch, checksum, open_splits
+from ..configs.graphs import ProposeRefineConfig
+from ..configs.relationformer import RelationformerConfig
+from ..dataloading.afm import AfmDataset, StoredBatch, checksum, open_splits
 from ..dataloading.augment import disturb, on_image, random_views
 from ..dataloading.images import normalise_slices
+from ..dataloading.scans import Scans
 from ..errors import InputError
 from ..graphs.bonds import BOND_FACTOR, bonded
+from ..graphs.files import json_line
 from ..graphs.graph import Graph, GraphBatch
 from ..graphs.thresholds import Thresholds, top_at_zero
-from ..losses.graph_criterion import TERMS, GraphCriterion
+from ..losses.interface import CRITERIA
 from ..metrics.graph_scores import Tally, compare
-from ..models.interface import MODELS, GraphOutput, GraphSpec
+from ..models.interface import MODELS, GraphSpec
+from ..runtime.files import replacing
 from .base import TASKS, Progress, Splits, Task
 
 if TYPE_CHECKING:
@@ -56,17 +62,23 @@ class AfmTask(Task[AfmConfig, Any]):
         self.class_names = np.array([group[0] for group in config.data.element_groups])
         self.thresholds = self._threshold_choices()[0]
         self.measured: Measured
+        self.shape: tuple[int, ...] = ()  # of the training images
+        self._val: AfmDataset | None = None
 
     def datasets(self) -> Splits:
         data = self.config.data
         train, val, notes = open_splits(data)
-        if data.num_workers == 0 and train.bytes + val.bytes <= data.cache_mb << 20:
+        if data.num_workers == 0 and train.bytes + val.bytes <= self._cache_bytes():
             train.hold(self.device)
             val.hold(self.device)
         scans, labels = train.file.scans, train.file.labels
-        crowd = min(labels.most_learned, round(DENSEST * self.config.augment.window**2))
-        if (queries := max(crowd, self.config.model.queries)) > self.config.model.queries:
+        crowd = min(labels.most_learned, round(DENSEST * (self.config.augment.window or 1000) ** 2))
+        model, queries = self.config.model, crowd
+        if isinstance(model, ProposeRefineConfig) and (queries := max(crowd, model.queries)) > model.queries:
             notes.append(f"A view can hold {crowd} atoms, so training refines that many queries.")
+        if isinstance(model, RelationformerConfig) and crowd > model.obj_token:
+            raise InputError(f"{data.data_path} has a sample of {crowd} atoms. Set model.obj_token to that or more.")
+        self.shape, self._val = scans.shape, val
         self.measured = Measured(scans.file.slices, scans.pixel_size, scans.file.shape, queries, checksum(train, val))
         return Splits(train, val, notes)
 
@@ -87,11 +99,22 @@ class AfmTask(Task[AfmConfig, Any]):
             heat_maps=heat_maps,
             queries=measured.queries,
         )
-        model: Any = MODELS.get(self.config.model.name)(self.config.model, spec)
-        self._criterion = GraphCriterion(self.config.loss, spec, model.grid, self.device)
-        if self.config.train.compile:
-            model.encoder.compile()
+        name, train = self.config.model.name, self.config.train
+        model = MODELS.get(name)(self.config.model, spec).to(self.device)
+        self._criterion = CRITERIA.get(name)(self.config.loss, model, self.device)
+        self.gauges, self._fixed_size = self._criterion.gauges, model.fixed_size
+        if train.compile or train.cuda_graphs:
+            model.compile_for_training("reduce-overhead" if train.cuda_graphs else None)
+        if self._val:
+            self.require_size(self._val.file.scans)
         return model
+
+    def require_size(self, scans: Scans) -> None:
+        if self._fixed_size and (scans.shapes != self.shape).any():
+            raise InputError(
+                f"{scans.file.path}: at {scans.pixel_size:g} angstrom a pixel its scans are up to {scans.shape}, but "
+                f"{self.config.model.name} reads only the size it was trained on, {self.shape}. Cut or pad them."
+            )
 
     def passes(self, batch: StoredBatch, progress: Progress | None) -> Sequence[AfmBatch]:
         data, pixel_size, (positions, labels, radii, charges) = self.config.data, self.measured.pixel_size, batch.atoms
@@ -104,16 +127,16 @@ class AfmTask(Task[AfmConfig, Any]):
             images, targets = disturb(images, targets, batch.random, self.config.augment)
         return [AfmBatch(images, targets, radii > 0, batch.indices)]
 
-    def counts(self, batch: AfmBatch) -> Mapping[str, Tensor]:
-        return dict.fromkeys(TERMS, batch.targets.mask.sum())
+    def counts(self, batch: AfmBatch) -> Mapping[str, Tensor | int]:
+        return self._criterion.counts(batch.targets)
 
-    def forward(self, model: nn.Module, batch: AfmBatch) -> GraphOutput:
-        return model(batch.images)
+    def forward(self, model: nn.Module, batch: AfmBatch) -> Any:
+        return self._criterion.run(model, batch.images, batch.targets)
 
-    def losses(self, outputs: GraphOutput, batch: AfmBatch) -> Mapping[str, Tensor]:
+    def losses(self, outputs: Any, batch: AfmBatch) -> Mapping[str, Tensor]:
         return self._criterion(outputs, batch.targets)
 
-    def predictions(self, outputs: GraphOutput, batch: AfmBatch) -> list[tuple[Graph, Graph]]:
+    def predictions(self, outputs: Any, batch: AfmBatch) -> list[tuple[Graph, Graph]]:
         truths = batch.targets._replace(mask=batch.atoms).unbatch(self.class_names)
         return list(zip(outputs.candidates(self.class_names), truths, strict=True))
 
@@ -122,6 +145,24 @@ class AfmTask(Task[AfmConfig, Any]):
 
         choices = self._threshold_choices() if calibrate else [self.thresholds]
         return {"graph": GraphScores(self.judge, MATCH_RADIUS, choices, lambda best: setattr(self, "thresholds", best))}
+
+    def save_validation(self, predictions: list[list[tuple[Graph, Graph]]], stem: Path) -> None:
+        assert self._val is not None
+        scans, pairs = self._val.file.scans, [pair for batch in predictions for pair in batch]
+        predicted, true = [self.molecule(candidates) for candidates, _ in pairs], [truth for _, truth in pairs]
+        for name, graphs in (("predicted", predicted), ("true", true)):
+            lines = (
+                json_line(self.placed(graph, scans, index))
+                for graph, index in zip(graphs, self._val.samples.tolist(), strict=True)
+            )
+            with replacing(stem.with_name(f"{stem.name}_{name}.jsonl")) as partial:
+                partial.write_text("".join(lines))
+
+    @staticmethod
+    def placed(graph: Graph, scans: Scans, index: int) -> Graph:
+        """In its scan window's frame, and marked with where it is from."""
+        attributes = {"source": str(scans.file.path), "index": index, "unit": "angstrom"}
+        return replace(graph.moved(scans.frame[index].origin), attributes=attributes)
 
     def required(self, truth: Graph) -> np.ndarray:
         return truth.positions[:, 2] >= -self.config.data.depth_cut
@@ -141,6 +182,7 @@ class AfmTask(Task[AfmConfig, Any]):
         return {
             "classes": self.class_names.tolist(),
             "measured": asdict(self.measured),
+            "shape": list(self.shape),
             "thresholds": self.thresholds._asdict(),
         }
 
@@ -154,6 +196,15 @@ class AfmTask(Task[AfmConfig, Any]):
         if state["classes"] != self.class_names.tolist():
             raise InputError(f"The model's classes are {state['classes']}. Keep data.element_groups in that order.")
         self.measured, self.thresholds = stored, Thresholds(**state["thresholds"])
+        self.shape = tuple(state.get("shape", self.shape))
+
+    def _cache_bytes(self) -> int:
+        """A GPU would wait for the disk. Beside a CPU's step, reading is quick, and memory is better left free."""
+        if self.config.data.cache_mb is not None:
+            return self.config.data.cache_mb << 20
+        return (
+            torch.cuda.get_device_properties(self.device).total_memory // 4 if self.device.type == "cuda" else 256 << 20
+        )
 
     def _threshold_choices(self) -> list[Thresholds]:
         """The likeliest values come first, and so win where validation data cannot tell them apart."""

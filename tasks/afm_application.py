@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -55,6 +54,7 @@ class AfmApplication(Application):
             return val
         file = LabelledFile(path, data, measured.pixel_size)
         file.scans.file.require_slices(measured.slices)
+        self.task.require_size(file.scans)
         for note in file.notes:
             print(note, file=sys.stderr)
         return AfmDataset(file)
@@ -104,7 +104,9 @@ class AfmApplication(Application):
         indices = np.arange(file.samples) if request.indices is None else np.array(request.indices)
         if indices.max() >= file.samples:
             raise InputError(f"{path} has {file.samples} samples, so --index takes 0 to {file.samples - 1}.")
-        return Scans(file, windows, measured.pixel_size), indices
+        scans = Scans(file, windows, measured.pixel_size)
+        self.task.require_size(scans)
+        return scans, indices
 
     def _overlays(
         self, net: nn.Module, dtype: torch.dtype, scans: Scans, indices: NDArray[np.int64]
@@ -115,11 +117,7 @@ class AfmApplication(Application):
                 images = normalise_slices(scans.read(batch, shape).to(task.device))
                 found = net(images).candidates(task.class_names)
             for index, image, candidates in zip(batch.tolist(), _nearest(images), found, strict=True):
-                frame = scans.frame[index]
-                attributes = {"source": str(scans.file.path), "index": index, "unit": "angstrom"}
-                yield Overlay(
-                    image, frame, replace(task.molecule(candidates).moved(frame.origin), attributes=attributes)
-                )
+                yield Overlay(image, scans.frame[index], task.placed(task.molecule(candidates), scans, index))
 
 
 def _batches(

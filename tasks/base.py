@@ -13,6 +13,7 @@ from torch.utils.data import default_collate
 
 from ..configs.schema import Config
 from ..registry import Registry
+from ..runtime.files import replacing
 
 if TYPE_CHECKING:  # Ignite and matplotlib take seconds to import, and prediction needs neither
     from ignite.engine import Engine
@@ -59,6 +60,7 @@ class Task(ABC, Generic[TaskConfig, Batch]):
     # The validation value that picks best.pt, and whether more of it is better.
     monitor: ClassVar[str] = "loss"
     higher_is_better: ClassVar[bool] = False
+    gauges: Sequence[str] = ()  # terms without a gradient: logged like the others, but no part of `loss`
 
     def __init__(self, config: TaskConfig, device: torch.device) -> None:
         self.config = config
@@ -105,6 +107,10 @@ class Task(ABC, Generic[TaskConfig, Batch]):
     def losses(self, outputs: Any, batch: Batch) -> Mapping[str, Tensor]:
         """Weighted sums, not means, named as in `counts`; an empty one may be left out. It runs outside autocast."""
 
+    def total(self, terms: Mapping[str, float]) -> float:
+        """`loss`, from its terms under their logged names."""
+        return sum(value for name, value in terms.items() if name.removeprefix("loss_") not in self.gauges)
+
     def predictions(self, outputs: Any, batch: Batch) -> Any:
         """What the metrics are updated with."""
         return outputs
@@ -115,6 +121,11 @@ class Task(ABC, Generic[TaskConfig, Batch]):
         With `calibrate` the data is validation data, on which the task may choose its thresholds.
         """
         return {}
+
+    def save_validation(self, predictions: list[Any], stem: Path) -> None:
+        """For `train.save_val`: write what `predictions` gave for each batch, to files named after `stem`."""
+        with replacing(stem.with_suffix(".pt")) as partial:
+            torch.save(predictions, partial)
 
     def for_prediction(self, net: nn.Module) -> nn.Module:
         """A trained model in its quickest form. It will not be trained or saved again."""

@@ -3,10 +3,12 @@
 import random
 import sys
 
+import numpy as np
 import pytest
 import torch
 
 from unraster.configs.schema import TrainConfig
+from unraster.errors import RunError
 from unraster.runtime import checkpoint_folder, files
 from unraster.runtime.checkpoint_folder import CheckpointFolder
 from unraster.runtime.checkpoints import Damaged, load_checkpoint, write_checkpoint
@@ -37,12 +39,17 @@ def test_a_checkpoint_that_its_owner_saved_again_opens(tmp_path):
     assert load_checkpoint(tmp_path / "a.pt")["step"] == 4
 
 
+def test_state_that_could_not_be_loaded_again_is_refused_when_it_is_saved(tmp_path):
+    with pytest.raises(RunError, match="numpy"):
+        write_checkpoint(state(3, Scores(True)) | {"task": {"mean": np.float64(1)}}, tmp_path / "a.pt")
+
+
 VALUES = [0.2, 0.9, 0.1, 0.95, float("nan"), 0.3]
 
 
 def save_the_rest(path):
     """Goes on from what `path` holds, and gives the step that it found there."""
-    folder, scores, start = CheckpointFolder(path, TrainConfig(epochs=1, keep_best=2)), Scores(True), 0
+    folder, scores, start = CheckpointFolder(path, TrainConfig(epochs=1, keep_best=2), lambda: None), Scores(True), 0
     if found := folder.newest():
         start, scores.by_step = found[1]["step"], found[1]["scores"]
         folder.mend(scores.ranked())

@@ -112,8 +112,14 @@ def test_help_and_config_errors_import_no_torch(words):
     assert not re.search(r"\b(torch|numpy|h5py)\b", imports)
 
 
-def test_the_docs_list_every_key():
-    documented = set(re.findall(r"`(\w+\.\w+)`", (ROOT / "docs" / "config.md").read_text()))
-    config = load_config(["afm"], DATA)
+@pytest.mark.parametrize("recipe", ["afm", "relationformer"])
+def test_the_docs_list_every_key(recipe):
+    documented = set(
+        re.findall(
+            r"`(\w+\.\w+)`",
+            "".join((ROOT / "docs" / f"{name}.md").read_text() for name in ("config", "relationformer")),
+        )
+    )
+    config = load_config([recipe], DATA)
     assert isinstance(config, AfmConfig)
     assert set(flatten(config.model_dump())) - {"task"} <= documented

@@ -19,13 +19,13 @@ from unraster.runtime import optimizers
 CONFIG = ProposeRefineConfig(widths=(8, 16, 16), blocks=(1, 0, 1), token_width=16, layers=2, queries=8)
 
 
-def build(name="propose_refine", axes=2):
+def build(axes=2):
     torch.manual_seed(0)
     spec = GraphSpec(
         channels=2, axes=axes, coordinates=3, hints=1, pixel_size=0.25, edge_reach=2.5, heat_maps=(0, 1, 1), queries=8
     )
-    model = MODELS.get(name)(CONFIG, spec)
-    return model, GraphCriterion(LossConfig(), spec, model.grid, torch.device("cpu"))
+    model = MODELS.get("propose_refine")(CONFIG, spec)
+    return model, GraphCriterion(LossConfig(), model, torch.device("cpu"))
 
 
 def truth(nodes, present=True):
@@ -39,11 +39,10 @@ def truth(nodes, present=True):
     )
 
 
-@pytest.mark.parametrize("name", MODELS.names())
 @pytest.mark.parametrize("size", [(16, 16), (19, 27), (16, 18, 13)])
 @pytest.mark.parametrize("present", [True, False])
-def test_every_parameter_gets_a_finite_gradient_even_with_no_nodes(name, size, present):
-    model, criterion = build(name, len(size))
+def test_every_parameter_gets_a_finite_gradient_even_with_no_nodes(size, present):
+    model, criterion = build(len(size))
     sum(criterion(model(torch.randn(2, 2, *size)), truth(20, present)).values()).backward()
     assert all(each.grad is not None and each.grad.isfinite().all() for each in model.parameters())
 

@@ -10,7 +10,7 @@ import time
 import h5py
 import pytest
 import torch
-from launching import differences
+from launching import differences, last_logged_step
 from running import checkpoint, contents, logged, run_folder, train_flags
 from synthetic import random_molecules, write_stacks
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -201,6 +201,35 @@ def test_a_run_that_saved_no_step_may_start_again_with_other_settings(toy, tmp_p
     toy(tmp_path, *AUTO, trouble="{nan: [1]}", train__max_skipped_steps=1, status=1)
     assert "from step 0" in toy(tmp_path, *AUTO, data__batch_size=6)
     assert [line["step"] for line in logged(tmp_path, "loss")] == list(range(1, 31))
+
+
+def test_the_logs_of_a_run_whose_checkpoints_were_removed_are_kept(toy, whole, tmp_path):
+    before = {name: (whole / name).read_bytes() for name in ("metrics.jsonl", "config.yaml")}
+    for path in whole.glob("checkpoints/*"):
+        path.unlink()
+    assert "has no checkpoint left" in toy(tmp_path / "whole", *AUTO, train__max_steps=3)
+    (aside,) = whole.glob("until_*")
+    assert {name: (aside / name).read_bytes() for name in before} == before
+
+
+def test_a_cancel_while_saving_for_a_requeue_wins(toy, tmp_path):
+    def send():
+        for number, step in ((signal.SIGUSR1, 0), (signal.SIGTERM, 2)):
+            while not (tmp_path / "mark").exists() or last_logged_step(tmp_path / "runs" / "run_0") < step:
+                time.sleep(0.01)
+            os.kill(os.getpid(), number)
+
+    threading.Thread(target=send, daemon=True).start()
+    printed = toy(tmp_path, trouble=f"{{slow_step: 2, slow_save: 2, mark: {tmp_path / 'mark'}}}", status=143)
+    assert "Stopped by SIGTERM, and saved at step 2" in printed
+
+
+def test_bad_samples_leave_the_fp16_scale_alone(toy, tmp_path):
+    scales = []
+    for name, trouble in (("clean", "{}"), ("bad", "{nan: [21, 23, 25, 27, 29]}")):
+        toy(tmp_path / name, trouble=trouble, train__precision="fp16")
+        scales.append(checkpoint(tmp_path / name)["scaler"]["scale"])
+    assert scales[1] >= scales[0] / 2
 
 
 def test_changed_stacks_are_named_but_moved_ones_are_not(cli, stacks, tmp_path):

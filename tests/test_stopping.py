@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from launching import Launch, differences
+from launching import Launch, differences, last_logged_step
 from running import ROOT, TROUBLE, checkpoint, contents, logged, run_folder, toy_flags, train_flags
 
 pytestmark = pytest.mark.slow
@@ -222,8 +222,9 @@ def test_a_second_job_is_kept_out_of_a_running_ones_folder(toy, tmp_path):
 
 def test_a_job_on_another_node_holds_the_folder_until_it_falls_silent(toy, unbroken, tmp_path):
     prefix = [*in_namespaces("--uts"), "sh", "-c", 'hostname elsewhere && exec "$@"', "-"]
-    with start("plain", 1, tmp_path, "slow_step: 7", prefix=prefix) as launch:
+    with start("plain", 1, tmp_path, "slow_step: 2, slow_save: 15", prefix=prefix) as launch:
         assert "on elsewhere" in toy(tmp_path, "--resume", "auto", status=2)
+        launch.until(lambda: last_logged_step(run_folder(tmp_path)) == 15 and list(tmp_path.rglob(".last.pt.*")))
         launch.send("launcher", signal.SIGSTOP)
         assert "resumed after" in toy(tmp_path, "--resume", "auto")
         before = contents(run_folder(tmp_path))
