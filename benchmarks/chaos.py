@@ -67,6 +67,8 @@ def await_phase(trial: Trial, launch: Launch, folder: Path) -> None:
         # Two nodes that have not met cannot know of each other's death, and wait for each other as torchrun sees fit.
         if trial.launcher == "two-nodes":
             launch.until(folder.exists)
+        if trial.launcher == "srun":  # tasks that slurmd has yet to start would escape a kill that is meant for all
+            launch.until(lambda: len(launch.ranks()) == trial.ranks)
         end = time.monotonic() + trial.share * (2 + trial.ranks)
         launch.until(lambda: time.monotonic() > end or (folder / "train.log").exists())
     elif trial.phase == "validation":  # the steps before a validation are logged just as it begins

@@ -2,11 +2,14 @@
 
     python benchmarks/overhead.py --config afm --override data.data_path train.h5 task paired train.max_steps 2000
 
-It takes train.py's flags. Two runs one after the other differ by more than is to be measured, so after every few of
-the trainer's steps, a bare loop takes the same steps with a copy of the model, in the same process.
+It takes train.py's flags, and prints the seconds of a step.
+
+Two runs one after the other differ by more than is to be measured, so after every few of the trainer's steps, a
+bare loop takes the same steps with a copy of the model, in the same process.
 """
 
 import copy
+import json
 import sys
 import threading
 import time
@@ -87,12 +90,8 @@ class Paired(AfmTask):
             watching = sum(each.user_time + each.system_time for each in psutil.Process().threads() if each.id in ours)
             bare, whole = spent["bare"], now() - marks["start"] - spent["bare"] + watching
             if collectives.rank() == 0:
-                count = trainer.state.iteration - BLOCK
-                cells = [collectives.world_size(), torch.get_num_threads(), count]
-                cells += [f"{1000 * each / count:.2f} ms" for each in (bare, whole)]
-                cells += [f"{each / bare:+.1%}" for each in (whole - bare, spent["validation"])]
-                print("| ranks | threads | steps | bare step | trainer's step | difference | of that, validation |")
-                print("|---" * 7 + "|\n|", " | ".join(map(str, cells)), "|")
+                seconds = {"bare": bare, "whole": whole, "validation": spent["validation"]}
+                print(json.dumps({name: each / (trainer.state.iteration - BLOCK) for name, each in seconds.items()}))
 
         reduce = evaluator.scores_unless
 

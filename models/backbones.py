@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
+from .encoder import Conv3d
+
 STAGE_WIDTHS = (256, 512, 1024, 2048)
 
 
@@ -19,6 +21,9 @@ class Backbone(nn.Module):
 
             options = {"groups": 1, "reduction": 16, "inplanes": 64, "downsample_kernel_size": 1, "input_3x3": False}
             net = SENet(3, channels, "se_resnet_bottleneck", four, dropout_prob=None, **options)  # type: ignore[arg-type]
+            for module in net.modules():
+                if isinstance(module, nn.Conv3d):
+                    module.__class__ = Conv3d
             self.stem = net.get_submodule("layer0")
         else:
             from torchvision.models.resnet import Bottleneck, ResNet

@@ -8,7 +8,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-CONVOLUTIONS = {2: nn.Conv2d, 3: nn.Conv3d}
+
+class Conv3d(nn.Conv3d):
+    """In bf16 on a CPU, oneDNN leaves part of the weight gradient unwritten if an input's first axis is tiny."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not (features.is_cpu and torch.is_grad_enabled() and features.shape[2] < self.kernel_size[0]):
+            return super().forward(features)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(features.float())
+
+
+CONVOLUTIONS = {2: nn.Conv2d, 3: Conv3d}
 _BATCH_NORMS = {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
 

@@ -15,6 +15,7 @@ from unraster.configs.relationformer import RelationformerConfig, Relationformer
 from unraster.errors import InputError
 from unraster.graphs.graph import GraphBatch
 from unraster.losses.relationformer import RelationformerCriterion, giou
+from unraster.models.backbones import Backbone
 from unraster.models.deformable import DeformableAttention, cell_centres
 from unraster.models.interface import GraphSpec
 from unraster.models.relationformer import Relationformer
@@ -120,6 +121,18 @@ def test_every_parameter_gets_a_finite_gradient(size, keys, nodes, present):
     assert list(terms) == list(criterion.counts(truth)) == ["class", "nodes", "boxes", "cards", "edges"]
     sum(terms.values()).backward()
     assert all(each.grad is not None and each.grad.isfinite().all() for each in model.parameters())
+
+
+def test_bf16_gradients_are_right_where_the_last_map_is_two_cells_wide():
+    torch.manual_seed(0)
+    conv, features, gradients = Backbone(3, 1, [1]).stages[0][0].conv2.conv, torch.randn(4, 64, 2, 2, 1), []
+    for mixed in (False, True):
+        for _ in range(8):  # leaves NaN in the memory that the kernel is about to be given
+            torch.full((conv.weight.numel(),), torch.nan)
+        with torch.autocast("cpu", enabled=mixed):
+            loss = conv(features).float().square().sum()
+        gradients += torch.autograd.grad(loss, conv.weight)
+    assert (gradients[1] - gradients[0]).norm() < 0.02 * gradients[0].norm()
 
 
 def test_pairs_are_drawn_within_their_budgets_from_all_edges_and_in_both_orders():
