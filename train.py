@@ -62,8 +62,9 @@ def worker(sentry: Sentry, config: "Config", resume: str | None) -> None:
         evaluator = Evaluator(task, net, run.dtype, calibrate=True)
         task.attach(trainer, evaluator)
         # Events of the trainer run the evaluator, save checkpoints, and on rank 0 feed the logs and the progress bar.
-        with Recorder(trainer, run, folder, sentry, evaluator, val_loader):
-            trainer.run(hardware.ahead_on_device(train_loader, task.device))
+        recorder = Recorder(trainer, run, folder, sentry, evaluator, val_loader)
+        with recorder, closing(hardware.ahead_on_device(train_loader, task.device)) as batches:
+            trainer.run(batches)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -134,7 +134,7 @@ def create_trainer(run: Run, model: nn.Module) -> Engine:
 
     def backward(passes: list[Any]) -> tuple[list[str], Tensor]:
         """The terms' names; and this rank's shares of them, followed by the number of ranks that call for a vote."""
-        counts = _counts(task, passes)
+        counts = _counts(task, passes, zero)
         # One small exchange a step, beside the forward pass: each further one would cost a percent or more.
         summed = collectives.start_sum(torch.stack([*counts.values(), zero + run.calls_for_vote]))
         terms = zero
@@ -207,11 +207,11 @@ class _BufferBackup:
         return [getattr(module, name).detach() for module, name in self._owners]
 
 
-def _counts(task: Task[Any, Any], passes: list[Any]) -> dict[str, Tensor]:
+def _counts(task: Task[Any, Any], passes: list[Any], zero: Tensor) -> dict[str, Tensor]:
     totals: dict[str, Tensor] = {}
     for batch in passes:
         for name, count in task.counts(batch).items():
-            totals[name] = torch.as_tensor(count, dtype=torch.float32, device=task.device) + totals.get(name, 0)
+            totals[name] = totals.get(name, zero) + count
     return totals
 
 

@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,23 +24,27 @@ def _rates(*rates: float) -> tuple[str, ...]:
     return tuple(f"train.base_lr {rate}" for rate in rates)
 
 
+_SHRUNK = (
+    "model.name relationformer model.depths [2,2] model.hidden_dim 192 model.dim_feedforward 512 "
+    "model.enc_layers 2 model.dec_layers 3 model.obj_token 40"
+)
 _ADAMW = "train.optimizer adamw train.weight_decay 0.05 "
 METHODS = {
     "published": Method("published Relationformer", "model.name relationformer", _rates(3e-5, 1e-4, 3e-4), (30,)),
-    "shrunk": Method(
-        "Relationformer, shrunk, stride 8",
-        "model.name relationformer model.depths [2,2] model.hidden_dim 192 model.dim_feedforward 512 "
-        "model.enc_layers 2 model.dec_layers 3 model.obj_token 40",
-        _rates(1e-4, 3e-4, 1e-3),
-        (30,),
+    "shrunk": Method("Relationformer, shrunk, stride 8", _SHRUNK, _rates(1e-4, 3e-4, 1e-3), (30,)),
+    "helped": Method(
+        "the shrunk one, with our Muon and augmentation",
+        f"{_SHRUNK} train.optimizer muon train.clip_grad 1 augment.rotate true augment.mirror true",
+        _rates(1e-3, 3e-3),
+        (10,),
     ),
     "two_stage": Method(
         "3D U-Net, peaks, bonds by distance",
         "model.name two_stage",
-        (*(_ADAMW + each for each in _rates(3e-3, 1e-2)), *_rates(6e-3, 2e-2)),
-        (1, 2, 4),
+        (*(_ADAMW + each for each in _rates(3e-3, 1e-2)), *_rates(2e-3, 6e-3, 2e-2)),
+        (2, 4),
     ),
-    "default": Method("unraster", "", (), (0.1, 0.15, 0.25, 1, 2, 4)),
+    "default": Method("unraster", "", (), (0.1, 0.15, 0.25, 2, 4)),
 }
 
 
@@ -80,5 +85,12 @@ def measure(name: str, train: Path, test: Path, scale: float, kept: Callable[[st
 
 
 def seconds_to_goal(result: dict) -> float | None:
-    points = (point for run in result["runs"] for point in run["curve"])
-    return min((point["seconds"] for point in points if point["val_edge_f1"] >= GOAL), default=None)
+    """In the quickest run, interpolated between the validations on either side of the goal."""
+    crossings = []
+    for run in result["runs"]:
+        points = [(point["seconds"], point["val_edge_f1"]) for point in run["curve"]]
+        crossings += [seconds for seconds, score in points if score >= GOAL]
+        for (start, below), (end, above) in pairwise(points):
+            if below < GOAL <= above:
+                crossings.append(start + (end - start) * (GOAL - below) / (above - below))
+    return min(crossings, default=None)

@@ -76,7 +76,7 @@ def overhead(train: Path, folder: Path, ranks: int, scale: float) -> dict:
         "train.save_path",
         folder,
         "train.max_steps",
-        max(20, int(1840 * scale)),
+        max(20, int(920 * scale)),
     ]
     flags = ["--config", "afm", "--device", "cpu", "--nproc_per_node", ranks, "--override", *keys]
     return json.loads(python(HERE / "overhead.py", *flags, threads=2 // ranks).out)

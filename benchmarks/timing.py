@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -29,12 +32,22 @@ def python(
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         command = [*prefix, sys.executable, *map(str, words)]
         process = subprocess.Popen(command, stdout=out, stderr=err, env=variables)
-        _, ending, usage = os.wait4(process.pid, 0)
+        peaks = [0]
+        threading.Thread(target=_watch_memory, args=(process, peaks), daemon=True).start()
+        process.wait()
         seconds = time.perf_counter() - start
         out.seek(0), err.seek(0)
-        if os.waitstatus_to_exitcode(ending) != status:
+        if process.returncode != status:
             raise RuntimeError(f"{' '.join(command)}\n{err.read()}")
-        return Finished(out.read(), seconds, usage.ru_maxrss / 1024)
+        return Finished(out.read(), seconds, peaks[-1] / 1024)
+
+
+def _watch_memory(process: subprocess.Popen, peaks: list[int]) -> None:
+    """The kernel's account at the process's end would include the peak of this one, which it was forked from."""
+    with suppress(OSError, IndexError):
+        while process.returncode is None:
+            peaks.append(int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]))
+            time.sleep(0.1)
 
 
 def unraster(*words: object, device: str = "cpu", **options: object) -> Finished:

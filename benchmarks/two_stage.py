@@ -76,9 +76,14 @@ class TwoStage(GraphModel):
         self.head.bias.data[0] = -5
         self.net.to(memory_format=torch.channels_last_3d)
 
+    def fold_batch_norm(self) -> None:
+        """Its prediction is not timed."""
+
     def forward(self, images: Tensor) -> Maps:
         volumes = images.movedim(1, -1)[:, None].contiguous(memory_format=torch.channels_last_3d)
-        logits = (self.head(self.net(volumes).movedim(1, -1)).float() + self.layer_code).movedim(-1, 1)
+        features = self.net(volumes).movedim(1, -1).float()
+        with torch.autocast(images.device.type, enabled=False):  # in 16 bits, neighbours would tie for a peak
+            logits = (self.head(features) + self.layer_code).movedim(-1, 1)
         axes = [torch.arange(side, device=images.device) * self.pixel_size for side in images.shape[2:]]
         return Maps(logits, [*axes, torch.linspace(*DEPTHS, images.shape[1], device=images.device)])
 

@@ -30,11 +30,12 @@ _DEAD = {
     "train.optimizer": "name eps betas momentum",
 }
 IGNORED = {f"{section}.{key}" for section, keys in _DEAD.items() for key in keys.split()}
-_OWN_SECTIONS = ("model.encoder.", "model.decoder.", "model.matcher.", "train.lr_scheduler.", "train.optimizer.")
+_TELLTALE = ("model.encoder.", "model.decoder.", "model.matcher.")
+_OWN_SECTIONS = (*_TELLTALE, "train.lr_scheduler.", "train.optimizer.")
 
 
 def is_original(values: dict[str, Any]) -> bool:
-    return any(key.startswith(_OWN_SECTIONS) for key in values)
+    return any(key.startswith(_TELLTALE) for key in values)
 
 
 def translated(path: Path, values: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:

@@ -74,6 +74,14 @@ class TrainConfig(Section):
             raise ValueError(f"give exactly one of {', '.join(LENGTH_KEYS)} as the run's length (found {found})")
         return self
 
+    @model_validator(mode="after")
+    def _one_pass_a_graph(self) -> Self:
+        if self.cuda_graphs and self.accumulate > 1:
+            raise ValueError(
+                "with cuda_graphs a pass overwrites the gradients of the one before, so set accumulate to 1"
+            )
+        return self
+
 
 class ModelConfig(Section):
     name: str

@@ -15,7 +15,9 @@ def normalise_slices(stacks: Tensor) -> Tensor:
     """
     stacks = stacks.contiguous().float()
     border = torch.cat([stacks[..., 0, ::4], stacks[..., -1, ::4], stacks[..., ::4, 0], stacks[..., ::4, -1]], -1)
-    deviation = stacks - border.median(-1).values[..., None, None]
+    # On a GPU, deterministic mode refuses `median`.
+    middle = border.median(-1).values if border.is_cpu else border.sort().values[..., (border.shape[-1] - 1) // 2]
+    deviation = stacks - middle[..., None, None]
     linear = deviation.abs().sum((2, 3), keepdim=True)
     square = deviation.square().sum((2, 3), keepdim=True)
     return deviation.mul_(torch.where(square > 0, 2 * linear / square, 0))

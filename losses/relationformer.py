@@ -1,5 +1,7 @@
 """Relationformer's matcher and its five loss terms."""
 
+import functools
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -85,6 +87,11 @@ def giou(centres: Tensor, sizes: Tensor, other_centres: Tensor, other_sizes: Ten
     """Generalised intersection over union (Rezatofighi et al., 2019) of boxes (..., D), pair by pair, in any D."""
     lows = torch.stack([centres - sizes / 2, other_centres - other_sizes / 2])
     highs = torch.stack([centres + sizes / 2, other_centres + other_sizes / 2])
-    shared = (highs.amin(0) - lows.amax(0)).clamp(min=0).prod(-1)
-    union, hull = sizes.prod(-1) + other_sizes.prod(-1) - shared, (highs.amax(0) - lows.amin(0)).prod(-1)
+    shared, hull = _volume((highs.amin(0) - lows.amax(0)).clamp(min=0)), _volume(highs.amax(0) - lows.amin(0))
+    union = _volume(sizes) + _volume(other_sizes) - shared
     return shared / union - (hull - union) / hull
+
+
+def _volume(sides: Tensor) -> Tensor:
+    """`prod` would stall a GPU in its backward pass, to look for zeros."""
+    return functools.reduce(torch.mul, sides.unbind(-1))

@@ -1,8 +1,10 @@
 """Relationformer's convolutional backbones. MONAI and torchvision take seconds to import, so only the one in use is."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from .encoder import Conv3d
 
@@ -33,6 +35,14 @@ class Backbone(nn.Module):
             nn.init.kaiming_normal_(first.weight, mode="fan_out")
             self.stem = nn.Sequential(first, *map(net.get_submodule, ("bn1", "relu", "maxpool")))
         self.stages = nn.ModuleList(net.get_submodule(f"layer{number + 1}") for number in range(len(depths)))
+
+    def fold_batch_norm(self) -> None:
+        """Each norm is registered right after its convolution."""
+        leaves = [(name, each) for name, each in self.named_modules() if not list(each.children())]
+        for (conv_name, conv), (norm_name, norm) in pairwise(leaves):
+            if isinstance(conv, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
+                self.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
+                self.set_submodule(norm_name, nn.Identity())
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """Each stage's map."""

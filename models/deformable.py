@@ -120,6 +120,7 @@ class DecoderLayer(nn.Module):
     def __init__(self, config: RelationformerConfig) -> None:
         super().__init__()
         self.among_tokens = nn.MultiheadAttention(config.hidden_dim, config.nheads, config.dropout, batch_first=True)
+        nn.init.xavier_uniform_(self.among_tokens.out_proj.weight)
         self.after_tokens, self.rest = AddAndNorm(config), DeformableLayer(config)
 
     def forward(self, tokens: Tensor, code: Tensor, references: Tensor, features: Tensor, levels: Levels) -> Tensor:

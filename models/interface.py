@@ -1,5 +1,6 @@
 """What a graph model is told about its data, and what it gives back."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
@@ -95,10 +96,11 @@ class GraphModel(nn.Module):
 
     fixed_size: ClassVar[bool] = False  # its positions are shares of the image, so it reads only the training size
 
+    @abstractmethod
     def compile_for_training(self, mode: str | None) -> None:
         """Put what has static shapes through `torch.compile`."""
-        self.compile(mode=mode)
 
+    @abstractmethod
     def fold_batch_norm(self) -> None:
         """Become quicker, at the price of being good only for prediction."""
 

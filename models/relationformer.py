@@ -146,6 +146,10 @@ class Relationformer(GraphModel):
     def compile_for_training(self, mode: str | None) -> None:
         self.backbone.compile(mode=mode)
 
+    def fold_batch_norm(self) -> None:
+        self.backbone.fold_batch_norm()
+        self.backbone.to(memory_format=CHANNELS_LAST[self.config.dim])
+
     def _decode(self, images: Tensor) -> Tensor:
         stages = self.backbone(images.contiguous(memory_format=CHANNELS_LAST[self.config.dim]))[-self.tapped :]
         maps: list[Tensor] = []

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import os
 import platform
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -67,7 +67,7 @@ def to_device(batch: Nested, device: torch.device) -> Nested:
     return tree_map_only(torch.Tensor, move, batch)
 
 
-def ahead_on_device(batches: Iterable[Nested], device: torch.device) -> Iterator[Nested]:
+def ahead_on_device(batches: Iterable[Nested], device: torch.device) -> Generator[Nested, None, None]:
     """On a GPU, each batch is copied on a stream of its own while the one before it is being used."""
     if device.type != "cuda":
         yield from batches

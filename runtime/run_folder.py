@@ -21,16 +21,9 @@ from .lock import CLAIMS, FolderLock
 _FREE_KEYS = {
     *(f"train.{key}" for key in (*LENGTH_KEYS, "patience", "max_skipped_steps", "val_interval", "save_path")),
     *(f"train.{key}" for key in ("checkpoint_every", "checkpoint_minutes", "keep_last", "keep_best")),
-    *(
-        "train.accumulate",
-        "train.precision",
-        "train.compile",
-        "train.cuda_graphs",
-        "train.save_val",
-        "train.deterministic",
-        "log.exp_name",
-    ),
+    *(f"train.{key}" for key in ("accumulate", "precision", "compile", "cuda_graphs", "deterministic", "save_val")),
     *("data.data_path", "data.val_path", "data.num_workers", "data.val_batch_size", "data.cache_mb"),
+    "log.exp_name",
 }
 _ELSEWHERE = "choose another log.exp_name, data.seed or train.save_path"
 

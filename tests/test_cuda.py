@@ -7,10 +7,21 @@ import warnings
 
 import pytest
 import torch
+from ignite.engine import Events
 from launching import Launch, differences, last_logged_step
 from running import ROOT, checkpoint, logged, overrides, python, run_folder
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import DataLoader
 
+from unraster.configs.loader import load_config
+from unraster.dataloading.loaders import training_options
+from unraster.runtime import collectives, jobs, optimizers
 from unraster.runtime.hardware import ahead_on_device
+from unraster.runtime.run_folder import RunFolder
+from unraster.runtime.schedule import Plan
+from unraster.tasks.opening import open_task
+from unraster.trainer import Run, create_trainer, ddp_options
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 
@@ -57,6 +68,29 @@ def test_a_deterministic_run_resumes_bit_for_bit(stacks, tmp_path, ranks):
         with launch(name) as running:
             assert running.wait() == 0, running.output
     assert not differences(run_folder(tmp_path / "whole"), run_folder(tmp_path / "broken"))
+
+
+def test_steps_through_ddp_on_nccl_equal_those_without(stacks, tmp_path):
+    """With one rank, so that NCCL and DDP's buckets are run on a machine with one GPU too."""
+
+    def norms(wrapped):
+        config = load_config(["afm"], overrides(stacks, tmp_path, train__max_steps=4))
+        task, splits, net, _ = open_task(config, RunFolder(config, jobs.current()), None)
+        optimizer, plan = optimizers.build(net.parameters(), config.train), Plan(config.train, 4)
+        run = Run(task, splits, net, {"main": optimizer}, {"main": LambdaLR(optimizer, plan.rate_factor)}, plan)
+        trainer = create_trainer(run, DistributedDataParallel(net, [0], **ddp_options(net)) if wrapped else net)
+        found = []
+        trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: found.append(trainer.state.output.grad_norm))
+        trainer.add_event_handler(Events.EPOCH_COMPLETED, trainer.terminate)
+        trainer.run(DataLoader(**training_options(splits.train, task.collate, config, 0)))
+        return found
+
+    torch.distributed.init_process_group("nccl", f"file://{tmp_path}/meeting", rank=0, world_size=1)
+    try:
+        with collectives.host_group():
+            assert norms(wrapped=True) == pytest.approx(norms(wrapped=False), rel=0.01)
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 def test_the_published_model_trains_and_predicts(stacks, tmp_path):

@@ -135,6 +135,16 @@ def test_bf16_gradients_are_right_where_the_last_map_is_two_cells_wide():
     assert (gradients[1] - gradients[0]).norm() < 0.02 * gradients[0].norm()
 
 
+@pytest.mark.parametrize("dim", [2, 3])
+def test_folding_batch_norm_changes_no_output(dim):
+    model, images = build(dim=dim, **SMALL)[0], torch.randn(2, 10, 32, 32)
+    model(3 * images + 1)  # gives the batch statistics something to hold
+    before = model.eval()(images).tokens.class_logits
+    model.fold_batch_norm()
+    assert not any("BatchNorm" in type(each).__name__ for each in model.modules())
+    torch.testing.assert_close(model(images).tokens.class_logits, before, atol=1e-4, rtol=1e-4)
+
+
 def test_pairs_are_drawn_within_their_budgets_from_all_edges_and_in_both_orders():
     model, criterion = build(loss={"pairs": 10, "positive_pairs": 3}, **SMALL)
     tokens, truth, seen = model(torch.randn(2, 10, 32, 32)).tokens, chain(9, 8), set()
