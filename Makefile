@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/unraster demo
 
 test: lint opencl slurm
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 quick: lint
 	$(BIN)/pytest -n 2 -m "not slow"

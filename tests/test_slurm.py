@@ -43,7 +43,7 @@ class Job:
 
 
 def afm(stacks, save_path):
-    return train_flags(stacks, save_path, train__max_steps=200, train__val_interval=10, data__num_workers=2)
+    return train_flags(stacks, save_path, train__max_steps=300, train__val_interval=10, data__num_workers=2)
 
 
 @pytest.fixture(scope="module")

@@ -67,7 +67,7 @@ def test_a_run_of_three_ranks_goes_on_with_two_and_then_one(stacks, tmp_path):
 
     for ranks, step in ((3, 20), (2, 60)):
         with launch(ranks, "a") as running:
-            running.until(lambda: list(tmp_path.glob("a/*/*/metrics.jsonl")) and len(logged(tmp_path / "a")) >= step)  # noqa: B023
+            running.until(lambda step=step: last_logged_step(tmp_path / "a/runs/afm_0") >= step)
             running.send("launcher", signal.SIGTERM)
             assert running.wait(PROMPT) == 143
     for name in ("a", "whole"):
