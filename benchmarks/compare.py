@@ -2,7 +2,7 @@
 
     python benchmarks/compare.py train.h5 test.h5 --out docs
 
-It takes about an hour. Each result is kept in --keep as it comes, so the same command goes on after an interruption;
+It takes about 90 minutes. Each result is kept in --keep as it comes, so the same command goes on after an interruption;
 remove that file to measure afresh.
 """
 
