@@ -58,7 +58,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
             raise InputError(f"{path} cannot be read ({error.strerror}). Check the file and the disk.") from None
         if sealed or isinstance(error, pickle.UnpicklingError):
             raise InputError(
-                f"{path} holds more than tensors and plain values, and is not opened. Use another."
+                f"{path} is not a checkpoint: it holds more than tensors and plain values. Use another."
             ) from None
         raise Damaged(f"{path} is cut, damaged or not a checkpoint. Copy it again, or use another.") from None
     if not isinstance(contents, dict) or not {"format_version", "config", "net"} <= contents.keys():
