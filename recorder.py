@@ -13,7 +13,7 @@ from .errors import Exit, RunError, Stopped, verdict
 from .evaluator import Evaluator
 from .runtime import collectives, slurm
 from .runtime.checkpoints import Checkpoint
-from .runtime.logs import RunLog
+from .runtime.logs import Line, RunLog
 from .runtime.run_folder import RunFolder
 from .runtime.schedule import Stopwatch
 from .runtime.sentry import CAUSES, Cause, Sentry
@@ -192,13 +192,13 @@ class Recorder:
         own = [term for report in reports for term in report.terms.values()]
         # Added in the ranks' order. An all-reduce's order depends on how many steps have waited, and so on a resume.
         terms = map(sum, zip(*collectives.gather(own), strict=True))
-        lines = []
+        lines: list[Line] = []
         for report in reports:
             losses = {f"loss_{name}": next(terms) for name in report.terms}
             line = {"step": report.step, "loss": self._run.task.total(losses), **losses, "grad_norm": report.grad_norm}
             lines.append(line | {"lr": report.lr})
         if self._log:
-            self._log.training(list(lines))
+            self._log.training(lines)
 
     def _save(self) -> None:
         run = self._run

@@ -164,14 +164,15 @@ def create_trainer(run: Run, model: nn.Module) -> Engine:
         total_norm = nn.utils.clip_grad_norm_(parameters, config.train.clip_grad or math.inf, foreach=True)
         *terms, callers, norm = torch.cat([numbers, total_norm[None]]).tolist()  # one copy to the host
         # The gradient is the same on all ranks, and so is the decision to skip it.
-        suspects = [] if math.isfinite(norm) else _suspects(run, terms, loaded.samples)
+        finite = math.isfinite(norm)
+        suspects = [] if finite else _suspects(run, terms, loaded.samples)
         lr = next(iter(run.optimizers.values())).param_groups[0]["lr"]
         for name, optimizer in run.optimizers.items():
-            if math.isfinite(norm):
+            if finite:
                 optimizer.step()
             optimizer.zero_grad()
             run.schedulers[name].step()
-        if not math.isfinite(norm):
+        if not finite:
             buffers.restore()
         # A smaller scale is no cure for a bad sample, and one in each epoch would drive it to zero.
         run.scaler.update(run.scaler.get_scale() if suspects else None)

@@ -72,7 +72,8 @@ class AfmTask(Task[AfmConfig, Any]):
             train.hold(self.device)
             val.hold(self.device)
         scans, labels = train.file.scans, train.file.labels
-        crowd = min(labels.most_learned, round(DENSEST * (self.config.augment.window or 1000) ** 2))
+        window = self.config.augment.window
+        crowd = labels.most_learned if window is None else min(labels.most_learned, round(DENSEST * window**2))
         model, queries = self.config.model, crowd
         if isinstance(model, ProposeRefineConfig) and (queries := max(crowd, model.queries)) > model.queries:
             notes.append(f"A view can hold {crowd} atoms, so training refines that many queries.")
