@@ -127,7 +127,7 @@ class Recorder:
             return
         stopwatch = Stopwatch(60 * plan.config.max_minutes)
         # In steps: scoring a sample takes about half as long as training on it.
-        validation_cost = len(run.splits.val) / run.task.config.data.batch_size / 2
+        validation_cost = len(run.splits.val) * run.splits.val_weight / run.task.config.data.batch_size / 2
 
         @self._trainer.on(Events.ITERATION_COMPLETED(lambda *_: plan.total_steps is None))
         def measure() -> None:

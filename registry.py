@@ -10,7 +10,7 @@ Entry = TypeVar("Entry")
 
 
 class Registry(Generic[Entry]):
-    """Names and their entries. `modules` hold the built-in entries, and are imported at the first look-up."""
+    """Names and their entries. `modules` hold the built-in entries, and are imported when they are needed."""
 
     def __init__(self, key: str, modules: tuple[str, ...] = ()) -> None:
         self._key = key
@@ -32,6 +32,11 @@ class Registry(Generic[Entry]):
         return sorted(self._entries)
 
     def get(self, name: str, source: object = "config") -> Entry:
-        if name not in (names := self.names()):
-            raise InputError(f"{source}: {self._key} is {name!r}, which is not registered. {suggestion(name, names)}")
+        for module in self._modules:
+            if name not in self._entries:  # one job must not pay for the imports of the others
+                import_module(module)
+        if name not in self._entries:
+            raise InputError(
+                f"{source}: {self._key} is {name!r}, which is not registered. {suggestion(name, self.names())}"
+            )
         return self._entries[name]

@@ -12,8 +12,10 @@ COMMANDS = {
     "train": ("..train", "train a task from a config"),
     "predict": (".predict", "turn unlabelled images into graphs"),
     "evaluate": (".evaluate", "score a model on labelled data"),
+    "score": (".score", "score graph files from any tool against the true ones"),
+    "convert": (".convert", "turn a graph file or a mask into a graph file"),
     "simulate": (".simulate", "make AFM training data from SMILES or XYZ"),
-    "demo": (".demo", "train on embedded data for two minutes, and show the result"),
+    "demo": (".demo", "train on embedded or generated data for two minutes, and show the result"),
 }
 
 

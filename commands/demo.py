@@ -10,16 +10,19 @@ from pathlib import Path
 from ..configs.loader import load_config
 from ..errors import InputError
 from .flags import add_overrides
+from .tables import score_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", nargs="?", default="afm", metavar="RECIPE", help="default: afm")
+    parser.add_argument(
+        "recipe", nargs="?", default="afm", metavar="RECIPE", help="afm (the default), roads, vessels or scenes"
+    )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under demo/")
     add_overrides(parser, "train.max_minutes 5")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..inference.evaluation import evaluate, score_table
+    from ..inference.evaluation import evaluate, headline
     from ..inference.model import load_model
     from ..inference.report import write_report
     from ..runtime.sentry import Sentry
@@ -28,7 +31,10 @@ def run(arguments: argparse.Namespace) -> None:
 
     numbered = (Path("demo", f"{arguments.recipe}-{number}") for number in itertools.count(1))
     out = arguments.out or next(folder for folder in numbered if not folder.exists())
-    overrides, unseen = APPLICATIONS.get(arguments.recipe, "unraster demo").demo(out)
+    application = APPLICATIONS.get(arguments.recipe, "unraster demo")
+    if taken := [out / name for name in application.demo_folders if (out / name).exists()]:
+        raise InputError(f"{taken[0]} is there already, and the demo would write into it. Choose another --out.")
+    overrides, unseen = application.demo(out)
     config = load_config([arguments.recipe], [*overrides, "train.save_path", str(out)], arguments.override)
     if config.run_folder.exists():
         raise InputError(f"{config.run_folder} already holds a run. Choose another --out.")
@@ -38,7 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
     model = load_model(config.run_folder)
     evaluation = evaluate(model, unseen, examples=True)
     write_report(evaluation, model.application, f"The {arguments.recipe} demo, on samples it never saw", out)
-    print(f"\nOn {evaluation.samples} unseen samples:\n{score_table(evaluation.scores)}")
+    print(f"\nOn {evaluation.samples} unseen samples:\n{score_table(headline(evaluation.scores))}")
     print(f"\nPictures: {out / 'samples.png'}\nReport:   {out / 'report.html'}")
     # Without a desktop, a text browser would take over the terminal.
     desktop = sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ

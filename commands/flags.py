@@ -23,6 +23,22 @@ def positive_float(text: str) -> float:
     return float(text)
 
 
+def non_negative_float(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 up")
+    return float(text)
+
+
+def value_or_colour(text: str) -> int:
+    return int(text[1:], 16) if text.startswith("#") else int(text)
+
+
+def add_mask_flags(parser: argparse.ArgumentParser) -> None:
+    values = {"type": value_or_colour, "nargs": "+", "default": (), "metavar": "VALUE"}
+    parser.add_argument("--mask-class", **values, help="a mask's values that are the network, such as 2 or '#ff0000'")  # type: ignore[arg-type]
+    parser.add_argument("--ignore-values", **values, help="those that mean 'not labelled'")  # type: ignore[arg-type]
+
+
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a checkpoint, or a run folder for its best one")
     parser.add_argument("--device", choices=("auto", "cuda", "cpu"), default="auto")

@@ -1,6 +1,6 @@
 """The keys of the AFM task. Its defaults are the tuned ones, so a config of a user's own starts from them too."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -17,15 +17,10 @@ from ..registry import Registry
 from .elements import BOND_RADII, symbol
 from .graphs import LossConfig, ProposeRefineConfig
 from .relationformer import RelationformerConfig, RelationformerLoss
-from .schema import SCHEMAS, Config, DataConfig, LogConfig, Section, TrainConfig
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
+from .schema import SCHEMAS, Config, DataConfig, LogConfig, Section, TrainConfig, listed
 
 Element = Annotated[str, AfterValidator(symbol)]
-Elements = Annotated[tuple[Element, ...], BeforeValidator(_listed)]
+Elements = Annotated[tuple[Element, ...], BeforeValidator(listed)]
 Group = Annotated[Elements, Field(min_length=1)]
 
 

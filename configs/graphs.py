@@ -4,26 +4,42 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from .schema import ModelConfig, Section
+from .schema import AbsolutePath, ModelConfig, Section
+
+Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=6)]
 
 
-class ProposeRefineConfig(ModelConfig):
-    name: str = "propose_refine"
-    cell_size: PositiveFloat = 0.5
-    widths: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=6)] = (48, 64)
+class LevelsConfig(ModelConfig):
+    """Of a model on the U-shaped encoder."""
+
+    widths: Widths = (48, 64)
     blocks: tuple[NonNegativeInt, ...] = (1, 3)
     norm: Literal["batch", "group"] = "batch"
-    queries: Annotated[int, Field(ge=8)] = 32
-    token_width: Annotated[int, Field(gt=0, multiple_of=4)] = 64
-    layers: PositiveInt = 3
-    sight: PositiveFloat = 8.0
-    min_distance: NonNegativeFloat = 0.7
 
     @model_validator(mode="after")
     def _blocks_for_each_level(self) -> Self:
         if len(self.blocks) != len(self.widths):
             raise ValueError(f"widths has {len(self.widths)} levels and blocks {len(self.blocks)}; give both for each")
         return self
+
+
+class EncoderConfig(LevelsConfig):
+    """Of one that may have a pretrained network as its way down."""
+
+    widths: Widths = (32, 48, 64, 96)
+    blocks: tuple[NonNegativeInt, ...] = (1, 1, 1, 1)
+    backbone: str | None = None
+    backbone_weights: AbsolutePath | None = None
+
+
+class ProposeRefineConfig(LevelsConfig):
+    name: str = "propose_refine"
+    cell_size: PositiveFloat = 0.5
+    queries: Annotated[int, Field(ge=8)] = 32
+    token_width: Annotated[int, Field(gt=0, multiple_of=4)] = 64
+    layers: PositiveInt = 3
+    sight: PositiveFloat = 8.0
+    min_distance: NonNegativeFloat = 0.7
 
 
 class LossConfig(Section):

@@ -26,6 +26,11 @@ AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expandus
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 
+def listed(value: object) -> object:
+    """One value stands for a list of it."""
+    return [value] if isinstance(value, str | int) else value
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
 
@@ -121,4 +126,6 @@ class Config(Section):
         return self.train.save_path / "runs" / f"{self.log.exp_name}_{self.data.seed}"
 
 
-SCHEMAS: Registry[type[Config]] = Registry("task", modules=(f"{__package__}.afm",))
+SCHEMAS: Registry[type[Config]] = Registry(
+    "task", tuple(f"{__package__}.{name}" for name in ("afm", "networks", "scenes"))
+)

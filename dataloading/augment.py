@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..configs.afm import AugmentConfig
-from ..graphs.graph import GraphBatch
+from ..graphs.batch import GraphBatch
 from ..runtime.hardware import constant
 from .images import warp
 

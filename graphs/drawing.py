@@ -25,6 +25,16 @@ class Overlay:
     graph: Graph
     truth: Graph | None = None  # drawn as rings
 
+    def save_picture(self, stream: IO[bytes]) -> None:
+        """Write a PNG of the whole image, about eight dots to a pixel."""
+        from matplotlib.figure import Figure
+
+        shape = np.array(self.image.shape)
+        width, height = shape * np.clip(8 * shape.max(), 640, 4096) / shape.max() / 100
+        figure = Figure(figsize=(width, height), dpi=100)
+        draw_overlay(self, figure.add_axes((0, 0, 1, 1)))
+        figure.savefig(stream, format="png")
+
 
 def draw_overlay(overlay: Overlay, axes: "Axes", *, zoom: bool = False) -> None:
     """x runs right and y up. With `zoom`, show only the square around the graphs."""
@@ -58,17 +68,6 @@ def draw_overlay(overlay: Overlay, axes: "Axes", *, zoom: bool = False) -> None:
                 axes.text(
                     x, y, label, size=0.42 * points, weight="bold", ha="center", va="center_baseline", clip_on=True
                 )
-
-
-def save_overlay(overlay: Overlay, stream: IO[bytes]) -> None:
-    """Write a PNG of the whole image, about eight dots to a pixel."""
-    from matplotlib.figure import Figure
-
-    shape = np.array(overlay.image.shape)
-    width, height = shape * np.clip(8 * shape.max(), 640, 4096) / shape.max() / 100
-    figure = Figure(figsize=(width, height), dpi=100)
-    draw_overlay(overlay, figure.add_axes((0, 0, 1, 1)))
-    figure.savefig(stream, format="png")
 
 
 def _colours(graph: Graph) -> list[str]:

@@ -25,11 +25,13 @@ class Evaluation:
     worst: list[Example]  # only those with a fault
 
 
-def evaluate(model: TrainedModel, data: Path | None, *, examples: bool = False) -> Evaluation:
+def evaluate(
+    model: TrainedModel, data: Path | None, labels: Path | None = None, *, examples: bool = False
+) -> Evaluation:
     """With the thresholds that the model stores: nothing is chosen on `data`."""
     quiet_ignite()
     task, application = model.task, model.application
-    dataset = application.test_set(data)
+    dataset = application.test_set(data, labels)
     loader = DataLoader(**validation_options(dataset, task.collate, task.config))
     evaluator = Evaluator(task, model.net, model.dtype, calibrate=False)
     first: list[Example] = []
@@ -49,10 +51,6 @@ def evaluate(model: TrainedModel, data: Path | None, *, examples: bool = False) 
         evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update())
         scores = evaluator.scores(loader)
     return Evaluation(scores, len(dataset), first, worst)
-
-
-def score_table(scores: dict[str, float]) -> str:
-    return "\n".join(f"{name:<16}{value:.4f}" for name, value in headline(scores).items())
 
 
 def headline(scores: dict[str, float]) -> dict[str, float]:

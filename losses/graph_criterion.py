@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, pad
 
 from ..configs.graphs import LossConfig
-from ..graphs.graph import GraphBatch
+from ..graphs.batch import GraphBatch
 from ..models.interface import GraphOutput
 from ..models.neighbours import distances, flat_cells, pick
 from ..models.propose_refine import ProposeRefine

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ..graphs.graph import GraphBatch
+from ..graphs.batch import GraphBatch
 from ..registry import Registry
 
 

@@ -1,17 +1,16 @@
 """Relationformer's matcher and its five loss terms."""
 
-import functools
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from ..configs.relationformer import RelationformerLoss
-from ..graphs.graph import GraphBatch
+from ..graphs.batch import GraphBatch
 from ..models.neighbours import pick
 from ..models.relationformer import Lesson, Relationformer, RelationOutput, Tokens
 from .interface import CRITERIA, Criterion
 from .matching import UNMATCHED, hungarian
+from .overlap import giou
 
 NODE_BOX = 0.2  # the side of a point's true box, as a share of the image's
 
@@ -81,17 +80,3 @@ class RelationformerCriterion(Criterion):
         priority, chosen = drawn.topk(min(config.pairs, len(ends)))
         pairs = torch.where(coin.gather(1, chosen)[..., None] < 0.5, ends[chosen], ends[chosen].flip(-1))
         return Lesson(matches, pairs, joined.gather(1, chosen), priority >= 0)
-
-
-def giou(centres: Tensor, sizes: Tensor, other_centres: Tensor, other_sizes: Tensor) -> Tensor:
-    """Generalised intersection over union (Rezatofighi et al., 2019) of boxes (..., D), pair by pair, in any D."""
-    lows = torch.stack([centres - sizes / 2, other_centres - other_sizes / 2])
-    highs = torch.stack([centres + sizes / 2, other_centres + other_sizes / 2])
-    shared, hull = _volume((highs.amin(0) - lows.amax(0)).clamp(min=0)), _volume(highs.amax(0) - lows.amin(0))
-    union = _volume(sizes) + _volume(other_sizes) - shared
-    return shared / union - (hull - union) / hull
-
-
-def _volume(sides: Tensor) -> Tensor:
-    """`prod` would stall a GPU in its backward pass, to look for zeros."""
-    return functools.reduce(torch.mul, sides.unbind(-1))

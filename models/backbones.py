@@ -37,12 +37,7 @@ class Backbone(nn.Module):
         self.stages = nn.ModuleList(net.get_submodule(f"layer{number + 1}") for number in range(len(depths)))
 
     def fold_batch_norm(self) -> None:
-        """Each norm is registered right after its convolution."""
-        leaves = [(name, each) for name, each in self.named_modules() if not list(each.children())]
-        for (conv_name, conv), (norm_name, norm) in pairwise(leaves):
-            if isinstance(conv, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
-                self.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
-                self.set_submodule(norm_name, nn.Identity())
+        fold_in_order(self)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """Each stage's map."""
@@ -50,3 +45,12 @@ class Backbone(nn.Module):
         for stage in self.stages:
             maps.append(stage(maps[-1]))
         return maps[1:]
+
+
+def fold_in_order(net: nn.Module) -> None:
+    """For a network in which each norm is registered right after its convolution."""
+    leaves = [(name, each) for name, each in net.named_modules() if not list(each.children())]
+    for (conv_name, conv), (norm_name, norm) in pairwise(leaves):
+        if isinstance(conv, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
+            net.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
+            net.set_submodule(norm_name, nn.Identity())

@@ -1,7 +1,8 @@
 """A small U-shaped encoder that keeps a fine stride, for images of two or three axes."""
 
 import math
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import torch
@@ -56,35 +57,46 @@ class Residual(nn.Module):
         return _activate(self.second(_activate(self.first(features))).add_(features))
 
 
-class Encoder(nn.Module):
-    """Level n has `widths[n]` channels on cells of `stride * 2**n` pixels."""
+class UpPath(nn.Module):
+    """The way up of a U. Level n has `widths[n]` channels on cells of `stride * 2**n` pixels."""
 
-    def __init__(
-        self, axes: int, norm: str, channels: int, stride: int, widths: Sequence[int], blocks: Sequence[int]
-    ) -> None:
-        super().__init__()
+    def _build_up(self, axes: int, norm: str, stride: int, widths: Sequence[int]) -> None:
         self.axes = axes
         self.multiple = stride * 2 ** (len(widths) - 1)  # what each side of an image must be a multiple of
-        # The first kernel overlaps its neighbours by a pixel on each side, and is centred on its cell.
-        entries = [NormedConv(axes, norm, channels, widths[0], stride + 2, stride)]
-        entries += [NormedConv(axes, norm, finer, coarser, stride=2) for finer, coarser in pairwise(widths)]
-        self.down = nn.ModuleList(
-            nn.Sequential(entry, nn.SiLU(), *(Residual(axes, norm, width) for _ in range(count)))
-            for entry, width, count in zip(entries, widths, blocks, strict=True)
-        )
         self.spread = nn.ModuleList(
             CONVOLUTIONS[axes](coarser, finer * 2**axes, 1, bias=False) for finer, coarser in pairwise(widths)
         )
         self.up = nn.ModuleList(Residual(axes, norm, width) for width in widths[:-1])
+        self._compiled: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None
+
+    @abstractmethod
+    def _levels(self, images: Tensor) -> list[Tensor]:
+        """The way down."""
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The features of the finest level and of the next, both (B, *cells, width)."""
-        levels = []
-        for stage in self.down:
-            levels.append(images := stage(images))
+        return self._compiled(images) if self._compiled and self.training else self._encode(images)
+
+    def _encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        levels = self._levels(images)
         for level in reversed(range(len(self.up))):
             levels[level] = self.up[level](self._unfold(self.spread[level](levels[level + 1])) + levels[level])
         return levels[0].movedim(1, -1), levels[1].movedim(1, -1)
+
+    def padded(self, images: Tensor) -> Tensor:
+        padding = [amount for side in reversed(images.shape[2:]) for amount in (0, -side % self.multiple)]
+        if any(padding):
+            images = nn.functional.pad(images, padding, mode="replicate")
+        return images.contiguous(memory_format=CHANNELS_LAST[self.axes])
+
+    def compile_for_training(self, mode: str | None) -> None:
+        self._compiled = torch.compile(self._encode, mode=mode, dynamic=False)
+
+    def fold_batch_norm(self) -> None:
+        for module in list(self.modules()):
+            if isinstance(module, NormedConv):
+                module.fold()
+        self.to(memory_format=CHANNELS_LAST[self.axes])
 
     def _unfold(self, coarse: Tensor) -> Tensor:
         """Deal each cell's channels out to its 2 x 2 (x 2) finer cells, without leaving channels-last memory."""
@@ -92,3 +104,21 @@ class Encoder(nn.Module):
         split = coarse.movedim(1, -1).reshape(batch, *cells, *[2] * self.axes, -1)
         interleaved = [axis for n in range(1, self.axes + 1) for axis in (n, n + self.axes)]
         return split.permute(0, *interleaved, -1).reshape(batch, *(2 * size for size in cells), -1).movedim(-1, 1)
+
+
+class Encoder(UpPath):
+    def __init__(
+        self, axes: int, norm: str, channels: int, stride: int, widths: Sequence[int], blocks: Sequence[int]
+    ) -> None:
+        super().__init__()
+        # The first kernel overlaps its neighbours by a pixel on each side, and is centred on its cell.
+        entries = [NormedConv(axes, norm, channels, widths[0], stride + 2, stride)]
+        entries += [NormedConv(axes, norm, finer, coarser, stride=2) for finer, coarser in pairwise(widths)]
+        self.down = nn.ModuleList(
+            nn.Sequential(entry, nn.SiLU(), *(Residual(axes, norm, width) for _ in range(count)))
+            for entry, width, count in zip(entries, widths, blocks, strict=True)
+        )
+        self._build_up(axes, norm, stride, widths)
+
+    def _levels(self, images: Tensor) -> list[Tensor]:
+        return [images := stage(images) for stage in self.down]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..configs.graphs import ProposeRefineConfig
-from .encoder import CHANNELS_LAST, Encoder, NormedConv
+from .encoder import CHANNELS_LAST, Encoder
 from .interface import MODELS, CellGrid, GraphModel, GraphOutput, GraphSpec
 from .neighbours import cells_at, distances, flat_cells, nearest, pick
 from .refiner import EdgeHead, Refiner, Shells
@@ -57,7 +57,7 @@ class ProposeRefine(GraphModel):
 
     def _propose_and_refine(self, images: Tensor) -> GraphOutput:
         cells = [-(-side // self.stride) for side in images.shape[2:]]
-        fine, coarse = self.encoder(self._padded(images))
+        fine, coarse = self.encoder(self.encoder.padded(images))
         # Each head's output leaves autocast's 16 bits at once: positions need more digits than those.
         dense = self.dense_head(fine)[:, *map(slice, cells)].float().unflatten(-1, (self.spec.maps, -1))
         peaks, valid = self._peaks(dense.detach()[..., 0])
@@ -66,16 +66,7 @@ class ProposeRefine(GraphModel):
         return self._refine(dense, peaks, valid, fine, coarse)
 
     def fold_batch_norm(self) -> None:
-        for module in list(self.modules()):
-            if isinstance(module, NormedConv):
-                module.fold()
-        self.encoder.to(memory_format=CHANNELS_LAST[self.spec.axes])
-
-    def _padded(self, images: Tensor) -> Tensor:
-        padding = [amount for side in reversed(images.shape[2:]) for amount in (0, -side % self.encoder.multiple)]
-        if any(padding):
-            images = nn.functional.pad(images, padding, mode="replicate")
-        return images.contiguous(memory_format=CHANNELS_LAST[self.spec.axes])
+        self.encoder.fold_batch_norm()
 
     def _peaks(self, heat: Tensor) -> tuple[Tensor, Tensor]:
         """The hottest cells of `heat` (B, *cells, maps) as flat indices (B, K), and which of them are peaks.

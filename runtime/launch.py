@@ -23,8 +23,8 @@ def launched_as_rank() -> bool:
     return all(name in os.environ for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
 
 
-def checked_world_size(config: "Config", nproc_per_node: int | None) -> int:
-    """The number of ranks, if they can share the batch. A task of srun's is from here on like a rank of torchrun's."""
+def world_size(nproc_per_node: int | None) -> int:
+    """The number of ranks. A task of srun's is from here on like a rank of torchrun's."""
     if not launched_as_rank() and (variables := slurm.rank_variables()):
         if nproc_per_node not in (None, int(variables["LOCAL_WORLD_SIZE"])):
             raise InputError(
@@ -35,6 +35,14 @@ def checked_world_size(config: "Config", nproc_per_node: int | None) -> int:
     ranks = int(os.environ["WORLD_SIZE"]) if launched_as_rank() else 1 if nproc_per_node is None else nproc_per_node
     if ranks < 1:
         raise InputError(f"--nproc_per_node is {ranks}. It counts processes, so give 1 or more.")
+    if ranks > 1:  # or each rank advises against find_unused_parameters, and dumps C++ frames when another ends
+        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    return ranks
+
+
+def checked_world_size(config: "Config", nproc_per_node: int | None) -> int:
+    """The number of ranks, if they can share the batch."""
+    ranks = world_size(nproc_per_node)
     size, accumulate = config.data.batch_size, config.train.accumulate
     if size % (parts := ranks * accumulate):
         raise InputError(
@@ -42,8 +50,6 @@ def checked_world_size(config: "Config", nproc_per_node: int | None) -> int:
             f"equally. It counts the samples of one step over all ranks: use a multiple of {parts}, "
             f"such as {-(-size // parts) * parts}."
         )
-    if ranks > 1:  # or each rank advises against find_unused_parameters, and dumps C++ frames when another ends
-        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     return ranks
 
 

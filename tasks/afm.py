@@ -17,12 +17,13 @@ from ..dataloading.augment import disturb, on_image, random_views
 from ..dataloading.images import normalise_slices
 from ..dataloading.scans import Scans
 from ..errors import InputError
+from ..graphs.batch import GraphBatch
 from ..graphs.bonds import BOND_FACTOR, bonded
-from ..graphs.files import json_line
-from ..graphs.graph import Graph, GraphBatch
+from ..graphs.formats.node_link import json_line
+from ..graphs.graph import Graph
 from ..graphs.thresholds import Thresholds, top_at_zero
 from ..losses.interface import CRITERIA
-from ..metrics.graph_scores import Tally, compare
+from ..metrics.graph_scores import MOLECULE_RADIUS, Tally, compare
 from ..models.interface import MODELS, GraphSpec
 from ..runtime.files import replacing
 from .base import TASKS, Progress, Splits, Task
@@ -30,7 +31,6 @@ from .base import TASKS, Progress, Splits, Task
 if TYPE_CHECKING:
     from ignite.metrics import Metric
 
-MATCH_RADIUS = 0.35  # angstrom
 CHARGE_SCALE = 0.3  # e. Partial charges shape the image, and learning them helps to tell N from O and C.
 DENSEST = 0.6  # atoms in a square angstrom; graphene has 0.38
 
@@ -89,7 +89,7 @@ class AfmTask(Task[AfmConfig, Any]):
         measured = self.measured
         data = self.config.data
         longest_bond = 2 * BOND_FACTOR * max(data.radii[element] for group in data.element_groups for element in group)
-        reach = longest_bond + 2 * MATCH_RADIUS
+        reach = longest_bond + 2 * MOLECULE_RADIUS
         spec = GraphSpec(
             channels=measured.slices,
             axes=2,
@@ -145,7 +145,9 @@ class AfmTask(Task[AfmConfig, Any]):
         from ..metrics.graph_metric import GraphScores
 
         choices = self._threshold_choices() if calibrate else [self.thresholds]
-        return {"graph": GraphScores(self.judge, MATCH_RADIUS, choices, lambda best: setattr(self, "thresholds", best))}
+        return {
+            "graph": GraphScores(self.judge, MOLECULE_RADIUS, choices, lambda best: setattr(self, "thresholds", best))
+        }
 
     def save_validation(self, predictions: list[list[tuple[Graph, Graph]]], stem: Path) -> None:
         assert self._val is not None
@@ -163,13 +165,13 @@ class AfmTask(Task[AfmConfig, Any]):
     def placed(graph: Graph, scans: Scans, index: int) -> Graph:
         """In its scan window's frame, and marked with where it is from."""
         attributes = {"source": str(scans.file.path), "index": index, "unit": "angstrom"}
-        return replace(graph.moved(scans.frame[index].origin), attributes=attributes)
+        return replace(graph.moved(scans.frame[index].origin).rounded(4), attributes=attributes)
 
     def required(self, truth: Graph) -> np.ndarray:
         return truth.positions[:, 2] >= -self.config.data.depth_cut
 
     def judge(self, molecule: Graph, truth: Graph) -> Tally:
-        return compare(top_at_zero(molecule), truth, self.required(truth), MATCH_RADIUS)
+        return compare(top_at_zero(molecule), truth, self.required(truth), MOLECULE_RADIUS)
 
     def molecule(self, candidates: Graph) -> Graph:
         """The final answer."""

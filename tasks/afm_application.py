@@ -19,7 +19,8 @@ from ..errors import InputError
 from ..graphs.drawing import Overlay, draw_overlay
 from ..graphs.frame import Frame
 from ..graphs.graph import Graph
-from ..graphs.writing import write_graphs
+from ..graphs.writing import PICTURE, checked_suffix, destinations, numbered, summary, write_answers
+from ..runtime.collectives import from_first_rank
 from ..runtime.hardware import autocast
 from .afm import AfmBatch, AfmTask
 from .base import APPLICATIONS, Application, Example, Request
@@ -36,16 +37,24 @@ class AfmApplication(Application):
         "Each picture is the slice nearest to the sample. Discs and lines are the predicted atoms and bonds; rings "
         "are the true atoms that must be found. White is H, grey C, blue N, red O and green F."
     )
+    demo_folders = ()
     task: AfmTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
+        checked_suffix(request.out, (".json", ".jsonl", ".xyz", ".sdf", PICTURE))
+        return from_first_rank(lambda: self._predict(net, dtype, request))  # a stack takes a millisecond
+
+    def _predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
         jobs = [self._open(path, request) for path in request.inputs]
         count = sum(len(indices) for _, indices in jobs)
         overlays = (overlay for scans, indices in jobs for overlay in self._overlays(net, dtype, scans, indices))
         with tqdm(overlays, total=count, unit="stack", disable=None, delay=1, leave=False) as counted:
-            return f"Wrote {count} graph(s) to {write_graphs(counted, count, request.out)}"
+            write_answers(counted, paths := destinations(request.out, numbered(count)))
+        return summary(paths)
 
-    def test_set(self, path: Path | None) -> AfmDataset:
+    def test_set(self, path: Path | None, labels: Path | None) -> AfmDataset:
+        if labels:
+            raise InputError(f"The labels of stacks are in their own file, {path}. Leave --labels out.")
         data, measured = self.task.config.data, self.task.measured
         if path is None:
             train, val, _ = open_splits(data)

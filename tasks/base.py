@@ -35,6 +35,7 @@ class Splits:
     train: Any
     val: Any
     notes: list[str] = field(default_factory=list)  # what the log should say about the data
+    val_weight: float = 1.0  # how many training samples a validation sample is as large as
 
     @cached_property
     def fingerprint(self) -> dict[str, dict[str, Any]]:
@@ -166,17 +167,18 @@ class Application(ABC):
     """A task's second interface: what `predict`, `evaluate` and `demo` need beyond training."""
 
     legend: ClassVar[str]  # how to read what `draw` draws
+    demo_folders: ClassVar[tuple[str, ...]] = ("data", "unseen")  # that `demo` generates
 
     def __init__(self, task: Any) -> None:
         self.task = task
 
     @abstractmethod
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        """Read the inputs, write the answers, and say in a line what was written."""
+        """Read the inputs, write the answers, and say in a line what was written. All ranks call it."""
 
     @abstractmethod
-    def test_set(self, path: Path | None) -> Any:
-        """A labelled dataset from `path`; without one, the run's validation data."""
+    def test_set(self, path: Path | None, labels: Path | None) -> Any:
+        """A labelled dataset from `path`, and `labels` if they are apart; without one, the run's validation data."""
 
     @abstractmethod
     def examples(self, predictions: Any, batch: Any) -> Iterator[Example]:
@@ -191,5 +193,8 @@ class Application(ABC):
         """The overrides that train on demo data, and unseen data to show. Data may be generated into `folder`."""
 
 
-TASKS: Registry[type[Task[Any, Any]]] = Registry("task", (f"{__package__}.afm",))
-APPLICATIONS: Registry[type[Application]] = Registry("task", (f"{__package__}.afm_application",))
+_JOBS = ("afm", "networks", "scenes")
+TASKS: Registry[type[Task[Any, Any]]] = Registry("task", tuple(f"{__package__}.{name}" for name in _JOBS))
+APPLICATIONS: Registry[type[Application]] = Registry(
+    "task", tuple(f"{__package__}.{name}_application" for name in _JOBS)
+)

@@ -9,9 +9,9 @@ from unraster.configs.afm import AfmData, AugmentConfig
 from unraster.dataloading.afm import LabelledFile
 from unraster.dataloading.augment import RANDOM_NUMBERS, disturb, random_views
 from unraster.dataloading.images import normalise_slices
+from unraster.graphs.batch import GraphBatch
 from unraster.graphs.bonds import bonded, fingerprints
 from unraster.graphs.frame import Frame
-from unraster.graphs.graph import GraphBatch
 
 seeds = st.integers(0, 2**31)
 

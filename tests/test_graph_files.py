@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rdkit import Chem
 
-from unraster.graphs.files import json_line, sdf_record, xyz_frame
+from unraster.graphs.formats.molecules import sdf_record, xyz_frame
+from unraster.graphs.formats.node_link import json_line
 from unraster.graphs.graph import Graph
 
 SOURCE = 'odd "name"\n$$$$\nÅ.h5'

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from unraster.configs.graphs import LossConfig, ProposeRefineConfig
 from unraster.configs.schema import TrainConfig
-from unraster.graphs.graph import GraphBatch
+from unraster.graphs.batch import GraphBatch
 from unraster.losses.graph_criterion import GraphCriterion
 from unraster.losses.matching import UNMATCHED, hungarian
 from unraster.models.interface import MODELS, GraphSpec

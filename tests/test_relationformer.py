@@ -13,8 +13,9 @@ from torchvision.ops import generalized_box_iou
 from unraster.configs.loader import load_config
 from unraster.configs.relationformer import RelationformerConfig, RelationformerLoss
 from unraster.errors import InputError
-from unraster.graphs.graph import GraphBatch
-from unraster.losses.relationformer import RelationformerCriterion, giou
+from unraster.graphs.batch import GraphBatch
+from unraster.losses.overlap import giou
+from unraster.losses.relationformer import RelationformerCriterion
 from unraster.models.backbones import Backbone
 from unraster.models.deformable import DeformableAttention, cell_centres
 from unraster.models.interface import GraphSpec

@@ -1,35 +1,14 @@
-"""A graph as the text of a JSON, XYZ or SDF file. docs/formats.md describes each."""
+"""A molecule as the text of an XYZ or SDF file."""
 
 import json
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .graph import Graph
+from ..graph import Graph
+from .parts import FormatError
 
-DECIMALS = 4
 _ANY_BOND = 8  # a molfile's way to say "bonded" without naming an order
 _V2000_MOST = 999
-
-
-def node_link(graph: Graph) -> dict[str, Any]:
-    """NetworkX's node-link layout."""
-    nodes = [
-        {"id": index, "pos": position, "label": label}
-        for index, (position, label) in enumerate(zip(_rounded(graph.positions), graph.labels.tolist(), strict=True))
-    ]
-    edges = [{"source": source, "target": target} for source, target in graph.edges.tolist()]
-    for items, scores in ((nodes, graph.node_scores), (edges, graph.edge_scores)):
-        if scores is not None:
-            for item, score in zip(items, _rounded(scores), strict=True):
-                item["score"] = score
-    return {"directed": False, "multigraph": False, "graph": graph.attributes, "nodes": nodes, "edges": edges}
-
-
-def json_line(graph: Graph) -> str:
-    return json.dumps(node_link(graph), allow_nan=False) + "\n"
 
 
 def xyz_frame(graph: Graph) -> str:
@@ -60,20 +39,10 @@ def sdf_record(graph: Graph) -> str:
     return "\n".join([_title(graph), f"  unraster{'':10}3D", "", *table, "M  END", "$$$$", ""])
 
 
-TEXT_FORMATS: dict[str, Callable[[Graph], str]] = {
-    ".json": json_line,
-    ".jsonl": json_line,
-    ".xyz": xyz_frame,
-    ".sdf": sdf_record,
-}
-
-
-def _rounded(values: NDArray[np.floating]) -> list[Any]:
-    return list((values.astype(np.float64).round(DECIMALS) + 0.0).tolist())  # adding 0.0 turns -0.0 into 0.0
-
-
 def _atoms(graph: Graph) -> list[tuple[str, list[float]]]:
-    return list(zip(graph.labels.tolist(), _rounded(graph.positions), strict=True))
+    if len(graph.labels) and (graph.axes != 3 or not np.strings.isalpha(graph.labels).all()):
+        raise FormatError("it is for molecules, whose nodes are elements in 3D. Write .json")
+    return list(zip(graph.labels.tolist(), graph.rounded(4).positions.tolist(), strict=True))
 
 
 def _title(graph: Graph) -> str:

@@ -1,0 +1,135 @@
+"""The keys of the tasks that trace networks of curves: roads and vessels. Their defaults are the tuned ones."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from .graphs import EncoderConfig
+from .schema import SCHEMAS, AbsolutePath, Config, DataConfig, LogConfig, Section, TrainConfig, listed
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def mask_value(value: Any) -> Any:
+    """A colour, as in #ff8000, stands for the number that its digits spell."""
+    return int(value[1:], 16) if isinstance(value, str) and re.fullmatch("#[0-9a-fA-F]{6}", value) else value
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"it is no regular expression ({error})") from None
+    return text
+
+
+MaskValues = Annotated[tuple[Annotated[int, BeforeValidator(mask_value)], ...], BeforeValidator(listed)]
+
+
+class NetworkData(DataConfig):
+    label_path: AbsolutePath | None = None
+    val_label_path: AbsolutePath | None = None
+    label_suffix: str = ""
+    label_space: Literal["auto", "pixel", "lps"] = "auto"
+    mask_class: MaskValues = ()
+    ignore_values: MaskValues = ()
+    crop_to_labels: bool = False
+    subject: Annotated[str, AfterValidator(_pattern)] | None = None
+    bands: Annotated[tuple[PositiveInt, ...], BeforeValidator(listed)] = ()
+    image_pixel_size: PositiveFloat | None = None
+    image_unit: Literal["m", "mm", "um", "nm"] = "m"
+    pixel_size: PositiveFloat | None = None
+    normalise: Literal["auto", "image", "dataset"] = "auto"
+    patch_size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    patches_per_epoch: PositiveInt = 2000
+    cache_mb: NonNegativeInt = 2048
+    batch_size: PositiveInt = 8
+    val_batch_size: PositiveInt = 1
+    max_val_samples: PositiveInt = 32
+
+    @model_validator(mode="after")
+    def _classes_are_not_ignored(self) -> Self:
+        if both := set(self.mask_class) & set(self.ignore_values):
+            raise ValueError(f"{min(both)} is in both mask_class and ignore_values; keep one")
+        return self
+
+
+class NetworkTrain(TrainConfig):
+    optimizer: Literal["adamw", "muon"] = "muon"
+    base_lr: PositiveFloat = 4e-3
+    warmup_epochs: NonNegativeFloat = 0.2
+    weight_decay: NonNegativeFloat = 0.1
+    val_interval: PositiveInt = 5
+
+
+class PatchAugment(Section):
+    rotate: bool = True
+    mirror: bool = True
+    scale: Annotated[float, Field(ge=0, le=0.7)] = 0.15
+    contrast: NonNegativeFloat = 0.3
+    noise: NonNegativeFloat = 0.05
+    on_labels: Share = 0.5
+
+
+class CentreLineConfig(EncoderConfig):
+    name: Literal["centre_line"] = "centre_line"
+    stride: Annotated[int, Field(ge=1, le=8)] = 4
+    token_width: PositiveInt = 32
+    layers: NonNegativeInt = 1
+    reach: Annotated[float, Field(ge=3, le=12)] = 5.0
+
+    @model_validator(mode="after")
+    def _stride_of_the_backbone(self) -> Self:
+        if self.backbone and self.stride not in (2, 4, 8):
+            raise ValueError("with a backbone, stride is 2, 4 or 8")
+        return self
+
+
+class CentreLineLoss(Section):
+    heat: NonNegativeFloat = 1.0
+    dice: NonNegativeFloat = 0.0
+    offset: NonNegativeFloat = 1.0
+    radius: NonNegativeFloat = 0.3
+    edge: NonNegativeFloat = 0.5
+
+
+class ScoreConfig(Section):
+    snap: PositiveFloat | None = None
+    spacing: PositiveFloat | None = None
+
+
+class NetworkConfig(Config):
+    data: NetworkData
+    train: NetworkTrain
+    model: CentreLineConfig
+    augment: PatchAugment
+    loss: CentreLineLoss
+    score: ScoreConfig
+
+
+class RoadLog(LogConfig):
+    exp_name: str = "roads"
+
+
+@SCHEMAS.register("roads")
+class RoadConfig(NetworkConfig):
+    log: RoadLog
+
+
+class VesselLog(LogConfig):
+    exp_name: str = "vessels"
+
+
+@SCHEMAS.register("vessels")
+class VesselConfig(NetworkConfig):
+    log: VesselLog

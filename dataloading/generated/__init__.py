@@ -1,0 +1,1 @@
+"""Generated images with exact labels, for the demos and benchmarks."""

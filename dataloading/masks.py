@@ -1,0 +1,72 @@
+"""Which pixels of a label image are the network, and which say nothing."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InputError, listing
+from ..graphs.paths import Mask
+from .rasters import Raster
+
+_MOST_CLASSES = 32  # a mask with more values, nearly all close to black or white, has soft edges or JPEG's noise
+_STRIP = 1 << 24
+
+
+class LabelImage(NamedTuple):
+    network: Mask
+    ignored: Mask | None
+
+
+def read_mask(raster: Raster, classes: Sequence[int], ignored: Sequence[int], keys: tuple[str, str]) -> LabelImage:
+    """Without `classes`, the mask must be of two kinds of pixel. `keys` name the two settings, for messages."""
+    if raster.channels not in (1, 3) or (raster.channels == 3 and raster.dtype != np.uint8):
+        raise InputError(f"{raster.path} has {raster.channels} bands. A mask has one, or is 8-bit colour.")
+    values, known = raster.read()
+    coloured = len(values) == 3 and not (np.array_equal(values[0], values[1]) and np.array_equal(values[0], values[2]))
+    codes = values[0].astype(np.uint32) << 16 | values[1].astype(np.uint32) << 8 | values[2] if coloured else values[0]
+    # Masks are often saved with their background as nodata, or transparent.
+    if known is not None and not codes[~known].any() and codes[known].all():
+        known = None
+    unknown = None if known is None else ~known
+    if ignored and (marked := _is_any(codes, ignored, coloured=coloured)).any():
+        unknown = marked if unknown is None else unknown | marked
+    if classes:
+        network = _is_any(codes, classes, coloured=coloured)
+    else:
+        network = codes > _threshold(raster, codes if unknown is None else codes[~unknown], coloured, keys)
+    return LabelImage(network if unknown is None else network & ~unknown, unknown)
+
+
+def _is_any(codes: NDArray[Any], wanted: Sequence[int], *, coloured: bool) -> Mask:
+    """A grey may be named by its level or as a colour, whichever way the file holds it."""
+    found = np.zeros(codes.shape, bool)
+    for value in wanted:
+        found |= codes == value
+        if coloured and value < 256:
+            found |= codes == value * 0x010101
+        elif not coloured and value % 0x010101 == 0:
+            found |= codes == value // 0x010101
+    return found
+
+
+def _threshold(raster: Raster, codes: NDArray[Any], coloured: bool, keys: tuple[str, str]) -> float:
+    flat = codes.ravel()
+    seen = np.unique(
+        np.concatenate(
+            [flat[:0], *(np.unique(part[part != 0]) for part in np.split(flat, range(_STRIP, len(flat), _STRIP)))]
+        )
+    )
+    if len(seen) <= 1 and (seen > 0).all():
+        return 0
+    top = float(seen.max())
+    if not coloured and (len(seen) > _MOST_CLASSES or raster.dtype.kind == "f" and top <= 1):
+        if np.count_nonzero((flat > top / 4) & (flat < 3 * top / 4)) < 0.2 * len(flat):
+            return top / 2
+        raise InputError(f"{raster.path} has many grey levels, like an image and unlike a mask. Threshold it first.")
+    names = [f"#{value:06x}" if coloured else f"{value:g}" for value in seen.tolist()]
+    raise InputError(
+        f"{raster.path} has the values {listing(names)} beside 0. Say which are the network with {keys[0]}, and which "
+        f"mean 'not labelled' with {keys[1]}."
+    )

@@ -1,0 +1,255 @@
+"""Training patches, cut on the fly from whole images, and the windows that are scored."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.sparse.csgraph import dijkstra
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+from torch.nn import functional
+
+from ..configs.networks import PatchAugment
+from ..graphs.graph import Graph
+from ..graphs.paths import Floats, Ints, norms, project
+from ..graphs.topology import sparse, subdivided
+from .sampling import BatchDataset, Draw
+from .sites import Site, checksums
+
+NEAR = 3.0  # cells. Farther from any centre line than this, a cell's target is only "far"
+SCORED_SIDE = {2: 1024, 3: 128}  # pixels. A larger image is scored in windows
+_DETOUR = 1.45  # a way round a right-angled corner still joins its ends
+_CRISP = 0.3  # the share of patches that are not interpolated, as nothing that is predicted on is
+_LINKED_ONE_IN = 6  # links are soon learned, and on every patch they would double the time of a step
+
+
+class PatchBatch(NamedTuple):
+    """B patches with cells of `stride` pixels, and M anchors each. Lengths are in pixels, and vectors (x, y[, z])."""
+
+    images: Tensor  # (B, C, *size), normalised
+    taught: Tensor  # (B, *cells) bool
+    steps: Tensor  # (B, *cells, D) from the cell's centre to the nearest centre line; NEAR cells long if that is far
+    radii: Tensor  # (B, *cells) of that line; 0 where unknown
+    linked: Tensor  # (L,) int64: the patches that also teach links
+    anchors: Tensor  # (L, M, D) points along the centre lines; padding lies far away
+    joined: Tensor  # (L, M, M) bool: whether the network leads from one to the other without a detour
+    site: "Site | None" = None  # of a window that is scored
+
+
+class View(NamedTuple):
+    """The canvas pixel that the patch's pixel p shows is `turn @ p + origin`."""
+
+    turn: Floats
+    origin: Floats
+
+
+class _Lines:
+    """A site's labels in pieces no longer than a cell, to be found by place."""
+
+    def __init__(self, graph: Graph, stride: int) -> None:
+        self.graph = subdivided(graph, stride)
+        self.middles = self.graph.positions[self.graph.edges].mean(1)
+        self._tree = KDTree(self.middles, balanced_tree=False)
+
+    def seen(self, view: View, size: Ints, margin: float) -> Graph:
+        """In the patch's pixels."""
+        scale, back = abs(np.linalg.det(view.turn)) ** (1 / len(size)), np.linalg.inv(view.turn).T
+        centre, reach = view.turn @ (size - 1) / 2 + view.origin, scale * norms(size / 2 + margin)
+        near = np.array(self._tree.query_ball_point(centre, reach, return_sorted=True), np.int64)
+        near = near[(np.abs((self.middles[near] - centre) @ back) <= size / 2 + margin).all(1)]
+        nodes, edges = np.unique(self.graph.edges[near], return_inverse=True)
+        radii = np.zeros(len(nodes)) if self.graph.radii is None else self.graph.radii[nodes] / scale
+        return Graph.plain((self.graph.positions[nodes] - view.origin) @ back, edges, radii=radii)
+
+
+class Patches(BatchDataset):
+    """An epoch has `count` patches, which the sites share by their area."""
+
+    def __init__(
+        self, sites: Sequence[Site], side: int, count: int, stride: int, reach: float, augment: PatchAugment
+    ) -> None:
+        self.sites, self._stride, self._reach, self._augment = sites, stride, reach, augment
+        self._lines = [_Lines(site.graph, stride) for site in sites]
+        self.size = np.full(sites[0].graph.axes, side)
+        areas = np.array([site.area for site in sites])
+        self._ends = np.cumsum(np.diff(np.round(count * areas.cumsum() / areas.sum()), prepend=0).clip(min=1)).astype(
+            int
+        )
+        self._pixels = torch.from_numpy(_grid(self.size).astype(np.float32))
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def describe_sample(self, index: int) -> str:
+        return f"a patch of {self.sites[np.searchsorted(self._ends, index, 'right')].canvas.raster.path}"
+
+    def checksums(self) -> dict[str, int]:
+        return checksums(self.sites)
+
+    def read(self, draw: Draw) -> list[PatchBatch]:
+        patches, lines, views = zip(*self._patches(draw), strict=True)
+        graphs = [own.seen(view, self.size, NEAR * self._stride) for own, view in zip(lines, views, strict=True)]
+        return [
+            _with_targets(
+                torch.stack(patches),
+                graphs,
+                (draw.indices % _LINKED_ONE_IN == 0).nonzero()[0],
+                self._stride,
+                self._reach,
+            )
+        ]
+
+    def _patches(self, draw: Draw) -> Iterator[tuple[Tensor, _Lines, View]]:
+        for number, seed in zip(np.searchsorted(self._ends, draw.indices, "right"), draw.seeds, strict=True):
+            random = np.random.default_rng(seed)
+            view = self._view(number, random)
+            yield self._disturbed(self._cut(self.sites[number], view), random), self._lines[number], view
+
+    def _view(self, number: int, random: np.random.Generator) -> View:
+        site, middles, augment, axes = self.sites[number], self._lines[number].middles, self._augment, len(self.size)
+        crisp = random.random() < _CRISP
+        turn = np.eye(axes)
+        if augment.rotate:
+            spacing = site.canvas.raster.placement.spacing
+            if axes == 3 and spacing.max() < 1.5 * spacing.min():
+                turn = (
+                    np.eye(3)[random.permutation(3)] * random.choice([-1, 1], 3)
+                    if crisp
+                    else Rotation.random(rng=random).as_matrix()
+                )
+                turn[:, 0] *= np.sign(np.linalg.det(turn))
+            else:  # thick slices must stay slices
+                plane = np.argsort(spacing, kind="stable")[:2]
+                angle = random.integers(4) * np.pi / 2 if crisp else random.uniform(0, 2 * np.pi)
+                turn[np.ix_(plane, plane)] = [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
+        if augment.mirror:
+            turn = turn * random.choice([-1, 1], axes)
+        turn = turn.round() if crisp else turn * np.exp(random.uniform(-1, 1) * augment.scale)
+
+        centre = random.uniform(site.low, site.high) - 0.5
+        if len(middles) and random.random() < augment.on_labels:
+            centre = middles[random.integers(len(middles))] + random.uniform(-0.4, 0.4, axes) * self.size
+        # A patch may overhang a little, or the image's rim would hardly ever be seen.
+        inset = np.minimum(0.4 * self.size, (site.high - site.low) / 2)
+        origin = centre.clip(site.low - 0.5 + inset, site.high - 0.5 - inset) - turn @ (self.size - 1) / 2
+        return View(turn, origin.round() if crisp else origin)
+
+    def _cut(self, site: Site, view: View) -> Tensor:
+        """(C + 1, *size): the channels, then 1 where a pixel is to teach."""
+        corners = np.array(list(itertools.product(*((0, side - 1) for side in self.size)))) @ view.turn.T + view.origin
+        low = np.floor(corners.min(0)).astype(int).clip(site.low, site.high - 1)
+        high = (np.floor(corners.max(0)).astype(int) + 2).clip(low + 1, site.high)
+        # grid_sample counts from -1 to 1 over the window.
+        turn = torch.from_numpy((view.turn.T * 2 / (high - low)).astype(np.float32))
+        shift = torch.from_numpy(((view.origin - low + 0.5) * 2 / (high - low) - 1).astype(np.float32))
+        grid = torch.addmm(shift, self._pixels, turn).view(1, *self.size.tolist(), -1)
+        return functional.grid_sample(self._layers(site, low, high)[None], grid, align_corners=False)[0]
+
+    def _layers(self, site: Site, low: Ints, high: Ints) -> Tensor:
+        return _layers(site, low, high)
+
+    def _disturbed(self, patch: Tensor, random: np.random.Generator) -> Tensor:
+        augment, channels = self._augment, self.sites[0].canvas.channels
+        image, shape = patch[:channels], (channels, *[1] * len(self.size))
+        # Mostly all channels change together, as with light and exposure.
+        gain, offset = augment.contrast * (random.uniform(-1, 1, (2, 1)) + random.uniform(-0.3, 0.3, (2, channels)))
+        image.mul_(torch.from_numpy(np.exp(gain).astype(np.float32)).view(shape))
+        image.addcmul_(torch.from_numpy(offset.astype(np.float32)).view(shape), patch[-1])
+        if augment.noise:
+            noise = random.random(image.shape, np.float32) - 0.5
+            image.add_(torch.from_numpy(noise), alpha=random.random() * augment.noise * 12**0.5)
+        return patch
+
+
+class Windows(BatchDataset):
+    """Each site once, unchanged, in windows of at most SCORED_SIDE. Of more than `most`, an even selection."""
+
+    def __init__(self, sites: Sequence[Site], stride: int, reach: float, most: int | None = None) -> None:
+        self.sites, self._stride, self._reach = sites, stride, reach
+        boxes = []
+        for site in sites:
+            parts = -(-(site.high - site.low) // SCORED_SIDE[site.graph.axes])
+            cuts = [
+                np.linspace(*bounds, count + 1).astype(int)
+                for *bounds, count in zip(site.low, site.high, parts, strict=True)
+            ]
+            boxes += [(site, *np.array(box).T) for box in itertools.product(*map(itertools.pairwise, cuts))]
+        if most is not None and len(boxes) > most:
+            boxes = [boxes[number] for number in np.linspace(0, len(boxes) - 1, most).astype(int)]
+        self.windows = [site.within(low, high) for site, low, high in boxes]
+
+    def __len__(self) -> int:
+        return len(self.windows)
+
+    def checksums(self) -> dict[str, int]:
+        return checksums(self.windows)
+
+    def read(self, draw: Draw) -> list[PatchBatch]:
+        batches = []
+        for site in (self.windows[index] for index in draw.indices):
+            graph = subdivided(site.graph.moved(-site.low), self._stride)
+            layers = _layers(site, site.low, site.high)[None]
+            batches.append(_with_targets(layers, [graph], np.arange(1), self._stride, self._reach)._replace(site=site))
+        return batches
+
+
+def _layers(site: Site, low: Ints, high: Ints) -> Tensor:
+    values, known = site.read(low, high)
+    layers = np.empty((len(values) + 1, *values.shape[1:]), np.float32)
+    layers[:-1], layers[-1] = values, True if known is None else known
+    return torch.from_numpy(layers)
+
+
+def _grid(size: Ints) -> Ints:
+    """(n, D) coordinates of an array's elements, in their order."""
+    return np.indices(size[::-1]).reshape(len(size), -1)[::-1].T
+
+
+def _with_targets(layers: Tensor, graphs: list[Graph], linked: Ints, stride: int, reach: float) -> PatchBatch:
+    taught = layers[:, -1].numpy() > 0.99
+    for axis in range(1, taught.ndim):
+        taught = np.logical_and.reduceat(taught, np.arange(0, taught.shape[axis], stride), axis)
+    steps, radii = _nearest_lines(graphs, np.array(taught.shape[:0:-1]), stride)
+    count = max([1, *(len(graphs[number].positions) for number in linked)])
+    anchors = np.full((len(linked), count, taught.ndim - 1), -1e4, np.float32)
+    joined = np.zeros((len(linked), count, count), bool)
+    for row, graph in enumerate(graphs[number] for number in linked):
+        anchors[row, : len(graph.positions)] = graph.positions
+        joined[row, *_direct_ways(graph, _DETOUR * (reach + 2) * stride, stride)] = True
+    parts = (taught, steps.reshape(*taught.shape, -1), radii.reshape(taught.shape), linked, anchors, joined)
+    return PatchBatch(layers[:, :-1], *map(torch.from_numpy, parts))
+
+
+def _nearest_lines(graphs: list[Graph], cells: Ints, stride: int) -> tuple[Floats, Floats]:
+    """For the cells of all patches in turn, the step to the nearest edge and its radius. Edges are about a cell long."""
+    axes, count = len(cells), int(cells.prod())
+    steps, radii = np.zeros((len(graphs) * count, axes), np.float32), np.zeros(len(graphs) * count, np.float32)
+    steps[:, 0] = NEAR * stride
+    # The patches are laid side by side, to be searched at once.
+    apart = np.arange(len(graphs))[:, None] * np.eye(1, axes) * (cells[0] + 20) * stride
+    starts, ends = np.concatenate(
+        [graph.positions[graph.edges] + shift for graph, shift in zip(graphs, apart, strict=True)]
+    ).swapaxes(0, 1)
+    widths = np.concatenate(
+        [np.zeros(len(graph.edges)) if graph.radii is None else graph.radii[graph.edges].mean(1) for graph in graphs]
+    )
+    centres = (_grid(cells) * stride + (stride - 1) / 2 + apart[:, None]).reshape(-1, axes)
+    edges = KDTree((starts + ends) / 2, balanced_tree=False).query(centres, distance_upper_bound=NEAR * stride)[1]
+    near = (edges < len(starts)).nonzero()[0]
+    steps[near], radii[near] = project(centres[near], starts[edges[near]], ends[edges[near]])[1], widths[edges[near]]
+    return steps, radii
+
+
+def _direct_ways(graph: Graph, limit: float, slack: float) -> Ints:
+    """(2, n) pairs of nodes between which the graph leads without a detour, within `limit`."""
+    count, pairs = len(graph.positions), [np.zeros((2, 0), np.int64)]
+    matrix = sparse(graph.edges, graph.polylines.lengths + 1e-9, count)
+    for first in range(0, count, 512):
+        ways = dijkstra(matrix, directed=False, indices=np.arange(first, min(first + 512, count)), limit=limit)
+        one, other = np.isfinite(ways).nonzero()
+        direct = ways[one, other] <= _DETOUR * norms(graph.positions[one + first] - graph.positions[other]) + slack
+        pairs.append(np.stack([one + first, other])[:, direct])
+    return np.concatenate(pairs, 1)

@@ -1,0 +1,240 @@
+"""Labelled images of networks, opened and checked, and their split into training and validation."""
+
+import functools
+import re
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import ndimage
+from tqdm import tqdm
+
+from ..configs.networks import NetworkData
+from ..errors import InputError, listing
+from ..graphs.formats import read_graphs
+from ..graphs.graph import Graph
+from ..graphs.paths import Ints, Mask
+from ..graphs.topology import clipped, subdivided
+from ..runtime import collectives
+from .canvas import Canvas, Levels, measure_levels
+from .labels import read_labels, swapped
+from .layouts import Layout, Sample, find_layout
+from .rasters import Pixels, Raster, close_files, open_image
+from .sight import Sight
+from .splits import split_by_group
+
+_BLOCK = 4  # stored pixels along each axis that are ignored together
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A box of one image, with its labels. All is in the pixels of `canvas`."""
+
+    name: str
+    labels: Path
+    canvas: Canvas
+    graph: Graph  # of straight edges
+    low: Ints
+    high: Ints
+    ignored: Mask | None  # by block of stored pixels
+
+    def read(self, low: Ints, high: Ints) -> Pixels:
+        """Where `known` is False, nothing is taught or scored."""
+        values, known = self.canvas.read(low, high)
+        if self.ignored is not None:
+            stored = (
+                (np.arange(*bounds) + 0.5) / zoom for *bounds, zoom in zip(low, high, self.canvas.zoom, strict=True)
+            )
+            labelled = ~self.ignored[np.ix_(*[(each // _BLOCK).astype(int) for each in stored][::-1])]
+            known = labelled if known is None else known & labelled
+        return Pixels(values, known)
+
+    def within(self, low: Ints, high: Ints) -> "Site":
+        return replace(self, graph=clipped(self.graph, low - 0.5, high - 0.5), low=low, high=high)
+
+    @property
+    def area(self) -> int:
+        return int((self.high - self.low).prod())
+
+
+class _Found(NamedTuple):
+    sample: Sample
+    raster: Raster
+    levels: Levels
+    graph: Graph
+    ignored: Mask | None
+    covered: float
+
+
+class NetworkSplits(NamedTuple):
+    train: list[Site]
+    val: list[Site]
+    sight: Sight
+    notes: list[str]
+
+
+def open_splits(data: NetworkData, sight: Sight | None = None) -> NetworkSplits:
+    """Without `sight`, that is measured on the training images."""
+    layout = find_layout(data.data_path, data.label_path, data.label_suffix)
+    found, notes = _read_all(layout, layout.samples, data), []
+    held_out = None
+    if data.val_path:
+        other = find_layout(data.val_path, data.val_label_path, data.label_suffix, "data.val_label_path")
+        held_out = _read_all(other, other.validation or other.samples, data)
+    elif layout.validation:
+        held_out = _read_all(layout, layout.validation, data)
+    elif len(found) > 1:
+        chosen = _validation_images(layout, data, notes)
+        found, held_out = (
+            [each for each, side in zip(found, chosen, strict=True) if side == wanted] for wanted in (False, True)
+        )
+
+    sight = sight or Sight.of_training([(each.raster, each.levels) for each in found], data)
+    train = _sites(found, sight, data, notes)
+    if not any(len(site.graph.edges) for site in train):
+        raise InputError(
+            f"{listing(sorted({str(each.sample.labels) for each in found}), 3)}: no label lies on a training image. "
+            "Check that images and labels belong together, and data.mask_class."
+        )
+    _require_unswapped(train)
+    if held_out is None:
+        first, second = _two_regions(train[0], data.val_share)
+        notes.append(
+            f"There is one image, so validation uses its pixels from {second.low.tolist()} to {second.high.tolist()}."
+        )
+        return NetworkSplits([first], [second], sight, notes)
+    return NetworkSplits(train, _sites(held_out, sight, data, notes), sight, notes)
+
+
+def open_sites(path: Path, labels: Path | None, data: NetworkData, sight: Sight, notes: list[str]) -> list[Site]:
+    """Data to score on. Of a folder with a split of its own, that is the validation part."""
+    layout = find_layout(path, labels, data.label_suffix, "--labels")
+    if layout.validation:
+        notes.append(f"{path} has a split of its own, so its validation part is scored.")
+    return _sites(_read_all(layout, layout.validation or layout.samples, data), sight, data, notes)
+
+
+def checksums(sites: Sequence[Site]) -> dict[str, int]:
+    labels = pixels = 0
+    for site in sites:
+        labels = zlib.crc32(site.graph.rounded(2).positions.tobytes() + site.graph.edges.tobytes(), labels)
+        pixels = zlib.crc32(np.float32([*site.canvas.size, *site.canvas.own_levels.mean]).tobytes(), pixels)
+    return {"labels": labels, "images": pixels}
+
+
+def _read_all(layout: Layout, samples: list[Sample], data: NetworkData) -> list[_Found]:
+    """The ranks share the work, and all faults are told at once."""
+    graphs_in, uses = functools.lru_cache(maxsize=1)(read_graphs), Counter(sample.labels for sample in samples)
+
+    def read(sample: Sample) -> _Found | str:
+        try:
+            raster = open_image(sample.images, data.bands)
+            graph, ignored, covered = read_labels(sample, raster, data, layout, graphs_in, uses[sample.labels] > 1)
+            return _Found(sample, raster, measure_levels(raster), graph, _blocks(ignored), covered)
+        except InputError as error:
+            return str(error)
+
+    rank, ranks = collectives.rank(), collectives.world_size()
+    mine = tqdm(samples[rank::ranks], "Reading labels", unit="image", disable=rank > 0 or None, delay=2, leave=False)
+    shares = collectives.gather([read(sample) for sample in mine])
+    close_files()
+    results = [shares[number % ranks][number // ranks] for number in range(len(samples))]
+    if faults := list(dict.fromkeys(each for each in results if isinstance(each, str))):
+        raise InputError(
+            "\n".join([*faults[:5], *[f"There are {len(faults) - 5} more such faults."] * (len(faults) > 5)])
+        )
+    found = [each for each in results if not isinstance(each, str)]
+    if not data.mask_class and np.median([each.covered for each in found]) > 0.6:
+        raise InputError(
+            f"{found[0].sample.labels}: the masks mark most of their images. If the network is their black part, set "
+            "data.mask_class to 0; if they are right, to their other value."
+        )
+    return found
+
+
+def _blocks(ignored: Mask | None) -> Mask | None:
+    """With a margin, as a curve that runs into an ignored area seems to end before it."""
+    if ignored is None:
+        return None
+    for axis, size in enumerate(ignored.shape):
+        ignored = np.logical_or.reduceat(ignored, np.arange(0, size, _BLOCK), axis)
+    return ndimage.maximum_filter(ignored, 3)
+
+
+def _validation_images(layout: Layout, data: NetworkData, notes: list[str]) -> Mask:
+    samples = layout.samples
+    if layout.patches and data.subject is None:
+        notes.append("Patches do not say which image they are from. The last ones by number are held out, as a block.")
+        return np.arange(len(samples)) >= len(samples) - max(1, int(data.val_share * len(samples)))
+    subjects = [sample.name for sample in samples]
+    if data.subject:
+        matches = [re.search(data.subject, sample.name) for sample in samples]
+        if strangers := [sample.images[0] for sample, match in zip(samples, matches, strict=True) if not match]:
+            raise InputError(
+                f"data.subject, {data.subject!r}, finds nothing in the name of {listing(strangers)}. Widen it."
+            )
+        subjects = [str(match.groups() or match.group()) for match in matches if match]
+        if len(set(subjects)) == 1:
+            raise InputError(
+                f"By data.subject, all of {data.data_path} is one subject. Narrow it, or give data.val_path."
+            )
+    chosen = split_by_group(
+        np.unique(subjects, return_inverse=True)[1], data.val_share, data.max_val_samples, data.seed
+    )
+    notes.append(
+        f"Held out for validation: {listing([each.name for each, out in zip(samples, chosen, strict=True) if out])}."
+    )
+    return chosen
+
+
+def _sites(found: list[_Found], sight: Sight, data: NetworkData, notes: list[str]) -> list[Site]:
+    sites = []
+    for sample, raster, levels, graph, ignored, _ in found:
+        canvas = sight.canvas(raster, levels, data.image_pixel_size, notes)
+        site = Site(
+            sample.name, sample.labels, canvas, canvas.from_stored(graph), 0 * canvas.size, canvas.size, ignored
+        )
+        if data.crop_to_labels and len(graph.edges):
+            # Where labels stop, the network may well go on. So the box ends with them, but for their thickness.
+            margin = 4 + (0 if site.graph.radii is None else np.median(site.graph.radii))
+            low, high = site.graph.positions.min(0) - margin, site.graph.positions.max(0) + margin + 1
+            site = site.within(low.astype(int).clip(0), np.minimum(high.astype(int), canvas.size))
+        sites.append(site)
+    return sites
+
+
+def _two_regions(site: Site, share: float) -> tuple[Site, Site]:
+    """Cut across the labels' longest side, where `share` of their length lies beyond."""
+    points = subdivided(site.graph, 2).positions
+    axis = np.ptp(points, axis=0).argmax()
+    cut = int(np.clip(np.quantile(points[:, axis], 1 - share), site.low[axis] + 1, site.high[axis] - 1))
+    here = np.arange(len(site.low)) == axis
+    return site.within(site.low, np.where(here, cut, site.high)), site.within(np.where(here, cut, site.low), site.high)
+
+
+def _require_unswapped(sites: list[Site]) -> None:
+    """On a square image, labels with swapped axes fit just as well. Only the pixels can tell."""
+    square = [site for site in sites if len(site.graph.edges) and site.canvas.size[0] == site.canvas.size[-1]][:12]
+    if square:
+        given, turned = np.abs(np.mean([_contrasts(site) for site in square], 0)).max(1)
+        if turned > max(4 * given, 0.4):
+            raise InputError(
+                f"{square[0].labels}: the labels follow nothing in {square[0].canvas.raster.path}, but would with their "
+                "axes swapped. Give x (the column) first, or transpose the masks."
+            )
+
+
+def _contrasts(site: Site) -> Any:
+    """(2, C): by how many deviations the image along the labels differs from that beside them; as given, and swapped."""
+    size = np.minimum(site.canvas.size, 1024 if site.graph.axes == 2 else 128)
+    values, rows = site.canvas.read(0 * size, size).values, []
+    for graph in (site.graph, swapped(site.graph)):
+        points = subdivided(clipped(graph, 0.0 * size, size - 1.0), 2).positions
+        steps = 10 * np.concatenate([np.zeros((1, graph.axes)), np.eye(graph.axes), -np.eye(graph.axes)])
+        seen = values[:, *(points + steps[:, None]).round().astype(int).clip(0, size - 1).T[::-1]]
+        rows.append((seen[..., 0] - seen[..., 1:].mean(-1)).sum(1) / max(len(points), 200))
+    return rows

@@ -1,0 +1,80 @@
+"""Graph files, by their suffix. docs/graph_files.md describes each format."""
+
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import InputError
+from ..crs import GeographyError
+from ..graph import Graph
+from . import geojson, molecules, node_link, polydata, sat2graph, swc, tables, visual_genome
+from .parts import FormatError
+from .tables import is_second_half
+
+__all__ = ["READERS", "WRITERS", "is_second_half", "read_graph", "read_graphs"]
+
+
+def _read_json(path: Path) -> list[Graph]:
+    document = node_link.parse(path.read_bytes())
+    if isinstance(document, list):
+        return visual_genome.from_records(document, path)
+    return [
+        geojson.from_document(document)
+        if isinstance(document, dict) and "type" in document
+        else node_link.from_document(document)
+    ]
+
+
+READERS: dict[str, Callable[[Path], list[Graph]]] = {
+    ".json": _read_json,
+    ".jsonl": node_link.read_lines,
+    ".geojson": _read_json,
+    ".csv": tables.read,
+    ".swc": swc.read,
+    ".vtp": polydata.read,
+    ".vtk": polydata.read,
+    **dict.fromkeys((".p", ".pkl", ".pickle"), sat2graph.read),
+}
+
+WRITERS: dict[str, Callable[[Graph], str | bytes]] = {
+    ".json": node_link.json_line,
+    ".jsonl": node_link.json_line,
+    ".geojson": geojson.text,
+    ".csv": tables.wkt_rows,
+    ".swc": swc.text,
+    ".vtp": polydata.text,
+    ".p": sat2graph.pickled,
+    ".xyz": molecules.xyz_frame,
+    ".sdf": molecules.sdf_record,
+}
+# What a file of several graphs begins with. The other formats hold one.
+HEADERS = {".jsonl": "", ".xyz": "", ".sdf": "", ".csv": tables.WKT_HEADER}
+
+
+def read_graphs(path: Path) -> list[Graph]:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file.")
+    if (reader := READERS.get(path.suffix.lower())) is None:
+        raise InputError(f"{path} is not a graph file that can be read. Those end in {', '.join(READERS)}.")
+    try:
+        graphs = reader(path)
+    except (FormatError, GeographyError) as error:
+        raise InputError(f"{path}: {error}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as that.") from None
+    except (OSError, EOFError, pickle.UnpicklingError) as error:
+        raise InputError(f"{path} cannot be read ({error}). Check that it is whole.") from None
+    for graph in graphs:
+        if not np.isfinite(graph.points).all():
+            raise InputError(f"{path} has a coordinate that is not a finite number. Mend or remove that point.")
+    return graphs
+
+
+def read_graph(path: Path) -> Graph:
+    """The one graph of a file."""
+    graphs = read_graphs(path)
+    if len(graphs) != 1:
+        raise InputError(f"{path} holds {len(graphs)} graphs, where one is needed. Give each a file of its own.")
+    return graphs[0]

@@ -1,0 +1,95 @@
+"""GeoJSON: a LineString for each edge, and a Point for each node that has none."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import crs as geography
+from ..graph import Graph
+from ..paths import Floats, Paths, norms
+from .parts import FormatError, edge_fields, edge_properties, from_lines, points_of, records, without_flat_z
+
+_LONGEST_IN_DEGREES = 0.5  # for a typical segment; longer ones are pixels or metres that happen to be small
+
+
+def text(graph: Graph) -> str:
+    paths, lone = graph.polylines, (graph.degrees == 0).nonzero()[0]
+    lines = zip(records(edge_properties(graph)), paths.split(paths.points), strict=True)
+    points = zip(lone.tolist(), graph.positions[lone].tolist(), strict=True)
+    features = [_feature("LineString", line, properties) for properties, line in lines]
+    features += [_feature("Point", point, {"node": node}) for node, point in points]
+    document: dict[str, Any] = {"type": "FeatureCollection"}
+    if (crs := graph.attributes.get("crs", geography.LON_LAT)) != geography.LON_LAT:
+        name = crs if "[" in crs else f"urn:ogc:def:crs:{crs.replace(':', '::')}"
+        document["crs"] = {"type": "name", "properties": {"name": name}}
+    return json.dumps(document | {"unraster": graph.attributes, "features": features}, allow_nan=False) + "\n"
+
+
+def _feature(kind: str, coordinates: list[Any], properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "Feature", "properties": properties, "geometry": {"type": kind, "coordinates": coordinates}}
+
+
+def from_document(document: dict[str, Any]) -> Graph:
+    lines: list[list[Any]] = []
+    properties: list[dict[str, Any]] = []
+    lone: list[Any] = []
+    try:
+        for feature in document.get("features", [document]):
+            _collect(feature.get("geometry", feature), feature.get("properties") or {}, lines, properties, lone)
+        points = [point[:3] for line in [*lines, lone] for point in line]
+        crs = (document.get("crs") or {"properties": {"name": None}})["properties"]["name"]
+    except (AttributeError, KeyError, TypeError):
+        raise FormatError("it is not GeoJSON as the standard has it. Export it again, as lines") from None
+    if len({len(point) for point in points}) > 1:
+        points = [point[:2] for point in points]
+    counts = np.array([len(line) for line in lines], np.int64)
+    on_lines, alone = np.split(points_of(points, "its coordinates"), [counts.sum()])
+    paths = Paths(on_lines, counts)
+
+    ours = isinstance(attributes := document.get("unraster"), dict)
+    if not (ours and (graph := _as_numbered(paths, properties, alone))):
+        graph, parents = from_lines(paths, alone if ours or not lines else None)
+        fields = edge_fields([properties[line] for line in parents.tolist()])
+        graph = without_flat_z(replace(graph, edge_scores=fields["edge_scores"], edge_labels=fields["edge_labels"]))
+    if crs is None and not ours and _may_be_degrees(graph):
+        crs = geography.LON_LAT
+    graph = graph.described(**attributes) if isinstance(attributes, dict) else graph
+    crs = crs or graph.attributes.get("crs")
+    return graph.described(crs=geography.name(str(crs)), unit="m") if crs else graph
+
+
+def _collect(geometry: Any, own: dict[str, Any], lines: list[Any], properties: list[Any], lone: list[Any]) -> None:
+    kind = geometry["type"] if geometry else None
+    if kind == "GeometryCollection":
+        for part in geometry["geometries"]:
+            _collect(part, own, lines, properties, lone)
+    elif kind in ("LineString", "MultiLineString"):
+        found = [geometry["coordinates"]] if kind == "LineString" else geometry["coordinates"]
+        lines += (found := [line for line in found if len(line) > 1])
+        properties += [dict(own)] * len(found)
+    elif kind == "Point":
+        lone.append(geometry["coordinates"])
+    elif kind in ("Polygon", "MultiPolygon"):
+        raise FormatError("it holds polygons, and a graph is made of lines. Rasterise them, and use that mask")
+
+
+def _as_numbered(paths: Paths, properties: list[dict[str, Any]], lone: Floats) -> Graph | None:
+    """A file of ours says which nodes an edge joins. That holds unless the lines have been edited since."""
+    ends = [each.get(end) for each in properties for end in ("source", "target")]
+    if not all(isinstance(end, int) for end in ends):
+        return None
+    _, first, edges = np.unique(np.array(ends, np.int64), return_index=True, return_inverse=True)
+    tips = paths.points[np.stack([paths.first, paths.last], 1).ravel()]
+    if not np.array_equal(tips[first][edges], tips):
+        return None
+    curved = paths if paths.inner.any() else None
+    return Graph.plain(np.concatenate([tips[first], lone]), edges, paths=curved, **edge_fields(properties))
+
+
+def _may_be_degrees(graph: Graph) -> bool:
+    """The standard says that they are, but tools save pixels and metres without a word."""
+    paths = graph.polylines
+    steps = norms(paths.points[paths.segments + 1, :2] - paths.points[paths.segments, :2])
+    return bool(len(steps) and np.abs(graph.points[:, :2]).max() <= 180 and np.median(steps) < _LONGEST_IN_DEGREES)

@@ -1,0 +1,104 @@
+"""VTK's lines: XML (.vtp) and legacy (.vtk)."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...errors import require_extra
+from ..graph import Graph
+from ..paths import Floats
+from ..placement import METRES, PIXEL
+from .parts import FormatError, joined, without_flat_z
+
+_LINE_CELLS = (3, 4)  # VTK_LINE and VTK_POLY_LINE
+
+
+def read(path: Path) -> list[Graph]:
+    """A polyline's ends, and points that several lines use, are nodes. Points at one place are not joined."""
+    data = _load(path)
+    from vtkmodules.util.numpy_support import vtk_to_numpy
+
+    points = (
+        vtk_to_numpy(data.GetPoints().GetData()).astype(np.float64) if data.GetNumberOfPoints() else np.zeros((0, 3))
+    )
+    cells = data.GetLines() if data.IsA("vtkPolyData") else data.GetCells()
+    kinds = {data.GetCellType(cell) for cell in range(data.GetNumberOfCells())}
+    if kinds - {1, 2, *_LINE_CELLS}:
+        raise FormatError("it holds a surface or a volume, not centre lines. Extract those, or use a mask")
+    rows, counts = (
+        vtk_to_numpy(cells.GetConnectivityArray()).astype(np.int64),
+        np.diff(vtk_to_numpy(cells.GetOffsetsArray())),
+    )
+    if len(rows) and not 0 <= rows.min() <= rows.max() < len(points):
+        raise FormatError("a line names a point that is not there. Export it again")
+    skipped = data.GetNumberOfVerts() if data.IsA("vtkPolyData") else 0  # their values come first
+
+    def array(holder: Any, word: str) -> Floats | None:
+        found = (holder.GetArray(number) for number in range(holder.GetNumberOfArrays()))
+        named = [
+            each
+            for each in found
+            if each and word in (each.GetName() or "").lower() and each.GetNumberOfComponents() == 1
+        ]
+        return vtk_to_numpy(named[0]).astype(np.float64) if named else None
+
+    graph, lines = joined(
+        points, array(data.GetPointData(), "radius"), rows[np.repeat(counts > 1, counts)], counts[counts > 1]
+    )
+    lines = skipped + (counts > 1).nonzero()[0][lines]
+    for field, word in (("edge_radii", "radius"), ("edge_scores", "score")):
+        if (values := array(data.GetCellData(), word)) is not None:
+            graph = replace(graph, **{field: values[lines]})  # type: ignore[arg-type]
+    unit = next((unit for unit in (*METRES, PIXEL) if data.GetFieldData().HasArray(f"unit_{unit}")), None)
+    return [without_flat_z(graph).described(unit=unit)]
+
+
+def _load(path: Path) -> Any:
+    require_extra("vtk", "vtkmodules")
+    from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutputWindow
+    from vtkmodules.vtkIOLegacy import vtkDataSetReader
+    from vtkmodules.vtkIOXML import vtkXMLPolyDataReader
+
+    # VTK raises nothing: it prints its complaints, and goes on with what it has.
+    complaints = vtkStringOutputWindow()
+    vtkOutputWindow.SetInstance(complaints)
+    vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
+    reader = vtkXMLPolyDataReader() if path.suffix.lower() == ".vtp" else vtkDataSetReader()
+    reader.SetFileName(str(path))
+    reader.Update()
+    data = reader.GetOutput()
+    if complaints.GetOutput() or not data or not (data.IsA("vtkPolyData") or data.IsA("vtkUnstructuredGrid")):
+        raise FormatError("VTK cannot read it as lines. Check that it is whole, and that ParaView opens it")
+    return data
+
+
+def text(graph: Graph) -> str:
+    """A polyline for each edge. The nodes are the first points."""
+    from ..topology import expanded
+
+    if "crs" in graph.attributes:
+        raise FormatError("VTP has no place for a CRS. Write .geojson or .json")
+    flat, paths = expanded(graph), graph.polylines
+    rows = np.insert(flat.edges[:, 0], np.cumsum(paths.counts - 1), graph.edges[:, 1])
+
+    def array(name: str, values: Any, kind: str = "Float64", more: str = "") -> str:
+        if values is None:
+            return ""
+        numbers = " ".join(map(repr, np.ravel(values).tolist()))
+        return f'<DataArray type="{kind}" Name="{name}" {more}format="ascii">{numbers}</DataArray>'
+
+    unit = graph.attributes.get("unit")
+    marks = array(f"unit_{unit}", [1], "Int8", 'NumberOfTuples="1" ') if unit in (*METRES, PIXEL) else ""
+    points = array("Points", np.pad(flat.positions, ((0, 0), (0, 3 - flat.axes))), more='NumberOfComponents="3" ')
+    return f"""<?xml version="1.0"?>
+<VTKFile type="PolyData" version="0.1" byte_order="LittleEndian"><PolyData>
+<FieldData>{marks}</FieldData>
+<Piece NumberOfPoints="{len(flat.positions)}" NumberOfLines="{len(graph.edges)}">
+<PointData>{array("radius", flat.radii)}</PointData>
+<CellData>{array("radius", graph.edge_radii)}{array("length", graph.lengths)}{array("score", graph.edge_scores)}</CellData>
+<Points>{points}</Points>
+<Lines>{array("connectivity", rows, "Int64")}{array("offsets", paths.last + 1, "Int64")}</Lines>
+</Piece></PolyData></VTKFile>
+"""

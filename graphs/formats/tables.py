@@ -1,0 +1,133 @@
+"""CSV files: SpaceNet's lines as WKT, and Voreen's pair of tables of nodes and edges."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import require_extra
+from ..graph import Graph
+from ..paths import Floats, Paths
+from ..placement import PIXEL
+from .parts import FormatError, from_lines, rows_of, without_flat_z
+
+WKT_HEADER = "ImageId,WKT_Pix\n"
+_KEY_COLUMNS = ("wktpix", "posx", "node1id")
+_FORMULA = "=+-@\t\r'"  # what a spreadsheet runs, and the mark that stops it
+Row = tuple[int, dict[str, str]]  # its line, and its cells by column
+
+
+def read(path: Path) -> list[Graph]:
+    columns, rows = _table(path)
+    if "wktpix" in columns:
+        return _wkt_graphs(rows)
+    own, other = ("nodes", "edges") if "posx" in columns else ("edges", "nodes")
+    if (partner := _renamed(path, own, other)) is None or not partner.is_file():
+        raise FormatError(f"it holds Voreen's {own}, and its {other} are missing. Save them as {partner or other}")
+    try:
+        others = _table(partner)[1]
+    except FormatError as error:
+        raise FormatError(f"in {partner.name}, {error}") from None
+    return [_voreen_graph(*((rows, others) if own == "nodes" else (others, rows)))]
+
+
+def is_second_half(path: Path) -> bool:
+    """Whether it is Voreen's table of edges, beside the nodes that stand for both."""
+    return path.suffix.lower() == ".csv" and bool((nodes := _renamed(path, "edges", "nodes")) and nodes.is_file())
+
+
+def _renamed(path: Path, old: str, new: str) -> Path | None:
+    before, found, after = path.name.lower().rpartition(old)
+    wanted = before + new + after
+    matches = [each for each in path.parent.iterdir() if each.name.lower() == wanted]
+    return (matches[0] if matches else path.with_name(wanted)) if found else None
+
+
+def _table(path: Path) -> tuple[list[str], list[Row]]:
+    """Names of columns are cut down to their letters and digits. Lines above the header are passed over."""
+    csv.field_size_limit(1 << 30)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for skipped, line in enumerate(file, 1):  # noqa: B007 (the count is used below)
+            separator = max(",;\t|", key=line.count)
+            columns = [re.sub("[^a-z0-9]", "", name.lower()) for name in line.split(separator)]
+            if set(columns) & set(_KEY_COLUMNS):
+                break
+        else:
+            raise FormatError("it has no header with WKT_Pix (SpaceNet), or with pos_x or node1id (Voreen)")
+        reader, rows = csv.reader(file, delimiter=separator, skipinitialspace=True), []
+        for cells in reader:
+            if (
+                any(cell.strip() for cell in cells)
+                and [re.sub("[^a-z0-9]", "", c.lower()) for c in cells[:1]] != columns[:1]
+            ):
+                if any(cell.strip() for cell in cells[len(columns) :]):
+                    raise FormatError(
+                        f"line {skipped + reader.line_num} has more cells than the header. Put quotes round a cell with {separator!r} in it"
+                    )
+                rows.append((skipped + reader.line_num, dict(zip(columns, map(str.strip, cells), strict=False))))
+    return columns, rows
+
+
+def _wkt_graphs(rows: list[Row]) -> list[Graph]:
+    require_extra("maps", "shapely")
+    import shapely
+
+    by_image = defaultdict(list)
+    for line, cells in rows:
+        shape = shapely.from_wkt(cells.get("wktpix", ""), on_invalid="ignore")
+        if shape is None or not (shape.is_empty or shape.geom_type in ("LineString", "MultiLineString", "Point")):
+            raise FormatError(f'line {line} holds no line as WKT, such as "LINESTRING (3 405, 125 409)". Mend it')
+        name = cells.get("imageid", "")
+        by_image[name[1:] if name.startswith("'") and name[1:2] in _FORMULA else name].append(shape)
+    graphs = []
+    for name, shapes in by_image.items():
+        parts = shapely.get_parts(shapes)
+        counts, heights = shapely.get_num_coordinates(parts), bool(shapely.has_z(parts).any())
+        points, lone = (shapely.get_coordinates(parts[some], include_z=heights) for some in (counts > 1, counts == 1))
+        graph = from_lines(Paths(points, counts[counts > 1].astype(np.int64)), lone)[0]
+        graphs.append(without_flat_z(graph).described(source=name, unit=PIXEL))
+    return graphs
+
+
+def wkt_rows(graph: Graph) -> str:
+    """`source`, without folder and suffix, is the image's id."""
+    if graph.attributes.get("unit", PIXEL) != PIXEL:
+        raise FormatError("SpaceNet's CSV holds pixels, and this graph is in world units. Name its image with --image")
+    name = re.sub(r"\.[A-Za-z]\w*(\.gz)?$", "", Path(str(graph.attributes.get("source", "image"))).name)
+    paths, tag = graph.polylines, " Z" * (graph.axes == 3)
+
+    def listed(points: list[list[float]]) -> str:
+        return ", ".join(" ".join(map(repr, point)) for point in points)
+
+    shapes = [f"LINESTRING{tag} ({listed(line)})" for line in paths.split(paths.points)]
+    shapes += [f"POINT{tag} ({listed([point])})" for point in graph.positions[graph.degrees == 0].tolist()]
+    text = io.StringIO()
+    cell = "'" + name if name.startswith(tuple(_FORMULA)) else name
+    csv.writer(text, lineterminator="\n").writerows([cell, shape] for shape in shapes or ["LINESTRING EMPTY"])
+    return text.getvalue()
+
+
+def _voreen_graph(nodes: list[Row], edges: list[Row]) -> Graph:
+    positions = np.stack([_numbers(nodes, f"pos{axis}", "nodes") for axis in "xyz"], 1)
+    ends = np.stack([_numbers(edges, name, "edges") for name in ("node1id", "node2id")], 1)
+    graph = Graph.plain(positions, rows_of(_numbers(nodes, "id", "nodes").tolist(), ends.ravel().tolist(), "an edge"))
+    optional = {"lengths": "length", "edge_radii": "avgradiusavg"}
+    given = {field: name for field, name in optional.items() if edges and all(cells.get(name) for _, cells in edges)}
+    measured = {field: _numbers(edges, name, "edges") for field, name in given.items()}
+    return replace(graph, **{field: values for field, values in measured.items() if np.isfinite(values).all()})  # type: ignore[arg-type]
+
+
+def _numbers(rows: list[Row], name: str, table: str) -> Floats:
+    values = []
+    for line, cells in rows:
+        try:
+            values.append(float(cells[name]))
+        except (KeyError, ValueError):
+            raise FormatError(
+                f"line {line} of the {table} has {cells.get(name, '')!r} as its {name}. Give a number such as 12.5"
+            ) from None
+    return np.array(values)

@@ -1,0 +1,75 @@
+"""Bringing graphs from files into one another's coordinates."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import InputError
+from . import crs as geography
+from .crs import GeographyError
+from .graph import Graph
+from .placement import METRES, PIXEL, Placement
+
+
+@contextmanager
+def blamed_on(source: object) -> Iterator[None]:
+    try:
+        yield
+    except GeographyError as error:
+        raise InputError(f"{source}: {error}.") from None
+
+
+def with_axes(graph: Graph, axes: int) -> Graph:
+    """With z dropped, or added as 0."""
+    if graph.axes == axes:
+        return graph
+    return graph.mapped(lambda points: np.pad(points, ((0, 0), (0, 1)))[:, :axes])
+
+
+def on_image(graph: Graph, image: Placement, *, pixels: bool) -> Graph:
+    """In the image's coordinates, or with `pixels` in its pixels."""
+    unit, crs = graph.attributes.get("unit"), graph.attributes.get("crs")
+    if crs and image.unit == PIXEL:
+        raise GeographyError("it is in map coordinates, but its image has no georeference. Name the GeoTIFF")
+    if not pixels and unit != PIXEL and crs in (None, image.crs):
+        return graph.described(crs=image.crs, unit=unit or image.unit)
+    return image.placed(image.located(with_axes(graph, len(image.spacing))), in_pixels=pixels)
+
+
+def in_crs(graph: Graph, name: str) -> Graph:
+    crs = geography.name(name)
+    if "crs" in graph.attributes:
+        return geography.reprojected(graph, crs)
+    if graph.attributes.get("unit") == PIXEL:
+        raise GeographyError("it is in pixels, which no CRS can place. Name its GeoTIFF with --image")
+    return graph.described(crs=crs, unit="m")
+
+
+def with_lengths(graph: Graph) -> Graph:
+    """Those of a network's edges, unless its file has stated them."""
+    if graph.lengths is not None or graph.directed or graph.attributes.get("unit") == "angstrom":
+        return graph
+    measured = geography.reprojected(graph, geography.metric(graph)) if "crs" in graph.attributes else graph
+    return replace(graph, lengths=measured.polylines.lengths)
+
+
+def comparable(predicted: Graph, truth: Graph) -> tuple[Graph, Graph]:
+    """Both in the truth's unit, or in metres if they are on a map. A graph that names no frame is in the other's."""
+    graphs = [predicted, truth]
+    told = [graph.attributes for graph in graphs if len(graph.positions)]
+    units = {each["unit"] for each in told if "unit" in each} - {"unknown"}
+    if len(units) > 1 and not units <= METRES.keys():
+        raise GeographyError(
+            f"one is in the unit {min(units)!r} and the other in {max(units)!r}. Name their image with --image"
+        )
+    if maps := [each["crs"] for each in told if "crs" in each]:
+        graphs = [with_axes(graph, 2).described(crs=graph.attributes.get("crs", maps[0])) for graph in graphs]
+        target = geography.metric(graphs[1] if len(truth.positions) else graphs[0])
+        return geography.reprojected(graphs[0], target), geography.reprojected(graphs[1], target)
+    if len(units) > 1:
+        factor = METRES[predicted.attributes["unit"]] / METRES[truth.attributes["unit"]]
+        predicted = predicted.mapped(lambda points: points * factor, factor)
+    axes = max(predicted.axes, truth.axes)
+    return with_axes(predicted, axes), with_axes(truth, axes)

@@ -1,0 +1,94 @@
+"""A mask of two or three axes into the graph of its centre lines."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from .graph import Graph
+from .paths import Floats, Ints, Mask, norms
+from .pruning import without_short_loops, without_specks, without_spurs
+from .thinning import neighbour_steps, thinned
+from .tidying import tidied
+from .topology import clipped, components, contracted
+
+_PINHOLE = 12  # pixels
+_BORDER = {2: 24, 3: 6}  # pixels by which a mask is continued beyond its sides, so that curves run out straight
+
+
+def mask_to_graph(mask: Mask, spacing: Floats | None = None, shortest_spur: float = 0.0) -> Graph:
+    """`mask` is indexed [z,] y, x. Positions are (x, y[, z]) in pixels times `spacing`, as radii and lengths are.
+
+    A side branch goes if it reaches less than its own parent's width beyond it, or is under `shortest_spur` long.
+    """
+    spacing = np.ones(mask.ndim) if spacing is None else spacing
+    pixel = float(spacing.max())
+    graph = _skeleton(mask, spacing)
+    graph = contracted(
+        graph.with_edges(without_short_loops(graph, graph.polylines.lengths, np.full(len(graph.edges), 6 * pixel)))
+    )
+    assert graph.radii is not None
+    tolls = np.maximum(2 * graph.radii + pixel, shortest_spur)
+    graph = graph.with_edges(without_spurs(graph, graph.polylines.lengths, tolls))
+    assert graph.radii is not None
+    least = np.maximum(graph.radii[graph.edges].min(1) + pixel, shortest_spur)
+    graph = graph.with_edges(without_specks(graph, graph.polylines.lengths, least))
+    return tidied(contracted(graph), blur=1.5 * pixel, smoothing=4, tolerance=float(np.median(spacing)))
+
+
+def _skeleton(mask: Mask, spacing: Floats) -> Graph:
+    """A node for each pixel that thinning leaves, with its radius, and an edge wherever two touch."""
+    if not mask.any():
+        return Graph.plain(np.zeros((0, mask.ndim)), [], radii=np.zeros(0))
+    border, size = _BORDER[mask.ndim], np.array(mask.shape[::-1])
+    solid = np.pad(np.ascontiguousarray(mask), border + 1, "edge")
+    for axis in range(solid.ndim):
+        np.moveaxis(solid, axis, 0)[[0, -1]] = False
+    shore = _fill_pinholes(solid, _shore(solid))
+    cells = thinned(solid, shore)
+
+    def positions(flat: Ints) -> Floats:
+        return (np.stack(np.unravel_index(flat, solid.shape)[::-1], 1) - border - 1) * spacing
+
+    steps = neighbour_steps(solid.shape)
+    edges = _touching(cells, steps[steps > 0])
+    points = positions(cells)
+    # The mask's edge lies between the centres of the last pixel in it and the first one outside.
+    outside = positions(shore)
+    radii = norms(outside[KDTree(outside, balanced_tree=False).query(points)[1]] - points) - spacing.min() / 4
+    return clipped(Graph.plain(points, edges, radii=radii), 0 * spacing, (size - 1) * spacing)
+
+
+def _touching(cells: Ints, steps: Ints) -> Ints:
+    """Pairs of rows of the sorted flat indices `cells` that lie one of `steps` apart."""
+    pairs = []
+    for step in steps:
+        found = np.searchsorted(cells, cells + step).clip(max=len(cells) - 1)
+        rows = (cells[found] == cells + step).nonzero()[0]
+        pairs.append(np.stack([rows, found[rows]], 1))
+    return np.concatenate(pairs)
+
+
+def _shore(solid: Mask) -> Ints:
+    """Sorted flat indices of the pixels outside `solid` that share a side with it."""
+    shore = np.zeros_like(solid)
+    for axis in range(solid.ndim):
+        inside, beside = np.moveaxis(solid, axis, 0), np.moveaxis(shore, axis, 0)
+        beside[1:] |= inside[:-1]
+        beside[:-1] |= inside[1:]
+    return np.flatnonzero(np.greater(shore, solid, out=shore))
+
+
+def _fill_pinholes(solid: Mask, shore: Ints) -> Ints:
+    """Fill holes of a few pixels in place, and give the shore that is left. Thinning would make a loop round each.
+
+    Labelling the shore alone takes a fraction of the time and memory that labelling the background would.
+    """
+    steps = neighbour_steps(solid.shape)
+    ring = components(_touching(shore, steps[steps > 0]), len(shore))
+    small = np.bincount(ring)[ring] <= _PINHOLE
+    # The shore of a speck is short too, but has open ground beside it.
+    suspects = shore[small]
+    sides = (suspects[:, None] + np.concatenate([[-step, step] for step in solid.strides])).clip(0, solid.size - 1)
+    open_ground = ~(solid.ravel()[sides] | np.isin(sides, suspects)).all(1)
+    hole = small & ~np.isin(ring, ring[small][open_ground])
+    solid.ravel()[shore[hole]] = True
+    return shore[~hole]

@@ -1,0 +1,56 @@
+"""From scored links between near nodes to the final network."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .graph import Graph
+from .paths import Floats
+from .pruning import without_short_loops, without_specks, without_spurs
+from .tidying import tidied
+from .topology import contracted, expanded
+
+_SPUR, _SPECK, _WEAK = 1.5, 4.0, -1.0  # the gain that a side branch, a part on its own, and any one edge needs
+
+
+class Cutoffs(NamedTuple):
+    """A link's gain is its length in cells if it is sure, nothing at the score `even`, and a loss below that."""
+
+    link: float = 0.25  # a link under this score is never used
+    even: float = 0.5
+    loop: float = 6.0  # a sure link must save a way round of so many cells, and a doubtful one more
+
+
+def likely_links(candidates: Graph, cutoffs: Cutoffs, cell: float) -> Graph:
+    """Those that trace curves. This step is local, so a part of an image may be put through it beforehand."""
+    nodes = np.ones(len(candidates.positions), bool)
+    graph = candidates.subgraph(nodes, _scores(candidates) >= cutoffs.link)
+    scores = _scores(graph)
+    return graph.subgraph(
+        nodes, without_short_loops(graph, graph.polylines.lengths / scores, cutoffs.loop * cell / scores)
+    )
+
+
+def traced(links: Graph, cutoffs: Cutoffs, cell: float) -> Graph:
+    """The network, from what `likely_links` left. `cell` is in the units of its positions."""
+
+    def gains(graph: Graph) -> Floats:
+        return graph.polylines.lengths / cell * (_scores(graph) - cutoffs.even) / (1 - cutoffs.even)
+
+    def pruned(graph: Graph) -> Graph:
+        return graph.with_edges(without_spurs(graph, gains(graph), np.full(len(graph.positions), _SPUR)))
+
+    graph = contracted(pruned(links))
+    if (weak := gains(graph) < _WEAK).any():
+        graph = contracted(pruned(expanded(graph.with_edges(~weak))))
+    graph = graph.with_edges(without_specks(graph, gains(graph), _SPECK))
+    graph = tidied(graph, blur=cell, smoothing=1, tolerance=cell / 4)
+    best = np.zeros(len(graph.positions))
+    np.maximum.at(best, graph.edges, _scores(graph)[:, None])
+    return replace(graph, node_scores=best)
+
+
+def _scores(graph: Graph) -> Floats:
+    assert graph.edge_scores is not None
+    return graph.edge_scores

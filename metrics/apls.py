@@ -1,0 +1,77 @@
+"""SpaceNet's average path length similarity (Van Etten et al., 2018). docs/graph_scores.md has the rules."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..graphs.paths import Floats, Ints, norms
+from .routes import Near, Places, Routes, in_blocks
+
+MOST_SOURCES = 5000  # a 2048 m city tile has about 2000 control points
+
+
+class Apls(NamedTuple):
+    onto_predicted: float  # how well the true routes are matched
+    onto_truth: float
+
+    @property
+    def total(self) -> float:
+        """Their harmonic mean."""
+        return 2 * self.onto_predicted * self.onto_truth / sum(self) if sum(self) else 0.0
+
+
+def apls(predicted: Routes, truth: Routes, snap: float = 5.0, spacing: float = 50.0, curve: float = 0.0) -> Apls:
+    """Two empty graphs score 1, and one empty graph 0."""
+    if not len(predicted.lengths) and not len(truth.lengths):
+        return Apls(1.0, 1.0)
+    return Apls(
+        *(_one_way(one, other, snap, spacing, curve) for one, other in ((truth, predicted), (predicted, truth)))
+    )
+
+
+def _one_way(source: Routes, other: Routes, snap: float, spacing: float, curve: float) -> float:
+    controls = _control_points(source, spacing, curve)
+    costs = pairs = 0.0
+    for lengths, others, _ in paired_lengths(
+        source, controls, other, other.near(source.points(controls), snap).nearest()
+    ):
+        counted = np.isfinite(lengths) & (lengths >= 0.001)
+        costs += length_errors(lengths[counted], others[counted]).sum()
+        pairs += counted.sum()
+    return float(1 - costs / pairs) if pairs else 0.0
+
+
+def _control_points(routes: Routes, spacing: float, curve: float) -> Places:
+    lengths, paths = routes.lengths, routes.paths
+    parts = np.ceil(lengths / spacing).astype(np.int64).clip(min=2) * (lengths >= 0.75 * spacing)
+    if curve and len(lengths):
+        diagonals = norms(
+            np.maximum.reduceat(paths.points, paths.first) - np.minimum.reduceat(paths.points, paths.first)
+        )
+        parts *= np.abs(diagonals - lengths) >= curve * lengths
+    return routes.nodes().and_(routes.cuts(parts))
+
+
+def length_errors(lengths: Floats, others: Floats) -> Floats:
+    return np.minimum(1, np.abs(lengths - others) / lengths)
+
+
+def paired_lengths(
+    source: Routes, controls: Places, other: Routes, snapped: Near
+) -> Iterator[tuple[Floats, Floats, Ints]]:
+    """Blocks of rows of two tables: between the control points, and between their partners. Then which rows they are.
+
+    All pairs would take quadratic time, so on a huge graph only an even selection of the points are starts.
+    """
+    count = len(controls.edges)
+    partner = np.full(count, -1)
+    partner[snapped.points] = np.arange(len(snapped.points))
+    starts = np.argsort(controls.edges, kind="stable")[:: -(-count // MOST_SOURCES) or 1]
+    for rows in in_blocks(starts, max(count, len(other.graph.positions))):
+        others = np.full((len(rows), count), np.inf)
+        found = (partner[rows] >= 0).nonzero()[0]
+        others[found[:, None], snapped.points] = other.distances(
+            snapped.places.rows(partner[rows[found]]), snapped.places
+        )
+        yield source.distances(controls.rows(rows), controls), others, rows

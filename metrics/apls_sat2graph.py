@@ -1,0 +1,49 @@
+"""The APLS that Sat2Graph's program computes, which the city-scale papers report. Lengths are in metres."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ..graphs.paths import Floats
+from .apls import length_errors, paired_lengths
+from .routes import Near, Routes
+
+_HOP, _SNAP, _CANDIDATES = 2.0, 10.0, 10
+_SMALL_TILE = 1100
+
+
+def apls_sat2graph(predicted: Routes, truth: Routes, low: Floats, high: Floats) -> float:
+    """`low` and `high` are the tile's corners. With no pair to judge in either graph it is 1."""
+    ways = [_one_way(*graphs, low, high) for graphs in ((truth, predicted), (predicted, truth))]
+    return 1.0 if ways == [None, None] else sum(each or 0.0 for each in ways) / 2
+
+
+def _one_way(source: Routes, other: Routes, low: Floats, high: Floats) -> float | None:
+    spacing, shortest, border, hops = (50, 100, 100, 4) if (high - low).max() >= _SMALL_TILE else (30, 30, 30, 3)
+    parts = (source.lengths // spacing + 1).astype(np.int64) * (source.lengths > 1.5 * spacing)
+    controls = source.nodes().and_(source.cuts(parts))
+    points = source.points(controls)
+    inside = ((points > low + border) & (points < high - border)).all(1)
+    controls, snapped = controls.rows(inside), _snapped(points[inside], other, hops)
+    lost = ~np.isin(np.arange(inside.sum()), snapped.points)
+    costs = pairs = 0.0
+    for lengths, others, rows in paired_lengths(source, controls, other, snapped):
+        missing = (lost[rows, None] | lost) & (rows[:, None] != np.arange(len(lost)))
+        counted = ~missing & np.isfinite(lengths) & (lengths > shortest)
+        costs += missing.sum() + length_errors(lengths[counted], others[counted]).sum()
+        pairs += missing.sum() + counted.sum()
+    return float(1 - costs / pairs) if pairs else None
+
+
+def _snapped(points: Floats, other: Routes, hops: int) -> Near:
+    """Each point in turn takes the nearest free stop of the other graph, which blocks those within `hops`."""
+    stops = other.nodes().and_(other.cuts((other.lengths // _HOP + 1).astype(np.int64)))
+    nearest = KDTree(other.points(stops)).query(points, _CANDIDATES, distance_upper_bound=_SNAP)[1]
+    wanted, nearest = np.unique(nearest, return_inverse=True)
+    offered = stops.rows(wanted[wanted < len(stops.edges)])
+    blocks = other.within(offered, offered, hops * _HOP)
+    free, taken = wanted < len(stops.edges), {}
+    for point, options in enumerate(nearest):
+        if len(options := options[free[options]]):
+            taken[point] = options[0]
+            free[blocks[options[0]]] = False
+    return Near(np.array(list(taken), np.int64), offered.rows(np.array(list(taken.values()), np.int64)))

@@ -1,0 +1,22 @@
+"""How much of each network lies near the other, whatever is connected to what (Wiedemann et al., 1998)."""
+
+import numpy as np
+
+from .routes import Routes
+
+
+def coverage(predicted: Routes, truth: Routes, tolerance: float) -> dict[str, float]:
+    """Shares of length. With nothing to find and nothing found, both are 1."""
+    if not len(predicted.lengths) and not len(truth.lengths):
+        return {"correctness": 1.0, "completeness": 1.0}
+    return {
+        "correctness": _share_near(predicted, truth, tolerance),
+        "completeness": _share_near(truth, predicted, tolerance),
+    }
+
+
+def _share_near(routes: Routes, other: Routes, tolerance: float) -> float:
+    places = routes.middles(tolerance)
+    weights = (routes.lengths / np.bincount(places.edges, minlength=len(routes.lengths)))[places.edges]
+    near = other.near(routes.points(places), tolerance).nearest().points
+    return float(weights[near].sum() / max(weights.sum(), 1e-300))

@@ -1,0 +1,38 @@
+"""The scores of traced networks as an Ignite metric, which can also choose the cutoffs."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ignite.metrics import Metric
+
+from ..graphs.tracing import Cutoffs
+from ..runtime.collectives import gather
+
+# From a prediction and several cutoffs, the scores by name under each.
+Judge = Callable[[Any, Sequence[Cutoffs]], list[dict[str, float]]]
+
+
+class NetworkScores(Metric):
+    """Means over the images. Of `choices`, the first with the best APLS is reported, and told to `chosen`."""
+
+    def __init__(self, judge: Judge, choices: Sequence[Cutoffs], chosen: Callable[[Cutoffs], None]) -> None:
+        self._judge, self._choices, self._chosen = judge, choices, chosen
+        super().__init__()
+
+    def reset(self) -> None:
+        self._scores: list[list[dict[str, float]]] = []
+
+    def update(self, output: Any) -> None:
+        self._scores.append(self._judge(output, self._choices))
+
+    def compute(self) -> dict[str, float]:
+        images = [scores for share in gather(self._scores) for scores in share]
+        # fsum is exact, so the order in which ranks shared the images does not show.
+        means = [
+            {name: math.fsum(each[name] for each in rows) / len(rows) for name in rows[0]}
+            for rows in zip(*images, strict=True)
+        ]
+        best = max(range(len(means)), key=lambda choice: means[choice]["apls"])
+        self._chosen(self._choices[best])
+        return means[best]

@@ -1,0 +1,24 @@
+"""The scores of scene graphs as an Ignite metric."""
+
+from typing import Any
+
+from ignite.metrics import Metric
+
+from ..runtime.collectives import gather
+from .boxes import Detections, average_precision, detect, node_boxes
+from .triplets import Recalled, recalled, recalls
+
+
+class SceneScores(Metric):
+    """Updated with lists of things that have a `ranked` graph and a `truth`."""
+
+    def reset(self) -> None:
+        self._images: list[tuple[Recalled, Detections]] = []
+
+    def update(self, output: Any) -> None:
+        for ranked, truth, *_ in output:
+            self._images.append((recalled(ranked, truth), detect(node_boxes(ranked, 1), node_boxes(truth, 1))))
+
+    def compute(self) -> dict[str, float]:
+        triplets, boxes = zip(*(image for share in gather(self._images) for image in share), strict=True)
+        return recalls(triplets) | dict(zip(("node_map", "node_mar"), average_precision(boxes), strict=True))

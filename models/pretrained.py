@@ -1,0 +1,79 @@
+"""The U-shaped encoder with a timm network as its way down."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..configs.graphs import EncoderConfig
+from ..errors import InputError, require_extra, suggestion
+from .backbones import fold_in_order
+from .encoder import CHANNELS_LAST, Encoder, NormedConv, UpPath
+
+
+class PretrainedEncoder(UpPath):
+    """Level n has `widths[n]` channels on cells of `stride * 2**n` pixels, taken from the backbone's map of that stride."""
+
+    def __init__(self, config: EncoderConfig, channels: int, stride: int, *, fetch: bool) -> None:
+        super().__init__()
+        assert config.backbone is not None
+        strides = [stride * 2**level for level in range(len(config.widths))]
+        self.backbone = _backbone(config.backbone, config.backbone_weights, channels, strides, fetch=fetch)
+        self.sides = nn.ModuleList(
+            NormedConv(2, config.norm, inputs, width, kernel=1)
+            for inputs, width in zip(self.backbone.feature_info.channels(), config.widths, strict=True)
+        )
+        self._build_up(2, config.norm, stride, config.widths)
+
+    def _levels(self, images: Tensor) -> list[Tensor]:
+        return [side(level) for side, level in zip(self.sides, self.backbone(images), strict=True)]
+
+    def fold_batch_norm(self) -> None:
+        if type(self.backbone).__name__ == "FeatureListNet" and "layer1" in self.backbone:  # a ResNet
+            fold_in_order(self.backbone)
+        super().fold_batch_norm()
+
+
+def build_encoder(config: EncoderConfig, axes: int, channels: int, stride: int, *, fetch: bool) -> UpPath:
+    """Without `fetch` a backbone starts at random, as a checkpoint is about to fill it."""
+    if config.backbone and axes != 2:
+        raise InputError("model.backbone names a network for flat images, but these are volumes. Set it to null.")
+    encoder = (
+        PretrainedEncoder(config, channels, stride, fetch=fetch)
+        if config.backbone
+        else Encoder(axes, config.norm, channels, stride, config.widths, config.blocks)
+    )
+    return encoder.to(memory_format=CHANNELS_LAST[axes])
+
+
+def _backbone(name: str, weights: Path | None, channels: int, strides: list[int], *, fetch: bool) -> Any:
+    require_extra("backbones", "timm")
+    import timm
+
+    # Only timm's own names: one like hf-hub:... in a checkpoint would fetch whatever it says.
+    if ":" in name or not timm.is_model(name):
+        raise InputError(
+            f"model.backbone is {name!r}, which timm does not have. {suggestion(name, timm.list_models('resnet*'))}"
+        )
+    try:
+        with torch.device("meta"):
+            offered = timm.create_model(name, features_only=True).feature_info.reduction()
+    except RuntimeError as error:
+        raise InputError(
+            f"model.backbone, {name}, gives no feature maps ({error}). Choose one such as resnet18."
+        ) from None
+    if not set(strides) <= set(offered):
+        raise InputError(
+            f"model.backbone, {name}, has maps at strides {offered}, but model.stride and the levels of model.widths "
+            f"need {strides}. Change those, or the backbone."
+        )
+    options = {"features_only": True, "in_chans": channels, "out_indices": [offered.index(each) for each in strides]}
+    source = {"pretrained_cfg_overlay": {"file": str(weights)}} if weights else {}
+    try:
+        return timm.create_model(name, pretrained=fetch, **options, **source)
+    except Exception as error:  # the hub's client and each loader have errors of their own
+        raise InputError(
+            f"The weights of {name} cannot be loaded from {weights or 'the Hugging Face hub'} ({error}). Give their "
+            "file as model.backbone_weights, or set model.backbone to null to train from scratch."
+        ) from None

@@ -1,0 +1,54 @@
+"""For `predict` on image files: which there are, which rank takes each, and where its graph goes."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from ..dataloading.layouts import find_images
+from ..errors import InputError
+from ..graphs.writing import Answer, checked_suffix, destinations, summary, write_answers, write_graphs
+from ..runtime import collectives
+from .base import Request
+
+
+class Job(NamedTuple):
+    name: str
+    files: tuple[Path, ...]
+    out: Path
+
+
+def jobs_for(request: Request, suffixes: Sequence[str]) -> list[Job]:
+    if request.indices is not None:
+        raise InputError("--index picks stacks from a file of many. Name the images that you want instead.")
+    checked_suffix(request.out, suffixes)
+    found = [each for path in request.inputs for each in find_images(path).items()]
+    paths = destinations(request.out, [name for name, _ in found], (file for _, files in found for file in files))
+    return [Job(*each, path) for each, path in zip(found, paths, strict=True)]
+
+
+def deliver(jobs: list[Job], sizes: Sequence[float], answer: Callable[[int, Callable[[float], object]], Answer]) -> str:
+    """`answer` is given a job's number, and something to tell each share of that job to as it gets done."""
+    rank, loads, mine = collectives.rank(), [0.0] * collectives.world_size(), []
+    for number in sorted(range(len(jobs)), key=lambda number: -sizes[number]):
+        idlest = loads.index(min(loads))
+        loads[idlest] += sizes[number]
+        mine += [number] * (idlest == rank)
+    mine.sort()
+    paths = [job.out for job in jobs]
+    layout = "{l_bar}{bar}| [{elapsed}<{remaining}]"
+    with tqdm(desc="Predicting", total=loads[rank], bar_format=layout, disable=rank > 0, delay=2, mininterval=1) as bar:
+
+        def advance(number: int) -> Callable[[float], object]:
+            return lambda share: bar.update(min(share * sizes[number], loads[rank] - bar.n))
+
+        answers = (answer(number, advance(number)) for number in mine)
+        if len(loads) > 1 and len(set(paths)) < len(paths):
+            shares = collectives.gather({number: each.graph for number, each in zip(mine, answers, strict=True)})
+            graphs = {number: graph for share in shares for number, graph in share.items()}
+            collectives.from_first_rank(lambda: write_graphs((graphs[number] for number in sorted(graphs)), paths))
+        else:
+            write_answers(answers, [paths[number] for number in mine])
+    collectives.gather(None)  # all is written only when the slowest rank is done
+    return summary(paths)

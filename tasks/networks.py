@@ -1,0 +1,178 @@
+"""Roads and vessels: images or volumes into networks of curves."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..configs.networks import NetworkConfig
+from ..dataloading.patches import PatchBatch, Patches, Windows
+from ..dataloading.rasters import close_files
+from ..dataloading.sight import Sight
+from ..dataloading.sites import Site, open_splits
+from ..graphs.formats.node_link import json_line
+from ..graphs.graph import Graph
+from ..graphs.topology import subdivided
+from ..graphs.tracing import Cutoffs, likely_links, traced
+from ..losses.centre_line import CentreLineCriterion
+from ..metrics.apls import apls
+from ..metrics.coverage import coverage
+from ..metrics.routes import Routes
+from ..models.centre_line import CentreLine, Traces
+from ..runtime.files import replacing
+from .base import TASKS, Progress, Splits, Task
+
+if TYPE_CHECKING:
+    from ignite.metrics import Metric
+
+PATCH_SIZES = {2: 128, 3: 48}
+
+
+class Seen(NamedTuple):
+    """A scored window, in its own pixels."""
+
+    candidates: Graph
+    truth: Graph
+    site: Site
+
+
+@TASKS.register("roads")
+@TASKS.register("vessels")
+class NetworkTask(Task[NetworkConfig, Any]):
+    monitor, higher_is_better = "apls", True
+    patches = Patches
+    # The likeliest come first, and so win where validation data cannot tell them apart.
+    choices = tuple(
+        Cutoffs(link, even, loop) for link in (0.25, 0.12, 0.4) for even in (0.5, 0.35) for loop in (6.0, 20.0, 200.0)
+    )
+
+    def __init__(self, config: NetworkConfig, device: torch.device) -> None:
+        super().__init__(config, device)
+        self.sight: Sight
+        self.has_radii = False
+        self.cutoffs = self.choices[0]
+        self.val_checksums: dict[str, int] = {}
+        self._restored = False
+        self._criterion = CentreLineCriterion(config.loss, config.model.stride)
+
+    def datasets(self) -> Splits:
+        data, model = self.config.data, self.config.model
+        train, val, self.sight, notes = open_splits(data)
+        self.has_radii = any(site.graph.radii is not None and site.graph.radii.any() for site in train)
+        room = data.cache_mb << 20
+        for canvas in dict.fromkeys(site.canvas for site in (*train, *val)):
+            if canvas.bytes <= room:
+                canvas.hold()
+                room -= canvas.bytes
+        close_files()
+        side = data.patch_size or PATCH_SIZES[self.sight.axes]
+        patches = self.patches(train, side, data.patches_per_epoch, model.stride, model.reach, self.config.augment)
+        windows = self.windows(val, data.max_val_samples)
+        self.val_checksums = windows.checksums()
+        snap, spacing = (each * self.sight.pixel_size for each in self.tolerances)
+        notes.append(
+            f"{len(train)} training image(s), at {self.sight.pixel_size:g} {self.sight.unit} a pixel. APLS is scored "
+            f"with a snap of {snap:g} and a spacing of {spacing:g} {self.sight.unit}."
+        )
+        weight = np.mean([site.area for site in windows.windows]) / side**self.sight.axes
+        return Splits(patches, windows, notes, val_weight=float(2 * weight))
+
+    def windows(self, sites: Sequence[Site], most: int | None) -> Windows:
+        return Windows(sites, self.config.model.stride, self.config.model.reach, most)
+
+    def build_model(self) -> nn.Module:
+        model = CentreLine(self.config.model, self.sight.axes, self.sight.channels, fetch=not self._restored)
+        if self.config.train.compile or self.config.train.cuda_graphs:
+            model.encoder.compile_for_training("reduce-overhead" if self.config.train.cuda_graphs else None)
+        return model
+
+    def passes(self, batch: list[PatchBatch], progress: Progress | None) -> Sequence[PatchBatch]:
+        return batch
+
+    def counts(self, batch: PatchBatch) -> Mapping[str, Tensor | int]:
+        return self._criterion.counts(batch)
+
+    def forward(self, model: nn.Module, batch: PatchBatch) -> Traces:
+        return model(batch.images, batch.linked)
+
+    def losses(self, outputs: Traces, batch: PatchBatch) -> Mapping[str, Tensor]:
+        return self._criterion(outputs, batch)
+
+    def predictions(self, outputs: Traces, batch: PatchBatch) -> Seen:
+        """What lies on ignored pixels is taken from both graphs."""
+        assert batch.site is not None
+        candidates, truth = outputs.candidates(), batch.site.graph.moved(-batch.site.low)
+        if not (taught := batch.taught[0].cpu().numpy()).all():
+            stride, last = self.config.model.stride, np.array(taught.shape[::-1]) - 1
+            candidates, truth = (
+                graph.subgraph(taught[*((graph.positions + 0.5) // stride).astype(int).clip(0, last).T[::-1]])
+                for graph in (candidates, subdivided(truth, stride))
+            )
+        return Seen(candidates, truth, batch.site)
+
+    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+        from ..metrics.network_metric import NetworkScores
+
+        choices = self.choices if calibrate else [self.cutoffs]
+        return {"network": NetworkScores(self.judge, choices, lambda best: setattr(self, "cutoffs", best))}
+
+    @property
+    def tolerances(self) -> tuple[float, float]:
+        """APLS's snap and spacing, in the model's pixels. By default SpaceNet's metres, or else so many pixels."""
+        score, sight = self.config.score, self.sight
+        unit = 1.0 if sight.unit == "m" else sight.stored_pixel_size
+        snap = score.snap or unit * (5 if sight.axes == 2 else 3)
+        return snap / sight.pixel_size, (score.spacing or 10 * snap) / sight.pixel_size
+
+    def networks(self, candidates: Graph, choices: Iterable[Cutoffs]) -> list[Graph]:
+        """The final answer under each of `choices`, in the pixels of the candidates."""
+        cell, links, graphs = self.config.model.stride, {}, []
+        if not self.has_radii:
+            candidates = replace(candidates, radii=None)
+        for cutoffs in choices:
+            if (key := (cutoffs.link, cutoffs.loop)) not in links:
+                links[key] = likely_links(candidates, cutoffs, cell)
+            graphs.append(traced(links[key], cutoffs, cell))
+        return graphs
+
+    def judge(self, seen: Seen, choices: Sequence[Cutoffs]) -> list[dict[str, float]]:
+        truth, (snap, spacing) = Routes.along(seen.truth), self.tolerances
+        answers = map(Routes.along, self.networks(seen.candidates, choices))
+        return [{"apls": apls(each, truth, snap, spacing).total, **coverage(each, truth, snap)} for each in answers]
+
+    def save_validation(self, predictions: list[Seen], stem: Path) -> None:
+        predicted = [self.networks(seen.candidates, [self.cutoffs])[0] for seen in predictions]
+        for name, graphs in (
+            ("predicted", predicted),
+            ("true", [Routes.along(seen.truth).graph for seen in predictions]),
+        ):
+            lines = (
+                json_line(seen.site.canvas.placed(graph.moved(seen.site.low)))
+                for graph, seen in zip(graphs, predictions, strict=True)
+            )
+            with replacing(stem.with_name(f"{stem.name}_{name}.jsonl")) as partial:
+                partial.write_text("".join(lines))
+
+    def for_prediction(self, net: Any) -> nn.Module:
+        net.encoder.fold_batch_norm()
+        return net
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "sight": asdict(self.sight),
+            "has_radii": self.has_radii,
+            "cutoffs": self.cutoffs._asdict(),
+            "val_checksums": self.val_checksums,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.sight, self.has_radii, self.cutoffs = (
+            Sight(**state["sight"]),
+            state["has_radii"],
+            Cutoffs(**state["cutoffs"]),
+        )
+        self.val_checksums, self._restored = state["val_checksums"], True

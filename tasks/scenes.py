@@ -1,0 +1,166 @@
+"""Photographs into scene graphs: boxes with classes, and directed edges with predicates."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..configs.scenes import SceneConfig
+from ..dataloading import scenes
+from ..dataloading.photos import Fit
+from ..dataloading.scene_files import Scene, read_scenes
+from ..dataloading.scenes import SceneBatch, SceneDataset, Vocabulary
+from ..dataloading.splits import split_by_group
+from ..errors import InputError
+from ..graphs.formats.node_link import json_line
+from ..graphs.graph import Graph
+from ..graphs.placement import PIXEL
+from ..losses.scene_graph import TERMS, SceneTargets, scene_losses
+from ..metrics.triplets import KS
+from ..models.scene_graph import SceneGraphModel, SceneOutput
+from ..runtime.files import replacing
+from .base import TASKS, Splits, Task
+
+if TYPE_CHECKING:
+    from ignite.metrics import Metric
+
+
+class Described(NamedTuple):
+    """Both graphs are in the photograph's pixels."""
+
+    ranked: Graph
+    truth: Graph
+
+
+@TASKS.register("scenes")
+class SceneTask(Task[SceneConfig, SceneBatch]):
+    monitor, higher_is_better = "R@20", True
+    collate = staticmethod(scenes.collate)
+
+    def __init__(self, config: SceneConfig, device: torch.device) -> None:
+        super().__init__(config, device)
+        self.vocabulary: Vocabulary
+        self.val_checksums: dict[str, int] = {}
+        self._restored = False
+
+    def split(self, notes: list[str]) -> tuple[list[Scene], list[Scene]]:
+        data = self.config.data
+        found = read_scenes(data.data_path, notes)
+        if data.val_path:
+            return found, read_scenes(data.val_path, notes)[: data.max_val_samples]
+        if len(found) < 2:
+            raise InputError(f"{data.data_path} has one image, and validation needs another. Give data.val_path.")
+        held_out = split_by_group(np.arange(len(found)), data.val_share, data.max_val_samples, data.seed)
+        train, val = (
+            [scene for scene, side in zip(found, held_out, strict=True) if side == wanted] for wanted in (False, True)
+        )
+        return train, val
+
+    def datasets(self) -> Splits:
+        data, notes = self.config.data, list[str]()
+        train, val = self.split(notes)
+        self.vocabulary = Vocabulary.commonest(train, data.classes, data.predicates)
+        if not self.vocabulary.predicates:
+            raise InputError(f"{data.data_path} has no relationship to learn from. Check its edges, and data.classes.")
+        training, validation = (
+            SceneDataset(train, self.vocabulary, data.image_size, self.config.augment),
+            self.dataset(val),
+        )
+        if not any(len(scene.graph.edges) for scene in validation.scenes):
+            raise InputError(
+                f"The validation images of {data.val_path or data.data_path} have no triplet whose three words are in "
+                "the training images. Add images, or give data.val_path."
+            )
+        kept, all_ = (sum(len(scene.graph.edges) for scene in each) for each in (training.scenes, train))
+        classes, predicates = map(len, self.vocabulary)
+        notes.append(f"{classes} classes and {predicates} predicates cover {kept} of the {all_} training triplets.")
+        self.val_checksums = validation.checksums()
+        return Splits(training, validation, notes)
+
+    def dataset(self, found: Sequence[Scene]) -> SceneDataset:
+        return SceneDataset(found, self.vocabulary, self.config.data.image_size)
+
+    def build_model(self) -> nn.Module:
+        model = SceneGraphModel(self.config.model, *map(len, self.vocabulary), fetch=not self._restored)
+        if self.config.train.compile or self.config.train.cuda_graphs:
+            model.encoder.compile_for_training("reduce-overhead" if self.config.train.cuda_graphs else None)
+        return model
+
+    def counts(self, batch: SceneBatch) -> Mapping[str, Tensor | int]:
+        return dict.fromkeys(TERMS, (batch.labels >= 0).sum())
+
+    def forward(self, model: nn.Module, batch: SceneBatch) -> SceneOutput:
+        return model(batch.images)
+
+    def losses(self, outputs: SceneOutput, batch: SceneBatch) -> Mapping[str, Tensor]:
+        return scene_losses(outputs, SceneTargets(batch.boxes, batch.labels, batch.triplets), self.config.loss)
+
+    def predictions(self, outputs: SceneOutput, batch: SceneBatch) -> list[Described]:
+        graphs = self.ranked(outputs, [(scene.image, fit) for scene, fit in batch.sources])
+        return [Described(graph, scene.graph) for graph, (scene, _) in zip(graphs, batch.sources, strict=True)]
+
+    def ranked(self, outputs: SceneOutput, photos: Sequence[tuple[Path, Fit]]) -> list[Graph]:
+        """Every query, and the likeliest triplets in falling order, each pair with its best predicate."""
+        scores, (chances, predicates) = outputs.score_logits.sigmoid(), outputs.edge_logits.sigmoid().max(-1)
+        triplets, queries = scores[:, :, None] * scores[:, None] * chances, scores.shape[1]
+        triplets.diagonal(dim1=1, dim2=2).fill_(-1)
+        best = triplets.flatten(1).topk(min(max(KS), queries * (queries - 1))).indices
+        parts = (
+            outputs.boxes.double(),
+            outputs.labels,
+            scores,
+            best,
+            *(each.flatten(1).gather(1, best) for each in (chances, predicates)),
+        )
+        classes, names, graphs = *map(np.array, self.vocabulary), []
+        for (path, fit), *arrays in zip(photos, *(part.cpu().numpy() for part in parts), strict=True):
+            boxes, labels, node_scores, pairs, edge_scores, kinds = arrays
+            ends = np.stack(np.divmod(pairs, queries), 1)
+            graph = Graph(
+                boxes[:, :2],
+                classes[labels],
+                ends,
+                node_scores,
+                edge_scores,
+                boxes=boxes,
+                edge_labels=names[kinds],
+                directed=True,
+            )
+            graph = fit.out_of_square(graph)
+            assert graph.boxes is not None
+            graph = replace(graph, positions=(graph.boxes[:, :2] + graph.boxes[:, 2:]) / 2)
+            graphs.append(graph.rounded(2).described(source=str(path), unit=PIXEL))
+        return graphs
+
+    def answer(self, ranked: Graph) -> Graph:
+        assert ranked.node_scores is not None
+        assert ranked.edge_scores is not None
+        output = self.config.output
+        return ranked.subgraph(ranked.node_scores >= output.node_score, ranked.edge_scores >= output.edge_score)
+
+    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+        from ..metrics.scene_metric import SceneScores
+
+        return {"scene": SceneScores()}
+
+    def save_validation(self, predictions: list[list[Described]], stem: Path) -> None:
+        for name, graphs in zip(
+            ("predicted", "true"), zip(*(each for batch in predictions for each in batch), strict=True), strict=True
+        ):
+            with replacing(stem.with_name(f"{stem.name}_{name}.jsonl")) as partial:
+                partial.write_text("".join(map(json_line, graphs)))
+
+    def for_prediction(self, net: Any) -> nn.Module:
+        net.encoder.fold_batch_norm()
+        return net
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.vocabulary._asdict() | {"val_checksums": self.val_checksums}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.vocabulary = Vocabulary(state["classes"], state["predicates"])
+        self.val_checksums, self._restored = state["val_checksums"], True

@@ -1,0 +1,106 @@
+"""Scene graphs as the commands see them: photographs in, graphs and pictures out."""
+
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..dataloading.photos import as_seen, photo_size, read_square
+from ..dataloading.scene_files import read_scenes
+from ..dataloading.scenes import SceneBatch, SceneDataset
+from ..errors import InputError
+from ..graphs.graph import Graph
+from ..graphs.network_drawing import canvas_for, save
+from ..graphs.scene_drawing import ScenePicture
+from ..graphs.writing import PICTURE
+from ..metrics.triplets import recalled
+from ..runtime.hardware import autocast
+from .base import APPLICATIONS, Application, Example, Request
+from .delivery import deliver, jobs_for
+from .scenes import Described, SceneTask
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Photo(NamedTuple):
+    path: Path
+    graph: Graph
+
+    def picture(self, side: int) -> ScenePicture:
+        square, fit = read_square(self.path, side)
+        width, height = (fit.span * side).round().astype(int)
+        return ScenePicture(
+            as_seen(square)[:height, :width], (-0.5, fit.size[0] - 0.5, fit.size[1] - 0.5, -0.5), self.graph
+        )
+
+    def save_picture(self, stream: IO[bytes]) -> None:
+        picture = self.picture(320)
+        self.picture(640).draw(axes := canvas_for(np.moveaxis(picture.image, -1, 0)))
+        save(axes, stream)
+
+
+@APPLICATIONS.register("scenes")
+class SceneApplication(Application):
+    legend = "White boxes are the predicted objects. Arrows lead from subject to object, for the likeliest triplets."
+    task: SceneTask
+
+    def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
+        if request.pixel_size:
+            raise InputError("A photograph is fitted to the model's size. Leave --pixel-size out.")
+        task, jobs = self.task, jobs_for(request, (".json", ".jsonl", PICTURE))
+        for job in jobs:
+            photo_size(job.files[0])
+
+        def answer(number: int, done: Callable[[float], object]) -> Photo:
+            square, fit = read_square(path := jobs[number].files[0], task.config.data.image_size)
+            with torch.inference_mode(), autocast(task.device, dtype):
+                (ranked,) = task.ranked(net(square[None].to(task.device)), [(path, fit)])
+            done(1)
+            return Photo(path, task.answer(ranked))
+
+        return deliver(jobs, [1.0] * len(jobs), answer)
+
+    def test_set(self, path: Path | None, labels: Path | None) -> SceneDataset:
+        if labels:
+            raise InputError(f"The labels of scenes lie beside their images, in {path}. Leave --labels out.")
+        notes: list[str] = []
+        found = read_scenes(path, notes) if path else self.task.split([])[1]
+        dataset = self.task.dataset(found)
+        if path is None and dataset.checksums() != self.task.val_checksums:
+            raise InputError("The run's training or validation data has changed. Name the data to score on.")
+        kept, all_ = (sum(len(scene.graph.edges) for scene in each) for each in (dataset.scenes, found))
+        if not kept:
+            raise InputError(
+                f"{path} has no triplet in the words that this model knows. Check that it is the right data."
+            )
+        if kept < all_:
+            notes.append(f"{all_ - kept} of {all_} true triplets have a word that the model lacks, and are not scored.")
+        for note in notes:
+            print(note, file=sys.stderr)
+        return dataset
+
+    def examples(self, predictions: list[Described], batch: SceneBatch) -> Iterator[Example]:
+        for (ranked, truth), (scene, _) in zip(predictions, batch.sources, strict=True):
+            found = recalled(ranked, truth).ranks < 20
+            title = f"{scene.image.name}: {found.sum()} of {len(found)} triplets in the top 20"
+            yield Example(title, int((~found).sum()), Photo(scene.image, self.task.answer(ranked)))
+
+    def draw(self, picture: Photo, axes: "Axes") -> None:
+        picture.picture(320).draw(axes)
+
+    @staticmethod
+    def demo(folder: Path) -> tuple[list[str], Path]:
+        from ..dataloading.generated.scenes import SIDE, write_scenes
+
+        write_scenes(folder / "data", 2000, 0)
+        write_scenes(folder / "unseen", 200, 1)
+        settings = {"data.data_path": folder / "data", "data.image_size": SIDE, "data.max_val_samples": 100}
+        settings |= {"model.backbone": "null", "model.stride": 4, "model.widths": "[32, 64]", "model.blocks": "[1, 2]"}
+        settings |= {"model.queries": 16, "model.token_width": 64, "augment.scale": 0, "train.base_lr": 6e-3}
+        settings |= {"train.max_minutes": 1.6, "train.val_interval": 100}
+        return [str(word) for pair in settings.items() for word in pair], folder / "unseen"
