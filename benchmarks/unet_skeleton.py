@@ -21,8 +21,9 @@ from unraster.dataloading.rasters import open_raster
 from unraster.graphs.skeleton import mask_to_graph
 from unraster.graphs.tracing import Cutoffs
 from unraster.models.pretrained import build_encoder
-from unraster.tasks.base import TASKS
+from unraster.tasks.base import APPLICATIONS, TASKS
 from unraster.tasks.networks import NetworkTask, Seen
+from unraster.tasks.networks_application import RoadApplication
 
 SCHEMAS.register("unet_skeleton")(NetworkConfig)
 
@@ -54,7 +55,7 @@ class UNet(nn.Module):
     def __init__(self, config, axes, channels, fetch):
         super().__init__()
         self.axes, self.stride = axes, config.stride
-        self.encoder = build_encoder(config, axes, channels, config.stride, fetch=fetch)
+        self.encoder = build_encoder(config, axes, channels, fetch=fetch)
         self.head = nn.Linear(config.widths[0], config.stride**axes)
         nn.init.constant_(self.head.bias, -3.0)
 
@@ -76,7 +77,7 @@ class UNetSkeleton(NetworkTask):
     )
 
     def build_model(self):
-        return UNet(self.config.model, self.sight.axes, self.sight.channels, fetch=not self._restored)
+        return UNet(self.levels, self.sight.axes, self.sight.channels, fetch=not self._restored)
 
     def forward(self, model, batch):
         return model(batch.images)
@@ -97,7 +98,7 @@ class UNetSkeleton(NetworkTask):
     def predictions(self, logits, batch):
         return Seen(logits[0].sigmoid(), batch.site.graph.moved(-batch.site.low), batch.site)
 
-    def networks(self, chances, choices):
+    def networks(self, chances, size, choices):
         graphs = []
         for level, closing, spur in choices:
             mask = (chances > level).cpu().numpy()
@@ -110,6 +111,15 @@ class UNetSkeleton(NetworkTask):
             graph = mask_to_graph(mask, shortest_spur=spur)
             graphs.append(replace(graph, edge_scores=np.ones(len(graph.edges))))
         return graphs
+
+
+@APPLICATIONS.register("unet_skeleton")
+class UNetApplication(RoadApplication):
+    def candidates(self, net, canvas, done):
+        """The benchmark's images need no tiles."""
+        return net(torch.from_numpy(canvas.read(0 * canvas.size, canvas.size).values).to(self.task.device)[None])[
+            0
+        ].sigmoid()
 
 
 if __name__ == "__main__":

@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     with frames.blamed_on(f"{arguments.predicted} and {arguments.truth}"):
         pairs = [Pair(*frames.comparable(*map(placed, graphs)), settings) for graphs in _paired(arguments)]
-    scores = {}
+    scores: dict[str, float] = {}
     for metric in asked or map(METRICS.get, usual_metrics(pairs)):
         scores |= metric(pairs)
     print(json.dumps(scores) if arguments.json else score_table(scores))

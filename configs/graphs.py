@@ -26,8 +26,7 @@ class LevelsConfig(ModelConfig):
 class EncoderConfig(LevelsConfig):
     """Of one that may have a pretrained network as its way down."""
 
-    widths: Widths = (32, 48, 64, 96)
-    blocks: tuple[NonNegativeInt, ...] = (1, 1, 1, 1)
+    stride: Annotated[int, Field(ge=1, le=16)] = 4
     backbone: str | None = None
     backbone_weights: AbsolutePath | None = None
 

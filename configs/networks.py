@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from .graphs import EncoderConfig
+from .graphs import EncoderConfig, Widths
 from .schema import SCHEMAS, AbsolutePath, Config, DataConfig, LogConfig, Section, TrainConfig, listed
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -66,7 +66,7 @@ class NetworkData(DataConfig):
 
 class NetworkTrain(TrainConfig):
     optimizer: Literal["adamw", "muon"] = "muon"
-    base_lr: PositiveFloat = 4e-3
+    base_lr: PositiveFloat = 8e-3
     warmup_epochs: NonNegativeFloat = 0.2
     weight_decay: NonNegativeFloat = 0.1
     val_interval: PositiveInt = 5
@@ -81,26 +81,36 @@ class PatchAugment(Section):
     on_labels: Share = 0.5
 
 
+_LEVELS = {2: {"stride": 4, "widths": (32, 48, 64, 96)}, 3: {"stride": 2, "widths": (24, 48)}}
+
+
 class CentreLineConfig(EncoderConfig):
+    """What is null depends on whether the images are flat."""
+
     name: Literal["centre_line"] = "centre_line"
-    stride: Annotated[int, Field(ge=1, le=8)] = 4
+    stride: Annotated[int, Field(ge=1, le=8)] | None = None  # type: ignore[assignment]
+    widths: Widths | None = None  # type: ignore[assignment]
+    blocks: tuple[NonNegativeInt, ...] | None = None  # type: ignore[assignment]
     token_width: PositiveInt = 32
     layers: NonNegativeInt = 1
     reach: Annotated[float, Field(ge=3, le=12)] = 5.0
 
     @model_validator(mode="after")
-    def _stride_of_the_backbone(self) -> Self:
-        if self.backbone and self.stride not in (2, 4, 8):
-            raise ValueError("with a backbone, stride is 2, 4 or 8")
+    def _blocks_for_each_level(self) -> Self:
+        if self.blocks is not None and len(self.blocks) != len(self.widths or ()):
+            raise ValueError(f"blocks has {len(self.blocks)} levels; give widths for as many")
         return self
+
+    def encoder(self, axes: int) -> EncoderConfig:
+        given = self.model_dump(include=set(EncoderConfig.model_fields), exclude_none=True)
+        return EncoderConfig(**{"blocks": (1,) * len(self.widths or _LEVELS[axes]["widths"]), **_LEVELS[axes], **given})  # type: ignore[arg-type]
 
 
 class CentreLineLoss(Section):
     heat: NonNegativeFloat = 1.0
-    dice: NonNegativeFloat = 0.0
-    offset: NonNegativeFloat = 1.0
+    offset: NonNegativeFloat = 0.7
     radius: NonNegativeFloat = 0.3
-    edge: NonNegativeFloat = 0.5
+    edge: NonNegativeFloat = 0.3
 
 
 class ScoreConfig(Section):

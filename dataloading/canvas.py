@@ -97,7 +97,7 @@ class Canvas:
         return self.raster.placement.placed(stored.described(source=str(self.raster.path)), in_pixels=in_pixels)
 
     def read(self, low: Ints, high: Ints) -> Pixels:
-        """float32, and 0 at nodata. The box lies within the canvas. A value does not depend on the box it is read in."""
+        """float32, and 0 at nodata. The box lies within the canvas. No value depends on the box it is read in."""
         if self._held:
             values, known = self._held
             return Pixels(values[:, *window(low, high)], None if known is None else known[window(low, high)])

@@ -43,7 +43,8 @@ def graphs_in(path: Path, options: MaskOptions) -> tuple[list[Graph], Placement 
     rasters.close_files()
     if not options.classes and np.count_nonzero(network) > 0.6 * network.size:
         raise InputError(
-            f"{path} marks most of its area. If the network is its black part, give --mask-class 0; if it is right, its other value."
+            f"{path} marks most of its area. If the network is its black part, give --mask-class 0; "
+            "if it is right, its other value."
         )
     graph = mask_to_graph(network, raster.placement.spacing, options.shortest_spur)
     return [raster.placement.placed(graph.described(source=str(path)))], raster.placement

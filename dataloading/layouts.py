@@ -57,14 +57,16 @@ def find_layout(path: Path, labels: Path | None, suffix: str, key: str = "data.l
             raise InputError(f"{given}: no such file or folder.")
     if labels is None and (training := _subfolder(path, _TRAINING)):
         layout, held_out = find_layout(training, None, suffix, key), _subfolder(path, _VALIDATION)
-        return layout._replace(validation=held_out and find_layout(held_out, None, suffix, key).samples)
+        return layout._replace(validation=find_layout(held_out, None, suffix, key).samples if held_out else None)
     image_path = _subfolder(path, _IMAGE_FOLDERS) or path
     labels = labels or _subfolder(path, _LABEL_FOLDERS) or (path if path.is_dir() else None)
     if labels is None:
         raise InputError(f"{path} is one image. Name its mask or graph with {key}.")
     if labels.is_dir() and (split := _subfolder(image_path, _TRAINING)) and (own := _subfolder(labels, _TRAINING)):
         held_out, its_own = _subfolder(image_path, _VALIDATION), _subfolder(labels, _VALIDATION)
-        return Layout(_pair(split, own, suffix, key), held_out and _pair(held_out, its_own or labels, suffix, key))
+        return Layout(
+            _pair(split, own, suffix, key), _pair(held_out, its_own or labels, suffix, key) if held_out else None
+        )
     samples = _pair(image_path, labels, suffix, key)
     if all(re.fullmatch(r"region_\d+_sat", sample.name) for sample in samples) and len(samples) >= 20:
         return _twenty_cities(samples)

@@ -61,7 +61,7 @@ def _threshold(raster: Raster, codes: NDArray[Any], coloured: bool, keys: tuple[
     if len(seen) <= 1 and (seen > 0).all():
         return 0
     top = float(seen.max())
-    if not coloured and (len(seen) > _MOST_CLASSES or raster.dtype.kind == "f" and top <= 1):
+    if not coloured and (len(seen) > _MOST_CLASSES or (raster.dtype.kind == "f" and top <= 1)):
         if np.count_nonzero((flat > top / 4) & (flat < 3 * top / 4)) < 0.2 * len(flat):
             return top / 2
         raise InputError(f"{raster.path} has many grey levels, like an image and unlike a mask. Threshold it first.")

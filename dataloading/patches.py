@@ -74,7 +74,7 @@ class Patches(BatchDataset):
         self.sites, self._stride, self._reach, self._augment = sites, stride, reach, augment
         self._lines = [_Lines(site.graph, stride) for site in sites]
         self.size = np.full(sites[0].graph.axes, side)
-        areas = np.array([site.area for site in sites])
+        areas = np.array([site.size.prod() for site in sites])
         self._ends = np.cumsum(np.diff(np.round(count * areas.cumsum() / areas.sum()), prepend=0).clip(min=1)).astype(
             int
         )
@@ -84,7 +84,7 @@ class Patches(BatchDataset):
         return int(self._ends[-1])
 
     def describe_sample(self, index: int) -> str:
-        return f"a patch of {self.sites[np.searchsorted(self._ends, index, 'right')].canvas.raster.path}"
+        return f"a patch of {self.sites[int(np.searchsorted(self._ends, index, 'right'))].canvas.raster.path}"
 
     def checksums(self) -> dict[str, int]:
         return checksums(self.sites)
@@ -133,7 +133,7 @@ class Patches(BatchDataset):
         if len(middles) and random.random() < augment.on_labels:
             centre = middles[random.integers(len(middles))] + random.uniform(-0.4, 0.4, axes) * self.size
         # A patch may overhang a little, or the image's rim would hardly ever be seen.
-        inset = np.minimum(0.4 * self.size, (site.high - site.low) / 2)
+        inset = np.minimum(0.4 * self.size, site.size / 2)
         origin = centre.clip(site.low - 0.5 + inset, site.high - 0.5 - inset) - turn @ (self.size - 1) / 2
         return View(turn, origin.round() if crisp else origin)
 
@@ -169,17 +169,17 @@ class Windows(BatchDataset):
 
     def __init__(self, sites: Sequence[Site], stride: int, reach: float, most: int | None = None) -> None:
         self.sites, self._stride, self._reach = sites, stride, reach
-        boxes = []
+        boxes: list[tuple[Site, Ints]] = []
         for site in sites:
-            parts = -(-(site.high - site.low) // SCORED_SIDE[site.graph.axes])
+            parts = -(-site.size // SCORED_SIDE[site.graph.axes])
             cuts = [
-                np.linspace(*bounds, count + 1).astype(int)
-                for *bounds, count in zip(site.low, site.high, parts, strict=True)
+                np.linspace(low, high, count + 1).astype(int)
+                for low, high, count in zip(site.low, site.high, parts, strict=True)
             ]
-            boxes += [(site, *np.array(box).T) for box in itertools.product(*map(itertools.pairwise, cuts))]
+            boxes += [(site, np.array(box).T) for box in itertools.product(*map(itertools.pairwise, cuts))]
         if most is not None and len(boxes) > most:
             boxes = [boxes[number] for number in np.linspace(0, len(boxes) - 1, most).astype(int)]
-        self.windows = [site.within(low, high) for site, low, high in boxes]
+        self.windows = [site.within(*corners) for site, corners in boxes]
 
     def __len__(self) -> int:
         return len(self.windows)
@@ -205,7 +205,7 @@ def _layers(site: Site, low: Ints, high: Ints) -> Tensor:
 
 def _grid(size: Ints) -> Ints:
     """(n, D) coordinates of an array's elements, in their order."""
-    return np.indices(size[::-1]).reshape(len(size), -1)[::-1].T
+    return np.indices(size[::-1].tolist()).reshape(len(size), -1)[::-1].T
 
 
 def _with_targets(layers: Tensor, graphs: list[Graph], linked: Ints, stride: int, reach: float) -> PatchBatch:
@@ -220,11 +220,11 @@ def _with_targets(layers: Tensor, graphs: list[Graph], linked: Ints, stride: int
         anchors[row, : len(graph.positions)] = graph.positions
         joined[row, *_direct_ways(graph, _DETOUR * (reach + 2) * stride, stride)] = True
     parts = (taught, steps.reshape(*taught.shape, -1), radii.reshape(taught.shape), linked, anchors, joined)
-    return PatchBatch(layers[:, :-1], *map(torch.from_numpy, parts))
+    return PatchBatch._make((layers[:, :-1], *map(torch.from_numpy, parts), None))
 
 
 def _nearest_lines(graphs: list[Graph], cells: Ints, stride: int) -> tuple[Floats, Floats]:
-    """For the cells of all patches in turn, the step to the nearest edge and its radius. Edges are about a cell long."""
+    """For the cells of all patches, the step to the nearest edge and its radius. Edges are about a cell long."""
     axes, count = len(cells), int(cells.prod())
     steps, radii = np.zeros((len(graphs) * count, axes), np.float32), np.zeros(len(graphs) * count, np.float32)
     steps[:, 0] = NEAR * stride

@@ -55,7 +55,7 @@ def photo_size(path: Path) -> tuple[int, int]:
 
 
 def read_square(path: Path, side: int, share: float = 1.0, place: Floats | float = 0.0) -> tuple[Tensor, Fit]:
-    """(3, side, side), normalised. Its longer side fills `share`, and `place` is how much of the rest lies before it."""
+    """(3, side, side), normalised. Its longer side fills `share`, with `place` of the rest before it."""
     with _opened(path) as image:
         size = np.array(_upright_size(image), float)
         width, height = span = np.round(size * side * share / size.max()).astype(int).clip(1)

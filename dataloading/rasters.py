@@ -221,7 +221,7 @@ class _TiffStack(Raster):
             series = file.series[0]
             self._names, shape, self.dtype = series.axes, series.shape, series.dtype
             depth = [name for name in self._names if name not in "CSYX"]
-            if len(depth) > 1 or len(file.series) > 1 and not file.is_ome:
+            if len(depth) > 1 or (len(file.series) > 1 and not file.is_ome):
                 raise InputError(f"{path} holds several volumes (axes {self._names}). Save each in a file of its own.")
             self._spatial = ["X", "Y", *depth]
             self.size = np.array([shape[self._names.index(name)] for name in self._spatial])

@@ -32,7 +32,7 @@ def read_scenes(path: Path, notes: list[str]) -> list[Scene]:
             [(each.images[0], each.labels, read_graph(each.labels)) for each in find_layout(path, None, "").samples],
             {},
         )
-    faults, odd = [], []
+    faults, odd = list[str](), list[str]()
     for image, labels, graph in pairs:
         try:
             size = np.array(photo_size(image))
@@ -43,7 +43,8 @@ def read_scenes(path: Path, notes: list[str]) -> list[Scene]:
             faults.append(f"{labels}: its nodes have no box. Give each one as [x0, y0, x1, y1].")
         elif (stated := sizes.get(image.stem, size.tolist())) != size.tolist():
             faults.append(
-                f"{image} is {size[0]} x {size[1]}, but image_data.json says {stated[0]} x {stated[1]}. Use the picture that was labelled."
+                f"{image} is {size[0]} x {size[1]}, but image_data.json says {stated[0]} x {stated[1]}. "
+                "Use the picture that was labelled."
             )
         elif graph.boxes is not None and (off := _off(graph.boxes, size)) > 0.1:
             cure = (

@@ -57,8 +57,8 @@ class Site:
         return replace(self, graph=clipped(self.graph, low - 0.5, high - 0.5), low=low, high=high)
 
     @property
-    def area(self) -> int:
-        return int((self.high - self.low).prod())
+    def size(self) -> Ints:
+        return self.high - self.low
 
 
 class _Found(NamedTuple):
@@ -80,7 +80,7 @@ class NetworkSplits(NamedTuple):
 def open_splits(data: NetworkData, sight: Sight | None = None) -> NetworkSplits:
     """Without `sight`, that is measured on the training images."""
     layout = find_layout(data.data_path, data.label_path, data.label_suffix)
-    found, notes = _read_all(layout, layout.samples, data), []
+    found, notes = _read_all(layout, layout.samples, data), list[str]()
     held_out = None
     if data.val_path:
         other = find_layout(data.val_path, data.val_label_path, data.label_suffix, "data.val_label_path")
@@ -122,7 +122,7 @@ def checksums(sites: Sequence[Site]) -> dict[str, int]:
     labels = pixels = 0
     for site in sites:
         labels = zlib.crc32(site.graph.rounded(2).positions.tobytes() + site.graph.edges.tobytes(), labels)
-        pixels = zlib.crc32(np.float32([*site.canvas.size, *site.canvas.own_levels.mean]).tobytes(), pixels)
+        pixels = zlib.crc32(np.array([*site.canvas.size, *site.canvas.own_levels.mean], np.float32).tobytes(), pixels)
     return {"labels": labels, "images": pixels}
 
 
@@ -223,13 +223,13 @@ def _require_unswapped(sites: list[Site]) -> None:
         given, turned = np.abs(np.mean([_contrasts(site) for site in square], 0)).max(1)
         if turned > max(4 * given, 0.4):
             raise InputError(
-                f"{square[0].labels}: the labels follow nothing in {square[0].canvas.raster.path}, but would with their "
-                "axes swapped. Give x (the column) first, or transpose the masks."
+                f"{square[0].labels}: the labels follow nothing in {square[0].canvas.raster.path}, but would with "
+                "their axes swapped. Give x (the column) first, or transpose the masks."
             )
 
 
 def _contrasts(site: Site) -> Any:
-    """(2, C): by how many deviations the image along the labels differs from that beside them; as given, and swapped."""
+    """(2, C): by how much the image along the labels differs from that beside them; as given, and swapped."""
     size = np.minimum(site.canvas.size, 1024 if site.graph.axes == 2 else 128)
     values, rows = site.canvas.read(0 * size, size).values, []
     for graph in (site.graph, swapped(site.graph)):

@@ -81,7 +81,7 @@ class Graph:
 
     def subgraph(self, nodes: Mask, edges: Mask | bool = True) -> "Graph":
         """The marked nodes, and those of the marked edges that join two of them."""
-        return self.take(nodes.nonzero()[0], (edges & nodes[self.edges].all(1)).nonzero()[0])
+        return self.take(nodes.nonzero()[0], np.flatnonzero(edges & nodes[self.edges].all(1)))
 
     def with_edges(self, edges: Mask) -> "Graph":
         """The marked edges, and only the nodes that they join."""
@@ -106,7 +106,7 @@ class Graph:
             edge_radii=scaled(self.edge_radii),
         )
 
-    def moved(self, offset: Floats) -> "Graph":
+    def moved(self, offset: Floats | Ints) -> "Graph":
         """Shifted by `offset`, which may leave out the last axes."""
         step = np.zeros(self.axes)
         step[: len(offset)] = offset

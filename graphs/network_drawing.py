@@ -28,7 +28,9 @@ class NetworkPicture:
                 axes.add_collection(
                     LineCollection(lines, colors=colour, linewidths=width, alpha=0.6 if width > 2 else 1)
                 )
-        axes.scatter(*self.graph.positions[:, :2].T, s=7, color="#ff3b30", linewidths=0, zorder=3)
+        axes.scatter(
+            self.graph.positions[:, 0], self.graph.positions[:, 1], s=7, color="#ff3b30", linewidths=0, zorder=3
+        )
 
 
 def show_image(image: Floats, axes: "Axes") -> None:

@@ -52,7 +52,7 @@ class Placement:
         return world.described(unit=self.unit, crs=self.crs)
 
     def located(self, graph: Graph) -> Graph:
-        """From its own coordinates to pixels times `spacing`. A graph that names no frame is taken to be in this one."""
+        """From its own coordinates to pixels times `spacing`. A graph that names no frame is in this one."""
         unit, crs = graph.attributes.get("unit"), graph.attributes.get("crs")
         if unit == PIXEL:
             return graph.mapped(lambda points: points * self.spacing, float(np.median(self.spacing)))

@@ -85,7 +85,7 @@ def without_spurs(graph: Graph, gains: Floats, tolls: Floats) -> Mask:
     )
     degree, edge_of, neighbour = (each.data for each in arrays)
     gain, toll = np.asarray(gains, np.float64).data, np.asarray(tolls, np.float64).data
-    best, sides, best_child = np.zeros(nodes).data, np.zeros(nodes).data, np.full(nodes, -1).data
+    best, sides, best_child = [0.0] * nodes, [0.0] * nodes, [-1] * nodes
     kept, spur, peeled = np.ones(len(graph.edges), bool), np.zeros(nodes, bool), []
 
     def side_branch(node: int, child: int, worth: float) -> None:

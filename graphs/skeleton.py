@@ -27,11 +27,28 @@ def mask_to_graph(mask: Mask, spacing: Floats | None = None, shortest_spur: floa
     )
     assert graph.radii is not None
     tolls = np.maximum(2 * graph.radii + pixel, shortest_spur)
-    graph = graph.with_edges(without_spurs(graph, graph.polylines.lengths, tolls))
+    graph = contracted(graph.with_edges(without_spurs(graph, graph.polylines.lengths, tolls)))
+    graph = graph.with_edges(~_bumps(graph, pixel))
     assert graph.radii is not None
     least = np.maximum(graph.radii[graph.edges].min(1) + pixel, shortest_spur)
     graph = graph.with_edges(without_specks(graph, graph.polylines.lengths, least))
-    return tidied(contracted(graph), blur=1.5 * pixel, smoothing=4, tolerance=float(np.median(spacing)))
+    graph = tidied(contracted(graph), blur=1.5 * pixel, smoothing=4, tolerance=float(np.median(spacing)))
+    return graph.mapped(lambda points: points.clip(0, (np.array(mask.shape[::-1]) - 1) * spacing))
+
+
+def _bumps(graph: Graph, pixel: float) -> Mask:
+    """Short dead ends that slant along another curve, and end within its width of it."""
+    paths, tips = graph.polylines, graph.degrees[graph.edges] == 1
+    assert graph.radii is not None
+    assert paths.radii is not None
+    bumps = (tips.sum(1) == 1) & (paths.lengths < 4 * graph.radii[graph.edges].max(1))
+    if bumps.any() and (others := ~bumps[paths.owners]).any():
+        distances, nearest = KDTree(paths.points[others], balanced_tree=False).query(
+            graph.positions[graph.edges[tips & bumps[:, None]]]
+        )
+        bumps[bumps] = distances < 2 * paths.radii[others][nearest] + pixel
+        return bumps
+    return bumps & False
 
 
 def _skeleton(mask: Mask, spacing: Floats) -> Graph:
@@ -82,10 +99,9 @@ def _fill_pinholes(solid: Mask, shore: Ints) -> Ints:
 
     Labelling the shore alone takes a fraction of the time and memory that labelling the background would.
     """
-    steps = neighbour_steps(solid.shape)
-    ring = components(_touching(shore, steps[steps > 0]), len(shore))
+    ring = components(_touching(shore, np.array(solid.strides)), len(shore))
     small = np.bincount(ring)[ring] <= _PINHOLE
-    # The shore of a speck is short too, but has open ground beside it.
+    # Other stretches of shore are short too, but have open ground beside them.
     suspects = shore[small]
     sides = (suspects[:, None] + np.concatenate([[-step, step] for step in solid.strides])).clip(0, solid.size - 1)
     open_ground = ~(solid.ravel()[sides] | np.isin(sides, suspects)).all(1)

@@ -18,11 +18,10 @@ def tidied(graph: Graph, blur: float, smoothing: int, tolerance: float) -> Graph
     """
     if not len(graph.edges):
         return graph
-    zones = np.full(len(graph.positions), blur) if graph.radii is None else np.maximum(graph.radii, blur)
-    graph, zones = _merge_junctions(replace(graph, paths=graph.polylines.smoothed(smoothing)), zones)
-    paths = graph.polylines
-    # Of a short edge, the middle is all there is to go by.
-    margins = np.minimum(1.5 * zones[graph.edges], 0.4 * paths.lengths[:, None])
+    zones = np.maximum(_widths(graph), blur)
+    graph = replace(graph, paths=graph.polylines.smoothed(smoothing))
+    graph, zones = _merge_junctions(graph, zones, _aim(graph, _margins(graph, zones, blur), zones))
+    paths, margins = graph.polylines, _margins(graph, zones, blur)
     positions = _aim(graph, margins, zones)
 
     to_go = paths.lengths[paths.owners] - paths.along
@@ -38,22 +37,43 @@ def tidied(graph: Graph, blur: float, smoothing: int, tolerance: float) -> Graph
     return contracted(graph) if (graph.degrees == 2).any() else graph
 
 
-def _merge_junctions(graph: Graph, zones: Floats) -> tuple[Graph, Floats]:
-    """Thinning splits a crossing into two forks, whose zones overlap however flat its angle is."""
+def _widths(graph: Graph) -> Floats:
+    """Each node's radius. Thinning leads a square end into one of its corners, so a tip has that of its shaft."""
+    paths = graph.polylines
+    if graph.radii is None or paths.radii is None:
+        return np.zeros(len(graph.positions))
+    widths = graph.radii.copy()
+    for ends, away in zip(
+        graph.edges[paths.owners].T, (paths.along, paths.lengths[paths.owners] - paths.along), strict=True
+    ):
+        near = (away <= 2 * paths.radii) & (graph.degrees[ends] == 1)
+        np.maximum.at(widths, ends[near], paths.radii[near])
+    return widths
+
+
+def _margins(graph: Graph, zones: Floats, blur: float) -> Floats:
+    """(E, 2) how much of each end of a path is not trusted. Of a short one, the middle is all there is to go by."""
+    return np.minimum(2 * zones[graph.edges] - blur / 2, 0.4 * graph.polylines.lengths[:, None])
+
+
+def _merge_junctions(graph: Graph, zones: Floats, aimed: Floats) -> tuple[Graph, Floats]:
+    """Thinning splits a crossing into two forks. Their zones overlap, or at least their arms point to one place."""
     lengths, (source, target) = graph.polylines.lengths, graph.edges.T
-    links = (graph.degrees[graph.edges] > 2).all(1) & (lengths < zones[source] + zones[target]) & (source != target)
-    group = components(graph.edges[links], len(zones))
-    sizes = np.bincount(group)
-    centres = np.stack([np.bincount(group, axis) for axis in graph.positions.T], 1) / sizes[:, None]
+    reach = zones[source] + zones[target]
+    close = (lengths < reach) | ((lengths < 4 * reach) & (norms(aimed[source] - aimed[target]) < reach / 2))
+    links = (graph.degrees[graph.edges] > 2).all(1) & close & (source != target)
+
+    def grouped() -> tuple[Ints, Floats]:
+        group = components(graph.edges[links], len(zones))
+        return group, np.stack([np.bincount(group, axis) for axis in aimed.T], 1) / np.bincount(group)[:, None]
+
     # A whole mesh of near junctions is no one junction.
-    spread = np.zeros(len(sizes))
-    np.maximum.at(spread, group, norms(graph.positions - centres[group]) / zones)
-    links &= spread[group[source]] <= 1.5
-    group = components(graph.edges[links], len(zones))
+    group, centres = grouped()
+    links &= ~np.isin(group[source], group[norms(aimed - centres[group]) > 1.5 * zones])
+    group, centres = grouped()
     first = np.unique(group, return_index=True)[1]
-    centres = np.stack([np.bincount(group, axis) for axis in graph.positions.T], 1) / np.bincount(group)[:, None]
     merged = replace(graph, edges=first[group[graph.edges]]).take(first, (~links).nonzero()[0])
-    return replace(merged, positions=centres), zones[first]
+    return replace(merged, positions=np.where(np.bincount(group)[:, None] > 1, centres, merged.positions)), zones[first]
 
 
 def _aim(graph: Graph, margins: Floats, zones: Floats) -> Floats:
@@ -73,7 +93,7 @@ def _aim(graph: Graph, margins: Floats, zones: Floats) -> Floats:
     np.add.at(matrices, ends, across)
     np.add.at(pulls, ends, across @ (inner - graph.positions[ends])[..., None])
     shifts = np.linalg.solve(matrices, pulls)[..., 0]
-    return graph.positions + shifts * np.minimum(1, zones / np.maximum(norms(shifts), 1e-12))[:, None]
+    return graph.positions + shifts * np.minimum(1, 2 * zones / np.maximum(norms(shifts), 1e-12))[:, None]
 
 
 def _with_arm_radii(graph: Graph, radii: Floats) -> Graph:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .graph import Graph
-from .paths import Floats
+from .paths import Floats, Ints, norms
 from .pruning import without_short_loops, without_specks, without_spurs
 from .tidying import tidied
 from .topology import contracted, expanded
@@ -32,8 +32,8 @@ def likely_links(candidates: Graph, cutoffs: Cutoffs, cell: float) -> Graph:
     )
 
 
-def traced(links: Graph, cutoffs: Cutoffs, cell: float) -> Graph:
-    """The network, from what `likely_links` left. `cell` is in the units of its positions."""
+def traced(links: Graph, cutoffs: Cutoffs, cell: float, size: Ints) -> Graph:
+    """The network, from what `likely_links` left of an image of this `size`. All is in pixels."""
 
     def gains(graph: Graph) -> Floats:
         return graph.polylines.lengths / cell * (_scores(graph) - cutoffs.even) / (1 - cutoffs.even)
@@ -45,10 +45,25 @@ def traced(links: Graph, cutoffs: Cutoffs, cell: float) -> Graph:
     if (weak := gains(graph) < _WEAK).any():
         graph = contracted(pruned(expanded(graph.with_edges(~weak))))
     graph = graph.with_edges(without_specks(graph, gains(graph), _SPECK))
-    graph = tidied(graph, blur=cell, smoothing=1, tolerance=cell / 4)
+    graph = _run_out(tidied(graph, blur=cell, smoothing=1, tolerance=cell / 4), size, 2.5 * cell)
     best = np.zeros(len(graph.positions))
     np.maximum.at(best, graph.edges, _scores(graph)[:, None])
     return replace(graph, node_scores=best)
+
+
+def _run_out(graph: Graph, size: Ints, reach: float) -> Graph:
+    """The last node of a curve that leaves the image lies a little inside. Carry such tips on to the side."""
+    paths, positions = graph.polylines, graph.positions.copy()
+    edges, ends = (graph.degrees[graph.edges] == 1).nonzero()
+    tips = graph.edges[edges, ends]
+    headings = positions[tips] - paths.at(edges, np.where(ends, paths.lengths[edges] - reach, reach))
+    headings /= np.maximum(norms(headings), 1e-12)[:, None]
+    ahead = np.where(headings > 0, size - 1 - positions[tips], positions[tips])
+    room = np.divide(ahead, np.abs(headings), out=np.full_like(ahead, np.inf), where=headings != 0).min(1)
+    positions[tips] += np.where((room > 0) & (room < reach), room, 0)[:, None] * headings
+    points = paths.points.copy()
+    points[paths.first], points[paths.last] = positions[graph.edges.T]
+    return replace(graph, positions=positions, paths=replace(paths, points=points))
 
 
 def _scores(graph: Graph) -> Floats:

@@ -10,7 +10,7 @@ from ..configs.networks import CentreLineLoss
 from ..models.centre_line import Traces
 from ..runtime.hardware import to_device
 
-TERMS = ("heat", "dice", "offset", "radius", "edge")
+TERMS = ("heat", "offset", "radius", "edge")
 _ON_LINE = 1.4  # cells from its anchor, within which a node is on the network
 
 
@@ -47,7 +47,6 @@ class CentreLineCriterion:
         radius_errors = (dense[..., 1] - (truth.radii.clamp(min=0.1) / self._stride).log()).abs()
         terms = {
             "heat": binary_cross_entropy_with_logits(dense[..., 0], heat, taught.float(), reduction="sum"),
-            "dice": _dice(dense[..., 0].sigmoid() * taught, heat * taught),
             "offset": (misses * pull * taught).sum(),
             "radius": (radius_errors * heat * (taught & (truth.radii > 0))).sum(),
             "edge": self._edge_term(output, truth),
@@ -81,9 +80,3 @@ class CentreLineCriterion:
         true = truth.joined[images[ends[:, 0]], anchors[ends[:, 0]], anchors[ends[:, 1]]] * on_line[ends].amin(1)
         taught = truth.taught[truth.linked].flatten()[output.cells].all(1)
         return binary_cross_entropy_with_logits(output.logits, true, taught.float(), reduction="sum")
-
-
-def _dice(chances: Tensor, heat: Tensor) -> Tensor:
-    """Each patch's Dice loss, weighted by its cells on a centre line."""
-    shared, found, true = (each.flatten(1).sum(1) for each in (chances * heat, chances.square(), heat.square()))
-    return ((1 - (2 * shared + 1) / (found + true + 1)) * heat.flatten(1).sum(1)).sum()

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..graphs.paths import Floats
+from ..graphs.paths import Floats, Ints
 from .apls import length_errors, paired_lengths
 from .routes import Near, Routes
 
@@ -21,10 +21,17 @@ def _one_way(source: Routes, other: Routes, low: Floats, high: Floats) -> float 
     spacing, shortest, border, hops = (50, 100, 100, 4) if (high - low).max() >= _SMALL_TILE else (30, 30, 30, 3)
     parts = (source.lengths // spacing + 1).astype(np.int64) * (source.lengths > 1.5 * spacing)
     controls = source.nodes().and_(source.cuts(parts))
+    step = (source.lengths / _hops(source))[controls.edges]
+    controls = controls._replace(along=np.round(controls.along / np.maximum(step, 1e-12)) * step)
+    # Points so close that they would block each other's partners are one.
+    kept = np.zeros(len(step), bool)
+    for point, rivals in enumerate(source.within(controls, controls, hops * _HOP + 1e-6)):
+        kept[point] = not kept[rivals].any()
+    controls = controls.rows(kept)
     points = source.points(controls)
-    inside = ((points > low + border) & (points < high - border)).all(1)
+    inside = np.flatnonzero(((points > low + border) & (points < high - border)).all(1))
     controls, snapped = controls.rows(inside), _snapped(points[inside], other, hops)
-    lost = ~np.isin(np.arange(inside.sum()), snapped.points)
+    lost = ~np.isin(np.arange(len(inside)), snapped.points)
     costs = pairs = 0.0
     for lengths, others, rows in paired_lengths(source, controls, other, snapped):
         missing = (lost[rows, None] | lost) & (rows[:, None] != np.arange(len(lost)))
@@ -34,9 +41,13 @@ def _one_way(source: Routes, other: Routes, low: Floats, high: Floats) -> float 
     return float(1 - costs / pairs) if pairs else None
 
 
+def _hops(routes: Routes) -> Ints:
+    return (routes.lengths // _HOP + 1).astype(np.int64)
+
+
 def _snapped(points: Floats, other: Routes, hops: int) -> Near:
     """Each point in turn takes the nearest free stop of the other graph, which blocks those within `hops`."""
-    stops = other.nodes().and_(other.cuts((other.lengths // _HOP + 1).astype(np.int64)))
+    stops = other.nodes().and_(other.cuts(_hops(other)))
     nearest = KDTree(other.points(stops)).query(points, _CANDIDATES, distance_upper_bound=_SNAP)[1]
     wanted, nearest = np.unique(nearest, return_inverse=True)
     offered = stops.rows(wanted[wanted < len(stops.edges)])

@@ -23,7 +23,7 @@ class Places(NamedTuple):
         return Places(self.edges[rows], self.along[rows])
 
     def and_(self, others: "Places") -> "Places":
-        return Places(*map(np.concatenate, zip(self, others, strict=True)))
+        return Places(np.concatenate([self.edges, others.edges]), np.concatenate([self.along, others.along]))
 
 
 class Near(NamedTuple):

@@ -52,15 +52,18 @@ def _alike(directions: Floats, others: Floats, limit: float) -> Mask:
 
 
 def _local_scores(fits: csr_array, marbles: Ints, holes: Ints) -> tuple[float, float]:
+    """For precision that program lays each true road once for each direction, so a hole takes two marbles."""
     rows = fits[marbles]
     slots = np.searchsorted(holes, rows.indices).clip(max=len(holes) - 1)
     inside = holes[slots] == rows.indices
-    starts = np.concatenate([[0], inside.cumsum()])[rows.indptr]
-    local = csr_array(
-        (inside[inside], slots[inside].astype(np.int32), starts.astype(np.int32)), (len(marbles), len(holes))
-    )
-    matches = np.count_nonzero(maximum_bipartite_matching(local) >= 0)
-    return matches / len(marbles), matches / len(holes)
+    starts = np.concatenate([[0], inside.cumsum()])[rows.indptr].astype(np.int32)
+
+    def matches(room: int) -> int:
+        places = (room * slots[inside, None] + np.arange(room)).ravel().astype(np.int32)
+        local = csr_array((np.ones(len(places), bool), places, room * starts), (len(marbles), room * len(holes)))
+        return int(np.count_nonzero(maximum_bipartite_matching(local) >= 0))
+
+    return matches(2) / len(marbles), matches(1) / len(holes)
 
 
 def _distinct(predicted: Routes, starts: Places, precisions: Floats) -> Mask:

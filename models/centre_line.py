@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..configs.graphs import EncoderConfig
 from ..configs.networks import CentreLineConfig
 from ..graphs.graph import Graph
 from ..graphs.paths import Floats
@@ -51,12 +52,14 @@ class Traces(NamedTuple):
 class CentreLine(nn.Module):
     """Images (B, channels, *size) of any size in, `Traces` out."""
 
-    def __init__(self, config: CentreLineConfig, axes: int, channels: int, *, fetch: bool) -> None:
+    def __init__(
+        self, config: CentreLineConfig, levels: EncoderConfig, axes: int, channels: int, *, fetch: bool
+    ) -> None:
         super().__init__()
-        self.axes, self.stride, self.reach = axes, config.stride, config.reach
-        self.encoder = build_encoder(config, axes, channels, config.stride, fetch=fetch)
-        self.dense_head = nn.Linear(config.widths[0], 2 + axes)
-        self.link_head = LinkHead(config.widths[0], config.token_width, config.layers, axes)
+        self.axes, self.stride, self.reach = axes, levels.stride, config.reach
+        self.encoder = build_encoder(levels, axes, channels, fetch=fetch)
+        self.dense_head = nn.Linear(levels.widths[0], 2 + axes)
+        self.link_head = LinkHead(levels.widths[0], config.token_width, config.layers, axes)
         with torch.no_grad():
             self.dense_head.weight.normal_(std=0.01)
             self.dense_head.bias.zero_()[0] = FAINTEST - 0.5
@@ -116,7 +119,7 @@ def _apart(nodes: Nodes) -> Floats:
 
 
 class LinkHead(nn.Module):
-    """Scores a pair by what lies along it, then lets the links that meet at a node weigh each other. It is symmetric."""
+    """Scores a pair by what lies along it, then lets the links at a node weigh each other. It is symmetric."""
 
     def __init__(self, inputs: int, width: int, layers: int, axes: int) -> None:
         super().__init__()

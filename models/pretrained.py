@@ -13,18 +13,18 @@ from .encoder import CHANNELS_LAST, Encoder, NormedConv, UpPath
 
 
 class PretrainedEncoder(UpPath):
-    """Level n has `widths[n]` channels on cells of `stride * 2**n` pixels, taken from the backbone's map of that stride."""
+    """Each level is taken from the backbone's map of that stride."""
 
-    def __init__(self, config: EncoderConfig, channels: int, stride: int, *, fetch: bool) -> None:
+    def __init__(self, config: EncoderConfig, channels: int, *, fetch: bool) -> None:
         super().__init__()
         assert config.backbone is not None
-        strides = [stride * 2**level for level in range(len(config.widths))]
+        strides = [config.stride * 2**level for level in range(len(config.widths))]
         self.backbone = _backbone(config.backbone, config.backbone_weights, channels, strides, fetch=fetch)
         self.sides = nn.ModuleList(
             NormedConv(2, config.norm, inputs, width, kernel=1)
             for inputs, width in zip(self.backbone.feature_info.channels(), config.widths, strict=True)
         )
-        self._build_up(2, config.norm, stride, config.widths)
+        self._build_up(2, config.norm, config.stride, config.widths)
 
     def _levels(self, images: Tensor) -> list[Tensor]:
         return [side(level) for side, level in zip(self.sides, self.backbone(images), strict=True)]
@@ -35,14 +35,14 @@ class PretrainedEncoder(UpPath):
         super().fold_batch_norm()
 
 
-def build_encoder(config: EncoderConfig, axes: int, channels: int, stride: int, *, fetch: bool) -> UpPath:
+def build_encoder(config: EncoderConfig, axes: int, channels: int, *, fetch: bool) -> UpPath:
     """Without `fetch` a backbone starts at random, as a checkpoint is about to fill it."""
     if config.backbone and axes != 2:
         raise InputError("model.backbone names a network for flat images, but these are volumes. Set it to null.")
     encoder = (
-        PretrainedEncoder(config, channels, stride, fetch=fetch)
+        PretrainedEncoder(config, channels, fetch=fetch)
         if config.backbone
-        else Encoder(axes, config.norm, channels, stride, config.widths, config.blocks)
+        else Encoder(axes, config.norm, channels, config.stride, config.widths, config.blocks)
     )
     return encoder.to(memory_format=CHANNELS_LAST[axes])
 

@@ -14,7 +14,7 @@ from .neighbours import pick
 from .pretrained import build_encoder
 from .refiner import Refiner
 
-_GEOMETRY = 14
+_GEOMETRY, _COLOUR = 14, 4
 
 
 class SceneOutput(NamedTuple):
@@ -49,7 +49,7 @@ class SceneGraphModel(nn.Module):
         super().__init__()
         self.classes, self.queries, self.stride = classes, config.queries, config.stride
         fine, width = config.widths[0], config.token_width
-        self.encoder = build_encoder(config, 2, 3, config.stride, fetch=fetch)
+        self.encoder = build_encoder(config, 2, 3, fetch=fetch)
         self.dense_head = nn.Linear(fine, classes + 4)
         self.embed = nn.Linear(fine + config.widths[1] + 5, width)
         self.class_code = nn.Embedding(classes, width)
@@ -89,22 +89,23 @@ class SceneGraphModel(nn.Module):
 
         score_change, changes = self.correction(tokens).float().split((1, 4), -1)
         boxes = _changed(centres, sizes, changes)
-        edge_logits = self.pair_head(tokens, relation, boxes.detach(), fine).float()
+        colours = pick(functional.avg_pool2d(images, self.stride).flatten(2).mT, cells)
+        edge_logits = self.pair_head(tokens, relation, boxes.detach(), colours, fine).float()
         return SceneOutput(heat.flatten(1, 2), cell_boxes, labels, boxes, peak_heat + score_change[..., 0], edge_logits)
 
 
 class PairHead(nn.Module):
-    """Adds subject, object, their product, the relation token, the boxes' geometry and what lies where they meet."""
+    """Adds both ends, their product, geometry and colours, the relation token, and what lies where they meet."""
 
     def __init__(self, width: int, features: int, predicates: int, hidden: int = 64) -> None:
         super().__init__()
         self.ends, self.relation = nn.Linear(width, 4 * hidden), nn.Linear(width, hidden, bias=False)
         self.between = nn.Linear(features, hidden, bias=False)
-        self.geometry = nn.Linear(_GEOMETRY, hidden, bias=False)
+        self.geometry = nn.Linear(_GEOMETRY + _COLOUR, hidden, bias=False)
         self.out = nn.Sequential(nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), last := nn.Linear(hidden, predicates))
         nn.init.constant_(last.bias, -4.0)
 
-    def forward(self, tokens: Tensor, relation: Tensor, boxes: Tensor, features: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, relation: Tensor, boxes: Tensor, colours: Tensor, features: Tensor) -> Tensor:
         one, other, side = boxes[:, :, None], boxes[:, None], features.shape[1]
         # Their overlap, or where they have none, the gap between them.
         low, high = torch.maximum(one[..., :2], other[..., :2]), torch.minimum(one[..., 2:], other[..., 2:])
@@ -113,7 +114,9 @@ class PairHead(nn.Module):
         subjects, objects, left, right = self.ends(tokens).chunk(4, -1)
         hidden = (subjects + self.relation(relation)[:, None])[:, :, None] + objects[:, None]
         hidden = hidden + left[:, :, None] * (right[:, None] + between) + between
-        return self.out(hidden + self.geometry(_geometry(one, other, high - low)))
+        contrast = (colours[:, :, None] - colours[:, None]).abs()
+        alike = 3 * (-contrast.square().sum(-1, keepdim=True)).exp()
+        return self.out(hidden + self.geometry(torch.cat([_geometry(one, other, high - low), contrast, alike], -1)))
 
 
 def _geometry(one: Tensor, other: Tensor, overlap: Tensor) -> Tensor:

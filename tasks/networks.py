@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..configs.graphs import EncoderConfig
 from ..configs.networks import NetworkConfig
 from ..dataloading.patches import PatchBatch, Patches, Windows
 from ..dataloading.rasters import close_files
@@ -16,6 +17,7 @@ from ..dataloading.sight import Sight
 from ..dataloading.sites import Site, open_splits
 from ..graphs.formats.node_link import json_line
 from ..graphs.graph import Graph
+from ..graphs.paths import Ints
 from ..graphs.topology import subdivided
 from ..graphs.tracing import Cutoffs, likely_links, traced
 from ..losses.centre_line import CentreLineCriterion
@@ -29,7 +31,7 @@ from .base import TASKS, Progress, Splits, Task
 if TYPE_CHECKING:
     from ignite.metrics import Metric
 
-PATCH_SIZES = {2: 128, 3: 48}
+PATCH_SIZES = {2: 128, 3: 32}
 
 
 class Seen(NamedTuple):
@@ -53,15 +55,16 @@ class NetworkTask(Task[NetworkConfig, Any]):
     def __init__(self, config: NetworkConfig, device: torch.device) -> None:
         super().__init__(config, device)
         self.sight: Sight
+        self.levels: EncoderConfig
         self.has_radii = False
         self.cutoffs = self.choices[0]
         self.val_checksums: dict[str, int] = {}
         self._restored = False
-        self._criterion = CentreLineCriterion(config.loss, config.model.stride)
 
     def datasets(self) -> Splits:
         data, model = self.config.data, self.config.model
         train, val, self.sight, notes = open_splits(data)
+        self.levels = model.encoder(self.sight.axes)
         self.has_radii = any(site.graph.radii is not None and site.graph.radii.any() for site in train)
         room = data.cache_mb << 20
         for canvas in dict.fromkeys(site.canvas for site in (*train, *val)):
@@ -70,7 +73,9 @@ class NetworkTask(Task[NetworkConfig, Any]):
                 room -= canvas.bytes
         close_files()
         side = data.patch_size or PATCH_SIZES[self.sight.axes]
-        patches = self.patches(train, side, data.patches_per_epoch, model.stride, model.reach, self.config.augment)
+        patches = self.patches(
+            train, side, data.patches_per_epoch, self.levels.stride, model.reach, self.config.augment
+        )
         windows = self.windows(val, data.max_val_samples)
         self.val_checksums = windows.checksums()
         snap, spacing = (each * self.sight.pixel_size for each in self.tolerances)
@@ -78,17 +83,23 @@ class NetworkTask(Task[NetworkConfig, Any]):
             f"{len(train)} training image(s), at {self.sight.pixel_size:g} {self.sight.unit} a pixel. APLS is scored "
             f"with a snap of {snap:g} and a spacing of {spacing:g} {self.sight.unit}."
         )
-        weight = np.mean([site.area for site in windows.windows]) / side**self.sight.axes
+        weight = np.mean([site.size.prod() for site in windows.windows]) / side**self.sight.axes
         return Splits(patches, windows, notes, val_weight=float(2 * weight))
 
     def windows(self, sites: Sequence[Site], most: int | None) -> Windows:
-        return Windows(sites, self.config.model.stride, self.config.model.reach, most)
+        return Windows(sites, self.levels.stride, self.config.model.reach, most)
 
     def build_model(self) -> nn.Module:
-        model = CentreLine(self.config.model, self.sight.axes, self.sight.channels, fetch=not self._restored)
+        model = CentreLine(
+            self.config.model, self.levels, self.sight.axes, self.sight.channels, fetch=not self._restored
+        )
         if self.config.train.compile or self.config.train.cuda_graphs:
             model.encoder.compile_for_training("reduce-overhead" if self.config.train.cuda_graphs else None)
         return model
+
+    @property
+    def _criterion(self) -> CentreLineCriterion:
+        return CentreLineCriterion(self.config.loss, self.levels.stride)
 
     def passes(self, batch: list[PatchBatch], progress: Progress | None) -> Sequence[PatchBatch]:
         return batch
@@ -107,7 +118,7 @@ class NetworkTask(Task[NetworkConfig, Any]):
         assert batch.site is not None
         candidates, truth = outputs.candidates(), batch.site.graph.moved(-batch.site.low)
         if not (taught := batch.taught[0].cpu().numpy()).all():
-            stride, last = self.config.model.stride, np.array(taught.shape[::-1]) - 1
+            stride, last = self.levels.stride, np.array(taught.shape[::-1]) - 1
             candidates, truth = (
                 graph.subgraph(taught[*((graph.positions + 0.5) // stride).astype(int).clip(0, last).T[::-1]])
                 for graph in (candidates, subdivided(truth, stride))
@@ -128,24 +139,24 @@ class NetworkTask(Task[NetworkConfig, Any]):
         snap = score.snap or unit * (5 if sight.axes == 2 else 3)
         return snap / sight.pixel_size, (score.spacing or 10 * snap) / sight.pixel_size
 
-    def networks(self, candidates: Graph, choices: Iterable[Cutoffs]) -> list[Graph]:
+    def networks(self, candidates: Graph, size: Ints, choices: Iterable[Cutoffs]) -> list[Graph]:
         """The final answer under each of `choices`, in the pixels of the candidates."""
-        cell, links, graphs = self.config.model.stride, {}, []
+        cell, links, graphs = self.levels.stride, {}, []
         if not self.has_radii:
             candidates = replace(candidates, radii=None)
         for cutoffs in choices:
             if (key := (cutoffs.link, cutoffs.loop)) not in links:
                 links[key] = likely_links(candidates, cutoffs, cell)
-            graphs.append(traced(links[key], cutoffs, cell))
+            graphs.append(traced(links[key], cutoffs, cell, size))
         return graphs
 
     def judge(self, seen: Seen, choices: Sequence[Cutoffs]) -> list[dict[str, float]]:
         truth, (snap, spacing) = Routes.along(seen.truth), self.tolerances
-        answers = map(Routes.along, self.networks(seen.candidates, choices))
+        answers = map(Routes.along, self.networks(seen.candidates, seen.site.size, choices))
         return [{"apls": apls(each, truth, snap, spacing).total, **coverage(each, truth, snap)} for each in answers]
 
     def save_validation(self, predictions: list[Seen], stem: Path) -> None:
-        predicted = [self.networks(seen.candidates, [self.cutoffs])[0] for seen in predictions]
+        predicted = [self.networks(seen.candidates, seen.site.size, [self.cutoffs])[0] for seen in predictions]
         for name, graphs in (
             ("predicted", predicted),
             ("true", [Routes.along(seen.truth).graph for seen in predictions]),
@@ -164,6 +175,7 @@ class NetworkTask(Task[NetworkConfig, Any]):
     def state_dict(self) -> dict[str, Any]:
         return {
             "sight": asdict(self.sight),
+            "levels": self.levels.model_dump(mode="json"),
             "has_radii": self.has_radii,
             "cutoffs": self.cutoffs._asdict(),
             "val_checksums": self.val_checksums,
@@ -175,4 +187,5 @@ class NetworkTask(Task[NetworkConfig, Any]):
             state["has_radii"],
             Cutoffs(**state["cutoffs"]),
         )
+        self.levels = EncoderConfig(**state["levels"])
         self.val_checksums, self._restored = state["val_checksums"], True

@@ -61,7 +61,7 @@ class NetworkApplication(Application):
     task: NetworkTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        task, jobs, notes = self.task, jobs_for(request, SUFFIXES), []
+        task, jobs, notes = self.task, jobs_for(request, SUFFIXES), list[str]()
         rasters = [open_image(job.files, task.config.data.bands) for job in jobs]
         for raster in rasters:
             task.sight.check(raster)
@@ -77,7 +77,11 @@ class NetworkApplication(Application):
             with torch.inference_mode(), autocast(task.device, dtype):
                 candidates = self.candidates(net, canvas, done)
             close_files()
-            return Traced(canvas, task.networks(candidates, [task.cutoffs])[0], request.out.suffix.lower() in IN_PIXELS)
+            return Traced(
+                canvas,
+                task.networks(candidates, canvas.size, [task.cutoffs])[0],
+                request.out.suffix.lower() in IN_PIXELS,
+            )
 
         return deliver(jobs, [float(raster.size.prod()) for raster in rasters], answer)
 
@@ -98,7 +102,7 @@ class NetworkApplication(Application):
 
     def examples(self, predictions: Seen, batch: PatchBatch) -> Iterator[Example]:
         (scores,) = self.task.judge(predictions, [self.task.cutoffs])
-        (network,) = self.task.networks(predictions.candidates, [self.task.cutoffs])
+        (network,) = self.task.networks(predictions.candidates, predictions.site.size, [self.task.cutoffs])
         picture = NetworkPicture(batch.images[0].cpu().numpy(), network, contracted(predictions.truth))
         faults = int(np.floor(10 * (1 - scores["apls"])))  # in tenths
         yield Example(f"{predictions.site.name}: APLS {scores['apls']:.2f}", faults, picture)

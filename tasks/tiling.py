@@ -47,7 +47,7 @@ def candidates(net: CentreLine, canvas: Canvas, cutoffs: Cutoffs, done: Callable
     plan = list(tiles(canvas.size, CORE[axes], margin, net.encoder.multiple))
     made: dict[tuple[int, ...], tuple[Ints, Nodes]] = {}
     nothing = Nodes(np.zeros(0, np.int64), np.zeros((0, axes)), np.zeros(0))
-    edges, scores, count = [np.zeros((0, 2), np.int64)], [np.zeros(0)], 0
+    edges, scores, count = [np.zeros((0, 2), np.int64)], [nothing.radii], 0
     for place, (low, high), (start, end) in plan:
         values, known = canvas.read(start, end)
         flat = values.reshape(len(values), -1)

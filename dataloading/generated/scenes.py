@@ -18,6 +18,7 @@ _OUTLINES = {
     "circle": [(np.cos(angle), np.sin(angle)) for angle in np.linspace(0, 2 * np.pi, 32, endpoint=False)],
 }
 _COLOURS = [(225, 60, 50), (60, 180, 80), (60, 110, 235), (240, 205, 50), (175, 80, 205), (60, 205, 215)]
+_INLAY = 6  # half the side of a shape that lies inside another
 _NEAR = 14  # pixels between two boxes
 
 
@@ -51,33 +52,28 @@ def _shapes(random: np.random.Generator) -> list[Shape]:
     for _ in range(200):
         if len(shapes) == count:
             break
-        half = float(random.integers(7, 19))
+        half = int(random.integers(7, 19))
         shape = Shape(
-            str(random.choice(list(_OUTLINES))), random.integers(half, SIDE - half, 2) + 0.0, half, random.integers(6)
+            str(random.choice(list(_OUTLINES))),
+            random.integers(half, SIDE - half, 2) + 0.0,
+            half,
+            int(random.integers(6)),
         )
         hosts = [each for each in shapes if each.half >= 16 and each.kind in ("square", "circle")]
         if hosts and random.random() < 0.25:
-            shape = shape._replace(centre=hosts[0].centre + random.choice([-6, 6], 2), half=6.0)
+            shape = shape._replace(centre=hosts[0].centre + random.choice([-6, 6], 2), half=_INLAY)
         overlapped = [each for each in shapes if _gap(shape, each) < 2]
-        clear = all(
-            each.colour != shape.colour
-            and (
-                each in hosts[:1]
-                and shape.half == 6
-                or 0.9 < np.linalg.norm(each.centre - shape.centre) / max(each.half, shape.half)
-                and _solidly_overlap(each, shape)
-            )
-            for each in overlapped
-        )
-        if len(overlapped) < 2 and clear:
+        if not overlapped or (len(overlapped) == 1 and _plainly_over(shape, overlapped[0], hosts)):
             shapes.append(shape)
     return shapes
 
 
-def _solidly_overlap(one: Shape, other: Shape) -> bool:
-    return bool(np.linalg.norm(one.centre - other.centre) < 0.7 * (one.half + other.half)) and _gap(
-        one, other
-    ) > -2 * min(one.half, other.half)
+def _plainly_over(shape: Shape, under: Shape, hosts: list[Shape]) -> bool:
+    if shape.colour == under.colour or shape.half == _INLAY:
+        return shape.colour != under.colour and under is hosts[0]
+    distance = np.linalg.norm(shape.centre - under.centre)
+    partly = _gap(shape, under) > -2 * min(shape.half, under.half)
+    return bool(partly and 0.9 * max(shape.half, under.half) < distance < 0.7 * (shape.half + under.half))
 
 
 def _picture(shapes: list[Shape], random: np.random.Generator) -> Image.Image:

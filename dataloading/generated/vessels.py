@@ -19,11 +19,11 @@ def vessel_tree(random: np.random.Generator, side: int) -> Graph:
     """In voxels. Radii follow Murray's law. A branch ends at the volume's side, or before it would touch another."""
     start = random.uniform(0.3, 0.7, 3) * side
     start[random.integers(3)] = random.choice([1, side - 2])
-    points, radii, edges = [start], [random.uniform(2.6, 3.4)], []
+    points, radii, edges = list[Floats]([start]), [random.uniform(2.6, 3.4)], []
     growing = [(0, _unit(side / 2 - start), radii[0])]
     while growing:
         node, direction, radius = growing.pop(0)
-        bend, grown = random.normal(0, 0.08, 3), []
+        bend, grown = random.normal(0, 0.08, 3), list[Floats]()
         for _ in range(int(random.uniform(5, 9) + 2.5 * radius)):
             bend = 0.7 * bend + random.normal(0, 0.08, 3)
             direction = _unit(direction + bend + 0.06 * (side / 2 - (grown or [points[node]])[-1]) / side)

@@ -50,7 +50,7 @@ def read(path: Path) -> list[Graph]:
     lines = skipped + (counts > 1).nonzero()[0][lines]
     for field, word in (("edge_radii", "radius"), ("edge_scores", "score")):
         if (values := array(data.GetCellData(), word)) is not None:
-            graph = replace(graph, **{field: values[lines]})  # type: ignore[arg-type]
+            graph = replace(graph, **{field: values[lines]})
     unit = next((unit for unit in (*METRES, PIXEL) if data.GetFieldData().HasArray(f"unit_{unit}")), None)
     return [without_flat_z(graph).described(unit=unit)]
 
@@ -92,12 +92,13 @@ def text(graph: Graph) -> str:
     unit = graph.attributes.get("unit")
     marks = array(f"unit_{unit}", [1], "Int8", 'NumberOfTuples="1" ') if unit in (*METRES, PIXEL) else ""
     points = array("Points", np.pad(flat.positions, ((0, 0), (0, 3 - flat.axes))), more='NumberOfComponents="3" ')
+    of_edges = array("radius", graph.edge_radii) + array("length", graph.lengths) + array("score", graph.edge_scores)
     return f"""<?xml version="1.0"?>
 <VTKFile type="PolyData" version="0.1" byte_order="LittleEndian"><PolyData>
 <FieldData>{marks}</FieldData>
 <Piece NumberOfPoints="{len(flat.positions)}" NumberOfLines="{len(graph.edges)}">
 <PointData>{array("radius", flat.radii)}</PointData>
-<CellData>{array("radius", graph.edge_radii)}{array("length", graph.lengths)}{array("score", graph.edge_scores)}</CellData>
+<CellData>{of_edges}</CellData>
 <Points>{points}</Points>
 <Lines>{array("connectivity", rows, "Int64")}{array("offsets", paths.last + 1, "Int64")}</Lines>
 </Piece></PolyData></VTKFile>

@@ -38,8 +38,8 @@ class _DataOnly(pickle.Unpickler):
             "numpy._core.multiarray.scalar": lambda kind, stored: _number(kind, stored),
             "_codecs.encode": lambda text, _: text,
             "collections.defaultdict": lambda *_: {},
-            "builtins.list": lambda: [],
-            "__builtin__.list": lambda: [],
+            "builtins.list": list,
+            "__builtin__.list": list,
         }
         if f"{module}.{name}" not in known:
             raise FormatError(

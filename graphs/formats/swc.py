@@ -13,7 +13,8 @@ _ATTRIBUTES = "# unraster "
 
 
 def read(path: Path) -> list[Graph]:
-    rows, attributes = [], {}
+    rows: list[list[float]] = []
+    attributes = {}
     with path.open(encoding="utf-8-sig", errors="replace") as lines:  # only comments can be other than ASCII
         for number, line in enumerate(lines, 1):
             if line.startswith(_ATTRIBUTES):

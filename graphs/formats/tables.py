@@ -66,7 +66,8 @@ def _table(path: Path) -> tuple[list[str], list[Row]]:
             ):
                 if any(cell.strip() for cell in cells[len(columns) :]):
                     raise FormatError(
-                        f"line {skipped + reader.line_num} has more cells than the header. Put quotes round a cell with {separator!r} in it"
+                        f"line {skipped + reader.line_num} has more cells than the header. "
+                        f"Put quotes round a cell with {separator!r} in it"
                     )
                 rows.append((skipped + reader.line_num, dict(zip(columns, map(str.strip, cells), strict=False))))
     return columns, rows

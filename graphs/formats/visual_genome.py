@@ -35,8 +35,9 @@ def from_records(records: list[Any], path: Path) -> list[Graph]:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise FormatError(
-            f"{'it' if image is None else f'image {image}'} is not as in Visual Genome ({type(error).__name__}: {error}). "
-            "An image has image_id, objects (object_id, names, x, y, w, h) and relationships (subject, predicate, object)"
+            f"{'it' if image is None else f'image {image}'} is not as in Visual Genome "
+            f"({type(error).__name__}: {error}). An image has image_id, objects (object_id, names, x, y, w, h) and "
+            "relationships (subject, predicate, object)"
         ) from None
     return graphs
 
