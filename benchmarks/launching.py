@@ -139,13 +139,13 @@ def differences(one: Path, other: Path) -> list[str]:
     found = [] if len({(each / "metrics.jsonl").read_bytes() for each in (one, other)}) == 1 else ["metrics.jsonl"]
     for name in ("last.pt", "best.pt"):
         first, second = (torch.load(each / "checkpoints" / name, weights_only=True) for each in (one, other))
-        found += [f"{name}: {key}" for key in first if key != "config" and not _equal(first[key], second[key])]
+        found += [f"{name}: {key}" for key in first if key != "config" and not equal(first[key], second[key])]
     return found
 
 
-def _equal(one: Any, other: Any) -> bool:
+def equal(one: Any, other: Any) -> bool:
     if isinstance(one, torch.Tensor):
         return torch.equal(one, other)
     if isinstance(one, dict):
-        return one.keys() == other.keys() and all(_equal(one[key], other[key]) for key in one)
+        return one.keys() == other.keys() and all(equal(one[key], other[key]) for key in one)
     return one == other

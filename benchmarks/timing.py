@@ -51,7 +51,8 @@ def _watch_memory(process: subprocess.Popen, peaks: list[int]) -> None:
 
 
 def unraster(*words: object, device: str = "cpu", **options: object) -> Finished:
-    return python("-m", "unraster", *words, "--device", device, **options)
+    placed = () if words[0] in ("score", "convert") else ("--device", device)
+    return python("-m", "unraster", *words, *placed, **options)
 
 
 def quickest(times: int, command, *words: object, **options: object) -> Finished:

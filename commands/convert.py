@@ -38,11 +38,10 @@ def run(arguments: argparse.Namespace) -> None:
     files, names, graphs = graph_files(arguments.input), [], []
     for file in files:
         found, own = graphs_in(file, options)
-        names += (
-            [stem_of(file)]
-            if len(found) == 1
-            else [f"{stem_of(file)}_" * (len(files) > 1) + n for n in writing.numbered(len(found))]
-        )
+        sources = [stem_of(Path(str(graph.attributes.get("source", "")))) for graph in found]
+        if "" in sources or len(set(sources)) < len(sources):
+            sources = [f"{stem_of(file)}_{number}" for number in writing.numbered(len(found))]
+        names += [stem_of(file)] if len(found) == 1 else sources
         for graph in found:
             graph = graph.described(source=graph.attributes.get("source", str(file)))
             graphs.append(_in_frame(graph, file, image or own, suffix in writing.IN_PIXELS, arguments.crs))

@@ -16,6 +16,7 @@ from ..graphs.paths import Mask, norms
 from ..graphs.placement import PIXEL
 from ..graphs.skeleton import mask_to_graph
 from ..graphs.topology import clipped, expanded
+from ..graphs.welding import welded
 from .layouts import Layout, Sample
 from .masks import read_mask
 from .rasters import SUFFIXES, Raster, open_raster, stem_of, suffix_of
@@ -41,7 +42,7 @@ def read_labels(
     path = sample.labels
     if suffix_of(path) in SUFFIXES:
         return _from_mask(open_raster(path, palette=False), image, data, layout)
-    graph = expanded(_graph_of(sample, graphs_in(path), shared))
+    graph = expanded(welded(_graph_of(sample, graphs_in(path), shared)))
     if graph.axes > image.axes and "crs" not in graph.attributes and len(np.unique(graph.positions[:, 2])) > 1:
         raise InputError(f"{path} is a graph in 3D, but {image.path} is flat. Give it the volume that it is of.")
     graph = with_axes(graph, image.axes)

@@ -10,7 +10,7 @@ from ..errors import InputError, listing
 from ..graphs.paths import Mask
 from .rasters import Raster
 
-_MOST_CLASSES = 32  # a mask with more values, nearly all close to black or white, has soft edges or JPEG's noise
+_MOST_CLASSES = 32  # a mask with more values, nearly all close to black or white, has soft edges
 _STRIP = 1 << 24
 
 
@@ -24,6 +24,10 @@ def read_mask(raster: Raster, classes: Sequence[int], ignored: Sequence[int], ke
     if raster.channels not in (1, 3) or (raster.channels == 3 and raster.dtype != np.uint8):
         raise InputError(f"{raster.path} has {raster.channels} bands. A mask has one, or is 8-bit colour.")
     values, known = raster.read()
+    if raster.path.suffix.lower() in (".jpg", ".jpeg"):
+        if 0 < values.max() < 128 or set(classes) - {0, 255} or ignored:
+            raise InputError(f"{raster.path} is a JPEG, which blurs the values of classes. Save the mask as PNG.")
+        values = (values.max(0, keepdims=True) > 127) * np.uint8(255)
     coloured = len(values) == 3 and not (np.array_equal(values[0], values[1]) and np.array_equal(values[0], values[2]))
     codes = values[0].astype(np.uint32) << 16 | values[1].astype(np.uint32) << 8 | values[2] if coloured else values[0]
     # Masks are often saved with their background as nodata, or transparent.

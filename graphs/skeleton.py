@@ -30,7 +30,7 @@ def mask_to_graph(mask: Mask, spacing: Floats | None = None, shortest_spur: floa
     graph = contracted(graph.with_edges(without_spurs(graph, graph.polylines.lengths, tolls)))
     graph = graph.with_edges(~_bumps(graph, pixel))
     assert graph.radii is not None
-    least = np.maximum(graph.radii[graph.edges].min(1) + pixel, shortest_spur)
+    least = np.maximum(graph.radii[graph.edges].min(1) + 3 * pixel, shortest_spur)
     graph = graph.with_edges(without_specks(graph, graph.polylines.lengths, least))
     graph = tidied(contracted(graph), blur=1.5 * pixel, smoothing=4, tolerance=float(np.median(spacing)))
     return graph.mapped(lambda points: points.clip(0, (np.array(mask.shape[::-1]) - 1) * spacing))

@@ -73,7 +73,7 @@ def thinned(solid: Mask, shore: Ints) -> Ints:
             count += len(gone)
     while len(remove(surface)):  # slanting sheets, whose pixels touch only by their edges
         surface = surface[state[surface] > 0]
-    return np.sort(surface)
+    return np.flatnonzero(state)
 
 
 def _as_cube(codes: Ints, axes: int) -> NDArray[np.int64]:

@@ -12,12 +12,15 @@ _SMALL_TILE = 1100
 
 
 def apls_sat2graph(predicted: Routes, truth: Routes, low: Floats, high: Floats) -> float:
-    """`low` and `high` are the tile's corners. With no pair to judge in either graph it is 1."""
-    ways = [_one_way(*graphs, low, high) for graphs in ((truth, predicted), (predicted, truth))]
-    return 1.0 if ways == [None, None] else sum(each or 0.0 for each in ways) / 2
+    """`low` and `high` are the tile's corners. If its border leaves no pair to judge, the border is judged too."""
+    for with_border in (False, True):
+        ways = [_one_way(*graphs, low, high, with_border) for graphs in ((truth, predicted), (predicted, truth))]
+        if ways != [None, None]:
+            return sum(each or 0.0 for each in ways) / 2
+    return float(predicted.lengths.any() == truth.lengths.any())
 
 
-def _one_way(source: Routes, other: Routes, low: Floats, high: Floats) -> float | None:
+def _one_way(source: Routes, other: Routes, low: Floats, high: Floats, with_border: bool) -> float | None:
     spacing, shortest, border, hops = (50, 100, 100, 4) if (high - low).max() >= _SMALL_TILE else (30, 30, 30, 3)
     parts = (source.lengths // spacing + 1).astype(np.int64) * (source.lengths > 1.5 * spacing)
     controls = source.nodes().and_(source.cuts(parts))
@@ -29,7 +32,7 @@ def _one_way(source: Routes, other: Routes, low: Floats, high: Floats) -> float 
         kept[point] = not kept[rivals].any()
     controls = controls.rows(kept)
     points = source.points(controls)
-    inside = np.flatnonzero(((points > low + border) & (points < high - border)).all(1))
+    inside = np.flatnonzero(((points > low + border) & (points < high - border)).all(1) | with_border)
     controls, snapped = controls.rows(inside), _snapped(points[inside], other, hops)
     lost = ~np.isin(np.arange(len(inside)), snapped.points)
     costs = pairs = 0.0

@@ -11,6 +11,7 @@ from ..errors import InputError
 from ..graphs.graph import Graph
 from ..graphs.paths import Floats
 from ..graphs.topology import canonical
+from ..graphs.welding import welded
 from ..registry import Registry
 from . import boxes, triplets
 from .apls import apls
@@ -34,7 +35,7 @@ class Settings:
 
 class Pair:
     def __init__(self, predicted: Graph, truth: Graph, settings: Settings) -> None:
-        self.graphs, self.settings = (canonical(predicted), canonical(truth)), settings
+        self.graphs, self.settings = (canonical(welded(predicted)), canonical(welded(truth))), settings
         self.is_scene = truth.boxes is not None or predicted.boxes is not None
         self.is_molecule = "angstrom" in (truth.attributes.get("unit"), predicted.attributes.get("unit"))
 

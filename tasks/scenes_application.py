@@ -101,6 +101,12 @@ class SceneApplication(Application):
         write_scenes(folder / "unseen", 200, 1)
         settings = {"data.data_path": folder / "data", "data.image_size": SIDE, "data.max_val_samples": 100}
         settings |= {"model.backbone": "null", "model.stride": 4, "model.widths": "[32, 64]", "model.blocks": "[1, 2]"}
-        settings |= {"model.queries": 16, "model.token_width": 64, "augment.scale": 0, "train.base_lr": 6e-3}
-        settings |= {"train.max_minutes": 1.6, "train.val_interval": 100}
+        settings |= {
+            "model.queries": 12,
+            "model.layers": 1,
+            "model.token_width": 64,
+            "augment.scale": 0,
+            "train.base_lr": 6e-3,
+        }
+        settings |= {"train.max_minutes": 1.6, "train.warmup_epochs": 0.5, "train.val_interval": 100}
         return [str(word) for pair in settings.items() for word in pair], folder / "unseen"
