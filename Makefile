@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test quick lint demo-data opencl slurm
 
 demo: .venv/installed
-	$(BIN)/unraster demo
+	$(BIN)/unraster demo $(RECIPE)
 
 test: lint opencl slurm
 	$(BIN)/pytest -n 2 --dist worksteal
@@ -42,9 +42,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -e .
+	$(BIN)/pip install -e '.[maps,volumes]'
 	touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -e '.[simulate,dev]'
+	$(BIN)/pip install -e '.[backbones,maps,volumes,vtk,simulate,dev]'
 	touch .venv/installed $@

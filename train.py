@@ -69,7 +69,7 @@ def worker(sentry: Sentry, config: "Config", resume: str | None) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--config", nargs="+", action="extend", required=True, metavar="FILE", help="YAML files or recipe names (afm)")
+    add("--config", nargs="+", action="extend", required=True, metavar="FILE", help="YAML files or recipe names")
     add("--override", nargs="+", action="extend", default=[], metavar="KEY VALUE", help="such as train.epochs 10")
     add("--resume", metavar="CHECKPOINT|auto", help="continue a run; auto starts afresh if there is none")
     add("--nproc_per_node", type=int, metavar="N", help="spawn N ranks (default: train in this process)")

@@ -64,10 +64,8 @@ def main() -> None:
             )
             path.unlink()
             name, edges = " x ".join([str(side)] * axes) + f" {suffix}", len(json.loads(out.read_text())["edges"])
-            print(
-                f"| {name} | {done.seconds:.0f} s | {1e9 * done.seconds / side**axes:.0f} ms | {done.peak_mb:.0f} MB | {edges} |",
-                flush=True,
-            )
+            times = f"{done.seconds:.0f} s | {1e9 * done.seconds / side**axes:.0f} ms"
+            print(f"| {name} | {times} | {done.peak_mb:.0f} MB | {edges} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -129,9 +129,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--no-timing", action="store_true")
     arguments = parser.parse_args()
-    print(
-        "| data | method | training | steps | APLS by seed | mean | less error | prediction |\n|---|---|---|---|---|---|---|---|"
-    )
+    print("| data | method | training | steps | APLS by seed | mean | less error | prediction |\n" + "|---" * 8 + "|")
     for prepare, source in ((massachusetts, arguments.massachusetts), (chase, arguments.chase), (trees, True)):
         if not source:
             continue

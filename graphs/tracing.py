@@ -11,7 +11,7 @@ from .pruning import without_short_loops, without_specks, without_spurs
 from .tidying import tidied
 from .topology import contracted, expanded
 
-_SPUR, _SPECK, _WEAK = 1.5, 4.0, -1.0  # the gain that a side branch, a part on its own, and any one edge needs
+_SPUR, _SPECK, _WEAK = 2.5, 4.0, -1.0  # the gain that a side branch, a part on its own, and any one edge needs
 
 
 class Cutoffs(NamedTuple):
@@ -19,17 +19,17 @@ class Cutoffs(NamedTuple):
 
     link: float = 0.25  # a link under this score is never used
     even: float = 0.5
-    loop: float = 6.0  # a sure link must save a way round of so many cells, and a doubtful one more
+    loop: float = 6.0  # a sure link that closes a loop must save about so many cells, and a doubtful one more
 
 
 def likely_links(candidates: Graph, cutoffs: Cutoffs, cell: float) -> Graph:
     """Those that trace curves. This step is local, so a part of an image may be put through it beforehand."""
     nodes = np.ones(len(candidates.positions), bool)
     graph = candidates.subgraph(nodes, _scores(candidates) >= cutoffs.link)
-    scores = _scores(graph)
-    return graph.subgraph(
-        nodes, without_short_loops(graph, graph.polylines.lengths / scores, cutoffs.loop * cell / scores)
-    )
+    scores, lengths = _scores(graph), graph.polylines.lengths
+    # A long link would cut the corners of junctions.
+    detours = (cutoffs.loop * cell + 1.5 * lengths) / scores
+    return graph.subgraph(nodes, without_short_loops(graph, lengths / scores, detours))
 
 
 def traced(links: Graph, cutoffs: Cutoffs, cell: float, size: Ints) -> Graph:
