@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import nibabel
 import numpy as np
-from timing import python, validations
+from timing import python, step_seconds, validations
 
 from unraster.dataloading.generated.drawing import tubes
 from unraster.dataloading.generated.vessels import VOXEL, write_vessels
@@ -86,23 +86,20 @@ def apls(predicted: Path, case: Case) -> float:
     )["apls"]
 
 
+def train(case: Case, folder: Path, method: str, name: str, seed: int, steps: int) -> Path:
+    if not (run := folder / "runs" / f"{name}_{seed}").exists():
+        settings = ("data.seed", seed, "train.max_steps", steps, "train.val_interval", 10_000, "log.exp_name", name)
+        overrides = (*case.overrides, *METHODS[method], *settings, "train.save_path", folder)
+        python(COMMAND, "train", "--config", case.recipe, "--override", *overrides)
+    return run
+
+
 def train_and_score(case: Case, folder: Path, method: str, seed: int, minutes: float) -> dict:
+    """A short run gives the settled pace. `train.max_minutes` would go by the first steps, which are slower."""
     name = method.split()[0]
-    run, graphs = folder / "runs" / f"{name}_{seed}", folder / f"{name}_{seed}.jsonl"
+    steps = round(60 * minutes / step_seconds(train(case, folder, method, f"pace-{name}", 0, 400)))
+    run, graphs = train(case, folder, method, name, seed, steps), folder / f"{name}_{seed}.jsonl"
     if not graphs.exists():
-        settings = ("data.seed", seed, "train.max_minutes", minutes, "train.val_interval", 10_000, "log.exp_name", name)
-        python(
-            COMMAND,
-            "train",
-            "--config",
-            case.recipe,
-            "--override",
-            *case.overrides,
-            *METHODS[method],
-            *settings,
-            "train.save_path",
-            folder,
-        )
         python(COMMAND, "predict", run, case.images, "--out", graphs)
     (last,) = validations(run)
     return {"run": run, "apls": apls(graphs, case), "steps": last["step"], "seconds": last["seconds"]}

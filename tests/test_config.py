@@ -114,7 +114,7 @@ def test_help_and_config_errors_import_no_torch(words):
     assert not re.search(r"\b(torch|numpy|h5py)\b", imports)
 
 
-@pytest.mark.parametrize("recipe", ["afm", "relationformer"])
+@pytest.mark.parametrize("recipe", ["afm", "relationformer", "roads", "vessels", "scenes"])
 def test_the_docs_list_every_key(recipe):
     documented = set(
         re.findall(
@@ -123,5 +123,4 @@ def test_the_docs_list_every_key(recipe):
         )
     )
     config = load_config([recipe], DATA)
-    assert isinstance(config, AfmConfig)
     assert set(flatten(config.model_dump())) - {"task"} <= documented
