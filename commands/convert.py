@@ -3,14 +3,9 @@
 import argparse
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..errors import InputError
 from .flags import add_mask_flags, positive_float
-
-if TYPE_CHECKING:
-    from ..graphs.graph import Graph
-    from ..graphs.placement import Placement
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,37 +23,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..dataloading.graph_sources import MaskOptions, graph_files, graphs_in
-    from ..dataloading.rasters import open_raster, stem_of
-    from ..graphs import formats, writing
+    from ..dataloading.graph_sources import MaskOptions, graphs_at
+    from ..dataloading.rasters import open_raster
+    from ..graphs import formats, frames, writing
 
-    suffix = writing.checked_suffix(arguments.out, list(formats.WRITERS))
-    image = arguments.image and open_raster(arguments.image).placement
-    options = MaskOptions(arguments.mask_class, arguments.ignore_values, arguments.shortest_spur)
-    files, names, graphs = graph_files(arguments.input), [], []
-    for file in files:
-        found, own = graphs_in(file, options)
-        sources = [stem_of(Path(str(graph.attributes.get("source", "")))) for graph in found]
-        if "" in sources or len(set(sources)) < len(sources):
-            sources = [f"{stem_of(file)}_{number}" for number in writing.numbered(len(found))]
-        names += [stem_of(file)] if len(found) == 1 else sources
-        for graph in found:
-            graph = graph.described(source=graph.attributes.get("source", str(file)))
-            graphs.append(_in_frame(graph, file, image or own, suffix in writing.IN_PIXELS, arguments.crs))
-    if not graphs:
+    pixels = writing.checked_suffix(arguments.out, list(formats.WRITERS)) in writing.IN_PIXELS
+    image = arguments.image and open_raster(arguments.image)
+    found = graphs_at(
+        arguments.input, MaskOptions(arguments.mask_class, arguments.ignore_values, arguments.shortest_spur)
+    )
+    if not found:
         raise InputError(f"{arguments.input} holds no graph. Check that it is the right file.")
-    paths = writing.destinations(arguments.out, names, files)
+    graphs = []
+    for each in found:
+        graph = each.on(image, pixels=pixels).described(source=each.graph.attributes.get("source", str(each.file)))
+        with frames.blamed_on(each.file):
+            graphs.append(frames.with_lengths(frames.in_crs(graph, arguments.crs) if arguments.crs else graph))
+    names = [each.name for each in found]
+    if arguments.input.is_file() and ("" in names or len(set(names)) < len(names)) and not pixels:
+        names = writing.numbered(len(names))
+    paths = writing.destinations(arguments.out, names, (each.file for each in found))
     writing.write_graphs(graphs, paths)
     nodes, edges = sum(len(graph.positions) for graph in graphs), sum(len(graph.edges) for graph in graphs)
     print(f"{writing.summary(paths)}: {nodes} nodes and {edges} edges", file=sys.stderr)
-
-
-def _in_frame(graph: "Graph", file: Path, image: "Placement | None", pixels: bool, crs: str | None) -> "Graph":
-    from ..graphs import frames
-
-    with frames.blamed_on(file):
-        if image:
-            graph = frames.on_image(graph, image, pixels=pixels)
-        if crs:
-            graph = frames.in_crs(graph, crs)
-        return frames.with_lengths(graph)

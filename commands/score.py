@@ -4,14 +4,9 @@ import argparse
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ..errors import InputError, listing
 from .flags import add_mask_flags, non_negative_float, positive_float
 from .tables import score_table
-
-if TYPE_CHECKING:
-    from ..graphs.graph import Graph
 
 _NAMES = "apls, apls_sat2graph, topo, smd, f1, map, recall"
 
@@ -40,27 +35,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from ..dataloading.graph_sources import MaskOptions, graphs_at
+    from ..dataloading.pairing import paired
     from ..dataloading.rasters import open_raster
     from ..graphs import frames
-    from ..graphs.placement import PIXEL
-    from ..metrics.scoring import METRICS, Pair, Settings, usual_metrics
+    from ..metrics.scoring import METRICS, Pair, Settings, require_scale, usual_metrics
 
-    asked = [METRICS.get(_metric_of(name), "unraster score") for name in arguments.metrics or ()]
-    image = arguments.image and open_raster(arguments.image).placement
+    names = [_metric_of(name) for name in arguments.metrics or ()]
+    for name in names:
+        METRICS.get(name, "unraster score")
+    image = arguments.image and open_raster(arguments.image)
     settings = Settings(arguments.snap, arguments.spacing, arguments.curve, arguments.radius, arguments.extent)
-
-    def placed(graph: "Graph") -> "Graph":
-        if image:
-            return frames.on_image(graph, image, pixels=False)
-        if arguments.pixel_size and graph.attributes.get("unit", PIXEL) == PIXEL:
-            return graph.mapped(lambda points: points * arguments.pixel_size)
-        return graph
-
-    with frames.blamed_on(f"{arguments.predicted} and {arguments.truth}"):
-        pairs = [Pair(*frames.comparable(*map(placed, graphs)), settings) for graphs in _paired(arguments)]
-    scores: dict[str, float] = {}
-    for metric in asked or map(METRICS.get, usual_metrics(pairs)):
-        scores |= metric(pairs)
+    paths, options = (arguments.predicted, arguments.truth), MaskOptions(arguments.mask_class, arguments.ignore_values)
+    pairs = []
+    for predicted, truth in paired(*paths, *(graphs_at(path, options) for path in paths), subset=arguments.subset):
+        with frames.blamed_on(f"{predicted.file} and {truth.file}"):
+            graphs = (each.on(image or truth.mask) for each in (predicted, truth))
+            placed = (frames.in_metres(truth.labelled_part(graph, image), arguments.pixel_size) for graph in graphs)
+            pairs.append(Pair(*frames.comparable(*placed), settings))
+    names = names or usual_metrics(pairs)
+    require_scale(pairs, names, arguments.truth)
+    scores = {name: value for metric in names for name, value in METRICS.get(metric)(pairs).items()}
     print(json.dumps(scores) if arguments.json else score_table(scores))
     if not arguments.json:
         print(f"Over {len(pairs)} pair(s) of graphs.", file=sys.stderr)
@@ -72,42 +67,3 @@ def _metric_of(name: str) -> str:
         if any(mark in name for mark in marks):
             return metric
     return name
-
-
-def _paired(arguments: argparse.Namespace) -> list[tuple["Graph", "Graph"]]:
-    predicted, truth = (_named(path, arguments) for path in (arguments.predicted, arguments.truth))
-    names, true_names = ([name for name, _ in side] for side in (predicted, truth))
-    distinct = all(len(set(each)) == len(each) and "" not in each for each in (names, true_names))
-    if len(predicted) == len(truth) and (len(truth) == 1 or not distinct):
-        return [(one, other) for (_, one), (_, other) in zip(predicted, truth, strict=True)]
-    if not distinct or not truth:
-        raise InputError(
-            f"{arguments.predicted} holds {len(predicted)} graph(s) and {arguments.truth} {len(truth)}, and they have "
-            "no names to be paired by. Give the same images in both, in one order."
-        )
-    from ..dataloading.layouts import partners_by_name
-
-    partners = partners_by_name(names, true_names)
-    unpaired = [name for name, found in partners.items() if len(found) != 1]
-    if not arguments.subset:
-        unpaired += sorted(set(true_names) - {name for found in partners.values() for name in found})
-    if unpaired:
-        raise InputError(
-            f"{arguments.predicted} and {arguments.truth} do not pair up: {listing(unpaired)} has no single partner. "
-            "Name each graph as its image. Where nothing was found, give an empty graph; to score only some, --subset."
-        )
-    true = dict(truth)
-    return [(graph, true[partners[name][0]]) for name, graph in predicted]
-
-
-def _named(path: Path, arguments: argparse.Namespace) -> list[tuple[str, "Graph"]]:
-    """A graph goes by its file's name, or in a file of several by its source's."""
-    from ..dataloading.graph_sources import MaskOptions, graph_files, graphs_in
-    from ..dataloading.rasters import stem_of
-
-    named = []
-    for file in graph_files(path):
-        graphs, _ = graphs_in(file, MaskOptions(arguments.mask_class, arguments.ignore_values))
-        own = len(graphs) == 1 and path.is_dir()
-        named += [(stem_of(file if own else Path(str(graph.attributes.get("source", "")))), graph) for graph in graphs]
-    return named

@@ -7,11 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InputError
-from ..graphs import formats
+from ..graphs import formats, frames
 from ..graphs.graph import Graph
-from ..graphs.placement import Placement
+from ..graphs.paths import Mask
 from . import rasters
-from .masks import read_mask
+from .masks import open_mask, read_mask, require_same_size
+from .rasters import Raster
+
+SUFFIXES = (*formats.READERS, *rasters.SUFFIXES)
 
 
 class MaskOptions(NamedTuple):
@@ -20,31 +23,67 @@ class MaskOptions(NamedTuple):
     shortest_spur: float = 0.0
 
 
-def graph_files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    suffixes = (*formats.READERS, *rasters.SUFFIXES)
-    files = [
-        each for each in sorted(path.iterdir()) if rasters.suffix_of(each) in suffixes and not each.name.startswith(".")
-    ]
-    if not (files := [each for each in files if not formats.is_second_half(each)]):
-        raise InputError(f"{path} holds no graph file or mask. Those end in {', '.join(suffixes)}.")
-    return files
+class Found(NamedTuple):
+    file: Path
+    name: str  # its file's, or among several in one file that of its source; empty if it has none
+    graph: Graph
+    mask: Raster | None = None  # that it is the centre lines of
+    ignored: Mask | None = None
+
+    def on(self, image: Raster | None, *, pixels: bool = False) -> Graph:
+        """In the coordinates of `image`, or else of its own mask; or in their pixels."""
+        if image and self.mask:
+            require_same_size(self.mask, image)
+        if (image := image or self.mask) is None:
+            return self.graph
+        with frames.blamed_on(f"{self.file} and {image.path}"):
+            return frames.on_image(self.graph, image.placement, image.size, pixels=pixels)
+
+    def labelled_part(self, graph: Graph, image: Raster | None) -> Graph:
+        """What of `graph`, which `on` has placed, does not lie on ignored pixels."""
+        if self.mask is None or self.ignored is None:
+            return graph
+        from scipy.ndimage import maximum_filter
+
+        from ..graphs.topology import contracted, subdivided
+
+        placement = (image or self.mask).placement
+        dense = subdivided(placement.located(graph), float(placement.spacing.min()))
+        pixels = (dense.positions / placement.spacing).round().astype(int).clip(0, self.mask.size - 1)
+        kept = ~maximum_filter(self.ignored, 9)[*pixels.T[::-1]]  # a curve seems to end a little before them
+        return placement.placed(contracted(dense.subgraph(kept)))
 
 
-def graphs_in(path: Path, options: MaskOptions) -> tuple[list[Graph], Placement | None]:
-    """A mask gives its centre lines in its own coordinates, and its placement too."""
+def graphs_at(path: Path, options: MaskOptions) -> list[Found]:
+    files = [path]
+    if path.is_dir():
+        files = [each for each in rasters.files_in(path, SUFFIXES) if not formats.is_second_half(each)]
+        if not files:
+            raise InputError(f"{path} holds no graph file or mask. Those end in {', '.join(SUFFIXES)}.")
+    found = [each for file in files for each in _graphs_in(file, options)]
+    masks = [each for each in found if each.mask]
+    if options.classes and masks and not any(len(each.graph.edges) for each in masks):
+        raise InputError(f"{path} has no curve of the values that --mask-class names. Leave it out to see its values.")
+    return found
+
+
+def _graphs_in(path: Path, options: MaskOptions) -> list[Found]:
     if rasters.suffix_of(path) not in rasters.SUFFIXES:
-        return formats.read_graphs(path), None
+        graphs = formats.read_graphs(path)
+        own = len(graphs) == 1 and path.suffix.lower() not in (".csv", ".jsonl")
+        names = [formats.source_name(graph) for graph in graphs]
+        if own or (len(graphs) == 1 and not names[0]):
+            names = [path.stem]
+        return [Found(path, name, graph) for name, graph in zip(names, graphs, strict=True)]
     from ..graphs.skeleton import mask_to_graph
 
-    raster = rasters.open_raster(path, palette=False)
-    network, _ = read_mask(raster, options.classes, options.ignored, ("--mask-class", "--ignore-values"))
+    raster = open_mask(path, (*options.classes, *options.ignored))
+    network, ignored = read_mask(raster, options.classes, options.ignored, ("--mask-class", "--ignore-values"))
     rasters.close_files()
     if not options.classes and np.count_nonzero(network) > 0.6 * network.size:
         raise InputError(
             f"{path} marks most of its area. If the network is its black part, give --mask-class 0; "
             "if it is right, its other value."
         )
-    graph = mask_to_graph(network, raster.placement.spacing, options.shortest_spur)
-    return [raster.placement.placed(graph.described(source=str(path)))], raster.placement
+    graph = mask_to_graph(network, raster.placement.spacing, options.shortest_spur).described(source=str(path))
+    return [Found(path, rasters.stem_of(path), raster.placement.placed(graph), raster, ignored)]

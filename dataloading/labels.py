@@ -10,16 +10,17 @@ import numpy as np
 from ..configs.networks import NetworkData
 from ..errors import InputError, listing
 from ..graphs.crs import GeographyError
+from ..graphs.formats import source_name
 from ..graphs.frames import blamed_on, with_axes
 from ..graphs.graph import Graph
 from ..graphs.paths import Mask, norms
 from ..graphs.placement import PIXEL
 from ..graphs.skeleton import mask_to_graph
 from ..graphs.topology import clipped, expanded
-from ..graphs.welding import welded
+from ..graphs.welding import as_network
 from .layouts import Layout, Sample
-from .masks import read_mask
-from .rasters import SUFFIXES, Raster, open_raster, stem_of, suffix_of
+from .masks import open_mask, read_mask, require_same_size
+from .rasters import SUFFIXES, Raster, suffix_of
 
 _KEYS = ("data.mask_class", "data.ignore_values")
 
@@ -41,8 +42,8 @@ def read_labels(
     """A `shared` file labels other images too, so that nothing of it need lie on this one."""
     path = sample.labels
     if suffix_of(path) in SUFFIXES:
-        return _from_mask(open_raster(path, palette=False), image, data, layout)
-    graph = expanded(welded(_graph_of(sample, graphs_in(path), shared)))
+        return _from_mask(open_mask(path, (*data.mask_class, *data.ignore_values)), image, data, layout)
+    graph = expanded(as_network(_graph_of(sample, graphs_in(path), shared)))
     if graph.axes > image.axes and "crs" not in graph.attributes and len(np.unique(graph.positions[:, 2])) > 1:
         raise InputError(f"{path} is a graph in 3D, but {image.path} is flat. Give it the volume that it is of.")
     graph = with_axes(graph, image.axes)
@@ -66,7 +67,7 @@ def _graph_of(sample: Sample, graphs: list[Graph], shared: bool) -> Graph:
     """In a file of several graphs, an image's is the one whose source has its name, or ends as that does."""
     if len(graphs) == 1 and not (shared and graphs[0].attributes.get("unit") == PIXEL):
         return graphs[0]
-    names = [stem_of(Path(str(graph.attributes.get("source", "")))) for graph in graphs]
+    names = [source_name(graph) for graph in graphs]
     for part in (lambda name: name, lambda name: name.split("_")[-1]):
         if (
             len(found := [graph for graph, name in zip(graphs, names, strict=True) if part(name) == part(sample.name)])
@@ -80,12 +81,7 @@ def _graph_of(sample: Sample, graphs: list[Graph], shared: bool) -> Graph:
 
 
 def _from_mask(mask: Raster, image: Raster, data: NetworkData, layout: Layout) -> Labels:
-    if not np.array_equal(mask.size, image.size):
-        turned = sorted(mask.size) == sorted(image.size)
-        raise InputError(
-            f"{mask.path} is {_by(mask)}, but its image {image.path} is {_by(image)}. "
-            + ("Its axes look swapped: transpose it." if turned else "Resample the mask onto the image's grid.")
-        )
+    require_same_size(mask, image)
     ours, theirs = image.placement, mask.placement
     unset = np.allclose(np.abs(theirs.affine), np.eye(image.axes, image.axes + 1))
     if PIXEL not in (ours.unit, theirs.unit) and not unset:
@@ -98,10 +94,6 @@ def _from_mask(mask: Raster, image: Raster, data: NetworkData, layout: Layout) -
     network, ignored = read_mask(mask, data.mask_class, (*data.ignore_values, *layout.ignored), _KEYS)
     covered = np.count_nonzero(network) / network.size
     return Labels(expanded(mask_to_graph(network, ours.spacing)), ignored, covered)
-
-
-def _by(raster: Raster) -> str:
-    return " x ".join(map(str, raster.size))
 
 
 def _from_lps(graph: Graph) -> Graph:

@@ -3,20 +3,19 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError, listing
 from ..graphs import formats
-from .rasters import SUFFIXES, stem_of, suffix_of
+from .pairing import LABEL_ENDING, partners_by_name
+from .rasters import SUFFIXES, files_in, stem_of, suffix_of
 
 _IMAGE_FOLDERS = ("images", "imagestr", "raw", "image", "img", "imgs")
 # Graphs come first: where both are there, the mask was drawn from the graph.
 _LABEL_FOLDERS = ("graphs", "vtp", "vtk", "geojson", "swc", "labels", "labelstr", "masks", "seg", "mask", "label", "gt")
 _TRAINING, _VALIDATION = ("train", "training", "train_data"), ("val", "valid", "validation", "val_data")
-_IMAGE_ENDING = re.compile(r"(^|[-_. ])(data|sat|image|img|raw)$", re.IGNORECASE)
-_LABEL_ENDING = re.compile(r"(^|[-_. ])(mask|label|labels|seg|gt|graph|refine_gt_graph)$", re.IGNORECASE)
 
 
 class Sample(NamedTuple):
@@ -36,7 +35,7 @@ def find_images(path: Path) -> dict[str, tuple[Path, ...]]:
     """By name, from a file or a folder. In nnU-Net's folders, the files of a case's channels go together."""
     if not path.is_dir():
         return {stem_of(path): (path,)}
-    files = _files(path, SUFFIXES)
+    files = files_in(path, SUFFIXES)
     by_channel = path.name.lower() in ("imagestr", "imagests") and any(
         stem_of(file).endswith("_0000") for file in files
     )
@@ -95,21 +94,17 @@ def _subfolder(path: Path, names: Sequence[str]) -> Path | None:
     return next((found[name] for name in names if name in found), None)
 
 
-def _files(folder: Path, suffixes: Sequence[str]) -> list[Path]:
-    return sorted(file for file in folder.iterdir() if suffix_of(file) in suffixes and not file.name.startswith("."))
-
-
 def _pair(image_path: Path, label_path: Path, suffix: str, key: str) -> list[Sample]:
     def is_label(file: Path) -> bool:
         stem = stem_of(file)
-        return suffix_of(file) not in SUFFIXES or bool(_LABEL_ENDING.search(stem) or (suffix and stem.endswith(suffix)))
+        return suffix_of(file) not in SUFFIXES or bool(LABEL_ENDING.search(stem) or (suffix and stem.endswith(suffix)))
 
     if label_path.is_file():
         images = {name: files for name, files in find_images(image_path).items() if files != (label_path,)}
         if len(images) > 1 and suffix_of(label_path) in SUFFIXES:
             raise InputError(f"{label_path} is one mask, but {image_path} has {len(images)} images. Give a folder.")
         return [Sample(name, files, label_path) for name, files in images.items()]
-    images, labels = find_images(image_path), _files(label_path, (*SUFFIXES, *formats.READERS))
+    images, labels = find_images(image_path), files_in(label_path, (*SUFFIXES, *formats.READERS))
     labels = [file for file in labels if file.name != "dataset.json" and not formats.is_second_half(file)]
     if image_path == label_path:
         labels = [file for file in labels if is_label(file)]
@@ -145,36 +140,6 @@ def _partners(names: list[str], labels: list[Path], suffix: str) -> dict[str, li
         by_stem[stem_of(file).removesuffix(suffix)].append(file)
     partners = partners_by_name(names, list(by_stem))
     return {name: _graphs_first([file for stem in stems for file in by_stem[stem]]) for name, stems in partners.items()}
-
-
-def partners_by_name(names: list[str], labels: list[str]) -> dict[str, list[str]]:
-    """The first rule that finds labels for most of the images holds for all of them."""
-
-    def bare(name: str) -> str:
-        return _IMAGE_ENDING.sub("", _LABEL_ENDING.sub("", name)).lower()
-
-    def beginnings(name: str) -> list[object]:
-        return [name[: gap.start()].lower() for gap in re.finditer(r"[-_. ]", name)]
-
-    def numbers(name: str) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"\d+", name)))
-
-    rules: list[tuple[Callable[[str], object], Callable[[str], list[object]]]] = [
-        (bare, lambda stem: [bare(stem)]),
-        (str.lower, beginnings),
-        (numbers, lambda stem: [numbers(stem)] if numbers(stem) else []),
-    ]
-    attempts = []
-    for of_image, of_label in rules:
-        index = defaultdict(list)
-        for label in labels:
-            for handle in of_label(label):
-                index[handle].append(label)
-        if len(set(map(of_image, names))) == len(names):
-            attempts.append({name: index[of_image(name)] for name in names})
-            if 2 * sum(map(bool, attempts[-1].values())) > len(names):
-                return attempts[-1]
-    return attempts[0] if attempts else {name: [name] * (name in labels) for name in names}
 
 
 def _graphs_first(files: list[Path]) -> list[Path]:

@@ -1,6 +1,7 @@
 """Which pixels of a label image are the network, and which say nothing."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError, listing
 from ..graphs.paths import Mask
-from .rasters import Raster
+from .rasters import Raster, open_raster
 
 _MOST_CLASSES = 32  # a mask with more values, nearly all close to black or white, has soft edges
 _STRIP = 1 << 24
@@ -19,6 +20,19 @@ class LabelImage(NamedTuple):
     ignored: Mask | None
 
 
+def open_mask(path: Path, values: Sequence[int]) -> Raster:
+    """Of an image with a colour map the indices count, unless one of the `values` that matter is a colour."""
+    return open_raster(path, palette=max(values, default=0) > 0xFFFF or 0xFF00 in values)
+
+
+def require_same_size(mask: Raster, image: Raster) -> None:
+    if not np.array_equal(mask.size, image.size):
+        own, other = (" x ".join(map(str, raster.size)) for raster in (mask, image))
+        turned = sorted(mask.size) == sorted(image.size)
+        cure = "Its axes look swapped: transpose it." if turned else "Resample the mask onto that grid."
+        raise InputError(f"{mask.path} is {own}, but {image.path}, which it belongs to, is {other}. {cure}")
+
+
 def read_mask(raster: Raster, classes: Sequence[int], ignored: Sequence[int], keys: tuple[str, str]) -> LabelImage:
     """Without `classes`, the mask must be of two kinds of pixel. `keys` name the two settings, for messages."""
     if raster.channels not in (1, 3) or (raster.channels == 3 and raster.dtype != np.uint8):
@@ -27,10 +41,13 @@ def read_mask(raster: Raster, classes: Sequence[int], ignored: Sequence[int], ke
     if raster.path.suffix.lower() in (".jpg", ".jpeg"):
         if 0 < values.max() < 128 or set(classes) - {0, 255} or ignored:
             raise InputError(f"{raster.path} is a JPEG, which blurs the values of classes. Save the mask as PNG.")
+        _require_two_tones(raster, values.max(0), 255)
         values = (values.max(0, keepdims=True) > 127) * np.uint8(255)
     coloured = len(values) == 3 and not (np.array_equal(values[0], values[1]) and np.array_equal(values[0], values[2]))
     codes = values[0].astype(np.uint32) << 16 | values[1].astype(np.uint32) << 8 | values[2] if coloured else values[0]
     # Masks are often saved with their background as nodata, or transparent.
+    if known is not None and raster.path.suffix.lower() == ".png" and not codes.any():  # black strokes
+        codes, known = known.astype(np.uint8), None
     if known is not None and not codes[~known].any() and codes[known].all():
         known = None
     unknown = None if known is None else ~known
@@ -65,12 +82,19 @@ def _threshold(raster: Raster, codes: NDArray[Any], coloured: bool, keys: tuple[
     if len(seen) <= 1 and (seen > 0).all():
         return 0
     top = float(seen.max())
-    if not coloured and (len(seen) > _MOST_CLASSES or (raster.dtype.kind == "f" and top <= 1)):
-        if np.count_nonzero((flat > top / 4) & (flat < 3 * top / 4)) < 0.2 * len(flat):
-            return top / 2
-        raise InputError(f"{raster.path} has many grey levels, like an image and unlike a mask. Threshold it first.")
+    soft = (
+        top <= 1 if raster.dtype.kind == "f" else len(seen) > _MOST_CLASSES and top > 0.75 * np.iinfo(raster.dtype).max
+    )
+    if soft and not coloured:
+        _require_two_tones(raster, flat, top)
+        return top / 2
     names = [f"#{value:06x}" if coloured else f"{value:g}" for value in seen.tolist()]
     raise InputError(
         f"{raster.path} has the values {listing(names)} beside 0. Say which are the network with {keys[0]}, and which "
         f"mean 'not labelled' with {keys[1]}."
     )
+
+
+def _require_two_tones(raster: Raster, values: NDArray[Any], top: float) -> None:
+    if np.count_nonzero((values > top / 4) & (values < 3 * top / 4)) > 0.2 * values.size:
+        raise InputError(f"{raster.path} has many grey levels, like an image and unlike a mask. Threshold it first.")

@@ -35,6 +35,10 @@ def stem_of(path: Path) -> str:
     return path.name[: len(path.name) - len(suffix_of(path))]
 
 
+def files_in(folder: Path, suffixes: Sequence[str]) -> list[Path]:
+    return sorted(file for file in folder.iterdir() if suffix_of(file) in suffixes and not file.name.startswith("."))
+
+
 def window(low: Ints, high: Ints) -> tuple[slice, ...]:
     """The array index of a box."""
     return tuple(map(slice, low[::-1].tolist(), high[::-1].tolist()))
@@ -202,11 +206,20 @@ class _Nifti(Raster):
         return Pixels(values.T.reshape(self.channels, *(high - low)[::-1]), None)
 
 
-def _has_pages(path: Path) -> bool:
+def _tiff(path: Path) -> Any:
     require_extra("maps", "tifffile")
     import tifffile
 
-    with tifffile.TiffFile(path) as file:
+    file = tifffile.TiffFile(path)
+    if file.is_shaped and len(file.series) > 1:  # a stack that was written a slice at a time
+        file.close()
+        return tifffile.TiffFile(path, is_shaped=False)
+    return file
+
+
+def _has_pages(path: Path) -> bool:
+
+    with _tiff(path) as file:
         return not file.is_geotiff and bool(set(file.series[0].axes) - set("YXS"))
 
 
@@ -215,9 +228,7 @@ class _TiffStack(Raster):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        import tifffile
-
-        with tifffile.TiffFile(path) as file:
+        with _tiff(path) as file:
             series = file.series[0]
             self._names, shape, self.dtype = series.axes, series.shape, series.dtype
             depth = [name for name in self._names if name not in "CSYX"]
@@ -248,10 +259,9 @@ class _TiffStack(Raster):
 
     def _open(self) -> Any:
         require_extra("volumes", "zarr", "imagecodecs")
-        import tifffile
         import zarr
 
-        return {"array": zarr.open(tifffile.imread(self.path, aszarr=True, level=0), mode="r")}
+        return {"array": zarr.open(_tiff(self.path).aszarr(level=0), mode="r")}
 
     def _read(self, low: Ints, high: Ints) -> Pixels:
         """Whole chunks are decoded anyway. They are kept for the next window, which matters where a page is one."""

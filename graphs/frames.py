@@ -10,6 +10,7 @@ from ..errors import InputError
 from . import crs as geography
 from .crs import GeographyError
 from .graph import Graph
+from .paths import Ints
 from .placement import METRES, PIXEL, Placement
 
 
@@ -28,14 +29,33 @@ def with_axes(graph: Graph, axes: int) -> Graph:
     return graph.mapped(lambda points: np.pad(points, ((0, 0), (0, 1)))[:, :axes])
 
 
-def on_image(graph: Graph, image: Placement, *, pixels: bool) -> Graph:
-    """In the image's coordinates, or with `pixels` in its pixels."""
+def on_image(graph: Graph, image: Placement, size: Ints, *, pixels: bool) -> Graph:
+    """In the image's coordinates, or with `pixels` in its pixels. One that names no frame is in whichever fits."""
     unit, crs = graph.attributes.get("unit"), graph.attributes.get("crs")
     if crs and image.unit == PIXEL:
-        raise GeographyError("it is in map coordinates, but its image has no georeference. Name the GeoTIFF")
-    if not pixels and unit != PIXEL and crs in (None, image.crs):
-        return graph.described(crs=image.crs, unit=unit or image.unit)
-    return image.placed(image.located(with_axes(graph, len(image.spacing))), in_pixels=pixels)
+        raise GeographyError("the graph is in map coordinates, but the image has no georeference. Name the GeoTIFF")
+    for reading in (graph, *[graph.described(unit=PIXEL)] * (unit is None and crs is None)):
+        located = image.located(with_axes(reading, len(size)))
+        starts, ends = (
+            np.minimum.reduce(located.points, initial=np.inf),
+            np.maximum.reduce(located.points, initial=-np.inf),
+        )
+        if not len(graph.positions) or ((starts < size * image.spacing) & (ends > -image.spacing)).all():
+            if (
+                not pixels
+                and reading.attributes.get("unit") != PIXEL
+                and crs in (None, image.crs)
+                and unit in (None, image.unit)
+            ):
+                return graph.described(crs=image.crs, unit=image.unit)
+            return image.placed(located, in_pixels=pixels)
+    raise GeographyError("the graph lies off the image. Check that they belong together, and that x comes first")
+
+
+def in_metres(graph: Graph, pixel_size: float | None) -> Graph:
+    if pixel_size is None or graph.attributes.get("unit", PIXEL) != PIXEL:
+        return graph
+    return graph.mapped(lambda points: points * pixel_size, pixel_size).described(unit="m")
 
 
 def in_crs(graph: Graph, name: str) -> Graph:
@@ -56,6 +76,17 @@ def with_lengths(graph: Graph) -> Graph:
 
 
 def comparable(predicted: Graph, truth: Graph) -> tuple[Graph, Graph]:
+    predicted, truth = _in_one_frame(predicted, truth)
+    if len(predicted.edges) and len(truth.edges):
+        apart = np.abs(predicted.points.mean(0) - truth.points.mean(0)).max()
+        if apart > 50 * max(100, *(np.ptp(graph.points, axis=0).max() for graph in (predicted, truth))):
+            raise GeographyError(
+                f"they lie {apart:.3g} apart, and are of different places. Check their CRS, and that x comes first"
+            )
+    return predicted, truth
+
+
+def _in_one_frame(predicted: Graph, truth: Graph) -> tuple[Graph, Graph]:
     """Both in the truth's unit, or in metres if they are on a map. A graph that names no frame is in the other's."""
     graphs = [predicted, truth]
     told = [graph.attributes for graph in graphs if len(graph.positions)]

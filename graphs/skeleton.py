@@ -1,6 +1,7 @@
 """A mask of two or three axes into the graph of its centre lines."""
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from .graph import Graph
@@ -10,7 +11,7 @@ from .thinning import neighbour_steps, thinned
 from .tidying import tidied
 from .topology import clipped, components, contracted
 
-_PINHOLE = 12  # pixels
+_PINHOLE, _WIDEST_CROSSING = 12, 64  # pixels
 _BORDER = {2: 24, 3: 6}  # pixels by which a mask is continued beyond its sides, so that curves run out straight
 
 
@@ -56,9 +57,7 @@ def _skeleton(mask: Mask, spacing: Floats) -> Graph:
     if not mask.any():
         return Graph.plain(np.zeros((0, mask.ndim)), [], radii=np.zeros(0))
     border, size = _BORDER[mask.ndim], np.array(mask.shape[::-1])
-    solid = np.pad(np.ascontiguousarray(mask), border + 1, "edge")
-    for axis in range(solid.ndim):
-        np.moveaxis(solid, axis, 0)[[0, -1]] = False
+    solid = _continued(mask, border)
     shore = _fill_pinholes(solid, _shore(solid))
     cells = thinned(solid, shore)
 
@@ -72,6 +71,18 @@ def _skeleton(mask: Mask, spacing: Floats) -> Graph:
     outside = positions(shore)
     radii = norms(outside[KDTree(outside, balanced_tree=False).query(points)[1]] - points) - spacing.min() / 4
     return clipped(Graph.plain(points, edges, radii=radii), 0 * spacing, (size - 1) * spacing)
+
+
+def _continued(mask: Mask, border: int) -> Mask:
+    """With what crosses a side carried on for `border` pixels, and then an empty one. What runs along a side is not."""
+    solid = np.pad(np.ascontiguousarray(mask), border + 1)
+    for axis in range(solid.ndim):
+        layers = np.moveaxis(solid, axis, 0)
+        for side in (layers, layers[::-1]):
+            parts = ndimage.label(side[border + 1])[0]
+            sizes = [max(each.stop - each.start for each in box) for box in ndimage.find_objects(parts)]
+            side[1 : border + 1] = np.array([False, *(size <= _WIDEST_CROSSING for size in sizes)])[parts]
+    return solid
 
 
 def _touching(cells: Ints, steps: Ints) -> Ints:

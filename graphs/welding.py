@@ -1,18 +1,33 @@
-"""Centre lines that each run from the inlet to one outlet, as VMTK writes them, made into one tree."""
+"""Curves that a file gives twice, made one: the directions of a two-way road, and the trunk of VMTK's centre lines."""
+
+from dataclasses import replace
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from .graph import Graph
+from .topology import canonical, contracted
 
 _TOGETHER = 0.25  # of the radius
 
 
+def as_network(graph: Graph) -> Graph:
+    """Undirected, in canonical order, and with each curve once."""
+    graph = canonical(replace(welded(graph), directed=False))
+    paths = graph.polylines
+    alike = 1 + np.flatnonzero((np.diff(graph.edges, axis=0) == 0).all(1) & (np.diff(paths.counts) == 0))
+    later, earlier = paths.select(alike), paths.select(alike - 1)
+    same = np.isclose(later.points, earlier.points, rtol=1e-12, atol=1e-9).all(1)
+    repeated = alike[np.bincount(later.owners, ~same, len(alike)) == 0]
+    return graph.take(np.arange(len(graph.positions)), np.delete(np.arange(len(graph.edges)), repeated))
+
+
 def welded(graph: Graph) -> Graph:
-    """A line's first stretch is dropped where an earlier line already runs. Any other graph is given back as it is."""
-    paths = graph.paths
-    if paths is None or paths.radii is None or len(graph.edges) < 2 or graph.degrees.max() > 1:
+    """Lines that each run from the inlet to one outlet, as a tree. Any other graph is given back as it is."""
+    if graph.radii is None or len(graph.edges) < 2 or graph.degrees.max() > 2:
         return graph
+    paths = contracted(graph).polylines
+    assert paths.radii is not None
     tips = np.stack([paths.first, paths.last], 1)
     at_inlet = (
         KDTree(paths.points[tips.ravel()]).query_ball_point(
@@ -35,6 +50,6 @@ def welded(graph: Graph) -> Graph:
         kept[rows[shared:]] = True
         line = np.concatenate([earlier[nearest[shared - 1 : shared]], rows[shared:]])
         edges.append(np.stack([line[:-1], line[1:]], 1))
-    return Graph.plain(paths.points, np.concatenate(edges), radii=paths.radii, attributes=graph.attributes).subgraph(
-        kept
+    return contracted(
+        Graph.plain(paths.points, np.concatenate(edges), radii=paths.radii, attributes=graph.attributes).subgraph(kept)
     )

@@ -39,8 +39,11 @@ def destinations(out: Path, names: Sequence[str], inputs: Iterable[Path] = ()) -
         paths = [out] * len(names)
     else:
         paths = [out.with_stem(f"{out.stem}_{name}") for name in names]
-    if out not in paths and (twice := [path for path, uses in Counter(paths).items() if uses > 1]):
-        raise InputError(f"Two inputs have one name, and would both go to {twice[0]}. Rename one, or write a .jsonl.")
+    twice = [name for name, uses in Counter(names).items() if uses > 1]
+    if twice and (out not in paths or out.suffix.lower() == ".csv"):
+        raise InputError(
+            f"Two inputs are named {twice[0]!r}, and {out} tells graphs by name. Rename one, or write a .jsonl."
+        )
     if read := {path.resolve() for path in inputs} & {path.resolve() for path in set(paths)}:
         raise InputError(f"--out {out} would overwrite the input {min(read)}. Choose another place.")
     return paths

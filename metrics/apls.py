@@ -33,13 +33,13 @@ def apls(predicted: Routes, truth: Routes, snap: float = 5.0, spacing: float = 5
 def _one_way(source: Routes, other: Routes, snap: float, spacing: float, curve: float) -> float:
     controls = _control_points(source, spacing, curve)
     costs = pairs = 0.0
-    for lengths, others, _ in paired_lengths(
-        source, controls, other, other.near(source.points(controls), snap).nearest()
-    ):
+    snapped = other.near(source.points(controls), snap).nearest()
+    for lengths, others, _ in paired_lengths(source, controls, other, snapped):
         counted = np.isfinite(lengths) & (lengths >= 0.001)
         costs += length_errors(lengths[counted], others[counted]).sum()
         pairs += counted.sum()
-    return float(1 - costs / pairs) if pairs else 0.0
+    # Small rings have one control point each, and so no path.
+    return float(1 - costs / pairs) if pairs else len(snapped.points) / max(len(controls.edges), 1)
 
 
 def _control_points(routes: Routes, spacing: float, curve: float) -> Places:

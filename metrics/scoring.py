@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..graphs.graph import Graph
 from ..graphs.paths import Floats
 from ..graphs.topology import canonical
-from ..graphs.welding import welded
+from ..graphs.welding import as_network
 from ..registry import Registry
 from . import boxes, triplets
 from .apls import apls
@@ -35,8 +35,9 @@ class Settings:
 
 class Pair:
     def __init__(self, predicted: Graph, truth: Graph, settings: Settings) -> None:
-        self.graphs, self.settings = (canonical(welded(predicted)), canonical(welded(truth))), settings
         self.is_scene = truth.boxes is not None or predicted.boxes is not None
+        prepared = canonical if self.is_scene else as_network
+        self.graphs, self.settings = (prepared(predicted), prepared(truth)), settings
         self.is_molecule = "angstrom" in (truth.attributes.get("unit"), predicted.attributes.get("unit"))
 
     @cached_property
@@ -72,6 +73,21 @@ def usual_metrics(pairs: Pairs) -> list[str]:
     few = max(len(graph.edges) for pair in pairs for graph in pair.graphs) <= MOST_BOXES
     flat = all(graph.axes == 2 for pair in pairs for graph in pair.graphs)
     return ["apls", *["apls_sat2graph", "topo"] * flat, "smd", "f1", *["map"] * few]
+
+
+def require_scale(pairs: Pairs, names: Sequence[str], source: object) -> None:
+    """Within the default tolerances of each other, any two graphs in degrees or in shares of a patch would agree."""
+    extents = [
+        np.ptp(pair.graphs[1].points, axis=0).max()
+        for pair in pairs
+        if len(pair.graphs[1].edges) and not pair.is_molecule
+    ]
+    tolerance = min(pairs[0].settings.snap, pairs[0].settings.radius or np.inf)
+    if extents and max(extents) <= 1.01 < tolerance and set(names) - {"map", "smd", "recall"}:
+        raise InputError(
+            f"{source} spans only {max(extents):.3g}, which is less than the snap of {tolerance:g}. If it is in degrees, "
+            "name its CRS (unraster convert --crs EPSG:4326); otherwise give --snap and --spacing, or --pixel-size."
+        )
 
 
 def _means(rows: list[dict[str, float]]) -> dict[str, float]:

@@ -16,7 +16,7 @@ _SURE = 0.9
 
 
 def topo(predicted: Routes, truth: Routes, extent: float) -> tuple[float, float]:
-    """Precision and recall. `extent` is the tile's side. Two graphs with no road to start on score 1."""
+    """Precision and recall. `extent` is the tile's side. Two empty graphs score 1."""
     seeds = _seeds(truth)
     if not len(seeds.edges):
         return (1.0, 1.0) if not len(_seeds(predicted).edges) else (0.0, 0.0)
@@ -44,7 +44,7 @@ def topo(predicted: Routes, truth: Routes, extent: float) -> tuple[float, float]
 
 def _seeds(routes: Routes) -> Places:
     count = np.maximum(routes.lengths // SEED_SPACING, 1).astype(np.int64) * (routes.lengths >= SEED_SPACING / 2)
-    return routes.cuts(count + 1)
+    return routes.cuts((count if count.any() else routes.lengths > 0) + 1)  # if all roads are short, those must do
 
 
 def _alike(directions: Floats, others: Floats, limit: float) -> Mask:

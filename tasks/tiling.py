@@ -17,7 +17,7 @@ from ..graphs.paths import Ints
 from ..graphs.tracing import Cutoffs, likely_links
 from ..models.centre_line import CentreLine, Nodes
 
-CORE = {2: 1024, 3: 144}  # pixels along each axis, at the most
+CORE = {2: 1024, 3: 128}  # pixels along each axis, at the most
 _CONTEXT = {2: 40, 3: 4}  # pixels that a tile sees beyond its longest link
 
 

@@ -3,7 +3,6 @@ import re
 import pytest
 from running import ROOT, python
 
-from unraster.configs.afm import AfmConfig
 from unraster.configs.loader import flatten, load_config, stored_config
 from unraster.errors import InputError
 from unraster.registry import Registry

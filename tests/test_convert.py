@@ -49,7 +49,7 @@ def test_a_road_map_keeps_every_node_and_edge_in_each_format(tmp_path_factory, s
     assert back.attributes["unit"] == "pixel"
 
 
-@pytest.mark.parametrize("suffix", [".json", ".swc", ".vtp"])
+@pytest.mark.parametrize("suffix", [".json", ".swc", ".vtp", ".geojson"])
 def test_a_tree_keeps_its_radii_and_unit(cli, tmp_path, suffix):
     tree = contracted(vessel_tree(np.random.default_rng(0), 64)).described(unit="mm")
     back = converted(cli, save(tmp_path / "in.json", tree), tmp_path / f"out{suffix}")
@@ -96,6 +96,11 @@ def test_an_image_takes_a_graph_from_pixels_to_the_map_and_back(cli, tmp_path):
     image = save_geotiff(tmp_path / "a.tif", np.zeros((70, 100), np.uint8), 0.3)
     placed = converted(cli, save(tmp_path / "a.csv", TEE), tmp_path / "a.geojson", "--image", image)
     assert segments(placed) == segments(on_map(TEE, 0.3))
+    elsewhere = save_geotiff(tmp_path / "b.tif", np.zeros((9, 9), np.uint8), corner=(4e5, 4e6))
+    assert (
+        "off the image"
+        in cli("convert", tmp_path / "a.geojson", "--image", elsewhere, "--out", tmp_path / "b.p", status=2).err
+    )
     assert "--image" in cli("convert", tmp_path / "a.geojson", "--out", tmp_path / "b.p", status=2).err
     assert segments(converted(cli, tmp_path / "a.geojson", tmp_path / "b.p", "--image", image)) == segments(TEE)
 
@@ -134,7 +139,7 @@ def test_centre_lines_that_share_a_trunk_are_welded_into_a_tree():
     trunk, arm = np.linspace([0, 0, 0], [0, 30, 0], 61), np.linspace([0.5, 30.5, 0], [20, 50, 0], 40)
     points = np.concatenate([trunk, arm, trunk + 0.05, arm * (-1, 1, 1)])
     edges = [[n, n + 1] for n in range(len(points) - 1) if n != 100]
-    tree = contracted(welded(contracted(Graph.plain(points, edges, radii=np.full(len(points), 3.0)))))
+    tree = welded(Graph.plain(points, edges, radii=np.full(len(points), 3.0)))
     assert (sorted(tree.degrees), length(tree)) == ([1, 1, 1, 3], pytest.approx(86.6, abs=1))
 
 
@@ -199,6 +204,8 @@ def test_a_file_or_folder_of_several_graphs_gives_a_file_each(cli, tmp_path):
         ("a.geojson", json.dumps(lines([[36, -117], [36.001, -117]])), "swapped"),
         ("a.geojson", '{"type": "Polygon", "coordinates": []}', "polygons"),
         ("a.vtp", "<VTKFile", "whole"),
+        ("a.swc", "<html>", "no line"),
+        ("a.json", '{"type": "Topology"}', "not GeoJSON"),
         ("a.p", "nonsense", "a.p"),
         ("a.shp", "", ".geojson"),
     ],

@@ -122,3 +122,18 @@ def test_batches_that_are_copied_ahead_arrive_whole_and_in_order():
     batches = ({"x": torch.full((1 << 22,), float(number))} for number in range(20))
     means = [batch["x"].mean() for batch in ahead_on_device(batches, torch.device("cuda"))]
     assert torch.stack(means).tolist() == list(range(20))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "score", "least"), [("roads", "apls", 0.7), ("vessels", "completeness", 0.5), ("scenes", "R@20", 0.5)]
+)
+def test_each_recipe_learns_and_predicts_as_on_a_cpu(tmp_path, recipe, score, least):
+    python("-m", "unraster", "demo", recipe, "--out", tmp_path, "--override", "train.max_steps", 400)
+    assert json.loads((tmp_path / "scores.json").read_text())[score] > least
+    run, images = tmp_path / "runs" / f"{recipe}_0", tmp_path / "unseen" / "images"
+    for device in ("cuda", "cpu"):
+        python("-m", "unraster", "predict", run, images, "--out", tmp_path / f"{device}.jsonl", "--device", device)
+    agreement = json.loads(
+        python("-m", "unraster", "score", tmp_path / "cuda.jsonl", tmp_path / "cpu.jsonl", "--json")[0]
+    )
+    assert agreement["R@50" if recipe == "scenes" else "apls"] > 0.8

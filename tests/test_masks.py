@@ -76,6 +76,10 @@ def test_streets_and_vessel_trees_come_back_from_their_masks():
     assert similarity(mask_to_graph(mask_of(tree, (64,) * 3) > 0), tree, snap=3) > 0.85
 
 
+def test_a_road_along_the_side_is_kept():
+    assert mask_to_graph(np.indices((60, 200))[0] < 12).positions[:, 1] == pytest.approx([5.5, 5.5], abs=1)
+
+
 def test_a_ring_is_a_loop_and_an_empty_mask_an_empty_graph(cli, tmp_path):
     ring = mask_to_graph(np.abs(np.hypot(*turned(0)) - 40) < 3)
     assert (ring.edges.tolist(), ring.paths.lengths[0]) == ([[0, 0]], pytest.approx(80 * np.pi, rel=0.02))
@@ -98,6 +102,8 @@ def palette(path):
         ("colour.png", lambda path: save(path, MASK[..., None] * np.uint8([255, 0, 0])), []),
         ("clear.png", lambda path: save(path, MASK[..., None] * np.uint8([255] * 4)), []),
         ("palette.png", palette, []),
+        ("named.png", palette, ["--mask-class", "#c81e1e"]),
+        ("strokes.png", lambda path: save(path, MASK[..., None] * np.uint8([0, 0, 0, 255])), []),
         ("chances.tif", lambda path: save(path, ndimage.gaussian_filter(MASK.astype(np.float32), 1)), []),
         ("classes.png", lambda path: save(path, 1 + 2 * MASK), ["--mask-class", 3]),
         ("black.png", lambda path: save(path, 255 - 255 * MASK), ["--mask-class", 0]),
@@ -116,6 +122,7 @@ def test_a_mask_is_read_however_it_was_saved(cli, tmp_path, name, write, more):
     [
         (MASK + 2 * MASK[::-1], "1, 2, 3 beside 0"),
         (1 - MASK, "--mask-class 0"),
+        (MASK * np.arange(100, dtype=np.uint8), "more beside 0"),
         (np.indices((99, 99), np.uint8).sum(0, np.uint8), "grey levels"),
     ],
 )

@@ -335,6 +335,12 @@ def test_a_tiff_stack_is_read_by_windows_with_its_voxel_size(tmp_path, options, 
         )
 
 
+def test_a_stack_that_was_written_a_slice_at_a_time_is_a_volume(tmp_path):
+    for layer in VOLUME:
+        tifffile.imwrite(tmp_path / "a.tif", layer, append=True)
+    assert np.array_equal(open_raster(tmp_path / "a.tif").read().values[0], VOLUME)
+
+
 def test_an_image_cannot_make_the_reader_open_another_file(tmp_path):
     other = save_geotiff(tmp_path / "other.tif", IMAGE)
     band = (

@@ -7,11 +7,11 @@ import networkx
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from shapes import TEE, on_map, save, save_geotiff, seeds, shuffled, streets
+from shapes import TEE, mask_of, on_map, save, save_geotiff, seeds, shuffled, streets
 
 from unraster.graphs import crs
 from unraster.graphs.graph import Graph
-from unraster.graphs.topology import expanded, subdivided
+from unraster.graphs.topology import contracted, expanded, subdivided
 from unraster.metrics import graph_scores
 from unraster.metrics.routes import Routes
 from unraster.metrics.scoring import METRICS, Pair, Settings
@@ -73,7 +73,7 @@ def test_deleting_roads_lowers_recall(metric, name):
 
 
 @pytest.mark.parametrize("metric", NETWORK_METRICS)
-@pytest.mark.parametrize("nothing", [EMPTY, Graph.plain([[-900, -900]], [])])
+@pytest.mark.parametrize("nothing", [EMPTY, Graph.plain([[-90, -90]], [])])
 def test_empty_graphs_score_finitely(metric, nothing):
     for pair in ((nothing, TOWN), (TOWN, nothing)):
         assert set(scores(metric, *pair).values()) == {float(metric == "smd")}
@@ -133,9 +133,46 @@ def test_matching_among_neighbours_finds_as_many_and_as_near_pairs(seed):
     assert (len(sparse[2]), sparse[2].sum()) == (len(dense[2]), pytest.approx(dense[2].sum(), abs=0.01))
 
 
-def test_an_edge_that_is_predicted_twice_is_found_once():
-    found = scores("f1", replace(TEE, edges=TEE.edges[[0, 0, 1]]), TEE)
-    assert (found["node_f1"], found["edge_precision"], found["edge_recall"]) == pytest.approx((1, 2 / 3, 2 / 3))
+def test_a_true_edge_is_found_by_only_one_of_two_parallel_ones():
+    ring = Graph.plain([[0, 0], [40, 0], [20, 9], [20, -9]], [[0, 2], [2, 1], [0, 3], [3, 1]])
+    found = scores("f1", contracted(ring, np.arange(4) < 2), road([0, 0], [40, 0]))
+    assert (found["node_f1"], found["edge_precision"], found["edge_recall"]) == (1, 0.5, 1)
+
+
+@pytest.mark.parametrize("metric", NETWORK_METRICS)
+def test_a_two_way_road_that_is_given_in_both_directions_counts_once(metric):
+    edges = np.arange(len(TOWN.edges))
+    both = TOWN.take(np.arange(len(TOWN.positions)), np.tile(edges, 2), np.repeat([False, True], len(edges)))
+    assert scores(metric, TOWN, replace(both, directed=True)) == pytest.approx(scores(metric, TOWN, TOWN))
+
+
+@pytest.mark.parametrize("metric", ["apls", "apls_sat2graph", "topo"])
+def test_even_a_tiny_graph_tells_right_from_missing(metric):
+    ring = Graph.plain([[0, 0], [8, 0], [4, 6]], [[0, 1], [1, 2], [2, 0]])
+    assert [set(scores(metric, each, ring).values()) for each in (ring, EMPTY)] == [{1}, {0}]
+
+
+def test_what_lies_on_ignored_pixels_is_not_scored(cli, tmp_path):
+    mask = mask_of(TEE, (70, 100))
+    mask[:, 62:] = 255
+    words = ("score", save(tmp_path / "a.json", TEE), save(tmp_path / "b.png", mask), "--ignore-values", 255, "--json")
+    assert json.loads(cli(*words).out)["apls"] > 0.97
+
+
+@pytest.mark.parametrize(
+    ("predicted", "truth", "said"),
+    [
+        ({"a/img1.json": TEE}, {"b/img2.json": TEE}, "do not pair up"),
+        ({"a/1.json": TEE, "a/1.geojson": TEE}, {"b/1.json": TEE, "b/2.json": TEE}, "name of its own"),
+        ({"a/1.json": TEE}, {"b/1.json": on_map(TEE)}, "different places"),
+        ({"a/1.json": road([2.1, 48], [2.101, 48])}, {"b/1.json": road([2.2, 48], [2.201, 48])}, "degrees"),
+        ({"a/1.png": mask_of(TEE, (70, 100))}, {"b/1.png": mask_of(TEE, (90, 100))}, "100 x 90"),
+    ],
+)
+def test_graphs_that_cannot_be_compared_are_refused(cli, tmp_path, predicted, truth, said):
+    for name, content in (predicted | truth).items():
+        save(tmp_path / name, content)
+    assert said in cli("score", tmp_path / "a", tmp_path / "b", status=2).err
 
 
 def test_box_map_is_cocos():

@@ -10,10 +10,10 @@ from ...errors import InputError
 from ..crs import GeographyError
 from ..graph import Graph
 from . import geojson, molecules, node_link, polydata, sat2graph, swc, tables, visual_genome
-from .parts import FormatError
+from .parts import FormatError, source_name
 from .tables import is_second_half
 
-__all__ = ["READERS", "WRITERS", "is_second_half", "read_graph", "read_graphs"]
+__all__ = ["READERS", "WRITERS", "is_second_half", "read_graph", "read_graphs", "source_name"]
 
 
 def _read_json(path: Path) -> list[Graph]:
@@ -22,7 +22,7 @@ def _read_json(path: Path) -> list[Graph]:
         return visual_genome.from_records(document, path)
     return [
         geojson.from_document(document)
-        if isinstance(document, dict) and "type" in document
+        if isinstance(document, dict) and "type" in document and "nodes" not in document
         else node_link.from_document(document)
     ]
 

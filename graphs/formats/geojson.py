@@ -9,14 +9,25 @@ import numpy as np
 from .. import crs as geography
 from ..graph import Graph
 from ..paths import Floats, Paths, norms
-from .parts import FormatError, edge_fields, edge_properties, from_lines, points_of, records, without_flat_z
+from .parts import (
+    FormatError,
+    edge_fields,
+    edge_properties,
+    from_lines,
+    path_radii,
+    points_of,
+    records,
+    short,
+    without_flat_z,
+)
 
 _LONGEST_IN_DEGREES = 0.5  # for a typical segment; longer ones are pixels or metres that happen to be small
 
 
 def text(graph: Graph) -> str:
     paths, lone = graph.polylines, (graph.degrees == 0).nonzero()[0]
-    lines = zip(records(edge_properties(graph)), paths.split(paths.points), strict=True)
+    more = {} if paths.radii is None else {"radii": paths.split(short(paths.radii))}
+    lines = zip(records(edge_properties(graph) | more), paths.split(paths.points), strict=True)
     points = zip(lone.tolist(), graph.positions[lone].tolist(), strict=True)
     features = [_feature("LineString", line, properties) for properties, line in lines]
     features += [_feature("Point", point, {"node": node}) for node, point in points]
@@ -73,6 +84,8 @@ def _collect(geometry: Any, own: dict[str, Any], lines: list[Any], properties: l
         lone.append(geometry["coordinates"])
     elif kind in ("Polygon", "MultiPolygon"):
         raise FormatError("it holds polygons, and a graph is made of lines. Rasterise them, and use that mask")
+    elif kind not in (None, "MultiPoint"):
+        raise FormatError(f"it holds a {kind!r}, which is not GeoJSON. Export it as that")
 
 
 def _as_numbered(paths: Paths, properties: list[dict[str, Any]], lone: Floats) -> Graph | None:
@@ -84,8 +97,11 @@ def _as_numbered(paths: Paths, properties: list[dict[str, Any]], lone: Floats) -
     tips = paths.points[np.stack([paths.first, paths.last], 1).ravel()]
     if not np.array_equal(tips[first][edges], tips):
         return None
+    paths, radii = replace(paths, radii=path_radii(properties, paths.counts.tolist())), None
+    if paths.radii is not None:
+        np.maximum.at(radii := np.zeros(len(first) + len(lone)), edges, paths.radii[~paths.inner])
     curved = paths if paths.inner.any() else None
-    return Graph.plain(np.concatenate([tips[first], lone]), edges, paths=curved, **edge_fields(properties))
+    return Graph.plain(np.concatenate([tips[first], lone]), edges, paths=curved, radii=radii, **edge_fields(properties))
 
 
 def _may_be_degrees(graph: Graph) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from .. import crs as geography
 from ..graph import Graph
 from ..paths import Paths, norms
-from .parts import FormatError, column, edge_fields, edge_properties, points_of, records, rows_of, short
+from .parts import FormatError, column, edge_fields, edge_properties, path_radii, points_of, records, rows_of, short
 
 
 def node_link(graph: Graph) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def json_line(graph: Graph) -> str:
 
 def parse(text: bytes | str, line: int | None = None) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, parse_constant=lambda _: None)
     except json.JSONDecodeError as error:
         raise FormatError(f"line {line or error.lineno}, column {error.colno} is not JSON: {error.msg}") from None
 
@@ -101,20 +101,15 @@ def _paths(edges: list[dict[str, Any]], graph: Graph) -> Paths | None:
     points = points_of([point for line in lines for point in line], "the points of paths")
     if points.shape[1] != graph.axes:
         raise FormatError(f"its nodes have {graph.axes} coordinates, and its paths {points.shape[1]}. Make them alike")
-    radii = None
-    if all(
-        isinstance(edge.get("radii"), list) and len(edge["radii"]) == len(line)
-        for edge, line in zip(edges, lines, strict=True)
-    ):
-        radii = column([{"radius": radius} for edge in edges for radius in edge["radii"]], "radius")
-    paths = Paths(points, np.array([len(line) for line in lines]), radii)
+    counts = [len(line) for line in lines]
+    paths = Paths(points, np.array(counts), path_radii(edges, counts))
     # An undirected graph that has been through NetworkX may list an edge's ends the other way round.
     tips, nodes = points[np.stack([paths.first, paths.last], 1)], graph.positions[graph.edges]
     paths = paths.select(np.arange(len(lines)), norms(tips - nodes).sum(1) > norms(tips[:, ::-1] - nodes).sum(1))
     # And some paths leave their ends out.
-    counts = paths.counts + 2
+
     rows = np.repeat(np.arange(len(points)), 1 + ~paths.inner)
-    whole = Paths(paths.points[rows], counts, None if paths.radii is None else paths.radii[rows])
+    whole = Paths(paths.points[rows], paths.counts + 2, None if paths.radii is None else paths.radii[rows])
     whole.points[whole.first], whole.points[whole.last] = nodes.swapaxes(0, 1)
     doubled = np.zeros(len(rows), bool)
     for end, beside in ((whole.first, whole.first + 1), (whole.last, whole.last - 1)):

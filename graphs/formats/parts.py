@@ -1,6 +1,8 @@
 """What the readers and writers of graph files share."""
 
+import re
 from collections.abc import Hashable, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,16 @@ import numpy as np
 from ..graph import Graph
 from ..paths import Floats, Ints, Paths
 
+_FILE_SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,6}(\.gz)?$", re.IGNORECASE)
+
 
 class FormatError(ValueError):
     """What is wrong with a file, and the cure. The caller knows the file."""
+
+
+def source_name(graph: Graph) -> str:
+    """That of the image that it is of, without folder and suffix."""
+    return _FILE_SUFFIX.sub("", PurePath(str(graph.attributes.get("source", ""))).name)
 
 
 def points_of(rows: Sequence[Any], what: str) -> Floats:
@@ -101,6 +110,13 @@ def column(items: Sequence[dict[str, Any]], name: str) -> Floats | None:
         return None
     numbers = np.array(values, np.float64)
     return numbers if np.isfinite(numbers).all() else None
+
+
+def path_radii(items: Sequence[dict[str, Any]], counts: list[int]) -> Floats | None:
+    """Those at all points of all paths, if each item has as many as its path has points."""
+    if [len(radii) if isinstance(radii := item.get("radii"), list) else 0 for item in items] != counts:
+        return None
+    return column([{"radius": radius} for item in items for radius in item["radii"]], "radius")
 
 
 def edge_fields(items: Sequence[dict[str, Any]]) -> dict[str, Any]:

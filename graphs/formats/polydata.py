@@ -42,14 +42,15 @@ def read(path: Path) -> list[Graph]:
             for each in found
             if each and word in (each.GetName() or "").lower() and each.GetNumberOfComponents() == 1
         ]
-        return vtk_to_numpy(named[0]).astype(np.float64) if named else None
+        return np.nan_to_num(vtk_to_numpy(named[0]).astype(np.float64), posinf=0, neginf=0) if named else None
 
     graph, lines = joined(
         points, array(data.GetPointData(), "radius"), rows[np.repeat(counts > 1, counts)], counts[counts > 1]
     )
+    whole_lines = len(lines) == len(np.unique(lines))
     lines = skipped + (counts > 1).nonzero()[0][lines]
-    for field, word in (("edge_radii", "radius"), ("edge_scores", "score")):
-        if (values := array(data.GetCellData(), word)) is not None:
+    for field, word in (("edge_radii", "radius"), ("edge_scores", "score"), ("lengths", "length")):
+        if (values := array(data.GetCellData(), word)) is not None and (field != "lengths" or whole_lines):
             graph = replace(graph, **{field: values[lines]})
     unit = next((unit for unit in (*METRES, PIXEL) if data.GetFieldData().HasArray(f"unit_{unit}")), None)
     return [without_flat_z(graph).described(unit=unit)]

@@ -29,12 +29,18 @@ def read(path: Path) -> list[Graph]:
             if len(values) < 7 or len(values) != len(rows[0] if rows else values) or values[6] % 1:
                 raise FormatError(f"line {number} is not `id type x y z radius parent`, with points in its numbers")
             rows.append(values)
+    if not rows and not attributes:
+        raise FormatError("it has no line of `id type x y z radius parent`. Check that it is the right file")
     table = np.array(rows).reshape(-1, len(rows[0]) if rows else 7)
     ids, parents = table[:, 0], table[:, 6]
     children = ((parents >= 0) & (parents != ids) & ((parents > 0) | (ids == 0).any())).nonzero()[0]
     sources = rows_of(ids.astype(int).tolist(), parents[children].astype(int).tolist(), "a line's parent")
     flat = attributes.get("axes") == "2"
-    graph = Graph.plain(table[:, 2 : 4 if flat else 5], np.stack([sources, children], 1), radii=table[:, 5])
+    graph = Graph.plain(
+        table[:, 2 : 4 if flat else 5],
+        np.stack([sources, children], 1),
+        radii=np.nan_to_num(table[:, 5], posinf=0, neginf=0),
+    )
     labels = np.array([f"{kind:g}" if kind else "" for kind in table[:, 1].tolist()], np.str_)
     return [replace(graph, labels=labels).described(unit=attributes.get("unit"))]
 

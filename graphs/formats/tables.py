@@ -13,7 +13,7 @@ from ...errors import require_extra
 from ..graph import Graph
 from ..paths import Floats, Paths
 from ..placement import PIXEL
-from .parts import FormatError, from_lines, rows_of, without_flat_z
+from .parts import FormatError, from_lines, rows_of, source_name, without_flat_z
 
 WKT_HEADER = "ImageId,WKT_Pix\n"
 _KEY_COLUMNS = ("wktpix", "posx", "node1id")
@@ -47,23 +47,24 @@ def _renamed(path: Path, old: str, new: str) -> Path | None:
     return (matches[0] if matches else path.with_name(wanted)) if found else None
 
 
+def _plain(names: list[str]) -> list[str]:
+    return [re.sub("[^a-z0-9]", "", name.lower()) for name in names]
+
+
 def _table(path: Path) -> tuple[list[str], list[Row]]:
     """Names of columns are cut down to their letters and digits. Lines above the header are passed over."""
     csv.field_size_limit(1 << 30)
     with path.open(encoding="utf-8-sig", newline="") as file:
         for skipped, line in enumerate(file, 1):  # noqa: B007 (the count is used below)
             separator = max(",;\t|", key=line.count)
-            columns = [re.sub("[^a-z0-9]", "", name.lower()) for name in line.split(separator)]
+            columns = _plain(line.split(separator))
             if set(columns) & set(_KEY_COLUMNS):
                 break
         else:
             raise FormatError("it has no header with WKT_Pix (SpaceNet), or with pos_x or node1id (Voreen)")
         reader, rows = csv.reader(file, delimiter=separator, skipinitialspace=True), []
         for cells in reader:
-            if (
-                any(cell.strip() for cell in cells)
-                and [re.sub("[^a-z0-9]", "", c.lower()) for c in cells[:1]] != columns[:1]
-            ):
+            if any(cell.strip() for cell in cells) and _plain(cells) != columns:
                 if any(cell.strip() for cell in cells[len(columns) :]):
                     raise FormatError(
                         f"line {skipped + reader.line_num} has more cells than the header. "
@@ -98,7 +99,7 @@ def wkt_rows(graph: Graph) -> str:
     """`source`, without folder and suffix, is the image's id."""
     if graph.attributes.get("unit", PIXEL) != PIXEL:
         raise FormatError("SpaceNet's CSV holds pixels, and this graph is in world units. Name its image with --image")
-    name = re.sub(r"\.[A-Za-z]\w*(\.gz)?$", "", Path(str(graph.attributes.get("source", "image"))).name)
+    name = source_name(graph) or "image"
     paths, tag = graph.polylines, " Z" * (graph.axes == 3)
 
     def listed(points: list[list[float]]) -> str:
