@@ -58,9 +58,11 @@ class NetworkData(DataConfig):
     max_val_samples: PositiveInt = 32
 
     @model_validator(mode="after")
-    def _classes_are_not_ignored(self) -> Self:
+    def _consistent(self) -> Self:
         if both := set(self.mask_class) & set(self.ignore_values):
             raise ValueError(f"{min(both)} is in both mask_class and ignore_values; keep one")
+        if self.val_label_path and not self.val_path:
+            raise ValueError("val_label_path labels the images of val_path, so give that too")
         return self
 
 

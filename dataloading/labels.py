@@ -1,5 +1,6 @@
 """An image's mask or graph file as centre lines on that image, or the reason why they do not belong together."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -65,9 +66,11 @@ def read_labels(
 
 def _graph_of(sample: Sample, graphs: list[Graph], shared: bool) -> Graph:
     """In a file of several graphs, an image's is the one whose source has its name, or ends as that does."""
-    if len(graphs) == 1 and not (shared and graphs[0].attributes.get("unit") == PIXEL):
-        return graphs[0]
     names = [source_name(graph) for graph in graphs]
+    if len(graphs) == 1 and not (shared and graphs[0].attributes.get("unit") == PIXEL):
+        numbers = {tuple(re.findall(r"(\d+)\D*$", name)) for name in (*names, sample.name)} - {()}
+        if sample.labels.suffix.lower() != ".csv" or len(numbers) < 2:
+            return graphs[0]
     for part in (lambda name: name, lambda name: name.split("_")[-1]):
         if (
             len(found := [graph for graph, name in zip(graphs, names, strict=True) if part(name) == part(sample.name)])

@@ -12,10 +12,13 @@ from ..graphs import formats
 from .pairing import LABEL_ENDING, partners_by_name
 from .rasters import SUFFIXES, files_in, stem_of, suffix_of
 
-_IMAGE_FOLDERS = ("images", "imagestr", "raw", "image", "img", "imgs")
+_IMAGE_FOLDERS = ("images", "imagestr", "raw", "image", "img", "imgs", "ps-rgb", "rgb-pansharpen")
 # Graphs come first: where both are there, the mask was drawn from the graph.
-_LABEL_FOLDERS = ("graphs", "vtp", "vtk", "geojson", "swc", "labels", "labelstr", "masks", "seg", "mask", "label", "gt")
-_TRAINING, _VALIDATION = ("train", "training", "train_data"), ("val", "valid", "validation", "val_data")
+_LABEL_FOLDERS = (
+    *("graphs", "vtp", "vtk", "geojson", "geojson_roads", "swc"),
+    *("labels", "labelstr", "1st_manual", "masks", "seg", "mask", "label", "gt"),
+)
+TRAINING, VALIDATION = ("train", "training", "train_data"), ("val", "valid", "validation", "val_data")
 
 
 class Sample(NamedTuple):
@@ -54,15 +57,19 @@ def find_layout(path: Path, labels: Path | None, suffix: str, key: str = "data.l
     for given in (path, labels):
         if given and not given.exists():
             raise InputError(f"{given}: no such file or folder.")
-    if labels is None and (training := _subfolder(path, _TRAINING)):
-        layout, held_out = find_layout(training, None, suffix, key), _subfolder(path, _VALIDATION)
-        return layout._replace(validation=find_layout(held_out, None, suffix, key).samples if held_out else None)
-    image_path = _subfolder(path, _IMAGE_FOLDERS) or path
-    labels = labels or _subfolder(path, _LABEL_FOLDERS) or (path if path.is_dir() else None)
+    if labels is None and (training := subfolder(path, TRAINING)):
+
+        def part(folder: Path) -> Layout:
+            return find_layout(folder, subfolder(path, [f"{folder.name.lower()}_labels"]), suffix, key)
+
+        layout, held_out = part(training), subfolder(path, VALIDATION)
+        return layout._replace(validation=part(held_out).samples if held_out else None)
+    image_path = subfolder(path, _IMAGE_FOLDERS) or path
+    labels = labels or subfolder(path, _LABEL_FOLDERS) or (path if path.is_dir() else None)
     if labels is None:
         raise InputError(f"{path} is one image. Name its mask or graph with {key}.")
-    if labels.is_dir() and (split := _subfolder(image_path, _TRAINING)) and (own := _subfolder(labels, _TRAINING)):
-        held_out, its_own = _subfolder(image_path, _VALIDATION), _subfolder(labels, _VALIDATION)
+    if labels.is_dir() and (split := subfolder(image_path, TRAINING)) and (own := subfolder(labels, TRAINING)):
+        held_out, its_own = subfolder(image_path, VALIDATION), subfolder(labels, VALIDATION)
         return Layout(
             _pair(split, own, suffix, key), _pair(held_out, its_own or labels, suffix, key) if held_out else None
         )
@@ -89,7 +96,7 @@ def _nnunet_ignored(description: Path) -> tuple[int, ...]:
         raise InputError(f"{description} is not as nnU-Net writes it ({error}). Mend it, or move it away.") from None
 
 
-def _subfolder(path: Path, names: Sequence[str]) -> Path | None:
+def subfolder(path: Path, names: Sequence[str]) -> Path | None:
     found = {each.name.lower(): each for each in path.iterdir() if each.is_dir()} if path.is_dir() else {}
     return next((found[name] for name in names if name in found), None)
 

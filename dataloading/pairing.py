@@ -28,6 +28,7 @@ def partners_by_name(names: list[str], labels: list[str]) -> dict[str, list[str]
         (bare, lambda stem: [bare(stem)]),
         (str.lower, beginnings),
         (numbers, lambda stem: [numbers(stem)] if numbers(stem) else []),
+        (lambda name: re.split("[-_. ]", name)[0], lambda stem: re.findall(r"^(\d+)[-_. ]\D", stem)),  # as DRIVE's
     ]
     attempts = []
     for of_image, of_label in rules:

@@ -23,8 +23,16 @@ from ..graphs.placement import METRES, Placement
 _GDAL_DRIVERS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".tif": "GTiff", ".tiff": "GTiff"}
 _GDAL_DRIVERS |= {".gif": "GIF", ".bmp": "BMP", ".ppm": "PNM", ".pgm": "PNM", ".jp2": "JP2OpenJPEG"}
 SUFFIXES = (*_GDAL_DRIVERS, ".nii", ".nii.gz")
-_GDAL_CACHE = 256 << 20  # bytes. Its own default is a twentieth of the machine's memory
-_UNITS = {"meter": "m", "micron": "um", "µm": "um", "μm": "um", "\\u00B5m": "um", **{unit: unit for unit in METRES}}
+_GDAL_CACHE = 160 << 20  # bytes. Its own default is a twentieth of the machine's memory
+_UNITS = {
+    "meter": "m",
+    "micron": "um",
+    "microns": "um",
+    "µm": "um",
+    "μm": "um",
+    "\\u00B5m": "um",
+    **{unit: unit for unit in METRES},
+}
 
 
 def suffix_of(path: Path) -> str:
@@ -109,7 +117,7 @@ def open_raster(path: Path, bands: Sequence[int] = (), *, palette: bool = True) 
         raster: Raster
         if suffix.startswith(".nii"):
             raster = _Nifti(path)
-        elif _GDAL_DRIVERS[suffix] == "GTiff" and _has_pages(path):
+        elif _GDAL_DRIVERS[suffix] == "GTiff" and _is_stack(path):
             raster = _TiffStack(path)
         else:
             return _Gdal(path, bands, palette)
@@ -155,8 +163,9 @@ class _Gdal(Raster):
         affine[:, 2] += affine[:, :2].sum(1) / 2  # GDAL counts from the first pixel's corner
         if file.transform.is_identity:
             self.placement = Placement.of_pixels(2)
-        elif file.crs:
-            self.placement = Placement.on_earth(affine, geography.name(file.crs.to_wkt()), self.size / 2)
+        elif file.crs or path.with_suffix(".prj").is_file():
+            crs = file.crs.to_wkt() if file.crs else path.with_suffix(".prj").read_text(encoding="utf-8-sig")
+            self.placement = Placement.on_earth(affine, geography.name(crs), self.size / 2)
         else:  # coordinates, but nothing to say what they measure
             self.placement = Placement.of_affine(affine, "unknown")
 
@@ -217,10 +226,12 @@ def _tiff(path: Path) -> Any:
     return file
 
 
-def _has_pages(path: Path) -> bool:
+def _is_stack(path: Path) -> bool:
 
     with _tiff(path) as file:
-        return not file.is_geotiff and bool(set(file.series[0].axes) - set("YXS"))
+        series = file.series[0]
+        paged = any(name not in "YXS" and size > 1 for name, size in zip(series.axes, series.shape, strict=True))
+        return not file.is_geotiff and (paged or file.is_imagej or file.is_ome)
 
 
 class _TiffStack(Raster):
@@ -231,31 +242,30 @@ class _TiffStack(Raster):
         with _tiff(path) as file:
             series = file.series[0]
             self._names, shape, self.dtype = series.axes, series.shape, series.dtype
-            depth = [name for name in self._names if name not in "CSYX"]
+            depth = [axis for axis, name in enumerate(self._names) if name not in "CSYX" and shape[axis] > 1]
             if len(depth) > 1 or (len(file.series) > 1 and not file.is_ome):
                 raise InputError(f"{path} holds several volumes (axes {self._names}). Save each in a file of its own.")
-            self._spatial = ["X", "Y", *depth]
-            self.size = np.array([shape[self._names.index(name)] for name in self._spatial])
+            self._order = [self._names.index("X"), self._names.index("Y"), *depth]  # of the file's axes
+            self.size = np.array(shape)[self._order]
             self.channels = int(np.prod(shape) // self.size.prod())
             self.placement = self._placement(file)
 
     def _placement(self, file: Any) -> Placement:
-        steps, unit = [1.0] * 3, None
+        steps, units = np.ones(3), list[str]()
         if file.is_ome:
             from xml.etree import ElementTree
 
             pixels = ElementTree.fromstring(file.ome_metadata).findall(".//{*}Pixels")[0]
             if "PhysicalSizeX" in pixels.attrib:
-                steps = [float(pixels.get(f"PhysicalSize{axis}", 1)) for axis in "XYZ"]
-                unit = pixels.get("PhysicalSizeXUnit", "um")
+                steps = np.array([float(pixels.get(f"PhysicalSize{axis}", 1)) for axis in "XYZ"])
+                units = [pixels.get(f"PhysicalSize{axis}Unit", "um") for axis in "XYZ"]
         elif described := file.imagej_metadata:
-            steps = [*(1 / np.array(file.pages.first.resolution)), described.get("spacing", 1.0)]
-            unit = described.get("unit")
-        if unit not in _UNITS:
-            return Placement.of_pixels(self.axes)
-        return Placement.of_affine(
-            np.eye(self.axes, self.axes + 1) * np.array(steps[: self.axes])[:, None], _UNITS[unit]
-        )
+            steps = np.array([*(1 / np.array(file.pages.first.resolution)), described.get("spacing", 1.0)])
+            units = [described.get(key, described.get("unit")) for key in ("unit", "yunit", "zunit")]
+        steps, known = steps[: self.axes], [_UNITS[unit] for unit in units[: self.axes] if unit in _UNITS]
+        if len(known) == self.axes:
+            return Placement.of_steps(steps * [METRES[unit] / METRES[known[0]] for unit in known], known[0])
+        return Placement.of_pixels(self.axes) if np.ptp(steps) == 0 else Placement.of_steps(steps, "unknown")
 
     def _open(self) -> Any:
         require_extra("volumes", "zarr", "imagecodecs")
@@ -265,15 +275,13 @@ class _TiffStack(Raster):
 
     def _read(self, low: Ints, high: Ints) -> Pixels:
         """Whole chunks are decoded anyway. They are kept for the next window, which matters where a page is one."""
-        file, order = self._file, [self._names.index(name) for name in self._spatial]
+        file, order = self._file, self._order
         if not ("values" in file and (file["low"] <= low).all() and (high <= file["high"]).all()):
             file.pop("values", None)
             chunk = np.array(file["array"].chunks)[order]
-            chunk[chunk == self.size] *= 1 if self.axes == 2 else np.array([1, 1, 0])[chunk == self.size]
-            chunk = chunk.clip(min=1)
             start, end = low // chunk * chunk, np.minimum(-(-high // chunk) * chunk, self.size)
-            cuts = dict(zip(self._spatial[::-1], window(start, end), strict=True))
-            values = file["array"][tuple(cuts.get(name, slice(None)) for name in self._names)]
+            cuts = dict(zip(order[::-1], window(start, end), strict=True))
+            values = file["array"][tuple(cuts.get(axis, slice(None)) for axis in range(len(self._names)))]
             values = np.moveaxis(values, order[::-1], range(-self.axes, 0))
             file.update(low=start, high=end, values=values.reshape(-1, *values.shape[-self.axes :]))
         return Pixels(file["values"][:, *window(low - file["low"], high - file["low"])].copy(), None)

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError, listing
 from ..graphs.formats import read_graph, read_graphs
 from ..graphs.graph import Graph
-from .layouts import find_images, find_layout
+from .layouts import TRAINING, VALIDATION, find_images, find_layout, subfolder
 from .photos import photo_size
 
 _IMAGE_FOLDERS = ("images", "images2", "VG_100K", "VG_100K_2")
@@ -21,17 +21,22 @@ class Scene(NamedTuple):
     graph: Graph  # in the image's pixels
 
 
+def own_split(path: Path) -> tuple[Path, Path | None]:
+    """The training part of a folder, and its validation part if it has one."""
+    training = subfolder(path, TRAINING)
+    return training or path, training and subfolder(path, VALIDATION)
+
+
 def read_scenes(path: Path, notes: list[str]) -> list[Scene]:
     described = [
         path / name for name in ("objects.json", "relationships.json", "scene_graphs.json") if (path / name).is_file()
     ]
     if described:
         pairs, sizes = _visual_genome(described[0], notes)
+    elif (layout := find_layout(path, None, "")).validation:
+        raise InputError(f"{path} is split inside images/. For scenes, lay it out as train/images and val/images.")
     else:
-        pairs, sizes = (
-            [(each.images[0], each.labels, read_graph(each.labels)) for each in find_layout(path, None, "").samples],
-            {},
-        )
+        pairs, sizes = [(each.images[0], each.labels, read_graph(each.labels)) for each in layout.samples], {}
     faults, odd = list[str](), list[str]()
     for image, labels, graph in pairs:
         try:

@@ -66,7 +66,11 @@ class Sight:
             kinds = {2: "flat image", 3: "volume"}
             raise InputError(f"{raster.path} is a {kinds[raster.axes]}, but this model reads {kinds[self.axes]}s.")
         if raster.channels != self.channels and {raster.channels, self.channels} != {1, 3}:
-            cure = f"Choose {self.channels} with data.bands" if raster.channels > self.channels else "Add the others"
+            cure = (
+                f"Choose {self.channels} with data.bands"
+                if raster.channels > self.channels
+                else "nnU-Net's channels go in imagesTs/"
+            )
             raise InputError(
                 f"{raster.path} has {raster.channels} band(s), but the model reads {self.channels}. {cure}."
             )

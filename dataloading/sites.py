@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -20,8 +20,9 @@ from ..graphs.graph import Graph
 from ..graphs.paths import Ints, Mask
 from ..graphs.topology import clipped, subdivided
 from ..runtime import collectives
+from .alignment import require_aligned
 from .canvas import Canvas, Levels, measure_levels
-from .labels import read_labels, swapped
+from .labels import read_labels
 from .layouts import Layout, Sample, find_layout
 from .rasters import Pixels, Raster, close_files, open_image
 from .sight import Sight
@@ -80,27 +81,22 @@ class NetworkSplits(NamedTuple):
 def open_splits(data: NetworkData, sight: Sight | None = None) -> NetworkSplits:
     """Without `sight`, that is measured on the training images."""
     layout = find_layout(data.data_path, data.label_path, data.label_suffix)
-    found, notes = _read_all(layout, layout.samples, data), list[str]()
+    notes: list[str] = []
+    found = _read_all(layout, layout.samples, data, notes)
     held_out = None
     if data.val_path:
         other = find_layout(data.val_path, data.val_label_path, data.label_suffix, "data.val_label_path")
-        held_out = _read_all(other, other.validation or other.samples, data)
+        held_out = _read_all(other, other.validation or other.samples, data, notes)
     elif layout.validation:
-        held_out = _read_all(layout, layout.validation, data)
+        held_out = _read_all(layout, layout.validation, data, notes)
     elif len(found) > 1:
-        chosen = _validation_images(layout, data, notes)
+        chosen = _validation_images(layout._replace(samples=[each.sample for each in found]), data, notes)
         found, held_out = (
             [each for each, side in zip(found, chosen, strict=True) if side == wanted] for wanted in (False, True)
         )
 
     sight = sight or Sight.of_training([(each.raster, each.levels) for each in found], data)
     train = _sites(found, sight, data, notes)
-    if not any(len(site.graph.edges) for site in train):
-        raise InputError(
-            f"{listing(sorted({str(each.sample.labels) for each in found}), 3)}: no label lies on a training image. "
-            "Check that images and labels belong together, and data.mask_class."
-        )
-    _require_unswapped(train)
     if held_out is None:
         first, second = _two_regions(train[0], data.val_share)
         notes.append(
@@ -115,7 +111,7 @@ def open_sites(path: Path, labels: Path | None, data: NetworkData, sight: Sight,
     layout = find_layout(path, labels, data.label_suffix, "--labels")
     if layout.validation:
         notes.append(f"{path} has a split of its own, so its validation part is scored.")
-    return _sites(_read_all(layout, layout.validation or layout.samples, data), sight, data, notes)
+    return _sites(_read_all(layout, layout.validation or layout.samples, data, notes), sight, data, notes)
 
 
 def checksums(sites: Sequence[Site]) -> dict[str, int]:
@@ -126,7 +122,7 @@ def checksums(sites: Sequence[Site]) -> dict[str, int]:
     return {"labels": labels, "images": pixels}
 
 
-def _read_all(layout: Layout, samples: list[Sample], data: NetworkData) -> list[_Found]:
+def _read_all(layout: Layout, samples: list[Sample], data: NetworkData, notes: list[str]) -> list[_Found]:
     """The ranks share the work, and all faults are told at once."""
     graphs_in, uses = functools.lru_cache(maxsize=1)(read_graphs), Counter(sample.labels for sample in samples)
 
@@ -148,6 +144,15 @@ def _read_all(layout: Layout, samples: list[Sample], data: NetworkData) -> list[
             "\n".join([*faults[:5], *[f"There are {len(faults) - 5} more such faults."] * (len(faults) > 5)])
         )
     found = [each for each in results if not isinstance(each, str)]
+    # A map of many images may not reach them all, and then says nothing of the others.
+    beyond = {
+        each.sample.name: each.sample.labels
+        for each in found
+        if uses[each.sample.labels] > 1 and "crs" in each.graph.attributes and not len(each.graph.edges)
+    }
+    if 0 < len(beyond) < len(found):
+        notes.append(f"Left out, as nothing of {min(beyond.values())} lies on them: {listing(list(beyond))}.")
+        found = [each for each in found if each.sample.name not in beyond]
     if not data.mask_class and np.median([each.covered for each in found]) > 0.6:
         raise InputError(
             f"{found[0].sample.labels}: the masks mark most of their images. If the network is their black part, set "
@@ -188,6 +193,8 @@ def _validation_images(layout: Layout, data: NetworkData, notes: list[str]) -> M
     notes.append(
         f"Held out for validation: {listing([each.name for each, out in zip(samples, chosen, strict=True) if out])}."
     )
+    if data.subject is None:
+        notes.append("Each image counts as a subject of its own. If some show one person or place, set data.subject.")
     return chosen
 
 
@@ -204,6 +211,13 @@ def _sites(found: list[_Found], sight: Sight, data: NetworkData, notes: list[str
             low, high = site.graph.positions.min(0) - margin, site.graph.positions.max(0) + margin + 1
             site = site.within(low.astype(int).clip(0), np.minimum(high.astype(int), canvas.size))
         sites.append(site)
+    if not any(len(site.graph.edges) for site in sites):
+        raise InputError(
+            f"{listing(sorted({str(site.labels) for site in sites}), 3)}: no label lies on "
+            f"{listing([site.name for site in sites], 3)}. Check that images and labels belong together, "
+            "and data.mask_class; or validate on other images."
+        )
+    require_aligned([(site.labels, site.canvas, site.graph) for site in sites])
     return sites
 
 
@@ -214,27 +228,3 @@ def _two_regions(site: Site, share: float) -> tuple[Site, Site]:
     cut = int(np.clip(np.quantile(points[:, axis], 1 - share), site.low[axis] + 1, site.high[axis] - 1))
     here = np.arange(len(site.low)) == axis
     return site.within(site.low, np.where(here, cut, site.high)), site.within(np.where(here, cut, site.low), site.high)
-
-
-def _require_unswapped(sites: list[Site]) -> None:
-    """On a square image, labels with swapped axes fit just as well. Only the pixels can tell."""
-    square = [site for site in sites if len(site.graph.edges) and site.canvas.size[0] == site.canvas.size[-1]][:12]
-    if square:
-        given, turned = np.abs(np.mean([_contrasts(site) for site in square], 0)).max(1)
-        if turned > max(4 * given, 0.4):
-            raise InputError(
-                f"{square[0].labels}: the labels follow nothing in {square[0].canvas.raster.path}, but would with "
-                "their axes swapped. Give x (the column) first, or transpose the masks."
-            )
-
-
-def _contrasts(site: Site) -> Any:
-    """(2, C): by how much the image along the labels differs from that beside them; as given, and swapped."""
-    size = np.minimum(site.canvas.size, 1024 if site.graph.axes == 2 else 128)
-    values, rows = site.canvas.read(0 * size, size).values, []
-    for graph in (site.graph, swapped(site.graph)):
-        points = subdivided(clipped(graph, 0.0 * size, size - 1.0), 2).positions
-        steps = 10 * np.concatenate([np.zeros((1, graph.axes)), np.eye(graph.axes), -np.eye(graph.axes)])
-        seen = values[:, *(points + steps[:, None]).round().astype(int).clip(0, size - 1).T[::-1]]
-        rows.append((seen[..., 0] - seen[..., 1:].mean(-1)).sum(1) / max(len(points), 200))
-    return rows

@@ -23,7 +23,11 @@ class Placement:
 
     @classmethod
     def of_pixels(cls, axes: int) -> "Placement":
-        return cls.of_affine(np.eye(axes, axes + 1), PIXEL)
+        return cls.of_steps(np.ones(axes), PIXEL)
+
+    @classmethod
+    def of_steps(cls, steps: Floats, unit: str) -> "Placement":
+        return cls.of_affine(np.eye(len(steps), len(steps) + 1) * steps[:, None], unit)
 
     @classmethod
     def of_affine(cls, affine: Floats, unit: str) -> "Placement":

@@ -22,19 +22,25 @@ def mask_to_graph(mask: Mask, spacing: Floats | None = None, shortest_spur: floa
     """
     spacing = np.ones(mask.ndim) if spacing is None else spacing
     pixel = float(spacing.max())
+    far_corner = (np.array(mask.shape[::-1]) - 1) * spacing
+
+    def pruned(graph: Graph) -> Graph:
+        graph = contracted(graph)
+        assert graph.radii is not None
+        tolls = np.maximum(2 * graph.radii + pixel, shortest_spur)
+        return graph.with_edges(without_spurs(graph, graph.polylines.lengths, tolls))
+
     graph = _skeleton(mask, spacing)
-    graph = contracted(
+    graph = pruned(
         graph.with_edges(without_short_loops(graph, graph.polylines.lengths, np.full(len(graph.edges), 6 * pixel)))
     )
-    assert graph.radii is not None
-    tolls = np.maximum(2 * graph.radii + pixel, shortest_spur)
-    graph = contracted(graph.with_edges(without_spurs(graph, graph.polylines.lengths, tolls)))
+    graph = contracted(pruned(clipped(graph, 0 * spacing, far_corner)))
     graph = graph.with_edges(~_bumps(graph, pixel))
     assert graph.radii is not None
     least = np.maximum(graph.radii[graph.edges].min(1) + 3 * pixel, shortest_spur)
     graph = graph.with_edges(without_specks(graph, graph.polylines.lengths, least))
     graph = tidied(contracted(graph), blur=1.5 * pixel, smoothing=4, tolerance=float(np.median(spacing)))
-    return graph.mapped(lambda points: points.clip(0, (np.array(mask.shape[::-1]) - 1) * spacing))
+    return graph.mapped(lambda points: points.clip(0, far_corner))
 
 
 def _bumps(graph: Graph, pixel: float) -> Mask:
@@ -53,10 +59,13 @@ def _bumps(graph: Graph, pixel: float) -> Mask:
 
 
 def _skeleton(mask: Mask, spacing: Floats) -> Graph:
-    """A node for each pixel that thinning leaves, with its radius, and an edge wherever two touch."""
+    """A node for each pixel that thinning leaves, with its radius, and an edge wherever two touch.
+
+    Curves run on beyond the sides of the mask.
+    """
     if not mask.any():
         return Graph.plain(np.zeros((0, mask.ndim)), [], radii=np.zeros(0))
-    border, size = _BORDER[mask.ndim], np.array(mask.shape[::-1])
+    border = _BORDER[mask.ndim]
     solid = _continued(mask, border)
     shore = _fill_pinholes(solid, _shore(solid))
     cells = thinned(solid, shore)
@@ -70,7 +79,7 @@ def _skeleton(mask: Mask, spacing: Floats) -> Graph:
     # The mask's edge lies between the centres of the last pixel in it and the first one outside.
     outside = positions(shore)
     radii = norms(outside[KDTree(outside, balanced_tree=False).query(points)[1]] - points) - spacing.min() / 4
-    return clipped(Graph.plain(points, edges, radii=radii), 0 * spacing, (size - 1) * spacing)
+    return Graph.plain(points, edges, radii=radii)
 
 
 def _continued(mask: Mask, border: int) -> Mask:

@@ -37,9 +37,9 @@ def _dense_terms(output: SceneOutput, truth: SceneTargets) -> dict[str, Tensor]:
     """CenterNet's focal loss (Zhou et al., 2019), and a box from each cell near an object's centre."""
     side, real = round(output.heat.shape[1] ** 0.5), truth.labels >= 0
     centres, sizes = centres_and_sizes(truth.boxes)
-    steps = (cell_centres(side, centres.device)[:, None] - centres[:, None]) / (sizes / 8).clamp(min=0.6 / side)[
-        :, None
-    ]
+    steps = (cell_centres(side, centres.device)[:, None] - centres[:, None]) / (sizes / 8).clamp(
+        0.6 / side, 1.5 / side
+    )[:, None]
     closeness = -steps.square().sum(-1) / 2
     bumps = (closeness - closeness.amax(1, keepdim=True)).clamp(min=-30).exp() * real[
         :, None
@@ -53,8 +53,8 @@ def _dense_terms(output: SceneOutput, truth: SceneTargets) -> dict[str, Tensor]:
         (1 - chances).square() * logsigmoid(output.heat),
         ((1 - target).square() * chances).square() * logsigmoid(-output.heat),
     )
-    # Where objects compete for a cell, the small one has fewer others.
-    share, owner = (bumps / bumps.sum(1, keepdim=True).clamp(min=1)).max(2)
+    share, owner = bumps.max(2)
+    share = share / pick(bumps.sum(1).clamp(min=1), owner)
     return {
         "heat": -focal.sum(),
         "cell_box": (share * (1 - _overlap(output.cell_boxes, pick(truth.boxes, owner)))).sum(),

@@ -6,9 +6,7 @@ from .routes import Routes
 
 
 def coverage(predicted: Routes, truth: Routes, tolerance: float) -> dict[str, float]:
-    """Shares of length. With nothing to find and nothing found, both are 1."""
-    if not len(predicted.lengths) and not len(truth.lengths):
-        return {"correctness": 1.0, "completeness": 1.0}
+    """Shares of length."""
     return {
         "correctness": _share_near(predicted, truth, tolerance),
         "completeness": _share_near(truth, predicted, tolerance),

@@ -9,8 +9,11 @@ from ignite.metrics import Metric
 from ..graphs.tracing import Cutoffs
 from ..runtime.collectives import gather
 
-# From a prediction and several cutoffs, the scores by name under each.
+# From a prediction and several cutoffs, the scores by name under each: none if both graphs are empty.
 Judge = Callable[[Any, Sequence[Cutoffs]], list[dict[str, float]]]
+
+
+NAMES = ("apls", "correctness", "completeness")
 
 
 class NetworkScores(Metric):
@@ -28,10 +31,11 @@ class NetworkScores(Metric):
 
     def compute(self) -> dict[str, float]:
         images = [scores for share in gather(self._scores) for scores in share]
+        # Where there is nothing to find, finding nothing earns nothing; or an untrained model would do best.
+        judged = [[each for each in rows if each] for rows in zip(*images, strict=True)]
         # fsum is exact, so the order in which ranks shared the images does not show.
         means = [
-            {name: math.fsum(each[name] for each in rows) / len(rows) for name in rows[0]}
-            for rows in zip(*images, strict=True)
+            {name: math.fsum(each[name] for each in rows) / max(len(rows), 1) for name in NAMES} for rows in judged
         ]
         best = max(range(len(means)), key=lambda choice: means[choice]["apls"])
         self._chosen(self._choices[best])

@@ -85,8 +85,9 @@ def require_scale(pairs: Pairs, names: Sequence[str], source: object) -> None:
     tolerance = min(pairs[0].settings.snap, pairs[0].settings.radius or np.inf)
     if extents and max(extents) <= 1.01 < tolerance and set(names) - {"map", "smd", "recall"}:
         raise InputError(
-            f"{source} spans only {max(extents):.3g}, which is less than the snap of {tolerance:g}. If it is in degrees, "
-            "name its CRS (unraster convert --crs EPSG:4326); otherwise give --snap and --spacing, or --pixel-size."
+            f"{source} spans only {max(extents):.3g}, which is less than the snap of {tolerance:g}. "
+            "If it is in degrees, name its CRS (unraster convert --crs EPSG:4326); otherwise give --snap and "
+            "--spacing, or --pixel-size."
         )
 
 

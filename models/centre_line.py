@@ -109,8 +109,11 @@ class CentreLine(nn.Module):
         read = maps.dense.detach().flatten(0, -2)[cells]
         # How far each stop lies beside the centre line that its cell sees.
         misses = within + 0.5 + read[..., 2:] - stops
-        logits = self.link_head(maps.features.flatten(0, -2), cells, read[..., 0], misses, spans, ends, len(places))
-        return Traces(maps.dense, nodes, pairs, cells, logits.float())
+        features = maps.features.flatten(0, -2).index_select(0, cells.flatten()).unflatten(0, cells.shape)
+        # The number of links is new each time, and in bf16 a CPU would build and keep a kernel for each number.
+        with torch.autocast(device.type, enabled=False):
+            logits = self.link_head(features.float(), read[..., 0], misses, spans, ends, len(places))
+        return Traces(maps.dense, nodes, pairs, cells, logits)
 
 
 def _apart(nodes: Nodes) -> Floats:
@@ -133,24 +136,24 @@ class LinkHead(nn.Module):
         self.out = nn.Linear(width, 1)
 
     def forward(
-        self, features: Tensor, cells: Tensor, heat: Tensor, misses: Tensor, spans: Tensor, ends: Tensor, nodes: int
+        self, features: Tensor, heat: Tensor, misses: Tensor, spans: Tensor, ends: Tensor, nodes: int
     ) -> Tensor:
-        """(P,) logits. `cells`, `heat` and `misses` are by link and stop; `spans` (P, D) lead from end to end."""
+        """(P,) logits. `features`, `heat` and `misses` are by link and stop; `spans` (P, D) lead from end to end."""
         lengths = torch.linalg.vector_norm(spans, dim=-1, keepdim=True).clamp(min=1e-3)
         directions = spans / lengths
         beside = misses - (misses * directions[:, None]).sum(-1, keepdim=True) * directions[:, None]
         off = torch.linalg.vector_norm(beside, dim=-1).clamp(max=3)
         evidence = torch.stack([heat.clamp(-8, 8) / 4, heat.sigmoid(), off, (-4 * off * off).exp()], -1)
         gates = 1 + self.gate((directions[:, :, None] * directions[:, None]).flatten(1))
-        seen = self.read(features.index_select(0, cells.flatten())).unflatten(0, cells.shape)
-        seen = nn.functional.silu(torch.addcmul(self.evidence(evidence), seen, gates[:, None]))
-        shape = torch.cat([lengths / 4, 1 / lengths], 1).to(seen.dtype)
+
+        seen = nn.functional.silu(torch.addcmul(self.evidence(evidence), self.read(features), gates[:, None]))
+        shape = torch.cat([lengths / 4, 1 / lengths], 1)
         links = nn.functional.silu(
             self.mix(torch.cat([seen[:, 0] + seen[:, 4], seen[:, 1] + seen[:, 3], seen[:, 2], shape], 1))
         )
 
         one, other = ends.T
-        ways = directions.to(links.dtype)[:, :, None]
+        ways = directions[:, :, None]
         for layer in self.layers:
             # A node sums its links, plainly and as vectors. Against a link's direction, those tell what goes on beyond.
             vectors = ways * links[:, None]
@@ -161,6 +164,6 @@ class LinkHead(nn.Module):
                 .index_add(0, other, vectors, alpha=-1)
             )
             around = sums.index_select(0, one) + sums.index_select(0, other)
-            onward = ((flows.index_select(0, other) - flows.index_select(0, one)) * ways).sum(1).to(links.dtype)
+            onward = ((flows.index_select(0, other) - flows.index_select(0, one)) * ways).sum(1)
             links = links + layer(torch.cat([links, around / 8, onward / 4], 1))
         return self.out(links)[:, 0]

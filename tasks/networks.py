@@ -153,7 +153,12 @@ class NetworkTask(Task[NetworkConfig, Any]):
     def judge(self, seen: Seen, choices: Sequence[Cutoffs]) -> list[dict[str, float]]:
         truth, (snap, spacing) = Routes.along(seen.truth), self.tolerances
         answers = map(Routes.along, self.networks(seen.candidates, seen.site.size, choices))
-        return [{"apls": apls(each, truth, snap, spacing).total, **coverage(each, truth, snap)} for each in answers]
+        return [
+            {"apls": apls(each, truth, snap, spacing).total, **coverage(each, truth, snap)}
+            if len(each.lengths) + len(truth.lengths)
+            else {}
+            for each in answers
+        ]
 
     def save_validation(self, predictions: list[Seen], stem: Path) -> None:
         predicted = [self.networks(seen.candidates, seen.site.size, [self.cutoffs])[0] for seen in predictions]

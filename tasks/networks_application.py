@@ -101,11 +101,11 @@ class NetworkApplication(Application):
         return self.task.windows(sites, None)
 
     def examples(self, predictions: Seen, batch: PatchBatch) -> Iterator[Example]:
-        (scores,) = self.task.judge(predictions, [self.task.cutoffs])
+        score = self.task.judge(predictions, [self.task.cutoffs])[0].get("apls", 1.0)
         (network,) = self.task.networks(predictions.candidates, predictions.site.size, [self.task.cutoffs])
         picture = NetworkPicture(batch.images[0].cpu().numpy(), network, contracted(predictions.truth))
-        faults = int(np.floor(10 * (1 - scores["apls"])))  # in tenths
-        yield Example(f"{predictions.site.name}: APLS {scores['apls']:.2f}", faults, picture)
+        faults = int(np.floor(10 * (1 - score)))  # in tenths
+        yield Example(f"{predictions.site.name}: APLS {score:.2f}", faults, picture)
 
     def draw(self, picture: NetworkPicture, axes: "Axes") -> None:
         picture.draw(axes)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..configs.scenes import SceneConfig
 from ..dataloading import scenes
 from ..dataloading.photos import Fit
-from ..dataloading.scene_files import Scene, read_scenes
+from ..dataloading.scene_files import Scene, own_split, read_scenes
 from ..dataloading.scenes import SceneBatch, SceneDataset, Vocabulary
 from ..dataloading.splits import split_by_group
 from ..errors import InputError
@@ -49,9 +49,10 @@ class SceneTask(Task[SceneConfig, SceneBatch]):
 
     def split(self, notes: list[str]) -> tuple[list[Scene], list[Scene]]:
         data = self.config.data
-        found = read_scenes(data.data_path, notes)
-        if data.val_path:
-            return found, read_scenes(data.val_path, notes)[: data.max_val_samples]
+        training, validation = own_split(data.data_path)
+        found = read_scenes(training, notes)
+        if validation := data.val_path or validation:
+            return found, read_scenes(validation, notes)[: data.max_val_samples]
         if len(found) < 2:
             raise InputError(f"{data.data_path} has one image, and validation needs another. Give data.val_path.")
         held_out = split_by_group(np.arange(len(found)), data.val_share, data.max_val_samples, data.seed)

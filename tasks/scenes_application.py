@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from ..dataloading.photos import as_seen, photo_size, read_square
-from ..dataloading.scene_files import read_scenes
+from ..dataloading.scene_files import own_split, read_scenes
 from ..dataloading.scenes import SceneBatch, SceneDataset
 from ..errors import InputError
 from ..graphs.graph import Graph
@@ -69,6 +69,9 @@ class SceneApplication(Application):
         if labels:
             raise InputError(f"The labels of scenes lie beside their images, in {path}. Leave --labels out.")
         notes: list[str] = []
+        if path and (validation := own_split(path)[1]):
+            notes.append(f"{path} has a split of its own, so its validation part is scored.")
+            path = validation
         found = read_scenes(path, notes) if path else self.task.split([])[1]
         dataset = self.task.dataset(found)
         if path is None and dataset.checksums() != self.task.val_checksums:

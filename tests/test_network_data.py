@@ -77,6 +77,15 @@ def shares(graph, size, order):
             },
             {},
         ),
+        ({"train/a{}.png": IMAGE, "train_labels/a{}.tif": MASK}, {}),
+        (
+            {
+                "training/images/2{}_training.tif": IMAGE,
+                "training/1st_manual/2{}_manual1.gif": 255 * MASK,
+                "training/mask/2{}_training_mask.gif": 1 + 0 * MASK,
+            },
+            {},
+        ),
         ({"images/train/a{}.png": IMAGE, "labels/train/a{}.png": MASK}, {}),
         ({"images/a{}.png": IMAGE, "masks/a{}_1st.png": MASK, "masks/a{}_2nd.png": 0 * MASK}, {"label_suffix": "_1st"}),
         ({"images/a{}.png": IMAGE, "masks/a{}.png": 7 - 4 * MASK}, {"mask_class": 3}),
@@ -84,7 +93,10 @@ def shares(graph, size, order):
         ({"images/a{}.png": IMAGE, "graphs/a{}.json": TEE}, {}),
         ({"images/a{}.tif": geotiff, "graphs/a{}.csv": TEE}, {}),
         (
-            {"images/RGB_img{}.tif": geotiff, "geojson/roads_img{}.geojson": crs.reprojected(on_map(TEE), crs.LON_LAT)},
+            {
+                "PS-RGB/RGB_img{}.tif": geotiff,
+                "geojson_roads/roads_img{}.geojson": crs.reprojected(on_map(TEE), crs.LON_LAT),
+            },
             {},
         ),
         (
@@ -138,7 +150,7 @@ def test_one_file_may_label_many_images(tmp_path):
     rows = [f'AOI_img{number},"LINESTRING (0 9, {10 * number + 10} 9)"' for number in range(3)]
     (tmp_path / "all.csv").write_text("\n".join(["ImageId,WKT_Pix", *rows]))
     save(tmp_path / "all.geojson", on_map(side_by_side([TEE, TEE.moved(np.array([200, 0]))])))
-    for name, lengths in (("all.csv", [10, 20, 30]), ("all.geojson", [110, 0, 110])):
+    for name, lengths in (("all.csv", [10, 20, 30]), ("all.geojson", [110, 110])):
         train, val, *_ = opened(tmp_path / "images", label_path=tmp_path / name)
         assert [
             site.graph.polylines.lengths.sum() for site in sorted(train + val, key=lambda site: site.name)
@@ -196,6 +208,22 @@ def test_one_file_may_label_many_images(tmp_path):
             {"images/a{}.nii": nifti, "graphs/a{}.vtp": IN_MM.mapped(lambda points: points * (-1, -1, 1))},
             "a1.vtp",
             "lps",
+        ),
+        ({"images/img{}.png": IMAGE, "graphs/img{}.csv": TEE.described(source="img77")}, "img1.csv", "only for img77"),
+        (
+            {"images/a{}.nii": lambda path: save_nifti(path, VOLUME, np.diag([2, 2, 2, 1])), "graphs/a{}.swc": TREE},
+            ".swc",
+            "data.label_space to pixel",
+        ),
+        (
+            {
+                "train/images/a{}.png": IMAGE,
+                "train/masks/a{}.png": MASK,
+                "val/images/b{}.png": IMAGE,
+                "val/masks/b{}.png": 0 * MASK,
+            },
+            "b1.png",
+            "no label lies",
         ),
         (
             {"masks/a{}.png": MASK, "images/a{}.png": lambda path: save(path, "no picture")},
@@ -319,7 +347,13 @@ def test_a_resampled_window_is_a_part_of_the_whole_and_keeps_places(tmp_path_fac
         (
             {
                 "ome": True,
-                "metadata": {"axes": "ZYX", "PhysicalSizeX": 0.3, "PhysicalSizeY": 0.3, "PhysicalSizeZ": 1.5},
+                "metadata": {
+                    "axes": "ZYX",
+                    "PhysicalSizeX": 0.3,
+                    "PhysicalSizeY": 0.3,
+                    "PhysicalSizeZ": 1500,
+                    "PhysicalSizeZUnit": "nm",
+                },
             },
             [0.3, 0.3, 1.5],
         ),
@@ -328,7 +362,7 @@ def test_a_resampled_window_is_a_part_of_the_whole_and_keeps_places(tmp_path_fac
 def test_a_tiff_stack_is_read_by_windows_with_its_voxel_size(tmp_path, options, spacing):
     tifffile.imwrite(tmp_path / "a.tif", VOLUME.astype(np.uint16), **options)
     raster = open_raster(tmp_path / "a.tif")
-    assert (raster.size.tolist(), raster.placement.spacing.tolist()) == ([48, 30, 20], spacing)
+    assert (raster.size.tolist(), raster.placement.spacing.tolist()) == ([48, 30, 20], pytest.approx(spacing))
     for low, high in (((5, 3, 2), (40, 20, 9)), ((20, 18, 2), (48, 30, 9)), ((0, 0, 8), (9, 9, 20))):
         assert np.array_equal(
             raster.read(np.array(low), np.array(high)).values[0], VOLUME[tuple(map(slice, low, high))[::-1]]
@@ -349,6 +383,14 @@ def test_an_image_cannot_make_the_reader_open_another_file(tmp_path):
     (tmp_path / "a.png").write_text(f"<VRTDataset rasterXSize='100' rasterYSize='70'>{band}</VRTDataset>")
     with pytest.raises(InputError, match="cannot be read"):
         open_raster(tmp_path / "a.png")
+
+
+def test_finding_nothing_where_there_is_nothing_earns_no_score(cli, tmp_path):
+    data = files(
+        tmp_path / "data",
+        {"images/a{}.png": IMAGE, "masks/a{}.png": MASK, "images/b{}.png": IMAGE, "masks/b{}.png": 0 * MASK},
+    )
+    assert "apls 0.0000" in cli("train", *flags("roads", data, tmp_path, data__val_path=data, train__max_steps=1)).err
 
 
 def test_a_resume_refuses_changed_labels(cli, tmp_path):

@@ -174,6 +174,16 @@ def test_boxes_are_in_the_pixels_of_the_upright_photograph(cli, shapes, overfitt
     assert Image.open(tmp_path / "drawn.png").width >= 640
 
 
+def test_a_folder_may_have_a_split_of_its_own(cli, shapes, overfitted, tmp_path):
+    write_scenes(tmp_path / "train", 6, 1)
+    shutil.copytree(shapes, tmp_path / "val")
+    assert (
+        "6 training and 4 validation"
+        in cli("train", *flags("scenes", tmp_path, tmp_path, train__max_steps=1, **SMALL)).err
+    )
+    assert json.loads(cli("evaluate", overfitted, tmp_path, "--json").out)["R@20"] > 0.9
+
+
 def test_our_own_graph_files_are_labels_too(cli, shapes, tmp_path):
     shutil.copytree(shapes / "images", tmp_path / "images")
     cli("convert", shapes / "objects.json", "--out", tmp_path / "graphs/{name}.json")
