@@ -67,6 +67,13 @@ def listing(items: Sequence[object], most: int = 8) -> str:
     return ", ".join(str(item) for item in items[:most]) + rest
 
 
+def refuse(faults: Sequence[str], most: int = 5) -> None:
+    """Raise one error for all `faults`, if there are any."""
+    if faults:
+        rest = [f"There are {len(faults) - most} more such faults."] * (len(faults) > most)
+        raise InputError("\n".join([*faults[:most], *rest]))
+
+
 def require_extra(extra: str, *modules: str) -> None:
     if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
         raise InputError(f"This needs {listing(missing)}. In unraster's folder, run: pip install '.[{extra}]'")

@@ -16,7 +16,8 @@ from unraster.commands import main
 from unraster.configs.networks import NetworkConfig
 from unraster.configs.schema import SCHEMAS
 from unraster.dataloading.canvas import Canvas, Levels
-from unraster.dataloading.patches import PatchBatch, Patches
+from unraster.dataloading.line_targets import PatchBatch
+from unraster.dataloading.patches import Patches
 from unraster.dataloading.rasters import open_raster
 from unraster.graphs.skeleton import mask_to_graph
 from unraster.graphs.tracing import Cutoffs

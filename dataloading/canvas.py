@@ -52,7 +52,7 @@ def _varied_values(raster: Raster, corners: Any, size: Ints, enough: float) -> l
         values, known = raster.read(low, np.minimum(low + size, raster.size))
         values = values.reshape(len(values), -1) if known is None else values[:, known]
         if values.size and (values.min(1) < values.max(1)).any():
-            samples.append(values[:, :: 1 + 2 * (values.shape[1] // 200_000)])
+            samples.append(values[:, :: 1 + 2 * (values.shape[1] // 60_000)])
             if len(samples) >= enough:
                 break
     return samples

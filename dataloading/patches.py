@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from torch import Tensor
@@ -14,29 +13,15 @@ from torch.nn import functional
 
 from ..configs.networks import PatchAugment
 from ..graphs.graph import Graph
-from ..graphs.paths import Floats, Ints, norms, project
-from ..graphs.topology import sparse, subdivided
+from ..graphs.paths import Floats, Ints, norms
+from ..graphs.topology import subdivided
+from .line_targets import NEAR, PatchBatch, grid, with_targets
 from .sampling import BatchDataset, Draw
-from .sites import Site, checksums
+from .site import Site, checksums
 
-NEAR = 3.0  # cells. Farther from any centre line than this, a cell's target is only "far"
 SCORED_SIDE = {2: 1024, 3: 128}  # pixels. A larger image is scored in windows
-_DETOUR = 1.45  # a way round a right-angled corner still joins its ends
 _CRISP = 0.3  # the share of patches that are not interpolated, as nothing that is predicted on is
 _LINKED_ONE_IN = 6  # links are soon learned, and on every patch they would double the time of a step
-
-
-class PatchBatch(NamedTuple):
-    """B patches with cells of `stride` pixels, and M anchors each. Lengths are in pixels, and vectors (x, y[, z])."""
-
-    images: Tensor  # (B, C, *size), normalised
-    taught: Tensor  # (B, *cells) bool
-    steps: Tensor  # (B, *cells, D) from the cell's centre to the nearest centre line; NEAR cells long if that is far
-    radii: Tensor  # (B, *cells) of that line; 0 where unknown
-    linked: Tensor  # (L,) int64: the patches that also teach links
-    anchors: Tensor  # (L, M, D) points along the centre lines; padding lies far away
-    joined: Tensor  # (L, M, M) bool: whether the network leads from one to the other without a detour
-    site: "Site | None" = None  # of a window that is scored
 
 
 class View(NamedTuple):
@@ -75,10 +60,9 @@ class Patches(BatchDataset):
         self._lines = [_Lines(site.graph, stride) for site in sites]
         self.size = np.full(sites[0].graph.axes, side)
         areas = np.array([site.size.prod() for site in sites])
-        self._ends = np.cumsum(np.diff(np.round(count * areas.cumsum() / areas.sum()), prepend=0).clip(min=1)).astype(
-            int
-        )
-        self._pixels = torch.from_numpy(_grid(self.size).astype(np.float32))
+        shares = np.diff(np.round(count * areas.cumsum() / areas.sum()).astype(int), prepend=0)
+        self._ends = shares.clip(min=1).cumsum()
+        self._pixels = torch.from_numpy(grid(self.size).astype(np.float32))
 
     def __len__(self) -> int:
         return int(self._ends[-1])
@@ -92,15 +76,8 @@ class Patches(BatchDataset):
     def read(self, draw: Draw) -> list[PatchBatch]:
         patches, lines, views = zip(*self._patches(draw), strict=True)
         graphs = [own.seen(view, self.size, NEAR * self._stride) for own, view in zip(lines, views, strict=True)]
-        return [
-            _with_targets(
-                torch.stack(patches),
-                graphs,
-                (draw.indices % _LINKED_ONE_IN == 0).nonzero()[0],
-                self._stride,
-                self._reach,
-            )
-        ]
+        linked = np.flatnonzero(draw.indices % _LINKED_ONE_IN == 0)
+        return [with_targets(torch.stack(patches), graphs, linked, self._stride, self._reach)]
 
     def _patches(self, draw: Draw) -> Iterator[tuple[Tensor, _Lines, View]]:
         for number, seed in zip(np.searchsorted(self._ends, draw.indices, "right"), draw.seeds, strict=True):
@@ -145,8 +122,8 @@ class Patches(BatchDataset):
         # grid_sample counts from -1 to 1 over the window.
         turn = torch.from_numpy((view.turn.T * 2 / (high - low)).astype(np.float32))
         shift = torch.from_numpy(((view.origin - low + 0.5) * 2 / (high - low) - 1).astype(np.float32))
-        grid = torch.addmm(shift, self._pixels, turn).view(1, *self.size.tolist(), -1)
-        return functional.grid_sample(self._layers(site, low, high)[None], grid, align_corners=False)[0]
+        places = torch.addmm(shift, self._pixels, turn).view(1, *self.size.tolist(), -1)
+        return functional.grid_sample(self._layers(site, low, high)[None], places, align_corners=False)[0]
 
     def _layers(self, site: Site, low: Ints, high: Ints) -> Tensor:
         return _layers(site, low, high)
@@ -167,8 +144,8 @@ class Patches(BatchDataset):
 class Windows(BatchDataset):
     """Each site once, unchanged, in windows of at most SCORED_SIDE. Of more than `most`, an even selection."""
 
-    def __init__(self, sites: Sequence[Site], stride: int, reach: float, most: int | None = None) -> None:
-        self.sites, self._stride, self._reach = sites, stride, reach
+    def __init__(self, sites: Sequence[Site], stride: int, most: int | None = None) -> None:
+        self._stride = stride
         boxes: list[tuple[Site, Ints]] = []
         for site in sites:
             parts = -(-site.size // SCORED_SIDE[site.graph.axes])
@@ -192,7 +169,9 @@ class Windows(BatchDataset):
         for site in (self.windows[index] for index in draw.indices):
             graph = subdivided(site.graph.moved(-site.low), self._stride)
             layers = _layers(site, site.low, site.high)[None]
-            batches.append(_with_targets(layers, [graph], np.arange(1), self._stride, self._reach)._replace(site=site))
+            # Links are found, but have no targets: on a whole window those would take gigabytes.
+            batch = with_targets(layers, [graph], np.arange(0), self._stride, reach=0)
+            batches.append(batch._replace(linked=torch.arange(1), site=site))
         return batches
 
 
@@ -201,55 +180,3 @@ def _layers(site: Site, low: Ints, high: Ints) -> Tensor:
     layers = np.empty((len(values) + 1, *values.shape[1:]), np.float32)
     layers[:-1], layers[-1] = values, True if known is None else known
     return torch.from_numpy(layers)
-
-
-def _grid(size: Ints) -> Ints:
-    """(n, D) coordinates of an array's elements, in their order."""
-    return np.indices(size[::-1].tolist()).reshape(len(size), -1)[::-1].T
-
-
-def _with_targets(layers: Tensor, graphs: list[Graph], linked: Ints, stride: int, reach: float) -> PatchBatch:
-    taught = layers[:, -1].numpy() > 0.99
-    for axis in range(1, taught.ndim):
-        taught = np.logical_and.reduceat(taught, np.arange(0, taught.shape[axis], stride), axis)
-    steps, radii = _nearest_lines(graphs, np.array(taught.shape[:0:-1]), stride)
-    count = max([1, *(len(graphs[number].positions) for number in linked)])
-    anchors = np.full((len(linked), count, taught.ndim - 1), -1e4, np.float32)
-    joined = np.zeros((len(linked), count, count), bool)
-    for row, graph in enumerate(graphs[number] for number in linked):
-        anchors[row, : len(graph.positions)] = graph.positions
-        joined[row, *_direct_ways(graph, _DETOUR * (reach + 2) * stride, stride)] = True
-    parts = (taught, steps.reshape(*taught.shape, -1), radii.reshape(taught.shape), linked, anchors, joined)
-    return PatchBatch._make((layers[:, :-1], *map(torch.from_numpy, parts), None))
-
-
-def _nearest_lines(graphs: list[Graph], cells: Ints, stride: int) -> tuple[Floats, Floats]:
-    """For the cells of all patches, the step to the nearest edge and its radius. Edges are about a cell long."""
-    axes, count = len(cells), int(cells.prod())
-    steps, radii = np.zeros((len(graphs) * count, axes), np.float32), np.zeros(len(graphs) * count, np.float32)
-    steps[:, 0] = NEAR * stride
-    # The patches are laid side by side, to be searched at once.
-    apart = np.arange(len(graphs))[:, None] * np.eye(1, axes) * (cells[0] + 20) * stride
-    starts, ends = np.concatenate(
-        [graph.positions[graph.edges] + shift for graph, shift in zip(graphs, apart, strict=True)]
-    ).swapaxes(0, 1)
-    widths = np.concatenate(
-        [np.zeros(len(graph.edges)) if graph.radii is None else graph.radii[graph.edges].mean(1) for graph in graphs]
-    )
-    centres = (_grid(cells) * stride + (stride - 1) / 2 + apart[:, None]).reshape(-1, axes)
-    edges = KDTree((starts + ends) / 2, balanced_tree=False).query(centres, distance_upper_bound=NEAR * stride)[1]
-    near = (edges < len(starts)).nonzero()[0]
-    steps[near], radii[near] = project(centres[near], starts[edges[near]], ends[edges[near]])[1], widths[edges[near]]
-    return steps, radii
-
-
-def _direct_ways(graph: Graph, limit: float, slack: float) -> Ints:
-    """(2, n) pairs of nodes between which the graph leads without a detour, within `limit`."""
-    count, pairs = len(graph.positions), [np.zeros((2, 0), np.int64)]
-    matrix = sparse(graph.edges, graph.polylines.lengths + 1e-9, count)
-    for first in range(0, count, 512):
-        ways = dijkstra(matrix, directed=False, indices=np.arange(first, min(first + 512, count)), limit=limit)
-        one, other = np.isfinite(ways).nonzero()
-        direct = ways[one, other] <= _DETOUR * norms(graph.positions[one + first] - graph.positions[other]) + slack
-        pairs.append(np.stack([one + first, other])[:, direct])
-    return np.concatenate(pairs, 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, listing
+from ..errors import InputError, listing, refuse
 from ..graphs.formats import read_graph, read_graphs
 from ..graphs.graph import Graph
 from .layouts import TRAINING, VALIDATION, find_images, find_layout, subfolder
@@ -61,10 +61,7 @@ def read_scenes(path: Path, notes: list[str]) -> list[Scene]:
                 f"{labels}: {off:.0%} of the boxes of {image} lie off it. {cure}"
             )
     # A large set drawn by a crowd has a few such images; a wrong scale or layout shows in many.
-    if faults := faults + odd * (len(odd) > 0.05 * len(pairs)):
-        raise InputError(
-            "\n".join([*faults[:5], *[f"There are {len(faults) - 5} more such faults."] * (len(faults) > 5)])
-        )
+    refuse(faults + odd * (len(odd) > 0.05 * len(pairs)))
     return [Scene(image, graph) for image, _, graph in pairs]
 
 

@@ -2,64 +2,28 @@
 
 import functools
 import re
-import zlib
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 from tqdm import tqdm
 
 from ..configs.networks import NetworkData
-from ..errors import InputError, listing
+from ..errors import InputError, listing, refuse
 from ..graphs.formats import read_graphs
 from ..graphs.graph import Graph
-from ..graphs.paths import Ints, Mask
-from ..graphs.topology import clipped, subdivided
+from ..graphs.paths import Mask
+from ..graphs.topology import subdivided
 from ..runtime import collectives
 from .alignment import require_aligned
-from .canvas import Canvas, Levels, measure_levels
+from .canvas import Levels, measure_levels
 from .labels import read_labels
 from .layouts import Layout, Sample, find_layout
-from .rasters import Pixels, Raster, close_files, open_image
+from .rasters import Raster, close_files, open_image
 from .sight import Sight
+from .site import Site, in_blocks
 from .splits import split_by_group
-
-_BLOCK = 4  # stored pixels along each axis that are ignored together
-
-
-@dataclass(frozen=True, eq=False)
-class Site:
-    """A box of one image, with its labels. All is in the pixels of `canvas`."""
-
-    name: str
-    labels: Path
-    canvas: Canvas
-    graph: Graph  # of straight edges
-    low: Ints
-    high: Ints
-    ignored: Mask | None  # by block of stored pixels
-
-    def read(self, low: Ints, high: Ints) -> Pixels:
-        """Where `known` is False, nothing is taught or scored."""
-        values, known = self.canvas.read(low, high)
-        if self.ignored is not None:
-            stored = (
-                (np.arange(*bounds) + 0.5) / zoom for *bounds, zoom in zip(low, high, self.canvas.zoom, strict=True)
-            )
-            labelled = ~self.ignored[np.ix_(*[(each // _BLOCK).astype(int) for each in stored][::-1])]
-            known = labelled if known is None else known & labelled
-        return Pixels(values, known)
-
-    def within(self, low: Ints, high: Ints) -> "Site":
-        return replace(self, graph=clipped(self.graph, low - 0.5, high - 0.5), low=low, high=high)
-
-    @property
-    def size(self) -> Ints:
-        return self.high - self.low
 
 
 class _Found(NamedTuple):
@@ -114,14 +78,6 @@ def open_sites(path: Path, labels: Path | None, data: NetworkData, sight: Sight,
     return _sites(_read_all(layout, layout.validation or layout.samples, data, notes), sight, data, notes)
 
 
-def checksums(sites: Sequence[Site]) -> dict[str, int]:
-    labels = pixels = 0
-    for site in sites:
-        labels = zlib.crc32(site.graph.rounded(2).positions.tobytes() + site.graph.edges.tobytes(), labels)
-        pixels = zlib.crc32(np.array([*site.canvas.size, *site.canvas.own_levels.mean], np.float32).tobytes(), pixels)
-    return {"labels": labels, "images": pixels}
-
-
 def _read_all(layout: Layout, samples: list[Sample], data: NetworkData, notes: list[str]) -> list[_Found]:
     """The ranks share the work, and all faults are told at once."""
     graphs_in, uses = functools.lru_cache(maxsize=1)(read_graphs), Counter(sample.labels for sample in samples)
@@ -130,7 +86,7 @@ def _read_all(layout: Layout, samples: list[Sample], data: NetworkData, notes: l
         try:
             raster = open_image(sample.images, data.bands)
             graph, ignored, covered = read_labels(sample, raster, data, layout, graphs_in, uses[sample.labels] > 1)
-            return _Found(sample, raster, measure_levels(raster), graph, _blocks(ignored), covered)
+            return _Found(sample, raster, measure_levels(raster), graph, in_blocks(ignored), covered)
         except InputError as error:
             return str(error)
 
@@ -139,10 +95,7 @@ def _read_all(layout: Layout, samples: list[Sample], data: NetworkData, notes: l
     shares = collectives.gather([read(sample) for sample in mine])
     close_files()
     results = [shares[number % ranks][number // ranks] for number in range(len(samples))]
-    if faults := list(dict.fromkeys(each for each in results if isinstance(each, str))):
-        raise InputError(
-            "\n".join([*faults[:5], *[f"There are {len(faults) - 5} more such faults."] * (len(faults) > 5)])
-        )
+    refuse(list(dict.fromkeys(each for each in results if isinstance(each, str))))
     found = [each for each in results if not isinstance(each, str)]
     # A map of many images may not reach them all, and then says nothing of the others.
     beyond = {
@@ -159,15 +112,6 @@ def _read_all(layout: Layout, samples: list[Sample], data: NetworkData, notes: l
             "data.mask_class to 0; if they are right, to their other value."
         )
     return found
-
-
-def _blocks(ignored: Mask | None) -> Mask | None:
-    """With a margin, as a curve that runs into an ignored area seems to end before it."""
-    if ignored is None:
-        return None
-    for axis, size in enumerate(ignored.shape):
-        ignored = np.logical_or.reduceat(ignored, np.arange(0, size, _BLOCK), axis)
-    return ndimage.maximum_filter(ignored, 3)
 
 
 def _validation_images(layout: Layout, data: NetworkData, notes: list[str]) -> Mask:

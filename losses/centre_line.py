@@ -10,7 +10,7 @@ from ..configs.networks import CentreLineLoss
 from ..models.centre_line import Traces
 from ..runtime.hardware import to_device
 
-TERMS = ("heat", "offset", "radius", "edge")
+_DENSE_TERMS = ("heat", "offset", "radius")
 _ON_LINE = 1.4  # cells from its anchor, within which a node is on the network
 
 
@@ -31,6 +31,10 @@ class Targets(Protocol):
     def joined(self) -> Tensor: ...
 
 
+def _teaches_links(truth: Targets) -> bool:
+    return len(truth.anchors) == len(truth.linked)
+
+
 class CentreLineCriterion:
     def __init__(self, config: CentreLineLoss, stride: int) -> None:
         self._config, self._stride = config, stride
@@ -38,7 +42,9 @@ class CentreLineCriterion:
     def counts(self, truth: Targets) -> dict[str, Tensor]:
         # Empty ground counts a little, so that a batch of nothing else is not divided by nothing.
         cells = ((self._closeness(truth)[0] + 0.01) * truth.taught).flatten(1).sum(1)
-        return dict.fromkeys(TERMS, cells.sum()) | {"edge": cells[truth.linked].sum()}
+        return dict.fromkeys(_DENSE_TERMS, cells.sum()) | (
+            {"edge": cells[truth.linked].sum()} if _teaches_links(truth) else {}
+        )
 
     def __call__(self, output: Traces, truth: Targets) -> dict[str, Tensor]:
         heat, pull = self._closeness(truth)
@@ -49,8 +55,9 @@ class CentreLineCriterion:
             "heat": binary_cross_entropy_with_logits(dense[..., 0], heat, taught.float(), reduction="sum"),
             "offset": (misses * pull * taught).sum(),
             "radius": (radius_errors * heat * (taught & (truth.radii > 0))).sum(),
-            "edge": self._edge_term(output, truth),
         }
+        if _teaches_links(truth):
+            terms["edge"] = self._edge_term(output, truth)
         return {name: getattr(self._config, name) * term for name, term in terms.items()}
 
     def _closeness(self, truth: Targets) -> tuple[Tensor, Tensor]:

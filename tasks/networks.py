@@ -11,10 +11,12 @@ from torch import Tensor, nn
 
 from ..configs.graphs import EncoderConfig
 from ..configs.networks import NetworkConfig
-from ..dataloading.patches import PatchBatch, Patches, Windows
+from ..dataloading.line_targets import PatchBatch
+from ..dataloading.patches import Patches, Windows
 from ..dataloading.rasters import close_files
 from ..dataloading.sight import Sight
-from ..dataloading.sites import Site, open_splits
+from ..dataloading.site import Site
+from ..dataloading.sites import open_splits
 from ..graphs.formats.node_link import json_line
 from ..graphs.graph import Graph
 from ..graphs.paths import Ints
@@ -87,7 +89,7 @@ class NetworkTask(Task[NetworkConfig, Any]):
         return Splits(patches, windows, notes, val_weight=float(2 * weight))
 
     def windows(self, sites: Sequence[Site], most: int | None) -> Windows:
-        return Windows(sites, self.levels.stride, self.config.model.reach, most)
+        return Windows(sites, self.levels.stride, most)
 
     def build_model(self) -> nn.Module:
         model = CentreLine(

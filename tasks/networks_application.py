@@ -11,7 +11,8 @@ import torch
 from torch import nn
 
 from ..dataloading.canvas import Canvas, measure_levels
-from ..dataloading.patches import PatchBatch, Windows
+from ..dataloading.line_targets import PatchBatch
+from ..dataloading.patches import Windows
 from ..dataloading.rasters import close_files, open_image
 from ..dataloading.sites import open_sites, open_splits
 from ..errors import InputError

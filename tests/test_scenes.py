@@ -9,12 +9,15 @@ from PIL import Image
 from shapes import flags, save
 
 from unraster.commands import main
+from unraster.configs.graphs import EncoderConfig
 from unraster.configs.scenes import SceneAugment
 from unraster.dataloading.generated.scenes import write_scenes
 from unraster.dataloading.scene_files import Scene, read_scenes
 from unraster.dataloading.scenes import SceneDataset, Vocabulary, mirror_images
 from unraster.graphs.formats import read_graph, read_graphs
 from unraster.graphs.graph import Graph
+from unraster.metrics.boxes import iou
+from unraster.models.pretrained import build_encoder
 
 SMALL = {"model__backbone": "null", "model__widths": "[24, 32]", "model__blocks": "[1, 1]", "model__queries": 12}
 SMALL |= {"model__token_width": 32, "model__layers": 1, "data__image_size": 128, "data__batch_size": 4}
@@ -168,8 +171,8 @@ def test_boxes_are_in_the_pixels_of_the_upright_photograph(cli, shapes, overfitt
         tmp_path / "large.jpg", exif=exif, quality=98
     )
     cli("predict", overfitted, shapes / "images/0.jpg", tmp_path / "large.jpg", "--out", tmp_path / "both.jsonl")
-    small, large = (np.sort(graph.positions + 0.5, 0) for graph in read_graphs(tmp_path / "both.jsonl"))
-    assert large == pytest.approx(3 * small, abs=6)
+    small, large = read_graphs(tmp_path / "both.jsonl")
+    assert (iou(3 * small.boxes + 1, large.boxes).max(1) > 0.7).mean() > 0.8
     cli("predict", overfitted, tmp_path / "large.jpg", "--out", tmp_path / "drawn.png")
     assert Image.open(tmp_path / "drawn.png").width >= 640
 
@@ -218,3 +221,12 @@ def test_a_backbone_starts_from_its_weights_and_a_checkpoint_needs_them_no_more(
         "timm does not have"
         in cli("train", *flags("scenes", shapes, tmp_path / "c", data__val_path=shapes, **settings), status=2).err
     )
+
+
+@pytest.mark.parametrize("backbone", ["resnet10t", "mobilenetv3_small_050"])
+def test_folding_a_backbones_norms_changes_no_feature(backbone):
+    encoder = build_encoder(EncoderConfig(name="any", backbone=backbone, stride=8), 2, 3, fetch=False)
+    encoder(images := torch.randn(2, 3, 64, 64))  # gives the norms statistics of their own
+    before = encoder.eval()(images)[0]
+    encoder.fold_batch_norm()
+    torch.testing.assert_close(encoder(images)[0], before, atol=1e-4, rtol=1e-3)

@@ -26,3 +26,24 @@ def test_a_stored_run_goes_on_from_its_config_and_checkpoint(cli, folder, tmp_pa
     cli("train", "--config", folder / "config.yaml", "--override", *keys, "--resume", folder / "last.pt")
     assert checkpoint(tmp_path)["step"] == 403
     assert checkpoint(tmp_path)["best"] > 0.5
+
+
+@pytest.mark.parametrize("recipe", ["roads", "scenes"])
+def test_a_stored_run_of_another_task_finds_what_it_did_and_goes_on(cli, recipe, tmp_path):
+    folder = STORED / f"format-2-{recipe}"
+    cli("predict", folder / "last.pt", folder / "data/images", "--out", tmp_path / "now.jsonl", "--device", "cpu")
+    agreement = json.loads(cli("score", tmp_path / "now.jsonl", folder / "found.jsonl", "--json").out)
+    assert agreement["apls" if recipe == "roads" else "R@50"] > 0.9
+    keys = ["data.data_path", folder / "data", "data.val_path", folder / "data", "train.save_path", tmp_path]
+    cli(
+        "train",
+        "--config",
+        folder / "config.yaml",
+        "--override",
+        *keys,
+        "train.max_steps",
+        303,
+        "--resume",
+        folder / "last.pt",
+    )
+    assert checkpoint(tmp_path)["step"] == 303
