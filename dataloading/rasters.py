@@ -73,8 +73,12 @@ class Raster(ABC):
         return len(self.size)
 
     def read(self, low: Ints | None = None, high: Ints | None = None) -> Pixels:
+        """The arrays are not to be written to."""
         with _reading(self.path):
-            values, known = self._read(0 * self.size if low is None else low, self.size if high is None else high)
+            if low is None or high is None or (high - low == self.size).all():
+                values, known = _whole(self)
+            else:
+                values, known = self._read(low, high)
         if values.dtype.kind == "f":
             finite = np.isfinite(values).all(0)
             known = finite if known is None else known & finite
@@ -96,9 +100,16 @@ def _open_files(raster: Raster, process: int) -> Any:
     return raster._open()
 
 
+@functools.lru_cache(maxsize=1)
+def _whole(raster: Raster) -> Pixels:
+    """A small image is read twice in a row: for its levels, and to be traced."""
+    return raster._read(0 * raster.size, raster.size)
+
+
 def close_files() -> None:
     """Give up the files that were read last, and what is held of them."""
     _open_files.cache_clear()
+    _whole.cache_clear()
 
 
 def open_image(paths: Sequence[Path], bands: Sequence[int] = ()) -> Raster:

@@ -4,6 +4,7 @@ scikit-image's 3D thinning erases a straight tube of even width altogether, and 
 This one looks only at the surface that is left.
 """
 
+import functools
 import itertools
 
 import numpy as np
@@ -31,6 +32,12 @@ def neighbour_steps(shape: tuple[int, ...]) -> Ints:
     return np.array(list(itertools.product((-1, 0, 1), repeat=len(shape)))) @ np.cumprod((1, *shape[:0:-1]))[::-1]
 
 
+@functools.cache
+def _verdicts(axes: int) -> NDArray[np.uint8]:
+    """By a pixel's surroundings; filled in as they are met."""
+    return np.zeros(1 << 3**axes - 1, np.uint8)
+
+
 def thinned(solid: Mask, shore: Ints) -> Ints:
     """The sorted flat indices that are left of `solid`, which is used up. Its outermost pixels must be empty.
 
@@ -40,7 +47,7 @@ def thinned(solid: Mask, shore: Ints) -> Ints:
     sides = np.stack([strides, -strides], 1).ravel()
     steps = neighbour_steps(solid.shape)
     steps = steps[steps != 0]
-    verdicts = np.zeros(1 << len(steps), np.uint8)
+    verdicts = _verdicts(solid.ndim)
 
     def exposed(empty: Ints) -> list[Ints]:
         found = []
