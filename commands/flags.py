@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from pathlib import Path
 
 
@@ -29,8 +30,8 @@ def non_negative_float(text: str) -> float:
     return float(text)
 
 
-def value_or_colour(text: str) -> int:
-    return int(text[1:], 16) if text.startswith("#") else int(text)
+def value_or_colour(text: str) -> int | str:
+    return text if re.fullmatch("#[0-9a-fA-F]{6}", text) else int(text)
 
 
 def add_mask_flags(parser: argparse.ArgumentParser) -> None:

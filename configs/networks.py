@@ -1,7 +1,7 @@
 """The keys of the tasks that trace networks of curves: roads and vessels. Their defaults are the tuned ones."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -20,11 +20,6 @@ from .schema import SCHEMAS, AbsolutePath, Config, DataConfig, LogConfig, Sectio
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-def mask_value(value: Any) -> Any:
-    """A colour, as in #ff8000, stands for the number that its digits spell."""
-    return int(value[1:], 16) if isinstance(value, str) and re.fullmatch("#[0-9a-fA-F]{6}", value) else value
-
-
 def _pattern(text: str) -> str:
     try:
         re.compile(text)
@@ -33,7 +28,8 @@ def _pattern(text: str) -> str:
     return text
 
 
-MaskValues = Annotated[tuple[Annotated[int, BeforeValidator(mask_value)], ...], BeforeValidator(listed)]
+Colour = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
+MaskValues = Annotated[tuple[int | Colour, ...], BeforeValidator(listed)]
 
 
 class NetworkData(DataConfig):
@@ -60,7 +56,7 @@ class NetworkData(DataConfig):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if both := set(self.mask_class) & set(self.ignore_values):
-            raise ValueError(f"{min(both)} is in both mask_class and ignore_values; keep one")
+            raise ValueError(f"{both.pop()} is in both mask_class and ignore_values; keep one")
         if self.val_label_path and not self.val_path:
             raise ValueError("val_label_path labels the images of val_path, so give that too")
         return self

@@ -47,7 +47,7 @@ class SceneLoss(Section):
     edge: NonNegativeFloat = 1.0
 
 
-class SceneOutput(Section):
+class SceneCutoffs(Section):
     node_score: Share = 0.3
     edge_score: Share = 0.3
 
@@ -63,5 +63,5 @@ class SceneConfig(Config):
     model: SceneModelConfig
     augment: SceneAugment
     loss: SceneLoss
-    output: SceneOutput
+    output: SceneCutoffs
     log: SceneLog

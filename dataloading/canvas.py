@@ -1,5 +1,6 @@
 """A raster as a model sees it: at the model's pixel size, with its channels, and normalised."""
 
+import copy
 import itertools
 from typing import Any, NamedTuple
 
@@ -79,6 +80,12 @@ class Canvas:
     def hold(self) -> None:
         """Keep all of it in memory. What is read stays the same, bit for bit."""
         self._held = self.read(0 * self.size, self.size)
+
+    def unheld(self) -> "Canvas":
+        """The same, but light enough to be sent to another process."""
+        light = copy.copy(self)
+        light._held = None
+        return light
 
     def from_stored(self, graph: Graph) -> Graph:
         """From stored pixels times their spacing, to canvas pixels."""

@@ -1,6 +1,5 @@
 """Graphs from whatever a command is given: graph files, masks, or folders of either."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,15 +10,15 @@ from ..graphs import formats, frames
 from ..graphs.graph import Graph
 from ..graphs.paths import Mask
 from . import rasters
-from .masks import open_mask, read_mask, require_same_size
+from .masks import MOSTLY, Values, open_mask, read_mask, require_same_size
 from .rasters import Raster
 
 SUFFIXES = (*formats.READERS, *rasters.SUFFIXES)
 
 
 class MaskOptions(NamedTuple):
-    classes: Sequence[int] = ()
-    ignored: Sequence[int] = ()
+    classes: Values = ()
+    ignored: Values = ()
     shortest_spur: float = 0.0
 
 
@@ -80,7 +79,7 @@ def _graphs_in(path: Path, options: MaskOptions) -> list[Found]:
     raster = open_mask(path, (*options.classes, *options.ignored))
     network, ignored = read_mask(raster, options.classes, options.ignored, ("--mask-class", "--ignore-values"))
     rasters.close_files()
-    if not options.classes and np.count_nonzero(network) > 0.6 * network.size:
+    if not options.classes and np.count_nonzero(network) > MOSTLY * network.size:
         raise InputError(
             f"{path} marks most of its area. If the network is its black part, give --mask-class 0; "
             "if it is right, its other value."

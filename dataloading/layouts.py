@@ -76,7 +76,9 @@ def find_layout(path: Path, labels: Path | None, suffix: str, key: str = "data.l
     samples = _pair(image_path, labels, suffix, key)
     if all(re.fullmatch(r"region_\d+_sat", sample.name) for sample in samples) and len(samples) >= 20:
         return _twenty_cities(samples)
-    patches = image_path.name == "raw" and all(re.fullmatch(r"sample_\d+_data", sample.name) for sample in samples)
+    patches = image_path.name.lower() == "raw" and all(
+        re.fullmatch(r"sample_\d+_data", sample.name) for sample in samples
+    )
     return Layout(samples, patches=patches, ignored=_nnunet_ignored(path / "dataset.json"))
 
 

@@ -13,6 +13,10 @@ from .rasters import Raster, open_raster
 
 _MOST_CLASSES = 32  # a mask with more values, nearly all close to black or white, has soft edges
 _STRIP = 1 << 24
+_GREY = 0x010101
+MOSTLY = 0.6  # a mask that marks more of its image than this has probably been inverted
+
+Values = Sequence[int | str]  # grey levels or indices, and colours as in "#ff8000"
 
 
 class LabelImage(NamedTuple):
@@ -20,9 +24,9 @@ class LabelImage(NamedTuple):
     ignored: Mask | None
 
 
-def open_mask(path: Path, values: Sequence[int]) -> Raster:
+def open_mask(path: Path, values: Values) -> Raster:
     """Of an image with a colour map the indices count, unless one of the `values` that matter is a colour."""
-    return open_raster(path, palette=max(values, default=0) > 0xFFFF or 0xFF00 in values)
+    return open_raster(path, palette=any(isinstance(value, str) for value in values))
 
 
 def require_same_size(mask: Raster, image: Raster) -> None:
@@ -33,7 +37,7 @@ def require_same_size(mask: Raster, image: Raster) -> None:
         raise InputError(f"{mask.path} is {own}, but {image.path}, which it belongs to, is {other}. {cure}")
 
 
-def read_mask(raster: Raster, classes: Sequence[int], ignored: Sequence[int], keys: tuple[str, str]) -> LabelImage:
+def read_mask(raster: Raster, classes: Values, ignored: Values, keys: tuple[str, str]) -> LabelImage:
     """Without `classes`, the mask must be of two kinds of pixel. `keys` name the two settings, for messages."""
     if raster.channels not in (1, 3) or (raster.channels == 3 and raster.dtype != np.uint8):
         raise InputError(f"{raster.path} has {raster.channels} bands. A mask has one, or is 8-bit colour.")
@@ -60,15 +64,15 @@ def read_mask(raster: Raster, classes: Sequence[int], ignored: Sequence[int], ke
     return LabelImage(network if unknown is None else network & ~unknown, unknown)
 
 
-def _is_any(codes: NDArray[Any], wanted: Sequence[int], *, coloured: bool) -> Mask:
+def _is_any(codes: NDArray[Any], wanted: Values, *, coloured: bool) -> Mask:
     """A grey may be named by its level or as a colour, whichever way the file holds it."""
     found = np.zeros(codes.shape, bool)
     for value in wanted:
-        found |= codes == value
-        if coloured and value < 256:
-            found |= codes == value * 0x010101
-        elif not coloured and value % 0x010101 == 0:
-            found |= codes == value // 0x010101
+        colour = int(value[1:], 16) if isinstance(value, str) else value * _GREY
+        if coloured:
+            found |= codes == colour
+        elif colour % _GREY == 0:
+            found |= codes == colour // _GREY
     return found
 
 

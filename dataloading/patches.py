@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -171,7 +172,8 @@ class Windows(BatchDataset):
             layers = _layers(site, site.low, site.high)[None]
             # Links are found, but have no targets: on a whole window those would take gigabytes.
             batch = with_targets(layers, [graph], np.arange(0), self._stride, reach=0)
-            batches.append(batch._replace(linked=torch.arange(1), site=site))
+            light = replace(site, canvas=site.canvas.unheld(), ignored=None)
+            batches.append(batch._replace(linked=torch.arange(1), site=light))
         return batches
 
 

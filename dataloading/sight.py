@@ -88,10 +88,14 @@ class Sight:
         if self.unit in METRES and raster.placement.unit not in METRES and pixel_size is None:
             assumed.append(
                 f"Pixels of no recorded size are taken to be like those of the training images, "
-                f"{self.stored_pixel_size:g} {self.unit}. If they are not, give --pixel-size."
+                f"{self.stored_pixel_size:g} {self.unit}. If they are not, give --pixel-size to predict, "
+                "or else data.image_pixel_size."
             )
-        elif self.unit not in METRES and raster.placement.unit in METRES:
-            assumed.append("The training images recorded no pixel size, so images are not resampled to match them.")
+        elif self.unit not in METRES and raster.placement.unit in METRES and pixel_size is None:
+            assumed.append(
+                "The training images recorded no pixel size, so images are not resampled to match them. To predict, "
+                "--pixel-size may say how many of their pixels one here spans."
+            )
         if raster.channels != self.channels:
             assumed.append(
                 "Grey images are read as colour." if raster.channels == 1 else "Colour images are read as grey."

@@ -20,6 +20,7 @@ from .alignment import require_aligned
 from .canvas import Levels, measure_levels
 from .labels import read_labels
 from .layouts import Layout, Sample, find_layout
+from .masks import MOSTLY
 from .rasters import Raster, close_files, open_image
 from .sight import Sight
 from .site import Site, in_blocks
@@ -106,7 +107,7 @@ def _read_all(layout: Layout, samples: list[Sample], data: NetworkData, notes: l
     if 0 < len(beyond) < len(found):
         notes.append(f"Left out, as nothing of {min(beyond.values())} lies on them: {listing(list(beyond))}.")
         found = [each for each in found if each.sample.name not in beyond]
-    if not data.mask_class and np.median([each.covered for each in found]) > 0.6:
+    if not data.mask_class and np.median([each.covered for each in found]) > MOSTLY:
         raise InputError(
             f"{found[0].sample.labels}: the masks mark most of their images. If the network is their black part, set "
             "data.mask_class to 0; if they are right, to their other value."

@@ -30,7 +30,14 @@ class PretrainedEncoder(UpPath):
         return [side(level) for side, level in zip(self.sides, self.backbone(images), strict=True)]
 
     def fold_batch_norm(self) -> None:
-        if type(self.backbone).__name__ == "FeatureListNet" and "layer1" in self.backbone:  # a ResNet
+        # Only in a plain ResNet is each norm known to follow the convolution that is registered before it.
+        blocks = [
+            type(block)
+            for name, stage in self.backbone.named_children()
+            if name.startswith("layer")
+            for block in stage.children()
+        ]
+        if blocks and all(block.__module__ == "timm.models.resnet" for block in blocks):
             fold_in_order(self.backbone)
         super().fold_batch_norm()
 

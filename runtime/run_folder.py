@@ -23,6 +23,7 @@ _FREE_KEYS = {
     *(f"train.{key}" for key in ("checkpoint_every", "checkpoint_minutes", "keep_last", "keep_best")),
     *(f"train.{key}" for key in ("accumulate", "precision", "compile", "cuda_graphs", "deterministic", "save_val")),
     *("data.data_path", "data.val_path", "data.num_workers", "data.val_batch_size", "data.cache_mb"),
+    *("data.label_path", "data.val_label_path", "model.backbone_weights", "output.node_score", "output.edge_score"),
     "log.exp_name",
 }
 _ELSEWHERE = "choose another log.exp_name, data.seed or train.save_path"

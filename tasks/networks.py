@@ -135,9 +135,9 @@ class NetworkTask(Task[NetworkConfig, Any]):
 
     @property
     def tolerances(self) -> tuple[float, float]:
-        """APLS's snap and spacing, in the model's pixels. By default SpaceNet's metres, or else so many pixels."""
+        """APLS's snap and spacing, in the model's pixels. By default SpaceNet's metres, or else pixels."""
         score, sight = self.config.score, self.sight
-        unit = 1.0 if sight.unit == "m" else sight.stored_pixel_size
+        unit = 1.0 if (self.config.task, sight.unit) == ("roads", "m") else sight.stored_pixel_size
         snap = score.snap or unit * (5 if sight.axes == 2 else 3)
         return snap / sight.pixel_size, (score.spacing or 10 * snap) / sight.pixel_size
 

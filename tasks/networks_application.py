@@ -66,7 +66,7 @@ class NetworkApplication(Application):
         rasters = [open_image(job.files, task.config.data.bands) for job in jobs]
         for raster in rasters:
             task.sight.check(raster)
-            if request.pixel_size and raster.placement.unit in METRES:
+            if request.pixel_size and {raster.placement.unit, task.sight.unit} <= METRES.keys():
                 raise InputError(f"{raster.path} records the size of its pixels. Leave --pixel-size out.")
 
         def answer(number: int, done: Callable[[float], object]) -> Traced:

@@ -103,6 +103,11 @@ def palette(path):
         ("clear.png", lambda path: save(path, MASK[..., None] * np.uint8([255] * 4)), []),
         ("palette.png", palette, []),
         ("named.png", palette, ["--mask-class", "#c81e1e"]),
+        (
+            "blue.png",
+            lambda path: save(path, np.uint8([[255, 255, 255], [0, 0, 255]])[MASK]),
+            ["--mask-class", "#0000ff"],
+        ),
         ("strokes.png", lambda path: save(path, MASK[..., None] * np.uint8([0, 0, 0, 255])), []),
         ("chances.tif", lambda path: save(path, ndimage.gaussian_filter(MASK.astype(np.float32), 1)), []),
         ("classes.png", lambda path: save(path, 1 + 2 * MASK), ["--mask-class", 3]),

@@ -89,6 +89,10 @@ def shares(graph, size, order):
         ({"images/train/a{}.png": IMAGE, "labels/train/a{}.png": MASK}, {}),
         ({"images/a{}.png": IMAGE, "masks/a{}_1st.png": MASK, "masks/a{}_2nd.png": 0 * MASK}, {"label_suffix": "_1st"}),
         ({"images/a{}.png": IMAGE, "masks/a{}.png": 7 - 4 * MASK}, {"mask_class": 3}),
+        (
+            {"images/a{}.png": IMAGE, "masks/a{}.png": np.uint8([[0, 0, 255], [255, 0, 0]])[MASK]},
+            {"mask_class": "#ff0000"},
+        ),
         ({"region_{}_sat.png": IMAGE, "region_{}_gt.png": 0 * MASK, "region_{}_refine_gt_graph.p": TEE}, {}),
         ({"images/a{}.png": IMAGE, "graphs/a{}.json": TEE}, {}),
         ({"images/a{}.tif": geotiff, "graphs/a{}.csv": TEE}, {}),

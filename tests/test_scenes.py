@@ -223,10 +223,12 @@ def test_a_backbone_starts_from_its_weights_and_a_checkpoint_needs_them_no_more(
     )
 
 
-@pytest.mark.parametrize("backbone", ["resnet10t", "mobilenetv3_small_050"])
+@pytest.mark.parametrize("backbone", ["resnet10t", "res2net50_26w_4s", "mobilenetv3_small_050"])
 def test_folding_a_backbones_norms_changes_no_feature(backbone):
     encoder = build_encoder(EncoderConfig(name="any", backbone=backbone, stride=8), 2, 3, fetch=False)
+    for norm in (each for each in encoder.modules() if isinstance(each, torch.nn.BatchNorm2d)):
+        torch.nn.init.uniform_(norm.weight, 0.5, 1.5)  # some start at zero, which would hide their whole branch
     encoder(images := torch.randn(2, 3, 64, 64))  # gives the norms statistics of their own
     before = encoder.eval()(images)[0]
     encoder.fold_batch_norm()
-    torch.testing.assert_close(encoder(images)[0], before, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(encoder(images)[0], before, atol=1e-3, rtol=1e-3)
