@@ -1,7 +1,7 @@
 """What people use today: a U-Net gives a mask, and its skeleton is the graph.
 
 It has unraster's encoder, patches, optimizer and schedule, and its mask-to-graph step. Each validation chooses among
-as many settings as unraster's does. Run it as the `unraster` command, with `--override task unet_skeleton`.
+40 settings of that step, and unraster's among 18. Run it as the `unraster` command, with `--override task unet_skeleton`.
 """
 
 import sys
@@ -74,7 +74,10 @@ class UNetSkeleton(NetworkTask):
     patches = MaskedPatches
     # The three fields serve as the threshold, the radius of a closing, and the shortest spur or speck in pixels.
     choices = tuple(
-        Cutoffs(level, closing, spur) for level in (0.5, 0.25, 0.08) for closing in (0, 2) for spur in (6, 15, 30)
+        Cutoffs(level, closing, spur)
+        for level in (0.5, 0.25, 0.08, 0.02, 0.005)
+        for closing in (0, 2)
+        for spur in (6, 10, 15, 30)
     )
 
     def build_model(self):

@@ -29,7 +29,9 @@ def likely_links(candidates: Graph, cutoffs: Cutoffs, cell: float) -> Graph:
     scores, lengths = _scores(graph), graph.polylines.lengths
     # A long link would cut the corners of junctions.
     detours = (cutoffs.loop * cell + 1.5 * lengths) / scores
-    return graph.subgraph(nodes, without_short_loops(graph, lengths / scores, detours))
+    # Doubt counts for much: where two curves nearly touch, a short link across must lose to a long one along.
+    costs = lengths * (1 + 10 * (1 - scores)) / scores
+    return graph.subgraph(nodes, without_short_loops(graph, costs, detours))
 
 
 def traced(links: Graph, cutoffs: Cutoffs, cell: float, size: Ints) -> Graph:
