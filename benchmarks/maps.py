@@ -1,6 +1,6 @@
 """Train on a mask drawn from the map of Chicago, and trace one drawn from that of Athens.
 
-    python benchmarks/maps.py FOLDER MAPS --steps 3000
+    python benchmarks/maps.py FOLDER MAPS --steps 2000
 
 MAPS holds {chicago,athens_small}_{vertices,edges}_osm.txt from mapconstruction.org. Roads are drawn 7 m wide, at 1 m a
 pixel. Validation is a region of Chicago, so nothing is chosen on Athens.
@@ -48,7 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("maps", type=Path)
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=2000)
     arguments = parser.parse_args()
     (folder := arguments.folder).mkdir(parents=True)
     (chicago, labels), (athens, truth) = (draw(arguments.maps, city, folder) for city in CITIES)

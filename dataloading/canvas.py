@@ -87,6 +87,10 @@ class Canvas:
         light._held = None
         return light
 
+    def in_colour(self, values: Floats) -> Floats:
+        """What was read, with the balance between channels that it was stored with."""
+        return values / self._gain + self._mean if len(self._gain) == len(values) and self._gain.all() else values
+
     def from_stored(self, graph: Graph) -> Graph:
         """From stored pixels times their spacing, to canvas pixels."""
         spacing = self.raster.placement.spacing

@@ -64,7 +64,13 @@ def _dense_terms(output: SceneOutput, truth: SceneTargets) -> dict[str, Tensor]:
 def _query_terms(output: SceneOutput, truth: SceneTargets) -> dict[str, Tensor]:
     with torch.no_grad():
         overlaps = _overlap(output.boxes[:, :, None], truth.boxes[:, None])
-        allowed = (output.labels[..., None] == truth.labels[:, None]) & (overlaps > _LEAST_OVERLAP)
+        # A cell has one box, so of two objects with one centre the second starts far off, and must learn to move.
+        side = round(output.heat.shape[1] ** 0.5)
+        steps = (
+            cell_centres(side, overlaps.device)[output.peaks][:, :, None] - centres_and_sizes(truth.boxes)[0][:, None]
+        )
+        fits = (overlaps > _LEAST_OVERLAP) | (steps.abs().amax(-1) < 1.5 / side)
+        allowed = (output.labels[..., None] == truth.labels[:, None]) & fits
         matches = hungarian(-2 * overlaps - output.score_logits.sigmoid()[..., None], allowed)
     matched, nodes = matches != UNMATCHED, matches.clamp(min=0)
     overlap = _overlap(output.boxes, pick(truth.boxes, nodes))

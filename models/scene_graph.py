@@ -18,10 +18,11 @@ _GEOMETRY, _COLOUR = 14, 4
 
 
 class SceneOutput(NamedTuple):
-    """B images, K queries, C classes, P predicates; all float32 but the labels."""
+    """B images, K queries, C classes, P predicates; float32 unless said."""
 
     heat: Tensor  # (B, cells, C) logits
     cell_boxes: Tensor  # (B, cells, 4)
+    peaks: Tensor  # (B, K) int64 cells
     labels: Tensor  # (B, K) int64
     boxes: Tensor  # (B, K, 4)
     score_logits: Tensor  # (B, K)
@@ -91,7 +92,9 @@ class SceneGraphModel(nn.Module):
         boxes = _changed(centres, sizes, changes)
         colours = pick(functional.avg_pool2d(images, self.stride).flatten(2).mT, cells)
         edge_logits = self.pair_head(tokens, relation, boxes.detach(), colours, fine).float()
-        return SceneOutput(heat.flatten(1, 2), cell_boxes, labels, boxes, peak_heat + score_change[..., 0], edge_logits)
+        return SceneOutput(
+            heat.flatten(1, 2), cell_boxes, cells, labels, boxes, peak_heat + score_change[..., 0], edge_logits
+        )
 
 
 class PairHead(nn.Module):

@@ -49,7 +49,7 @@ class Traced:
         shrink = min(1, _LARGEST_PICTURE[len(canvas.size)] / canvas.size.max())
         small = Canvas(canvas.raster, canvas.zoom * shrink, canvas.own_levels, canvas.own_levels, canvas.channels)
         graph = self.network.mapped(lambda points: (points + 0.5) * small.size / canvas.size - 0.5)
-        picture = NetworkPicture(small.read(0 * small.size, small.size).values, graph)
+        picture = NetworkPicture(small.in_colour(small.read(0 * small.size, small.size).values), graph)
         picture.draw(axes := canvas_for(picture.image))
         save(axes, stream)
 
@@ -104,7 +104,9 @@ class NetworkApplication(Application):
     def examples(self, predictions: Seen, batch: PatchBatch) -> Iterator[Example]:
         score = self.task.judge(predictions, [self.task.cutoffs])[0].get("apls", 1.0)
         (network,) = self.task.networks(predictions.candidates, predictions.site.size, [self.task.cutoffs])
-        picture = NetworkPicture(batch.images[0].cpu().numpy(), network, contracted(predictions.truth))
+        picture = NetworkPicture(
+            predictions.site.canvas.in_colour(batch.images[0].cpu().numpy()), network, contracted(predictions.truth)
+        )
         faults = int(np.floor(10 * (1 - score)))  # in tenths
         yield Example(f"{predictions.site.name}: APLS {score:.2f}", faults, picture)
 
