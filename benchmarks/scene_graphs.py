@@ -27,7 +27,8 @@ def main(folder: Path, sample: Path | None = None) -> None:
     report("500 unseen scenes of shapes", folder / "runs/scenes_0", folder / "test")
     if sample:
         settings = {"data.data_path": sample, "data.val_path": sample, "data.batch_size": 3, "data.image_size": 256}
-        settings |= {"train.max_steps": 400, "train.warmup_epochs": 20, "train.val_interval": 400}
+        settings |= {"model.stride": 4, "model.widths": "[48, 64, 96]", "model.queries": 48, "train.base_lr": 3e-3}
+        settings |= {"train.max_steps": 700, "train.warmup_epochs": 20, "train.val_interval": 700}
         settings |= {"augment.mirror": "false", "augment.scale": 0, "train.save_path": folder, "log.exp_name": "sample"}
         unraster("train", "--config", "scenes", "--override", *(word for pair in settings.items() for word in pair))
         report("the training images of the sample", folder / "runs/sample_0", sample)
