@@ -1,7 +1,8 @@
 """What people use today: a U-Net gives a mask, and its skeleton is the graph.
 
 It has unraster's encoder, patches, optimizer and schedule, and its mask-to-graph step. Each validation chooses among
-40 settings of that step, and unraster's among 18. Run it as the `unraster` command, with `--override task unet_skeleton`.
+40 settings of that step, and unraster's among 18.
+Run it as the `unraster` command, with `--override task unet_skeleton`.
 """
 
 import sys
