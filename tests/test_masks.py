@@ -12,7 +12,7 @@ from unraster.graphs.skeleton import _shore, mask_to_graph
 from unraster.graphs.thinning import thinned
 
 MASK = mask_of(TEE, (70, 100))
-angles, half_widths = st.floats(0, 180), st.floats(1.5, 6)
+angles, half_widths = st.floats(0, 180, allow_subnormal=False), st.floats(1.5, 6, allow_subnormal=False)
 
 
 def turned(degrees):
@@ -31,7 +31,7 @@ def test_a_straight_road_is_one_straight_edge_with_its_width(degrees, half):
     assert graph.edge_radii[0] == pytest.approx(half, abs=0.8)
 
 
-@given(angles, st.floats(2.5, 6), st.sampled_from([0.0, 0.5, 1.0]))
+@given(angles, st.floats(2.5, 6, allow_subnormal=False), st.sampled_from([0.0, 0.5, 1.0]))
 def test_a_crossing_is_one_node_where_the_roads_meet(degrees, half, slant):
     along, across = turned(degrees)
     graph = mask_to_graph((np.abs(across) < half) | (np.abs(along - slant * across) < half * np.hypot(1, slant)))
