@@ -42,9 +42,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -e '.[maps,volumes]'
+	$(BIN)/pip install -e '.[audio,backbones,grasps,maps,volumes]'
 	touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -e '.[backbones,maps,volumes,vtk,simulate,dev]'
+	$(BIN)/pip install -e '.[audio,backbones,grasps,mjcf,maps,volumes,vtk,simulate,dev]'
 	touch .venv/installed $@

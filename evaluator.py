@@ -9,11 +9,13 @@ import torch
 from ignite.engine import Engine, Events
 from torch import nn
 
-from .dataloading.sampling import Loaded
+from .configs.own_task import is_own
+from .dataloading.sampling import Batches, Loaded, validation_draws
+from .errors import InputError, suggestion
 from .runtime import collectives
 from .runtime.hardware import autocast, to_device
 from .runtime.seeding import Stream, seed_all
-from .tasks.base import Task
+from .tasks.base import Splits, Task
 
 
 class Scored(NamedTuple):
@@ -29,12 +31,20 @@ class Evaluator(Engine):
     def __init__(self, task: Task[Any, Any], net: nn.Module, dtype: torch.dtype, *, calibrate: bool) -> None:
         super().__init__(self._step)
         self._task, self._net, self._dtype = task, net, dtype
-        self._metrics = task.metrics(calibrate=calibrate)
-        self._keeps = calibrate and task.config.train.save_val
+        offered, chosen = task.metrics(calibrate=calibrate), task.config.train.metrics
+        for name in set(chosen or ()) - offered.keys():
+            raise InputError(f"train.metrics: the task has no metric {name!r}. {suggestion(name, offered)}")
+        self._metrics = {name: metric for name, metric in offered.items() if chosen is None or name in chosen}
+        self._keeps = task.config.train.save_val
         self.kept: list[Any] = []  # with `train.save_val`: the predictions of all ranks, batch by batch
         self._sums: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
         self.add_event_handler(Events.ITERATION_COMPLETED, self._update_metrics)
+
+    @property
+    def terms(self) -> list[str]:
+        """Of the loss, as the task has counted them."""
+        return list(self._counts)
 
     def scores(self, loader: Any) -> dict[str, float]:
         """The same on every rank. All must call it, also those that were dealt no batch."""
@@ -88,7 +98,7 @@ class Evaluator(Engine):
         for batch in task.passes(to_device(whole, task.device), None):
             with autocast(task.device, self._dtype):
                 outputs = task.forward(self._net, batch)
-            self._sums.update({name: float(total) for name, total in task.losses(outputs, batch).items()})
+            self._sums.update({name: float(total) for name, total in task.weighted_losses(outputs, batch).items()})
             self._counts.update({name: float(count) for name, count in task.counts(batch).items()})
             scored.append(Scored(batch, task.predictions(outputs, batch)))
         if self._keeps:
@@ -107,5 +117,28 @@ class Evaluator(Engine):
         for own_sums, own_counts in collectives.gather((self._sums, self._counts)):
             sums.update(own_sums)
             counts.update(own_counts)
-        terms = {f"loss_{name}": total / max(counts[name], 1) for name, total in sums.items()}
+        weights = self._task.config.train.loss_weights
+        terms = {f"loss_{name}": sums[name] / max(counts[name], 1) for name in counts if weights.get(name.lower(), 1)}
         return {"loss": self._task.total(terms), **terms}
+
+
+def check_names(task: Task[Any, Any], net: nn.Module, splits: Splits, dtype: torch.dtype) -> None:
+    """Score one batch, so that a misspelt score or term is found now and not at the first validation."""
+    config = task.config.train
+    watched = {"train.monitor": config.monitor or task.monitor, "train.stop_monitor": config.stop_monitor}
+    chosen = config.monitor or config.stop_monitor or config.loss_weights or config.metrics is not None
+    if not (chosen or is_own(task.config.task)):
+        return
+    dataset = splits.val or splits.train
+    draws = validation_draws(len(dataset), task.config.data.for_validation.batch_size)[0]
+    evaluator = Evaluator(task, net, dtype, calibrate=False)
+    scores = evaluator.scores([Batches(dataset, task.collate).__getitems__(draws)])
+    for key, monitor in watched.items():
+        if monitor and (name := monitor.partition(":")[2]) not in scores and splits.val:
+            raise InputError(f"{key} is {monitor}, but validation gives no {name!r}. {suggestion(name, scores)}")
+    terms = {name.lower() for name in evaluator.terms}
+    of_recipe = type(config)(max_steps=1).loss_weights  # these may be of parts that this run leaves out
+    for name in config.loss_weights.keys() - terms - of_recipe.keys():
+        raise InputError(f"train.loss_weights: the loss has no term {name!r}. {suggestion(name, terms)}")
+    if not any(config.loss_weights.get(name, 1) for name in terms - set(task.gauges)):
+        raise InputError("train.loss_weights: every term weighs 0, so nothing would be learned. Raise one.")

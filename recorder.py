@@ -2,12 +2,15 @@
 
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any, Self
 
 import torch
 from ignite.engine import Engine, Events
 
+from .configs.own_task import is_own
 from .dataloading.sampling import describe
 from .errors import Exit, RunError, Stopped, verdict
 from .evaluator import Evaluator
@@ -17,10 +20,11 @@ from .runtime.logs import Line, RunLog
 from .runtime.run_folder import RunFolder
 from .runtime.schedule import Stopwatch
 from .runtime.sentry import CAUSES, Cause, Sentry
+from .tasks.application import Example, application_of
 from .trainer import Run, StepReport
 
 LOG_EVERY = 20  # steps whose losses are gathered from the ranks and written in one go
-_LONG_STEP = 0.3  # seconds
+_LONG_STEP, _DRAW_EVERY = 0.3, 60  # seconds
 
 
 def resumed_to_its_end(run: Run, checkpoint: Checkpoint, folder: RunFolder) -> bool:
@@ -52,6 +56,7 @@ class Recorder:
         self._log: RunLog | None = None
         self._reports: list[StepReport] = []
         self._saved_step, self._saved_at = run.step, time.monotonic()
+        self._drawn_at = -float("inf")
         self._cause: Cause | None = None
         self._vote_called, self._voted_at = True, time.monotonic()
 
@@ -88,13 +93,23 @@ class Recorder:
         self._say(f"Run folder: {folder.path}" + (f", resumed after step {run.step}" if run.step else ", from step 0"))
         for note in (*run.task.config.notes, *folder.notes, *splits.notes):
             self._say(note)
+        if not splits.val:
+            self._say("The task gives no validation data, so nothing is scored and there will be no best.pt.")
         self._say(
-            f"{len(splits.train)} training and {len(splits.val)} validation samples; "
+            f"{len(splits.train)} training and {len(splits.val or ())} validation samples; "
             f"{sum(each.numel() for each in run.net.parameters()):,} parameters; {run.computed_with}."
         )
+        if run.step == 0:
+            self._say(f"The model:\n{run.net}", show=False)
+            for name, optimizer in run.optimizers.items():
+                trained = sum(each.numel() for group in optimizer.param_groups for each in group["params"])
+                self._say(
+                    f"The optimizer {name} ({type(optimizer).__name__}) trains {trained:,} parameters.", show=False
+                )
         # So that there is one to fall back to, and that a disk with no room for it shows now.
         if collectives.from_first_rank(lambda: run.step == 0 or not folder.checkpoints.holds(run.step)):
             self._save()
+        run.validation_due &= run.validates
         if run.validation_due:
             self._validate_step()
             self._save()
@@ -109,6 +124,11 @@ class Recorder:
         self._vote_called = report.vote_called
         if self._log:
             self._log.advance(run.plan.total_steps)
+            if report.gradients:
+                weights = {f"weights/{name}": each.detach() for name, each in run.net.named_parameters()}
+                gradients = {f"gradients/{name}": each for name, each in report.gradients.items()}
+                self._log.histograms(run.step, weights | gradients)
+        report.gradients.clear()
         if report.suspects:
             names = "; ".join(describe(run.splits.train, sample) for sample in report.suspects)
             self._say(f"Step {run.step} is skipped, as its gradient is not finite. The cause is among: {names}.")
@@ -127,7 +147,8 @@ class Recorder:
             return
         stopwatch = Stopwatch(60 * plan.config.max_minutes)
         # In steps: scoring a sample takes about half as long as training on it.
-        validation_cost = len(run.splits.val) * run.splits.val_weight / run.task.config.data.batch_size / 2
+        scored = len(run.splits.val) * run.splits.val_weight if run.validates else 0
+        validation_cost = scored / run.task.config.data.batch_size / 2
 
         @self._trainer.on(Events.ITERATION_COMPLETED(lambda *_: plan.total_steps is None))
         def measure() -> None:
@@ -143,7 +164,7 @@ class Recorder:
         run, config = self._run, self._run.plan.config
         run.ended_by_task = bool(self._trainer.should_terminate)
         scheduled = run.step % run.plan.steps_per_validation == 0
-        run.validation_due = (scheduled or bool(run.ending)) and run.step not in run.scores.by_step
+        run.validation_due = run.validates and (scheduled or bool(run.ending)) and run.step not in run.scores.by_step
         validated = run.validation_due and self._validate_step()
         if run.step % LOG_EVERY == 0:
             self._write_reports()
@@ -171,19 +192,39 @@ class Recorder:
     def _validate_step(self) -> bool:
         run = self._run
         self._write_reports()
-        scores = self._evaluator.scores_unless(self._sentry.stop_wanted, self._val_loader)
+        with self._examples() as examples:
+            scores = self._evaluator.scores_unless(self._sentry.stop_wanted, self._val_loader)
         if scores is None:
             return False
         if self._log:
             self._log.validation(run.step, scores)
+            if examples:
+                self._log.picture(run.step, application_of(run.task).contact_sheet(examples))
+                self._drawn_at = time.monotonic()
             if run.plan.config.save_val:
                 with self._folder.writing():
                     path = self._folder.path / "val_samples" / f"step_{run.step:07d}"
                     run.task.save_validation(self._evaluator.kept, path)
-        run.scores.add(run.step, scores[run.task.monitor])
+        run.scores.add(run.step, scores)
+        run.stop_scores.add(run.step, scores)
         run.validation_due = False
         run.ended_by_task |= any(collectives.gather(bool(self._trainer.should_terminate)))
         return True
+
+    @contextmanager
+    def _examples(self) -> Iterator[list[Example]]:
+        """The first `log.images` of a validation. Drawing takes a second, so quick validations do not all have any."""
+        run, evaluator, examples = self._run, self._evaluator, list[Example]()
+        due = self._log and (run.ending or time.monotonic() - self._drawn_at > _DRAW_EVERY)
+        wanted = run.task.config.log.images if due else 0
+
+        def collect() -> None:
+            assert isinstance(evaluator.state.output, list)
+            for batch, predictions in evaluator.state.output if len(examples) < wanted else ():
+                examples.extend(islice(application_of(run.task).examples(predictions, batch), wanted - len(examples)))
+
+        with evaluator.add_event_handler(Events.ITERATION_COMPLETED, collect):
+            yield examples
 
     def _write_reports(self) -> None:
         reports, self._reports = self._reports, []
@@ -196,7 +237,8 @@ class Recorder:
         for report in reports:
             losses = {f"loss_{name}": next(terms) for name in report.terms}
             line = {"step": report.step, "loss": self._run.task.total(losses), **losses, "grad_norm": report.grad_norm}
-            lines.append(line | {"lr": report.lr})
+            each = {f"lr_{name}": rate for name, rate in report.rates.items() if len(report.rates) > 1}
+            lines.append(line | {"lr": next(iter(report.rates.values()))} | each)
         if self._log:
             self._log.training(lines)
 
@@ -231,6 +273,8 @@ class Recorder:
             job = self._sentry.job.slurm if cause.requeues else None
             sequel = collectives.from_first_rank(lambda: slurm.requeue(job) if job else "Go on with --resume auto.")
             raise Stopped(f"{message} {sequel}", cause.exit_status)
+        own = f" --task {run.task.config.task}" if is_own(run.task.config.task) else ""
         self._say(
-            f"The run {run.ending}, after {run.step} steps. Next: unraster predict {self._folder.path} INPUT --out FILE"
+            f"The run {run.ending}, after {run.step} steps. "
+            f"Next: unraster predict {self._folder.path} INPUT --out FILE{own}"
         )

@@ -31,9 +31,15 @@ class Registry(Generic[Entry]):
             import_module(module)
         return sorted(self._entries)
 
+    def name_of_base(self, derived: type) -> str | None:
+        """The name of the nearest entry that a class is derived from."""
+        names = {entry: name for name, entry in self._entries.items()}
+        return next((names[base] for base in derived.__mro__ if base in names), None)
+
     def get(self, name: str, source: object = "config") -> Entry:
-        for module in self._modules:
-            if name not in self._entries:  # one job must not pay for the imports of the others
+        # One job must not pay for the imports of the others, so the module of its name is tried first.
+        for module in sorted(self._modules, key=lambda module: f".{name}" not in module):
+            if name not in self._entries:
                 import_module(module)
         if name not in self._entries:
             raise InputError(

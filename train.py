@@ -7,6 +7,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING
 
 from unraster.errors import exit_status
@@ -35,22 +36,26 @@ def worker(sentry: Sentry, config: "Config", resume: str | None) -> None:
     from torch.optim.lr_scheduler import LambdaLR
 
     from unraster.dataloading import loaders, sampling
-    from unraster.evaluator import Evaluator
+    from unraster.evaluator import Evaluator, check_names
     from unraster.recorder import Recorder, resumed_to_its_end
     from unraster.runtime import hardware, optimizers, schedule
+    from unraster.runtime.drawn_seed import with_seed
     from unraster.runtime.run_folder import RunFolder
     from unraster.tasks.opening import open_task
     from unraster.trainer import Run, create_trainer, ddp_options
 
+    config = with_seed(config, sentry.job, resume)
     with closing(RunFolder(config, sentry.job)) as folder:
         task, splits, net, checkpoint = open_task(config, folder, resume)
 
-        model = idist.auto_model(net, **ddp_options(net)) if idist.get_world_size() > 1 else net
-        groups = task.parameter_groups(net)
-        optims = {name: idist.auto_optim(optimizers.build(group, config.train)) for name, group in groups.items()}
+        model = idist.auto_model(net, **ddp_options(net, task)) if idist.get_world_size() > 1 else net
+        groups = optimizers.named_groups(net, task.parameter_groups(net), config.train)
+        own = {name: config.train.optimisation(name) for name in groups}
+        optims = {name: idist.auto_optim(optimizers.build(group, own[name])) for name, group in groups.items()}
         plan = schedule.Plan(config.train, sampling.steps_per_epoch(len(splits.train), config.data.batch_size))
-        schedulers = {name: LambdaLR(optimizer, plan.rate_factor) for name, optimizer in optims.items()}
+        schedulers = {name: LambdaLR(optims[name], partial(plan.rate_factor, own=own[name])) for name in groups}
         run = Run(task, splits, net, optims, schedulers, plan)
+        check_names(task, net, splits, run.dtype)
         if checkpoint and resumed_to_its_end(run, checkpoint, folder):
             return
         if resume == "auto":  # a command that is made to be run again

@@ -45,7 +45,9 @@ class Run:
     def __post_init__(self) -> None:
         self.dtype = compute_dtype(self.plan.config.precision, self.task.device)
         self.scaler = torch.amp.GradScaler(self.task.device.type, enabled=self.dtype == torch.float16)
-        self.scores = Scores(self.task.higher_is_better)
+        self.scores = Scores(self.plan.config.monitor or self.task.monitor)
+        self.stop_scores = Scores(self.plan.config.stop_monitor or self.scores.monitor)
+        self.validates = bool(self.splits.val) and self.plan.config.validation != "never"
         # Another of these, and sums round differently.
         ranks, threads, device = collectives.world_size(), torch.get_num_threads(), self.task.device.type
         self.computed_with = f"{ranks} rank(s) on {device} with {threads} thread(s) each, in {self.dtype}"
@@ -58,8 +60,8 @@ class Run:
             return "was stopped early by its task"
         if self.plan.finished(self.step):
             return "has finished"
-        if patience and self.scores.since_improvement() >= patience:
-            return f"has stopped early, as {self.task.monitor} did not improve in {patience} validations"
+        if patience and self.stop_scores.since_improvement() >= patience:
+            return f"has stopped early, as {self.stop_scores.name} did not improve in {patience} validations"
         return None
 
     def state_dict(self) -> Checkpoint:
@@ -73,6 +75,7 @@ class Run:
             "skipped_in_a_row": self.skipped_in_a_row,
             "ended_by_task": self.ended_by_task,
             "scores": self.scores.by_step,
+            "stop_scores": self.stop_scores.by_step,
             "best": self.scores.best(),
             "net": self.net.state_dict(),
             "optimizers": {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()},
@@ -85,7 +88,7 @@ class Run:
     def load_state_dict(self, checkpoint: Checkpoint) -> None:
         self.step, self.validation_due = checkpoint["step"], checkpoint["validation_due"]
         self.skipped_in_a_row, self.ended_by_task = checkpoint["skipped_in_a_row"], checkpoint["ended_by_task"]
-        self.scores.by_step = checkpoint["scores"]
+        self.scores.by_step, self.stop_scores.by_step = checkpoint["scores"], checkpoint["stop_scores"]
         self.plan.resume(checkpoint["total_steps"], checkpoint["config"]["train"]["max_minutes"])
         self.net.load_state_dict(checkpoint["net"])
         for name, optimizer in self.optimizers.items():
@@ -98,21 +101,23 @@ class Run:
     def refresh_rates(self) -> None:
         """Put the next step on the plan's schedule, after the plan's length has changed."""
         for scheduler in self.schedulers.values():
-            for group, base_lr in zip(scheduler.optimizer.param_groups, scheduler.base_lrs, strict=True):
-                group["lr"] = base_lr * self.plan.rate_factor(scheduler.last_epoch)
+            groups = zip(scheduler.optimizer.param_groups, scheduler.base_lrs, scheduler.lr_lambdas, strict=True)
+            for group, base_lr, factor in groups:
+                group["lr"] = base_lr * factor(scheduler.last_epoch)
 
 
 @dataclass(frozen=True, eq=False)
 class StepReport:
     step: int
-    lr: float
+    rates: dict[str, float]  # by optimizer
     terms: dict[str, float]  # this rank's share: the terms of all ranks add up to the step's
     grad_norm: float
     suspects: list[int]  # the training samples that made all ranks skip this step; empty if they did not
     vote_called: bool  # by any rank
+    gradients: dict[str, Tensor]  # by parameter, at the steps that `log.histogram_every` picks
 
 
-def ddp_options(net: nn.Module) -> dict[str, Any]:
+def ddp_options(net: nn.Module, task: Task[Any, Any]) -> dict[str, Any]:
     """Also marks the buffers that need not be sent each step: constants, and statistics that training never reads."""
     saved, modules = net.state_dict(), dict(net.named_modules())
     unsent = [
@@ -123,7 +128,8 @@ def ddp_options(net: nn.Module) -> dict[str, Any]:
     DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(net, unsent)
     # Without the search, a rank whose batch leaves a head unused makes the others wait for ever. And DDP would regroup
     # its buckets after one step, so that on three ranks a resumed run adds gradients in another order.
-    return {"find_unused_parameters": True, "gradient_as_bucket_view": True}
+    options = {"find_unused_parameters": True, "gradient_as_bucket_view": True}
+    return options | {"sync_bn": task.config.train.sync_norm and task.device.type == "cuda"}  # a CPU has none
 
 
 def create_trainer(run: Run, model: nn.Module) -> Engine:
@@ -143,7 +149,7 @@ def create_trainer(run: Run, model: nn.Module) -> Engine:
             with model.no_sync() if wait else nullcontext():  # type: ignore[operator]
                 with autocast(task.device, run.dtype):
                     outputs = task.forward(model, batch)
-                totals = task.losses(outputs, batch)
+                totals = task.weighted_losses(outputs, batch)
                 if uncounted := totals.keys() - counts.keys():
                     raise KeyError(f"{type(task).__name__}.counts gives no count for {sorted(uncounted)}")
                 shares = torch.stack([totals.get(name, zero) for name in counts]) / summed()[:-1].clamp(min=1)
@@ -166,19 +172,23 @@ def create_trainer(run: Run, model: nn.Module) -> Engine:
         # The gradient is the same on all ranks, and so is the decision to skip it.
         finite = math.isfinite(norm)
         suspects = [] if finite else _suspects(run, terms, loaded.samples)
-        lr = next(iter(run.optimizers.values())).param_groups[0]["lr"]
+        rates = {name: optimizer.param_groups[0]["lr"] for name, optimizer in run.optimizers.items()}
+        shown = config.log.histogram_every and (run.step + 1) % config.log.histogram_every == 0
+        watched = run.net.named_parameters() if shown else ()
+        gradients = {name: each.grad.clone() for name, each in watched if each.grad is not None}
         for name, optimizer in run.optimizers.items():
             if finite:
                 optimizer.step()
-            optimizer.zero_grad()
             run.schedulers[name].step()
+        for each in parameters:  # also those that no optimizer has, whose gradients would pile up
+            each.grad = None
         if not finite:
             buffers.restore()
         # A smaller scale is no cure for a bad sample, and one in each epoch would drive it to zero.
         run.scaler.update(run.scaler.get_scale() if suspects else None)
         run.step += 1
         run.skipped_in_a_row = run.skipped_in_a_row + 1 if suspects else 0
-        return StepReport(run.step, lr, dict(zip(names, terms, strict=True)), norm, suspects, callers > 0)
+        return StepReport(run.step, rates, dict(zip(names, terms, strict=True)), norm, suspects, callers > 0, gradients)
 
     # The schedule follows the step, also where the optimizer was skipped.
     warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler.step\(\)` before")

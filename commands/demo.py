@@ -15,7 +15,11 @@ from .tables import score_table
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "recipe", nargs="?", default="afm", metavar="RECIPE", help="afm (the default), roads, vessels or scenes"
+        "recipe",
+        nargs="?",
+        default="afm",
+        metavar="RECIPE",
+        help="afm (the default), roads, vessels, scenes, audio, grasps, matching or multitask",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under demo/")
     add_overrides(parser, "train.max_minutes 5")
@@ -23,10 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..inference.evaluation import evaluate, headline
-    from ..inference.model import load_model
     from ..inference.report import write_report
+    from ..runtime import jobs
+    from ..runtime.drawn_seed import with_seed
     from ..runtime.sentry import Sentry
-    from ..tasks.base import APPLICATIONS
+    from ..tasks.application import APPLICATIONS
+    from ..tasks.trained import load_model
     from ..train import train
 
     numbered = (Path("demo", f"{arguments.recipe}-{number}") for number in itertools.count(1))
@@ -34,8 +40,9 @@ def run(arguments: argparse.Namespace) -> None:
     application = APPLICATIONS.get(arguments.recipe, "unraster demo")
     if taken := [out / name for name in application.demo_folders if (out / name).exists()]:
         raise InputError(f"{taken[0]} is there already, and the demo would write into it. Choose another --out.")
-    overrides, unseen = application.demo(out)
-    config = load_config([arguments.recipe], [*overrides, "train.save_path", str(out)], arguments.override)
+    settings, unseen = application.demo(out)
+    overrides = [str(word) for pair in {**settings, "train.save_path": out}.items() for word in pair]
+    config = with_seed(load_config([arguments.recipe], overrides, arguments.override), jobs.current(), None)
     if config.run_folder.exists():
         raise InputError(f"{config.run_folder} already holds a run. Choose another --out.")
     with Sentry() as sentry:

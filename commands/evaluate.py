@@ -1,13 +1,13 @@
 """`unraster evaluate MODEL [DATA] [--out DIR] [--json]`"""
 
 import argparse
-import json
 import sys
 from pathlib import Path
 
 from ..errors import InputError
-from .flags import add_model, add_overrides
+from .flags import add_overrides
 from .tables import score_table
+from .with_model import add_model, on_ranks, open_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", type=Path, nargs="?", metavar="DATA", help="labelled data (default: the run's validation data)")
     add("--labels", type=Path, metavar="PATH", help="the labels of DATA, where they are not in it")
     add("--out", type=Path, metavar="DIR", help="write report.html, samples.png and scores.json there")
+    add("--save-outputs", action="store_true", help="write every prediction to --out as well")
     add("--json", action="store_true", help="print the scores as one JSON object, and nothing else")
     add_overrides(parser, "data.ignore_elements Cu")
 
@@ -23,20 +24,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.out and arguments.out.is_file():
         raise InputError(f"--out {arguments.out} is a file. Give a folder for the report.")
+    if arguments.save_outputs and not arguments.out:
+        raise InputError("--save-outputs needs a folder to save to. Give --out DIR.")
     if arguments.labels and not arguments.data:
         raise InputError("--labels are those of DATA. Name that too, after the model.")
+    on_ranks(score_model, arguments)
 
-    from ..inference.evaluation import evaluate, headline
-    from ..inference.model import load_model
-    from ..runtime.hardware import tune_process
 
-    tune_process()
-    model = load_model(arguments.model, arguments.device, arguments.override)
+def score_model(_: object, arguments: argparse.Namespace) -> None:
+    from ..inference.evaluation import as_json, evaluate, headline
+    from ..runtime.collectives import rank
+
+    if arguments.save_outputs:
+        arguments.override += ["train.save_val", "true"]
+    model = open_model(arguments)
     evaluation = evaluate(model, arguments.data, arguments.labels, examples=arguments.out is not None)
-    print(json.dumps(evaluation.scores) if arguments.json else score_table(headline(evaluation.scores)))
+    if rank() > 0:
+        return
+    print(as_json(evaluation.scores) if arguments.json else score_table(headline(evaluation.scores)))
     if arguments.out:
         from ..inference.report import write_report
 
         title = f"{arguments.model} on {arguments.data or 'its validation data'}"
         write_report(evaluation, model.application, title, arguments.out)
+        if arguments.save_outputs:
+            model.task.save_validation(evaluation.kept, arguments.out / "outputs")
         print(f"Report: {arguments.out / 'report.html'}", file=sys.stderr)

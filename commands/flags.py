@@ -3,7 +3,6 @@
 import argparse
 import math
 import re
-from pathlib import Path
 
 
 def positive_int(text: str) -> int:
@@ -38,11 +37,6 @@ def add_mask_flags(parser: argparse.ArgumentParser) -> None:
     values = {"type": value_or_colour, "nargs": "+", "default": (), "metavar": "VALUE"}
     parser.add_argument("--mask-class", **values, help="a mask's values that are the network, such as 2 or '#ff0000'")  # type: ignore[arg-type]
     parser.add_argument("--ignore-values", **values, help="those that mean 'not labelled'")  # type: ignore[arg-type]
-
-
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a checkpoint, or a run folder for its best one")
-    parser.add_argument("--device", choices=("auto", "cuda", "cpu"), default="auto")
 
 
 def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:

@@ -4,9 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..runtime import launch
-from ..runtime.sentry import Sentry
-from .flags import add_model, add_overrides, natural, positive_float
+from .flags import add_overrides, natural, positive_float
+from .with_model import add_model, on_ranks, open_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,40 +16,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         nargs="+",
         metavar="INPUT",
-        help="images, volumes, folders of them, or HDF5 files of stacks",
+        help="the files to predict on, or folders of them",
     )
     add(
         "--out", type=Path, required=True, metavar="PATH", help="its suffix picks the format; {name} is an image's name"
     )
     add("--index", type=natural, nargs="+", metavar="I", help="only these stacks of each HDF5 file, counted from 0")
     add("--pixel-size", type=positive_float, help="in the model's unit, for inputs that record none")
-    add("--nproc_per_node", type=int, metavar="N", help="spawn N ranks, which share the images")
     add_overrides(parser, "train.precision fp32")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if (ranks := launch.world_size(arguments.nproc_per_node)) == 1:
-        from ..runtime.hardware import tune_process
-
-        tune_process()
-        predict(None, arguments)
-        return
-    with Sentry() as sentry:
-        launch.select_devices(arguments.device)
-
-        import ignite.distributed as idist
-
-        with launch.parallel_options(ranks, arguments.device, sentry) as options, idist.Parallel(**options) as parallel:
-            parallel.run(launch.as_rank, sentry, predict, arguments)
+    on_ranks(predict, arguments)
 
 
-def predict(_: Sentry | None, arguments: argparse.Namespace) -> None:
-    from ..inference.model import load_model
+def predict(_: object, arguments: argparse.Namespace) -> None:
     from ..runtime.collectives import rank
-    from ..tasks.base import Request
+    from ..tasks.application import Request
 
-    model = load_model(arguments.model, arguments.device, arguments.override)
+    model = open_model(arguments)
     request = Request(arguments.inputs, arguments.out, arguments.index, arguments.pixel_size)
     written = model.application.predict(model.net, model.dtype, request)
-    if rank() == 0:
+    if rank() == 0 and written:
         print(written, file=sys.stderr)

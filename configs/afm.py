@@ -1,6 +1,6 @@
 """The keys of the AFM task. Its defaults are the tuned ones, so a config of a user's own starts from them too."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import (
     AfterValidator,
@@ -17,7 +17,7 @@ from ..registry import Registry
 from .elements import BOND_RADII, symbol
 from .graphs import LossConfig, ProposeRefineConfig
 from .relationformer import RelationformerConfig, RelationformerLoss
-from .schema import SCHEMAS, Config, DataConfig, LogConfig, Section, TrainConfig, listed
+from .schema import SCHEMAS, Config, DataConfig, LogConfig, OptimizerName, Section, TrainConfig, listed
 
 Element = Annotated[str, AfterValidator(symbol)]
 Elements = Annotated[tuple[Element, ...], BeforeValidator(listed)]
@@ -26,6 +26,7 @@ Group = Annotated[Elements, Field(min_length=1)]
 
 class AfmData(DataConfig):
     max_val_samples: PositiveInt = 128
+    val_batch_size: PositiveInt | None = 32
     element_groups: Annotated[tuple[Group, ...], Field(min_length=1)] = (("H",), ("C",), ("N",), ("O",), ("F",))
     ignore_elements: Elements = ()
     bond_radii: dict[Element, PositiveFloat] = Field(default_factory=dict)
@@ -52,7 +53,7 @@ class AfmData(DataConfig):
 
 
 class AfmTrain(TrainConfig):
-    optimizer: Literal["adamw", "muon"] = "muon"
+    optimizer: OptimizerName = "muon"
     base_lr: PositiveFloat = 6e-3
     weight_decay: NonNegativeFloat = 0.25
     val_interval: PositiveInt = 10
@@ -95,7 +96,7 @@ class AfmProposeRefine(AfmConfig):
 
 
 class PublishedTrain(AfmTrain):
-    optimizer: Literal["adamw", "muon"] = "adamw"
+    optimizer: OptimizerName = "adamw"
     base_lr: PositiveFloat = 1e-4
     warmup_lr: NonNegativeFloat = 1e-9
     weight_decay: NonNegativeFloat = 1e-4

@@ -31,6 +31,14 @@ class EncoderConfig(LevelsConfig):
     backbone_weights: AbsolutePath | None = None
 
 
+class BackboneConfig(ModelConfig):
+    """Of a model that is built on a timm network."""
+
+    backbone: str = "resnet18"
+    pretrained: bool = True
+    backbone_weights: AbsolutePath | None = None
+
+
 class ProposeRefineConfig(LevelsConfig):
     name: str = "propose_refine"
     cell_size: PositiveFloat = 0.5

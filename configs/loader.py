@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from ..errors import InputError, suggestion
-from . import original_format
+from . import original_format, own_task
 from .schema import LENGTH_KEYS, SCHEMAS, Config, Section
 
 RECIPES = Path(__file__).parent
@@ -52,8 +52,14 @@ def load_config(files: Sequence[str | Path], *overrides: Sequence[str]) -> Confi
 
 
 def stored_config(values: Mapping[str, Any], source: object, overrides: Sequence[str] = ()) -> Config:
-    """The config that a checkpoint holds, with overrides on top."""
-    return _resolve([(str(source), flatten(values)), _read_overrides(overrides)])
+    """The config that a checkpoint holds, with overrides on top. Only those can name a file to import."""
+    stored, given = flatten(values), _read_overrides(overrides)
+    if own_task.is_own(task := str(stored.get("task"))) and given[1].get("task") is None:
+        raise InputError(
+            f"{source} is of a task from a file, {task!r}, and a checkpoint never makes a file run. "
+            "If you trust that file, name it yourself: --task FILE.py:CLASS"
+        )
+    return _resolve([(str(source), stored), given])
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -103,32 +109,40 @@ def _resolve(layers: list[Layer]) -> Config:
     for source, values in layers:
         if any(values.get(key) is not None for key in lengths):
             merged = {key: value for key, value in merged.items() if key not in lengths}
+        if "train.val_interval" in values:
+            merged.pop("train.val_steps", None)
         merged |= values
         origin |= dict.fromkeys(values, source)
 
     first = layers[0][0]
     if merged.get("task") is None:
         raise InputError(f"{first}: task is not set. Add `task: afm`, or put a recipe first: --config afm {first}")
-    schema = SCHEMAS.get(str(merged["task"]), origin["task"])
+    if own_task.is_own(str(merged["task"])):
+        merged["task"] = own_task.located(str(merged["task"]), origin["task"])
+        schema = own_task.own_class(merged["task"]).schema
+    else:
+        schema = SCHEMAS.get(str(merged["task"]), origin["task"])
     model = merged.get("model.name")
     schema = schema.for_model(model and str(model), origin.get("model.name"))
     sections = _sections(schema)
     nested: dict[str, Any] = {name: {} for name in sections}
     problems = []
     for key, value in merged.items():
-        section, *inner = key.split(".", 2)
-        if key == "task":
+        section, *inner = key.split(".")
+        if key in schema.model_fields and key not in sections:
             nested[key] = value
         elif key in sections:
             if value is not None:  # a heading with nothing under it is harmless
                 problems.append(f"{origin[key]}: {key} is a section, not a value. Set a key in it: {key}.KEY")
         elif section not in sections or inner[0] not in sections[section].model_fields:
             problems.append(f"{origin[key]}: {key} is not a key. {_nearest_key(key, sections)}")
-        elif len(inner) == 1:
-            nested[section][inner[0]] = value
         else:
-            entries = nested[section].get(inner[0])
-            nested[section][inner[0]] = (entries if isinstance(entries, dict) else {}) | {inner[1]: value}
+            entries = nested[section]
+            for name in inner[:-1]:
+                if not isinstance(entries.get(name), dict):
+                    entries[name] = {}
+                entries = entries[name]
+            entries[inner[-1]] = value
     if not problems:
         try:
             return schema.model_validate(nested)
@@ -154,4 +168,4 @@ def _explain(details: ErrorDetails, origin: dict[str, str], first: str) -> str:
     if details["type"] == "missing":
         return f"{source}: {key} is not set. Add it to the config, or pass --override {key} VALUE"
     value = "" if isinstance(details["input"], dict) else f" is {details['input']!r}"
-    return f"{source}: {key}{value}: {details['msg'].removeprefix('Value error, ')}."
+    return f"{source}: {key}{value}{': ' if key else ''}{details['msg'].removeprefix('Value error, ')}."

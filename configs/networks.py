@@ -15,9 +15,18 @@ from pydantic import (
 )
 
 from .graphs import EncoderConfig, Widths
-from .schema import SCHEMAS, AbsolutePath, Config, DataConfig, LogConfig, Section, TrainConfig, listed
-
-Share = Annotated[float, Field(ge=0, le=1)]
+from .schema import (
+    SCHEMAS,
+    AbsolutePath,
+    Config,
+    DataConfig,
+    LogConfig,
+    OptimizerName,
+    Section,
+    Share,
+    TrainConfig,
+    listed,
+)
 
 
 def _pattern(text: str) -> str:
@@ -50,7 +59,7 @@ class NetworkData(DataConfig):
     patches_per_epoch: PositiveInt = 2000
     cache_mb: NonNegativeInt = 2048
     batch_size: PositiveInt = 8
-    val_batch_size: PositiveInt = 1
+    val_batch_size: PositiveInt | None = 1
     max_val_samples: PositiveInt = 32
 
     @model_validator(mode="after")
@@ -63,7 +72,7 @@ class NetworkData(DataConfig):
 
 
 class NetworkTrain(TrainConfig):
-    optimizer: Literal["adamw", "muon"] = "muon"
+    optimizer: OptimizerName = "muon"
     base_lr: PositiveFloat = 8e-3
     warmup_epochs: NonNegativeFloat = 0.2
     weight_decay: NonNegativeFloat = 0.1

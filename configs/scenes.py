@@ -5,8 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from .graphs import EncoderConfig, Widths
-from .networks import Share
-from .schema import SCHEMAS, Config, DataConfig, LogConfig, Section, TrainConfig
+from .schema import SCHEMAS, Config, DataConfig, LogConfig, OptimizerName, Section, Share, TrainConfig
 
 
 class SceneData(DataConfig):
@@ -14,10 +13,11 @@ class SceneData(DataConfig):
     predicates: PositiveInt = 50
     image_size: Annotated[int, Field(ge=64, le=1536, multiple_of=32)] = 384
     max_val_samples: PositiveInt = 500
+    val_batch_size: PositiveInt | None = 32
 
 
 class SceneTrain(TrainConfig):
-    optimizer: Literal["adamw", "muon"] = "muon"
+    optimizer: OptimizerName = "muon"
     base_lr: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.1
 

@@ -22,7 +22,8 @@ def training_options(dataset: Any, collate: Collate, config: Config, step: int) 
 
 
 def validation_options(dataset: Any, collate: Collate, config: Config) -> dict[str, Any]:
-    draws = validation_draws(len(dataset), config.data.val_batch_size, rank(), world_size())
+    size = config.data.for_validation.batch_size
+    draws = validation_draws(len(dataset or ()), size, rank(), world_size())
     return _options(Batches(dataset, collate), draws, config.data.num_workers)
 
 

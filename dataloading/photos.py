@@ -1,4 +1,4 @@
-"""A photograph, upright and fitted into a square."""
+"""A photograph, upright: whole, or fitted into a square."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,18 +54,26 @@ def photo_size(path: Path) -> tuple[int, int]:
         return _upright_size(image)
 
 
+def read_upright(path: Path) -> Image.Image:
+    with _opened(path) as image:
+        return ImageOps.exif_transpose(image).convert("RGB")
+
+
+def normalised(image: Image.Image) -> Tensor:
+    """(3, H, W), as networks that learned from ImageNet take it."""
+    return torch.from_numpy((np.asarray(image) - _MEAN) / _DEVIATION).permute(2, 0, 1)
+
+
 def read_square(path: Path, side: int, share: float = 1.0, place: Floats | float = 0.0) -> tuple[Tensor, Fit]:
     """(3, side, side), normalised. Its longer side fills `share`, with `place` of the rest before it."""
     with _opened(path) as image:
         size = np.array(_upright_size(image), float)
         width, height = span = np.round(size * side * share / size.max()).astype(int).clip(1)
         image.draft("RGB", (int(span.max()),) * 2)
-        pixels = np.asarray(
-            ImageOps.exif_transpose(image).convert("RGB").resize((width, height), Image.Resampling.BILINEAR)
-        )
+        small = ImageOps.exif_transpose(image).convert("RGB").resize((width, height), Image.Resampling.BILINEAR)
     left, top = corner = np.round((side - span) * place).astype(int)
     square = np.zeros((side, side, 3), np.float32)
-    square[top : top + height, left : left + width] = (pixels - _MEAN) / _DEVIATION
+    square[top : top + height, left : left + width] = normalised(small).permute(1, 2, 0).numpy()
     return torch.from_numpy(square).permute(2, 0, 1), Fit(size, corner / side, span / side)
 
 

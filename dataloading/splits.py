@@ -1,9 +1,16 @@
 """The seeded split into training and validation samples."""
 
+from collections.abc import Collection, Sequence
+from typing import TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 
+from ..configs.schema import DataConfig
+from ..errors import InputError, listing, suggestion
 from ..runtime.seeding import Stream, derive
+
+Item = TypeVar("Item")
 
 
 def split_by_group(groups: NDArray[np.integer], share: float, most: int, seed: int) -> NDArray[np.bool_]:
@@ -23,3 +30,30 @@ def split_by_group(groups: NDArray[np.integer], share: float, most: int, seed: i
     if not held_out.any() or held_out.all():
         held_out = np.arange(len(sizes)) == sizes.argmin()
     return held_out[group_of]
+
+
+def split_items(
+    items: Sequence[Item], groups: Sequence[object], data: DataConfig, chosen: Collection[str] = ()
+) -> tuple[list[Item], list[Item]]:
+    """The training and the validation items: those of the `chosen` groups, or else of groups that the seed picks."""
+    names = np.array([str(group) for group in groups])
+    if unknown := set(chosen) - set(names):
+        name = min(unknown)
+        raise InputError(
+            f"{data.data_path} has no {name!r} to validate on. {suggestion(name, sorted(set(names))[:20])}"
+        )
+    if len(set(names) - set(chosen)) < (1 if chosen else 2):
+        raise InputError(
+            f"{data.data_path} has only {listing(sorted(set(names)))}, which cannot be both trained and validated on. "
+            "Add more, or give data.val_path."
+        )
+    ranks = np.unique(names, return_inverse=True)[1]
+    held_out = (
+        np.isin(names, list(chosen))
+        if chosen
+        else split_by_group(ranks, data.val_share, data.max_val_samples, data.seed)
+    )
+    train, val = (
+        [item for item, side in zip(items, held_out, strict=True) if side == wanted] for wanted in (False, True)
+    )
+    return train, val

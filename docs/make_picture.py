@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from unraster.dataloading.afm import DEMO_DATA
 from unraster.graphs.drawing import Overlay, draw_overlay
 from unraster.inference.evaluation import evaluate
-from unraster.inference.model import load_model
+from unraster.tasks.trained import load_model
 
 SAMPLE, SLICES = 10, (0, 5, 9)
 

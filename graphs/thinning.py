@@ -83,6 +83,15 @@ def thinned(solid: Mask, shore: Ints) -> Ints:
     return np.flatnonzero(state)
 
 
+def thin_image(mask: Mask) -> Mask:
+    """`thinned` for a flat mask, which is left as it is."""
+    solid = np.pad(mask, 1)
+    beside = np.roll(solid, 1, 0) | np.roll(solid, -1, 0) | np.roll(solid, 1, 1) | np.roll(solid, -1, 1)
+    lines = np.zeros(solid.shape, bool)
+    lines.flat[thinned(solid, np.flatnonzero(beside & ~solid))] = True
+    return lines[1:-1, 1:-1]
+
+
 def _as_cube(codes: Ints, axes: int) -> NDArray[np.int64]:
     """Open a gap for the centre's bit, and move an image's bits to the middle slice."""
     half = 3**axes // 2

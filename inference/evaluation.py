@@ -1,8 +1,11 @@
 """Scoring a trained model on labelled data."""
 
 import heapq
+import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ignite.engine import Events
 from torch.utils.data import DataLoader
@@ -10,9 +13,10 @@ from tqdm import tqdm
 
 from ..dataloading.loaders import validation_options
 from ..evaluator import Evaluator
+from ..runtime.collectives import rank
 from ..runtime.launch import quiet_ignite
-from ..tasks.base import Example
-from .model import TrainedModel
+from ..tasks.application import Example
+from ..tasks.trained import TrainedModel
 
 SHOWN = 12
 
@@ -23,12 +27,13 @@ class Evaluation:
     samples: int
     first: list[Example]
     worst: list[Example]  # only those with a fault
+    kept: list[Any]  # with `train.save_val`: all predictions
 
 
 def evaluate(
     model: TrainedModel, data: Path | None, labels: Path | None = None, *, examples: bool = False
 ) -> Evaluation:
-    """With the thresholds that the model stores: nothing is chosen on `data`."""
+    """With the thresholds that the model stores: nothing is chosen on `data`. Each rank has its own examples."""
     quiet_ignite()
     task, application = model.task, model.application
     dataset = application.test_set(data, labels)
@@ -47,12 +52,17 @@ def evaluate(
 
     if examples:
         evaluator.add_event_handler(Events.ITERATION_COMPLETED, keep_examples)
-    with tqdm(total=len(loader), unit="batch", disable=None, delay=1, leave=False) as bar:
+    with tqdm(total=len(loader), unit="batch", disable=rank() > 0 or None, delay=1, leave=False) as bar:
         evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update())
         scores = evaluator.scores(loader)
-    return Evaluation(scores, len(dataset), first, worst)
+    return Evaluation(scores, len(dataset), first, worst, evaluator.kept)
 
 
 def headline(scores: dict[str, float]) -> dict[str, float]:
-    """The scores without the loss and its terms."""
-    return {name: value for name, value in scores.items() if not name.startswith("loss")}
+    """The scores without the loss and its terms, unless there are no others."""
+    return {name: value for name, value in scores.items() if not name.startswith("loss")} or scores
+
+
+def as_json(scores: dict[str, float], indent: int | None = None) -> str:
+    """A score that the data gives no ground for is null, as JSON has no NaN."""
+    return json.dumps({name: value if math.isfinite(value) else None for name, value in scores.items()}, indent=indent)

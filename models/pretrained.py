@@ -1,4 +1,4 @@
-"""The U-shaped encoder with a timm network as its way down."""
+"""timm's networks, and the U-shaped encoder with one as its way down."""
 
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ class PretrainedEncoder(UpPath):
         super().__init__()
         assert config.backbone is not None
         strides = [config.stride * 2**level for level in range(len(config.widths))]
-        self.backbone = _backbone(config.backbone, config.backbone_weights, channels, strides, fetch=fetch)
+        self.backbone = feature_maps(config.backbone, config.backbone_weights, strides, fetch=fetch, in_chans=channels)
         self.sides = nn.ModuleList(
             NormedConv(2, config.norm, inputs, width, kernel=1)
             for inputs, width in zip(self.backbone.feature_info.channels(), config.widths, strict=True)
@@ -30,15 +30,7 @@ class PretrainedEncoder(UpPath):
         return [side(level) for side, level in zip(self.sides, self.backbone(images), strict=True)]
 
     def fold_batch_norm(self) -> None:
-        # Only in a plain ResNet is each norm known to follow the convolution that is registered before it.
-        blocks = [
-            type(block)
-            for name, stage in self.backbone.named_children()
-            if name.startswith("layer")
-            for block in stage.children()
-        ]
-        if blocks and all(block.__module__ == "timm.models.resnet" for block in blocks):
-            fold_in_order(self.backbone)
+        fold_plain_resnet(self.backbone)
         super().fold_batch_norm()
 
 
@@ -54,33 +46,43 @@ def build_encoder(config: EncoderConfig, axes: int, channels: int, *, fetch: boo
     return encoder.to(memory_format=CHANNELS_LAST[axes])
 
 
-def _backbone(name: str, weights: Path | None, channels: int, strides: list[int], *, fetch: bool) -> Any:
+def fold_plain_resnet(backbone: nn.Module) -> None:
+    """Only in a plain ResNet is each norm known to follow the convolution that is registered before it."""
+    stages = (stage for name, stage in backbone.named_children() if name.startswith("layer"))
+    blocks = [type(block) for stage in stages for block in stage.children()]
+    if blocks and all(block.__module__ == "timm.models.resnet" for block in blocks):
+        fold_in_order(backbone)
+
+
+def feature_maps(name: str, weights: Path | None, strides: list[int], *, fetch: bool, **options: Any) -> Any:
+    """A timm network that gives its maps at `strides`."""
+    with torch.device("meta"):
+        offered = timm_network(name, None, fetch=False, features_only=True, **options).feature_info.reduction()
+    if not set(strides) <= set(offered):
+        raise InputError(
+            f"model.backbone, {name}, has maps at strides {offered}, but the other model keys need {strides}. "
+            "Change those, or the backbone."
+        )
+    indices = [offered.index(each) for each in strides]
+    return timm_network(name, weights, fetch=fetch, features_only=True, out_indices=indices, **options)
+
+
+def timm_network(name: str, weights: Path | None, *, fetch: bool, **options: Any) -> Any:
     require_extra("backbones", "timm")
     import timm
 
     # Only timm's own names: one like hf-hub:... in a checkpoint would fetch whatever it says.
     if ":" in name or not timm.is_model(name):
-        raise InputError(
-            f"model.backbone is {name!r}, which timm does not have. {suggestion(name, timm.list_models('resnet*'))}"
-        )
-    try:
-        with torch.device("meta"):
-            offered = timm.create_model(name, features_only=True).feature_info.reduction()
-    except RuntimeError as error:
-        raise InputError(
-            f"model.backbone, {name}, gives no feature maps ({error}). Choose one such as resnet18."
-        ) from None
-    if not set(strides) <= set(offered):
-        raise InputError(
-            f"model.backbone, {name}, has maps at strides {offered}, but model.stride and the levels of model.widths "
-            f"need {strides}. Change those, or the backbone."
-        )
-    options = {"features_only": True, "in_chans": channels, "out_indices": [offered.index(each) for each in strides]}
+        known = timm.list_models(f"{name[:4]}*") or timm.list_models("resnet??")
+        raise InputError(f"model.backbone is {name!r}, which timm does not have. {suggestion(name, known)}")
     source = {"pretrained_cfg_overlay": {"file": str(weights)}} if weights else {}
     try:
         return timm.create_model(name, pretrained=fetch, **options, **source)
     except Exception as error:  # the hub's client and each loader have errors of their own
+        if not fetch:
+            raise InputError(f"model.backbone, {name}, does not suit this model ({error}). Try resnet18.") from None
         raise InputError(
             f"The weights of {name} cannot be loaded from {weights or 'the Hugging Face hub'} ({error}). Give their "
-            "file as model.backbone_weights, or set model.backbone to null to train from scratch."
+            "file as model.backbone_weights, or train from scratch: with model.pretrained false where the task has "
+            "that key, and else with model.backbone null."
         ) from None

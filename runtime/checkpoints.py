@@ -12,7 +12,7 @@ import torch
 
 from ..errors import InputError, RunError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 Checkpoint = dict[str, Any]
 
 _SEAL = b"unraster crc32 %08x"
@@ -41,8 +41,8 @@ def write_checkpoint(contents: Checkpoint, path: Path) -> None:
         stream.write(_SEAL % zlib.crc32(archive))
 
 
-def load_checkpoint(path: Path) -> Checkpoint:
-    """Read a checkpoint of any released format onto the CPU. No code in it can run."""
+def load_plain(path: Path) -> Any:
+    """What torch.save wrote, if it is whole, on the CPU. No code in it can run."""
     if not path.is_file():
         raise InputError(f"{path}: no such checkpoint. Give a .pt file from a run's checkpoints folder.")
     sealed = False
@@ -50,7 +50,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
         with path.open("rb") as stream:
             sealed = _verify(stream)
             stream.seek(0)
-            contents = torch.load(stream, map_location="cpu", weights_only=True)
+            return torch.load(stream, map_location="cpu", weights_only=True)
     except MemoryError:
         raise
     except Exception as error:  # which of a dozen depends on the byte that is wrong
@@ -61,6 +61,11 @@ def load_checkpoint(path: Path) -> Checkpoint:
                 f"{path} is not a checkpoint: it holds more than tensors and plain values. Use another."
             ) from None
         raise Damaged(f"{path} is cut, damaged or not a checkpoint. Copy it again, or use another.") from None
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    """Read a checkpoint of any released format."""
+    contents = load_plain(path)
     if not isinstance(contents, dict) or not {"format_version", "config", "net"} <= contents.keys():
         raise InputError(f"{path} was not written by unraster. Give a .pt file from a run's checkpoints folder.")
     if contents["format_version"] > FORMAT_VERSION:
@@ -68,6 +73,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if contents["format_version"] == 1:
         contents |= {"scores": {}, "validation_due": False, "skipped_in_a_row": 0, "ended_by_task": False}
         contents |= {"data": {}, "computed_with": None}
+    if contents["format_version"] <= 2:
+        contents["stop_scores"] = dict(contents["scores"])
     return contents
 
 

@@ -89,13 +89,13 @@ def _arrived(batch: Nested, copied: Any) -> Nested:
     return batch
 
 
-def set_deterministic(wanted: bool) -> None:
-    """Have a GPU add in a fixed order, as a CPU does anyway. An operation that cannot then raises an error."""
-    if wanted:
+def choose_kernels(*, deterministic: bool, autotune: bool) -> None:
+    """A deterministic GPU adds in a fixed order, as a CPU does anyway. An operation that cannot then raises."""
+    torch.backends.cudnn.benchmark = autotune and not deterministic
+    if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.backends.cudnn.benchmark = False
-    if wanted != torch.are_deterministic_algorithms_enabled():  # the call imports the compiler, which takes a second
-        torch.use_deterministic_algorithms(wanted)
+    if deterministic != torch.are_deterministic_algorithms_enabled():  # the call takes a second of imports
+        torch.use_deterministic_algorithms(deterministic)
 
 
 def tune_process() -> None:

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import socket
+import struct
 import sys
 import threading
 import time
@@ -14,6 +15,7 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
+from torch import Tensor
 from tqdm import tqdm
 
 from .run_folder import RunFolder
@@ -61,6 +63,17 @@ class RunLog:
         shown = (f"{name} {value:.4f}" for name, value in values.items() if not name.startswith("loss_"))
         self.say(f"Step {step}, validation: {'  '.join(shown)}")
 
+    def picture(self, step: int, png: bytes) -> None:
+        width, height = struct.unpack(">II", png[16:24])
+        image = Summary.Image(width=width, height=height, colorspace=4, encoded_image_string=png)
+        self._summary(step, [Summary.Value(tag="val/samples", image=image)])
+
+    def histograms(self, step: int, tensors: Mapping[str, Tensor]) -> None:
+        from torch.utils.tensorboard.summary import histogram
+
+        finite = {tag: each[each.isfinite()].float().cpu() for tag, each in tensors.items()}
+        self._summary(step, [histogram(tag, each, 64).value[0] for tag, each in finite.items() if len(each)])
+
     def advance(self, total_steps: int | None) -> None:
         self._bar.total = total_steps
         self._bar.update()
@@ -95,6 +108,11 @@ class RunLog:
             if name != "step" and value is not None
         ]
         self._event(step=line["step"], summary=Summary(value=scalars))
+
+    def _summary(self, step: int, values: list[Any]) -> None:
+        with self._folder.writing():
+            self._event(step=step, summary=Summary(value=values))
+            self._events.flush()
 
     def _event(self, **fields: Any) -> None:
         self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())

@@ -7,25 +7,23 @@ import sys
 import zipfile
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
+from ..configs.own_task import file_of, is_own
+from ..configs.schema import Config
 from .files import replacing
 
 SOURCE = Path(__file__).parents[1]
 _PACKAGES = ("unraster", "torch", "pytorch-ignite", "numpy", "scipy", "h5py")
 
 
-def write_origin(path: Path, job_names: list[str]) -> None:
-    commit = None
-    if (SOURCE / ".git").exists():
-        describe = ["git", "-C", str(SOURCE), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        try:
-            commit = subprocess.run(describe, capture_output=True, text=True).stdout.strip() or None
-        except FileNotFoundError:  # compute nodes often have no git
-            commit = None
+def write_origin(path: Path, config: Config, job_names: list[str]) -> None:
     origin = {
         "command": sys.argv,
         "jobs": job_names,
-        "git_commit": commit,
+        "drawn_seed": config.drawn_seed,
+        "git_commit": _commit(SOURCE) if (SOURCE / ".git").exists() else None,
+        "task_git_commit": _commit(file_of(config.task).parent) if is_own(config.task) else None,
         "python": platform.python_version(),
         "platform": platform.platform(),
         "versions": {name: metadata.version(name) for name in _PACKAGES},
@@ -34,16 +32,37 @@ def write_origin(path: Path, job_names: list[str]) -> None:
         partial.write_text(json.dumps(origin, indent=2) + "\n")
 
 
-def founding_jobs(path: Path) -> list[str]:
+def read_origin(path: Path) -> dict[str, Any]:
+    """Empty if it is missing or torn."""
     try:
-        return list(json.loads(path.read_bytes())["jobs"])
-    except (OSError, ValueError, KeyError):
-        return []
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, TypeError, ValueError):
+        return {}
 
 
-def copy_code(path: Path) -> None:
-    packages = [SOURCE, *(marker.parent for marker in SOURCE.glob("*/__init__.py"))]
+def copy_code(path: Path, task: str) -> None:
+    """unraster's source; and for a user's own task, what has been imported from its folder."""
+    packages = [SOURCE]
+    for package in packages:
+        packages += [marker.parent for marker in package.glob("*/__init__.py")]
     files = sorted(file for package in packages for kind in ("*.py", "*.yaml") for file in package.glob(kind))
-    with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
-        for file in files:
-            archive.write(file, "unraster" / file.relative_to(SOURCE), zipfile.ZIP_DEFLATED)
+    names = {file: "unraster" / file.relative_to(SOURCE) for file in files}
+    if is_own(task):
+        folder = file_of(task).parent
+        for name in list(sys.modules):
+            # By its name, so that an environment inside the folder is left out.
+            stem = folder.joinpath(*name.split("."))
+            for file in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py"):
+                if file not in names and file.is_file():
+                    names[file] = "task" / file.relative_to(folder)
+    with replacing(path) as partial, zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
+        for file, name_inside in names.items():
+            archive.write(file, name_inside, zipfile.ZIP_DEFLATED)
+
+
+def _commit(folder: Path) -> str | None:
+    describe = ["git", "-C", str(folder), "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(describe, capture_output=True, text=True).stdout.strip() or None
+    except FileNotFoundError:  # compute nodes often have no git
+        return None

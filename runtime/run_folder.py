@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from ..configs.loader import flatten, stored_config
+from ..configs.own_task import is_own
 from ..configs.schema import LENGTH_KEYS, Config
 from ..errors import Exit, InputError
 from . import origin
@@ -23,10 +24,12 @@ _FREE_KEYS = {
     *(f"train.{key}" for key in ("checkpoint_every", "checkpoint_minutes", "keep_last", "keep_best")),
     *(f"train.{key}" for key in ("accumulate", "precision", "compile", "cuda_graphs", "deterministic", "save_val")),
     *("data.data_path", "data.val_path", "data.num_workers", "data.val_batch_size", "data.cache_mb"),
-    *("data.label_path", "data.val_label_path", "model.backbone_weights", "output.node_score", "output.edge_score"),
-    "log.exp_name",
+    *("data.label_path", "data.val_label_path", "model.backbone_weights"),
+    *(f"train.{key}" for key in ("validation", "val_steps", "metrics", "init_from", "autotune")),
+    *("data.audio_path", "data.mesh_path", "data.assignments", "hand.file", "augment.noise_paths"),
 }
-_ELSEWHERE = "choose another log.exp_name, data.seed or train.save_path"
+_FREE_SECTIONS = ("log.", "output.")
+_ELSEWHERE = "choose another log.exp_name, log.suffix, data.seed or train.save_path"
 
 
 class RunFolder:
@@ -46,7 +49,7 @@ class RunFolder:
         """The checkpoint to continue from, or None for a fresh start. Refuses what would overwrite a run."""
         found, source = None, None if resume in (None, "auto") else Path(str(resume))
         if names := self._names():
-            restarted = not set(self._job.restarted).isdisjoint(origin.founding_jobs(self._origin))
+            restarted = not set(self._job.restarted).isdisjoint(origin.read_origin(self._origin).get("jobs", ()))
             if resume is None and not restarted:
                 raise InputError(f"{self.path} already holds a run. Continue it with --resume auto, or {_ELSEWHERE}.")
             # Checkpoints that were copied here alone will do, and so will the first file of a start that was killed.
@@ -90,13 +93,13 @@ class RunFolder:
             self._keep_earlier_logs()
             # First, so that whenever this job is killed, its restart finds the folder to be its own.
             if not self._origin.exists():
-                origin.write_origin(self._origin, self._job.names)
+                origin.write_origin(self._origin, self._config, self._job.names)
             self.checkpoints.path.mkdir(exist_ok=True)
             self._remove_partial_files()
             with replacing(self.path / "config.yaml") as partial:
                 partial.write_text(yaml.safe_dump(self._config.model_dump(mode="json"), sort_keys=False))
             if not (self.path / "code.zip").exists():
-                origin.copy_code(self.path / "code.zip")
+                origin.copy_code(self.path / "code.zip", self._config.task)
             sync_folder(self.path)
 
     @contextmanager
@@ -145,14 +148,19 @@ class RunFolder:
         return found if step or self.checkpoints.damaged else None
 
     def _compare_settings(self, path: Path, checkpoint: Checkpoint) -> None:
-        old = flatten(stored_config(checkpoint["config"], path).model_dump(mode="json"))
+        # A user's file may have moved. It is the one that they name now that is imported, never the stored one.
+        was, now = str(checkpoint["config"]["task"]), self._config.task
+        if was.rpartition(":")[2] != now.rpartition(":")[2] or is_own(was) != is_own(now):
+            raise InputError(f"{path} is from a run of the task {was}, not {now}. Resume with that run's config.yaml.")
+        old = flatten(stored_config(checkpoint["config"], path, ["task", now]).model_dump(mode="json"))
         new = flatten(self._config.model_dump(mode="json"))
         changes = {
             key: f"{key} was {old.get(key)}, now {new.get(key)}"
             for key in sorted(old.keys() | new.keys())
             if old.get(key) != new.get(key)
         }
-        if refused := "; ".join(text for key, text in changes.items() if key not in _FREE_KEYS):
+        fixed = [key for key in changes if key not in _FREE_KEYS and not key.startswith(_FREE_SECTIONS)]
+        if refused := "; ".join(changes[key] for key in fixed):
             raise InputError(
                 f"{path} is from a run with other settings: {refused}. Resume with that run's config.yaml."
             )

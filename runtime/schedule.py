@@ -1,11 +1,16 @@
 """How long a run is, and its learning rate at each step."""
 
+import math
+import sys
 import time
 from dataclasses import dataclass
 
-from ..configs.schema import TrainConfig
+import numpy as np
+
+from ..configs.schema import Optimisation, TrainConfig
 
 POWER = 0.9
+_CYCLE_PEAK = 0.45  # of the run
 
 
 @dataclass
@@ -26,27 +31,42 @@ class Plan:
             self.total_steps = round(total_steps * self.config.max_minutes / max_minutes)
 
     @property
-    def warmup_steps(self) -> int:
-        """As asked, unless that is over half of the run: then a tenth of the run."""
-        asked = round(self.config.warmup_epochs * self.steps_per_epoch)
-        return asked if self.total_steps is None or 2 * asked <= self.total_steps else self.total_steps // 10
-
-    @property
     def steps_per_validation(self) -> int:
-        return self.config.val_interval * self.steps_per_epoch
+        if self.config.validation != "regular":
+            return sys.maxsize
+        return self.config.val_steps or self.config.val_interval * self.steps_per_epoch
 
     def finished(self, step: int) -> bool:
         return self.total_steps is not None and step >= self.total_steps
 
-    def rate_factor(self, steps_done: int) -> float:
-        """The next step's rate over `base_lr`: linear from `warmup_lr`, then (1 - t)^0.9, and 0 at the last step."""
-        warmup = self.warmup_steps
+    def rate_factor(self, steps_done: int, own: Optimisation | None = None) -> float:
+        """The next step's rate over `base_lr`, for an optimizer with its `own` settings or with the run's."""
+        own, total, unit = own or self.config, self.total_steps, 1
+        warmup = round(own.warmup_epochs * self.steps_per_epoch)
+        if own.schedule == "one_cycle" and total is not None:
+            warmup = round(_CYCLE_PEAK * total)
+        elif total is not None and 2 * warmup > total:
+            warmup = total // 10
+        if own.schedule_by == "epoch":
+            unit = self.steps_per_epoch
+            steps_done -= steps_done % unit
+        start, floor = own.warmup_lr / own.base_lr, own.min_lr / own.base_lr
         if steps_done < warmup:
-            start = self.config.warmup_lr / self.config.base_lr
             return start + (1 - start) * steps_done / warmup
-        if self.total_steps is None:
+        if own.schedule == "step":
+            epochs, marks = steps_done / self.steps_per_epoch, own.decay_epochs
+            falls = epochs // marks[0] if len(marks) == 1 else sum(epochs >= mark for mark in marks)
+            return max(floor, own.decay_factor**falls)
+        # By step, the last step has the lowest rate. By epoch that would waste one, so the end lies just beyond it.
+        end = own.decay_epochs[0] * self.steps_per_epoch if own.decay_epochs else total and total - (unit == 1)
+        if own.schedule == "constant" or end is None:
             return 1.0
-        return max(0.0, 1 - (steps_done - warmup) / max(self.total_steps - 1 - warmup, 1)) ** POWER
+        done = min(1.0, (steps_done - warmup) / max(end - warmup, 1))
+        if own.schedule == "one_cycle":
+            turn = _CYCLE_PEAK / (1 - _CYCLE_PEAK)  # down for as long as it went up, then annealed
+            return float(np.interp(done, (0, turn, 1), (1, max(start, floor), floor)))
+        left = (1 - done) ** POWER if own.schedule == "polynomial" else (1 + math.cos(math.pi * done)) / 2
+        return floor + (1 - floor) * left
 
 
 class Stopwatch:

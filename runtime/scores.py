@@ -1,20 +1,25 @@
 """What a run's validations say: which steps are its best, and whether it still improves."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 
 @dataclass
 class Scores:
-    higher_is_better: bool
+    monitor: str  # such as max:miou
     by_step: dict[int, float | None] = field(default_factory=dict)  # None for a value that was not finite
 
-    def add(self, step: int, value: float) -> None:
-        self.by_step[step] = value if math.isfinite(value) else None
+    @property
+    def name(self) -> str:
+        return self.monitor.partition(":")[2]
+
+    def add(self, step: int, scores: Mapping[str, float]) -> None:
+        self.by_step[step] = scores[self.name] if math.isfinite(scores[self.name]) else None
 
     def ranked(self) -> list[int]:
         """The steps, the best first. Of equals the later wins, as it has trained longer."""
-        sign = 1 if self.higher_is_better else -1
+        sign = 1 if self.monitor.startswith("max:") else -1
         merits = [(sign * value, step) for step, value in self.by_step.items() if value is not None]
         return [step for _, step in sorted(merits, reverse=True)]
 

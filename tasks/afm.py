@@ -55,7 +55,7 @@ class AfmBatch(NamedTuple):
 
 @TASKS.register("afm")
 class AfmTask(Task[AfmConfig, Any]):
-    monitor, higher_is_better = "quality", True
+    schema, monitor = AfmConfig, "max:quality"
 
     def __init__(self, config: AfmConfig, device: torch.device) -> None:
         super().__init__(config, device)

@@ -1,7 +1,7 @@
 """The AFM task as the commands see it: files of stacks in, molecules and pictures out."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,7 +23,7 @@ from ..graphs.writing import PICTURE, checked_suffix, destinations, numbered, su
 from ..runtime.collectives import from_first_rank
 from ..runtime.hardware import autocast
 from .afm import AfmBatch, AfmTask
-from .base import APPLICATIONS, Application, Example, Request
+from .application import APPLICATIONS, Application, Example, Request
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -89,10 +89,10 @@ class AfmApplication(Application):
         draw_overlay(picture, axes, zoom=True)
 
     @staticmethod
-    def demo(folder: Path) -> tuple[list[str], Path]:
+    def demo(folder: Path) -> tuple[Mapping[str, object], Path]:
         settings = {"data.data_path": DEMO_DATA / "train.h5", "data.max_val_samples": 24, "train.max_minutes": 2}
         settings |= {"train.val_interval": 40}
-        return [str(word) for pair in settings.items() for word in pair], DEMO_DATA / "unseen.h5"
+        return settings, DEMO_DATA / "unseen.h5"
 
     def _open(self, path: Path, request: Request) -> tuple[Scans, NDArray[np.int64]]:
         file, measured = StackFile(path), self.task.measured

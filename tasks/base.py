@@ -1,7 +1,8 @@
-"""All that the trainer, the evaluator and the commands know of a job."""
+"""All that the trainer and the evaluator know of a job."""
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,14 +12,19 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from ..configs.schema import Config
+from ..configs.own_task import is_own, own_class
+from ..configs.schema import JOBS, Config, OwnConfig
+from ..errors import InputError
 from ..registry import Registry
+from ..runtime.collectives import rank
 from ..runtime.files import replacing
+from ..runtime.seeding import Stream, seed_all
 
-if TYPE_CHECKING:  # Ignite and matplotlib take seconds to import, and prediction needs neither
+if TYPE_CHECKING:  # Ignite takes a second to import, and prediction does without
     from ignite.engine import Engine
     from ignite.metrics import Metric
-    from matplotlib.axes import Axes
+
+    from .application import Application
 
 TaskConfig = TypeVar("TaskConfig", bound=Config)
 Batch = TypeVar("Batch")
@@ -33,7 +39,7 @@ class Splits:
     """
 
     train: Any
-    val: Any
+    val: Any = None  # None for a run without validation
     notes: list[str] = field(default_factory=list)  # what the log should say about the data
     val_weight: float = 1.0  # how many training samples a validation sample is as large as
 
@@ -41,7 +47,7 @@ class Splits:
     def fingerprint(self) -> dict[str, dict[str, Any]]:
         return {
             part: {"samples": len(data), "checksums": data.checksums() if hasattr(data, "checksums") else {}}
-            for part, data in (("training", self.train), ("validation", self.val))
+            for part, data in (("training", self.train), ("validation", self.val or ()))
         }
 
 
@@ -58,18 +64,42 @@ class Task(ABC, Generic[TaskConfig, Batch]):
     the last two are called: whatever the model needs to know about the data belongs in `state_dict`.
     """
 
-    # The validation value that picks best.pt, and whether more of it is better.
-    monitor: ClassVar[str] = "loss"
-    higher_is_better: ClassVar[bool] = False
+    schema: ClassVar[type[Config]] = OwnConfig  # the keys that a config may have
+    application: ClassVar["type[Application] | None"] = None  # of a user's task; those built in are registered
+    monitor = "min:loss"  # the validation value that picks best.pt, unless `train.monitor` names another
     gauges: Sequence[str] = ()  # terms without a gradient: logged like the others, but no part of `loss`
 
     def __init__(self, config: TaskConfig, device: torch.device) -> None:
         self.config = config
         self.device = device
+        self.restored = False  # a checkpoint is about to fill the model, so no pretrained weights need be fetched
 
     @abstractmethod
     def datasets(self) -> Splits:
         """Open and check the data; raise InputError now for whatever would fail later."""
+
+    def test_set(self, path: Path | None) -> Any:
+        """For `evaluate`: the labelled data in `path`, or else the run's validation data."""
+        asked = set()
+
+        class Watched(type(self.config.data)):  # type: ignore[misc]
+            def __getattribute__(self, name: str) -> Any:
+                asked.add(name)
+                return super().__getattribute__(name)
+
+        data = Watched.model_construct(**dict(self.config.data) | ({"val_path": path} if path else {}))
+        fresh, name = type(self)(self.config.model_copy(update={"data": data}), self.device), type(self).__name__
+        seed_all(self.device, data.seed, Stream.SPLIT)
+        if not (dataset := fresh.datasets().val):
+            raise InputError(f"{name}.datasets gives no validation data, so there is nothing to score.")
+        if path and "val_path" not in asked:  # or other data would be scored under its name
+            raise InputError(f"{name}.datasets never reads data.val_path, so it cannot score {path}. Have it do so.")
+        return dataset
+
+    def say(self, notes: Iterable[str]) -> None:
+        """Outside training, where there is no log."""
+        for note in notes if rank() == 0 else ():
+            print(note, file=sys.stderr)
 
     @staticmethod
     def collate(samples: list[Any]) -> Any:
@@ -79,6 +109,12 @@ class Task(ABC, Generic[TaskConfig, Batch]):
     @abstractmethod
     def build_model(self) -> nn.Module:
         """One module that holds every parameter, and uses them only inside its `forward`."""
+
+    def compiled(self, model: nn.Module) -> nn.Module:
+        """For `build_model` to return: as `train.compile` and `train.cuda_graphs` ask."""
+        if self.config.train.compile or self.config.train.cuda_graphs:
+            model.compile(mode="reduce-overhead" if self.config.train.cuda_graphs else None)
+        return model
 
     def parameter_groups(self, model: nn.Module) -> Mapping[str, Iterable[nn.Parameter]]:
         """Each named group gets an optimizer and a schedule of its own."""
@@ -106,7 +142,15 @@ class Task(ABC, Generic[TaskConfig, Batch]):
 
     @abstractmethod
     def losses(self, outputs: Any, batch: Batch) -> Mapping[str, Tensor]:
-        """Weighted sums, not means, named as in `counts`; an empty one may be left out. It runs outside autocast."""
+        """Sums, not means, named as in `counts`; an empty one may be left out. It runs outside autocast."""
+
+    def weighted_losses(self, outputs: Any, batch: Batch) -> dict[str, Tensor]:
+        """`losses` times their `train.loss_weights`, without those that weigh nothing."""
+        weights, terms = self.config.train.loss_weights, self.losses(outputs, batch)
+        if not weights:
+            return dict(terms)
+        weighed = ((name, total, weights.get(name.lower(), 1)) for name, total in terms.items())
+        return {name: weight * total for name, total, weight in weighed if weight}
 
     def total(self, terms: Mapping[str, float]) -> float:
         """`loss`, from its terms under their logged names."""
@@ -117,7 +161,7 @@ class Task(ABC, Generic[TaskConfig, Batch]):
         return outputs
 
     def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
-        """Ignite metrics that give a number or a dict of numbers, reduced over ranks.
+        """Ignite metrics that give a number or a dict of numbers, reduced over ranks. `train.metrics` picks among them.
 
         With `calibrate` the data is validation data, on which the task may choose its thresholds.
         """
@@ -146,55 +190,9 @@ class Task(ABC, Generic[TaskConfig, Batch]):
         """Take back what `state_dict` gave."""
 
 
-class Request(NamedTuple):
-    """What `unraster predict` was asked for."""
-
-    inputs: Sequence[Path]
-    out: Path  # its suffix picks the format
-    indices: Sequence[int] | None = None  # of each input's samples; None for all
-    pixel_size: float | None = None  # for inputs that record none
+MODULES = tuple(f"{__package__}.{job}" for job in (*JOBS, "judges"))
+TASKS: Registry[type[Task[Any, Any]]] = Registry("task", MODULES)
 
 
-class Example(NamedTuple):
-    """One scored sample, for a report."""
-
-    title: str
-    faults: int  # 0 for a right answer
-    picture: Any  # whatever `Application.draw` takes
-
-
-class Application(ABC):
-    """A task's second interface: what `predict`, `evaluate` and `demo` need beyond training."""
-
-    legend: ClassVar[str]  # how to read what `draw` draws
-    demo_folders: ClassVar[tuple[str, ...]] = ("data", "unseen")  # that `demo` generates
-
-    def __init__(self, task: Any) -> None:
-        self.task = task
-
-    @abstractmethod
-    def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        """Read the inputs, write the answers, and say in a line what was written. All ranks call it."""
-
-    @abstractmethod
-    def test_set(self, path: Path | None, labels: Path | None) -> Any:
-        """A labelled dataset from `path`, and `labels` if they are apart; without one, the run's validation data."""
-
-    @abstractmethod
-    def examples(self, predictions: Any, batch: Any) -> Iterator[Example]:
-        """Each sample of a batch, given what `Task.predictions` made of it."""
-
-    @abstractmethod
-    def draw(self, picture: Any, axes: "Axes") -> None: ...
-
-    @staticmethod
-    @abstractmethod
-    def demo(folder: Path) -> tuple[list[str], Path]:
-        """The overrides that train on demo data, and unseen data to show. Data may be generated into `folder`."""
-
-
-_JOBS = ("afm", "networks", "scenes")
-TASKS: Registry[type[Task[Any, Any]]] = Registry("task", tuple(f"{__package__}.{name}" for name in _JOBS))
-APPLICATIONS: Registry[type[Application]] = Registry(
-    "task", tuple(f"{__package__}.{name}_application" for name in _JOBS)
-)
+def make_task(config: Config, device: torch.device) -> Task[Any, Any]:
+    return (own_class if is_own(config.task) else TASKS.get)(config.task)(config, device)

@@ -1,6 +1,7 @@
-"""For `predict` on image files: which there are, which rank takes each, and where its graph goes."""
+"""For `predict`: which files there are, which rank takes each, and where its answer goes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,13 +11,21 @@ from ..dataloading.layouts import find_images
 from ..errors import InputError
 from ..graphs.writing import Answer, checked_suffix, destinations, summary, write_answers, write_graphs
 from ..runtime import collectives
-from .base import Request
+from .application import Request
 
 
 class Job(NamedTuple):
     name: str
     files: tuple[Path, ...]
     out: Path
+
+
+def checked_out(request: Request, suffixes: Sequence[str], read: Iterable[Path]) -> str:
+    """The suffix of `--out`, for a task that has no use for `--index` and `--pixel-size`."""
+    if request.indices is not None or request.pixel_size:
+        raise InputError("--index and --pixel-size mean nothing to this model. Leave them out.")
+    destinations(request.out, [""], read)
+    return checked_suffix(request.out, suffixes)
 
 
 def jobs_for(request: Request, suffixes: Sequence[str]) -> list[Job]:
@@ -28,27 +37,29 @@ def jobs_for(request: Request, suffixes: Sequence[str]) -> list[Job]:
     return [Job(*each, path) for each, path in zip(found, paths, strict=True)]
 
 
-def deliver(jobs: list[Job], sizes: Sequence[float], answer: Callable[[int, Callable[[float], object]], Answer]) -> str:
-    """`answer` is given a job's number, and something to tell each share of that job to as it gets done."""
+@contextmanager
+def shared_out(sizes: Sequence[float]) -> Iterator[tuple[list[int], Callable[[int], Callable[[float], object]]]]:
+    """This rank's jobs; and for a job's number, something to tell each share of it to as it gets done."""
     rank, loads, mine = collectives.rank(), [0.0] * collectives.world_size(), []
-    for number in sorted(range(len(jobs)), key=lambda number: -sizes[number]):
+    for number in sorted(range(len(sizes)), key=lambda number: -sizes[number]):
         idlest = loads.index(min(loads))
         loads[idlest] += sizes[number]
         mine += [number] * (idlest == rank)
-    mine.sort()
-    paths = [job.out for job in jobs]
     layout = "{l_bar}{bar}| [{elapsed}<{remaining}]"
     with tqdm(desc="Predicting", total=loads[rank], bar_format=layout, disable=rank > 0, delay=2, mininterval=1) as bar:
+        yield sorted(mine), lambda number: lambda share: bar.update(min(share * sizes[number], loads[rank] - bar.n))
+    collectives.gather(None)  # all is done only when the slowest rank is
 
-        def advance(number: int) -> Callable[[float], object]:
-            return lambda share: bar.update(min(share * sizes[number], loads[rank] - bar.n))
 
+def deliver(jobs: list[Job], sizes: Sequence[float], answer: Callable[[int, Callable[[float], object]], Answer]) -> str:
+    """`answer` is given a job's number, and something to tell each share of that job to as it gets done."""
+    paths = [job.out for job in jobs]
+    with shared_out(sizes) as (mine, advance):
         answers = (answer(number, advance(number)) for number in mine)
-        if len(loads) > 1 and len(set(paths)) < len(paths):
+        if collectives.world_size() > 1 and len(set(paths)) < len(paths):
             shares = collectives.gather({number: each.graph for number, each in zip(mine, answers, strict=True)})
             graphs = {number: graph for share in shares for number, graph in share.items()}
             collectives.from_first_rank(lambda: write_graphs((graphs[number] for number in sorted(graphs)), paths))
         else:
             write_answers(answers, [paths[number] for number in mine])
-    collectives.gather(None)  # all is written only when the slowest rank is done
     return summary(paths)

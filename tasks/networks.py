@@ -47,7 +47,7 @@ class Seen(NamedTuple):
 @TASKS.register("roads")
 @TASKS.register("vessels")
 class NetworkTask(Task[NetworkConfig, Any]):
-    monitor, higher_is_better = "apls", True
+    schema, monitor = NetworkConfig, "max:apls"
     patches = Patches
     # The likeliest come first, and so win where validation data cannot tell them apart.
     choices = tuple(
@@ -61,7 +61,6 @@ class NetworkTask(Task[NetworkConfig, Any]):
         self.has_radii = False
         self.cutoffs = self.choices[0]
         self.val_checksums: dict[str, int] = {}
-        self._restored = False
 
     def datasets(self) -> Splits:
         data, model = self.config.data, self.config.model
@@ -93,7 +92,7 @@ class NetworkTask(Task[NetworkConfig, Any]):
 
     def build_model(self) -> nn.Module:
         model = CentreLine(
-            self.config.model, self.levels, self.sight.axes, self.sight.channels, fetch=not self._restored
+            self.config.model, self.levels, self.sight.axes, self.sight.channels, fetch=not self.restored
         )
         if self.config.train.compile or self.config.train.cuda_graphs:
             model.encoder.compile_for_training("reduce-overhead" if self.config.train.cuda_graphs else None)
@@ -195,4 +194,4 @@ class NetworkTask(Task[NetworkConfig, Any]):
             Cutoffs(**state["cutoffs"]),
         )
         self.levels = EncoderConfig(**state["levels"])
-        self.val_checksums, self._restored = state["val_checksums"], True
+        self.val_checksums = state["val_checksums"]

@@ -1,7 +1,7 @@
 """Roads and vessels as the commands see them: image files in, graphs in their coordinates out."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -23,7 +23,7 @@ from ..graphs.topology import contracted
 from ..graphs.writing import IN_PIXELS, PICTURE
 from ..runtime.hardware import autocast
 from . import tiling
-from .base import APPLICATIONS, Application, Example, Request
+from .application import APPLICATIONS, Application, Example, Request
 from .delivery import deliver, jobs_for
 from .networks import NetworkTask, Seen
 
@@ -117,7 +117,7 @@ class NetworkApplication(Application):
 @APPLICATIONS.register("roads")
 class RoadApplication(NetworkApplication):
     @staticmethod
-    def demo(folder: Path) -> tuple[list[str], Path]:
+    def demo(folder: Path) -> tuple[Mapping[str, object], Path]:
         from ..dataloading.generated.roads import write_roads
 
         return _demo(write_roads, folder, 30)
@@ -126,14 +126,14 @@ class RoadApplication(NetworkApplication):
 @APPLICATIONS.register("vessels")
 class VesselApplication(NetworkApplication):
     @staticmethod
-    def demo(folder: Path) -> tuple[list[str], Path]:
+    def demo(folder: Path) -> tuple[Mapping[str, object], Path]:
         from ..dataloading.generated.vessels import write_vessels
 
         return _demo(write_vessels, folder, 20)
 
 
-def _demo(write: Callable[[Path, int, int], None], folder: Path, count: int) -> tuple[list[str], Path]:
+def _demo(write: Callable[[Path, int, int], None], folder: Path, count: int) -> tuple[Mapping[str, object], Path]:
     write(folder / "data", count, 0)
     write(folder / "unseen", 8, 1)
     settings = {"data.data_path": folder / "data", "train.max_minutes": 1.6, "train.val_interval": 100}
-    return [str(word) for pair in settings.items() for word in pair], folder / "unseen"
+    return settings, folder / "unseen"

@@ -38,14 +38,13 @@ class Described(NamedTuple):
 
 @TASKS.register("scenes")
 class SceneTask(Task[SceneConfig, SceneBatch]):
-    monitor, higher_is_better = "R@20", True
+    schema, monitor = SceneConfig, "max:R@20"
     collate = staticmethod(scenes.collate)
 
     def __init__(self, config: SceneConfig, device: torch.device) -> None:
         super().__init__(config, device)
         self.vocabulary: Vocabulary
         self.val_checksums: dict[str, int] = {}
-        self._restored = False
 
     def split(self, notes: list[str]) -> tuple[list[Scene], list[Scene]]:
         data = self.config.data
@@ -86,7 +85,7 @@ class SceneTask(Task[SceneConfig, SceneBatch]):
         return SceneDataset(found, self.vocabulary, self.config.data.image_size)
 
     def build_model(self) -> nn.Module:
-        model = SceneGraphModel(self.config.model, *map(len, self.vocabulary), fetch=not self._restored)
+        model = SceneGraphModel(self.config.model, *map(len, self.vocabulary), fetch=not self.restored)
         if self.config.train.compile or self.config.train.cuda_graphs:
             model.encoder.compile_for_training("reduce-overhead" if self.config.train.cuda_graphs else None)
         return model
@@ -164,4 +163,4 @@ class SceneTask(Task[SceneConfig, SceneBatch]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.vocabulary = Vocabulary(state["classes"], state["predicates"])
-        self.val_checksums, self._restored = state["val_checksums"], True
+        self.val_checksums = state["val_checksums"]

@@ -1,7 +1,7 @@
 """Scene graphs as the commands see them: photographs in, graphs and pictures out."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
@@ -19,7 +19,7 @@ from ..graphs.scene_drawing import ScenePicture
 from ..graphs.writing import PICTURE
 from ..metrics.triplets import recalled
 from ..runtime.hardware import autocast
-from .base import APPLICATIONS, Application, Example, Request
+from .application import APPLICATIONS, Application, Example, Request
 from .delivery import deliver, jobs_for
 from .scenes import Described, SceneTask
 
@@ -97,7 +97,7 @@ class SceneApplication(Application):
         picture.picture(320).draw(axes)
 
     @staticmethod
-    def demo(folder: Path) -> tuple[list[str], Path]:
+    def demo(folder: Path) -> tuple[Mapping[str, object], Path]:
         from ..dataloading.generated.scenes import SIDE, write_scenes
 
         write_scenes(folder / "data", 2000, 0)
@@ -112,4 +112,4 @@ class SceneApplication(Application):
             "train.base_lr": 6e-3,
         }
         settings |= {"train.max_minutes": 1.6, "train.warmup_epochs": 0.5, "train.val_interval": 100}
-        return [str(word) for pair in settings.items() for word in pair], folder / "unseen"
+        return settings, folder / "unseen"

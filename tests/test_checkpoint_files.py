@@ -22,7 +22,7 @@ def state(step, scores):
 
 def test_any_changed_byte_and_any_cut_is_noticed(tmp_path):
     path, chance = tmp_path / "a.pt", random.Random(0)
-    write_checkpoint(state(3, Scores(True)), path)
+    write_checkpoint(state(3, Scores("max:score")), path)
     data = path.read_bytes()
     assert load_checkpoint(path)["step"] == torch.load(path, weights_only=True)["step"] == 3
     for place in range(len(data)):
@@ -34,14 +34,14 @@ def test_any_changed_byte_and_any_cut_is_noticed(tmp_path):
 
 
 def test_a_checkpoint_that_its_owner_saved_again_opens(tmp_path):
-    write_checkpoint(state(3, Scores(True)), tmp_path / "a.pt")
+    write_checkpoint(state(3, Scores("max:score")), tmp_path / "a.pt")
     torch.save(torch.load(tmp_path / "a.pt") | {"step": 4}, tmp_path / "a.pt")
     assert load_checkpoint(tmp_path / "a.pt")["step"] == 4
 
 
 def test_state_that_could_not_be_loaded_again_is_refused_when_it_is_saved(tmp_path):
     with pytest.raises(RunError, match="numpy"):
-        write_checkpoint(state(3, Scores(True)) | {"task": {"mean": np.float64(1)}}, tmp_path / "a.pt")
+        write_checkpoint(state(3, Scores("max:score")) | {"task": {"mean": np.float64(1)}}, tmp_path / "a.pt")
 
 
 VALUES = [0.2, 0.9, 0.1, 0.95, float("nan"), 0.3]
@@ -49,12 +49,16 @@ VALUES = [0.2, 0.9, 0.1, 0.95, float("nan"), 0.3]
 
 def save_the_rest(path):
     """Goes on from what `path` holds, and gives the step that it found there."""
-    folder, scores, start = CheckpointFolder(path, TrainConfig(epochs=1, keep_best=2), lambda: None), Scores(True), 0
+    folder, scores, start = (
+        CheckpointFolder(path, TrainConfig(epochs=1, keep_best=2), lambda: None),
+        Scores("max:score"),
+        0,
+    )
     if found := folder.newest():
         start, scores.by_step = found[1]["step"], found[1]["scores"]
         folder.mend(scores.ranked())
     for step in range(start + 1, len(VALUES) + 1):
-        scores.add(step, VALUES[step - 1])
+        scores.add(step, {"score": VALUES[step - 1]})
         folder.save(state(step, scores), scores.ranked())
     return start
 

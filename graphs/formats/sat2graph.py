@@ -1,58 +1,22 @@
 """Sat2Graph's pickle of {(row, column): [neighbours]}, in pixels."""
 
 import pickle
-import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..graph import Graph
 from ..placement import PIXEL
 from .parts import FormatError, points_of
+from .plain_pickle import load_plain_pickle
 
-
-class _NumberType:
-    """Stands in for a NumPy dtype, which could be one of objects."""
-
-    def __init__(self, code: str, *_: object) -> None:
-        if not re.fullmatch("[iuf][1248]", code):
-            raise FormatError(f"it holds NumPy values of type {code!r}. Coordinates are plain numbers")
-        self.code = code
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.code = (">" if state[1] == ">" else "<") + self.code
-
-
-def _number(kind: _NumberType, stored: bytes | str) -> float:
-    return float(np.frombuffer(stored.encode("latin1") if isinstance(stored, str) else stored, kind.code)[0])
-
-
-class _DataOnly(pickle.Unpickler):
-    """Imports nothing. The few names that numbers need lead to stand-ins, and any other name is refused."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        known = {
-            "numpy.dtype": _NumberType,
-            "numpy.core.multiarray.scalar": lambda kind, stored: _number(kind, stored),
-            "numpy._core.multiarray.scalar": lambda kind, stored: _number(kind, stored),
-            "_codecs.encode": lambda text, _: text,
-            "collections.defaultdict": lambda *_: {},
-            "builtins.list": list,
-            "__builtin__.list": list,
-        }
-        if f"{module}.{name}" not in known:
-            raise FormatError(
-                f"reading it would run {module}.{name}, and no code in a data file is run. Sat2Graph's pickles hold "
-                "only {(row, column): [neighbours]}. Save the graph as JSON with the program that made it"
-            )
-        return known[f"{module}.{name}"]
+_CURE = "Sat2Graph's pickles hold only {(row, column): [neighbours]}. Have the program that made it write JSON"
 
 
 def read(path: Path) -> list[Graph]:
     try:
         with path.open("rb") as file:
-            neighbours = _DataOnly(file, encoding="latin1").load()
+            neighbours = load_plain_pickle(file, _CURE)
         pairs = [(tuple(node), tuple(other)) for node, others in neighbours.items() for other in others]
         places = dict.fromkeys([*neighbours, *(other for _, other in pairs)])
     except FormatError:

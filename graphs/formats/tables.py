@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ...errors import require_extra
+from ...runtime.spreadsheets import Row, TableError, as_text, from_text, read_table
 from ..graph import Graph
 from ..paths import Floats, Paths
 from ..placement import PIXEL
@@ -17,8 +17,6 @@ from .parts import FormatError, from_lines, rows_of, source_name, without_flat_z
 
 WKT_HEADER = "ImageId,WKT_Pix\n"
 _KEY_COLUMNS = ("wktpix", "posx", "node1id")
-_FORMULA = "=+-@\t\r'"  # what a spreadsheet runs, and the mark that stops it
-Row = tuple[int, dict[str, str]]  # its line, and its cells by column
 
 
 def read(path: Path) -> list[Graph]:
@@ -47,31 +45,11 @@ def _renamed(path: Path, old: str, new: str) -> Path | None:
     return (matches[0] if matches else path.with_name(wanted)) if found else None
 
 
-def _plain(names: list[str]) -> list[str]:
-    return [re.sub("[^a-z0-9]", "", name.lower()) for name in names]
-
-
 def _table(path: Path) -> tuple[list[str], list[Row]]:
-    """Names of columns are cut down to their letters and digits. Lines above the header are passed over."""
-    csv.field_size_limit(1 << 30)
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        for skipped, line in enumerate(file, 1):  # noqa: B007 (the count is used below)
-            separator = max(",;\t|", key=line.count)
-            columns = _plain(line.split(separator))
-            if set(columns) & set(_KEY_COLUMNS):
-                break
-        else:
-            raise FormatError("it has no header with WKT_Pix (SpaceNet), or with pos_x or node1id (Voreen)")
-        reader, rows = csv.reader(file, delimiter=separator, skipinitialspace=True), []
-        for cells in reader:
-            if any(cell.strip() for cell in cells) and _plain(cells) != columns:
-                if any(cell.strip() for cell in cells[len(columns) :]):
-                    raise FormatError(
-                        f"line {skipped + reader.line_num} has more cells than the header. "
-                        f"Put quotes round a cell with {separator!r} in it"
-                    )
-                rows.append((skipped + reader.line_num, dict(zip(columns, map(str.strip, cells), strict=False))))
-    return columns, rows
+    try:
+        return read_table(path, _KEY_COLUMNS, "WKT_Pix (SpaceNet), or with pos_x or node1id (Voreen)")
+    except TableError as error:
+        raise FormatError(str(error)) from None
 
 
 def _wkt_graphs(rows: list[Row]) -> list[Graph]:
@@ -83,8 +61,7 @@ def _wkt_graphs(rows: list[Row]) -> list[Graph]:
         shape = shapely.from_wkt(cells.get("wktpix", ""), on_invalid="ignore")
         if shape is None or not (shape.is_empty or shape.geom_type in ("LineString", "MultiLineString", "Point")):
             raise FormatError(f'line {line} holds no line as WKT, such as "LINESTRING (3 405, 125 409)". Mend it')
-        name = cells.get("imageid", "")
-        by_image[name[1:] if name.startswith("'") and name[1:2] in _FORMULA else name].append(shape)
+        by_image[from_text(cells.get("imageid", ""))].append(shape)
     graphs = []
     for name, shapes in by_image.items():
         parts = shapely.get_parts(shapes)
@@ -108,8 +85,7 @@ def wkt_rows(graph: Graph) -> str:
     shapes = [f"LINESTRING{tag} ({listed(line)})" for line in paths.split(paths.points)]
     shapes += [f"POINT{tag} ({listed([point])})" for point in graph.positions[graph.degrees == 0].tolist()]
     text = io.StringIO()
-    cell = "'" + name if name.startswith(tuple(_FORMULA)) else name
-    csv.writer(text, lineterminator="\n").writerows([cell, shape] for shape in shapes or ["LINESTRING EMPTY"])
+    csv.writer(text, lineterminator="\n").writerows([as_text(name), shape] for shape in shapes or ["LINESTRING EMPTY"])
     return text.getvalue()
 
 

@@ -12,7 +12,8 @@ from ..configs.loader import stored_config
 from ..errors import InputError
 from ..runtime.checkpoints import find_checkpoint, load_checkpoint
 from ..runtime.hardware import compute_dtype, find_device
-from ..tasks.base import APPLICATIONS, TASKS, Application, Task
+from .application import Application, application_of
+from .base import Task, make_task
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class TrainedModel:
 
     @property
     def application(self) -> Application:
-        return APPLICATIONS.get(self.task.config.task, self.path)(self.task)
+        return application_of(self.task)
 
 
 def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ()) -> TrainedModel:
@@ -36,12 +37,20 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
     if stored["train"]["precision"] != "fp32":
         stored["train"]["precision"] = "auto"
     stored["train"] |= {"compile": False, "cuda_graphs": False}  # it would add half a minute, and needs a compiler
+    stored["train"] |= {"metrics": None, "save_val": False}  # all metrics, also those too slow for each validation
     config = stored_config(stored, path, overrides)
-    if config.model != stored_config(stored, path).model:
+    if config.model != stored_config(stored, path, ["task", config.task]).model:
         raise InputError(f"{path}: its weights fix the model keys, so leave them out of --override.")
-    task = TASKS.get(config.task, path)(config, find_device(device))
+    task = make_task(config, find_device(device))
     task.load_state_dict(checkpoint["task"])
+    task.restored = True
     net = task.build_model()
-    net.load_state_dict(checkpoint["net"])
+    try:
+        net.load_state_dict(checkpoint["net"])
+    except RuntimeError as error:
+        raise InputError(
+            f"{path} does not fit the model of {config.task}: {' '.join(str(error).split())[:400]} "
+            "Use the code that it was trained with, which is in its run's code.zip."
+        ) from None
     net = task.for_prediction(net.eval().requires_grad_(False)).to(task.device)
     return TrainedModel(path, task, net, compute_dtype(config.train.precision, task.device))

@@ -1,0 +1,6 @@
+# Which places of one sensor's image will match well, learned from a matcher's results:
+#   unraster train --config goodness --override data.data_path results model.sensor sar log.suffix sar
+task: goodness
+train:
+  max_steps: 600
+  val_steps: 100

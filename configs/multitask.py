@@ -1,0 +1,96 @@
+"""The keys of the task that predicts several maps of one photograph."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from .graphs import BackboneConfig
+from .schema import SCHEMAS, Config, DataConfig, LogConfig, Section, Share, TrainConfig, Weights, listed, weights_of
+
+MapName = Literal["semseg", "human_parts", "sal", "normals", "edge", "depth"]
+WEIGHTS = {"semseg": 1, "human_parts": 2, "sal": 5, "normals": 10, "edge": 50, "depth": 1}
+IGNORE = 255  # the label of a pixel that teaches nothing
+Side = Annotated[int, Field(ge=32, le=4096)]
+
+
+class MapData(DataConfig):
+    maps: Annotated[tuple[MapName, ...], BeforeValidator(listed)] = ()
+    classes: Annotated[int, Field(ge=2, le=255)] | None = None
+    ignore_values: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(listed)] = ()
+    depth_scale: PositiveFloat | None = None
+    zoom: Annotated[float, Field(gt=0, le=4)] = 1.0
+    crop: tuple[Side, Side] = (224, 224)
+    cache_mb: NonNegativeInt = 1024
+    batch_size: PositiveInt = 4
+    val_batch_size: PositiveInt | None = 1
+    max_val_samples: PositiveInt = 200
+
+
+class MapAugment(Section):
+    scale: tuple[PositiveFloat, PositiveFloat] = (0.7, 1.5)
+    mirror: bool = True
+    colour: Share = 0.2
+    max_class_share: Share = 0.75
+
+
+class MapModelConfig(BackboneConfig):
+    name: Literal["multi_decoder", "task_conditional"] = "multi_decoder"
+    conditioning: Literal["prompts", "mixed_adapters", "adapters"] = "prompts"
+    decoder: Literal["fusion", "light_prompt", "task_gate"] = "fusion"
+    head: Literal["base", "transpose"] = "base"
+    width: Annotated[int, Field(gt=0, multiple_of=4)] | None = None
+    prompts: PositiveInt = 10
+    down_ratio: PositiveInt = 4
+    reduction_ratio: PositiveInt = 2
+    swin_width: Annotated[int, Field(gt=0, multiple_of=12)] | None = None
+    swin_depths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = None
+
+    @model_validator(mode="after")
+    def _fitting_parts(self) -> Self:
+        resized, swin = self.swin_width or self.swin_depths, self.backbone.startswith("swin_")
+        if (self.name == "task_conditional" or resized) and not swin:
+            raise ValueError("that needs a Swin as the backbone, such as swin_tiny_patch4_window7_224.ms_in1k")
+        if resized and self.pretrained:
+            raise ValueError("no weights exist for a Swin of another size; set pretrained to false")
+        if self.name == "multi_decoder" and self.decoder != "fusion":
+            raise ValueError(f"the decoder {self.decoder} is told its task, so set name to task_conditional")
+        return self
+
+
+class MapLoss(Section):
+    edge_weight: Share = 0.8
+
+
+class MapScore(Section):
+    edge_reach: PositiveFloat = 0.0075
+    edge_thresholds: Annotated[int, Field(ge=1, le=255)] = 19
+
+
+class MapTrain(TrainConfig):
+    base_lr: PositiveFloat = 1e-3
+    warmup_epochs: NonNegativeFloat = 2.0
+    loss_weights: Annotated[Weights, weights_of(**WEIGHTS)] = Field(default_factory=dict)
+    sync_norm: bool = True
+
+
+class MapLog(LogConfig):
+    exp_name: str = "multitask"
+
+
+@SCHEMAS.register("multitask")
+class MultitaskConfig(Config):
+    data: MapData
+    augment: MapAugment
+    model: MapModelConfig
+    loss: MapLoss
+    score: MapScore
+    train: MapTrain
+    log: MapLog

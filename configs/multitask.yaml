@@ -1,0 +1,9 @@
+# A photograph into several maps at once: classes, edges, depth, normals, saliency, human parts.
+#   unraster train --config multitask --override data.data_path my_photos
+# It learns the maps that the data has labels for. docs/multitask.md lists all keys.
+task: multitask
+train:
+  max_steps: 1000
+  val_steps: 250
+log:
+  images: 8

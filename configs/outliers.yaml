@@ -1,0 +1,6 @@
+# Which matches are wrong, learned from the heat maps in a matcher's results:
+#   unraster train --config outliers --override data.data_path results
+task: outliers
+train:
+  max_steps: 600
+  val_steps: 100

@@ -1,0 +1,22 @@
+# SOMatch's goodness network, on the results of the recipe `somatch`:
+#   unraster train --config somatch_goodness --override data.data_path results model.sensor sar log.suffix sar
+task: goodness
+data:
+  batch_size: 16
+  good_error: 2  # pixels, which is one cell of the heat map
+  bad_error: 5
+  good_confidence: 2
+  bad_confidence: 1.2
+model:
+  widths: [32, 64, 128, 128]
+train:
+  epochs: 50
+  optimizer: adam
+  base_lr: 1e-4
+  beta2: 0.999
+  weight_decay: 0
+  clip_grad: 0
+  schedule: constant
+  warmup_epochs: 0
+log:
+  exp_name: somatch_goodness

@@ -1,0 +1,34 @@
+"""The loss of each kind of map, as a sum over its known pixels."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..configs.multitask import IGNORE
+
+
+def known(name: str, labels: Tensor) -> Tensor:
+    """(B, H, W)"""
+    if name == "normals":
+        return (labels != 0).any(1)
+    return labels > 0 if name == "depth" else labels != IGNORE
+
+
+def map_loss(name: str, outputs: Tensor, labels: Tensor, edge_weight: float) -> Tensor:
+    """`outputs` are (B, channels, H, W)."""
+    if name in ("semseg", "human_parts"):
+        return functional.cross_entropy(outputs, labels.long(), ignore_index=IGNORE, reduction="sum")
+    valid = known(name, labels)
+    if name == "normals":
+        lengths = (outputs.square().sum(1, keepdim=True) + 1e-12).sqrt()
+        return ((outputs / lengths - labels).abs().sum(1) * valid).sum()
+    if name == "depth":
+        return ((outputs[:, 0] - labels).abs() * valid).sum()
+    positive = labels == 1
+    if name == "sal":  # each class weighs the other's share: of its image, so that a batch may be cut up freely
+        weight = 1 - positive.sum((1, 2), keepdim=True) / valid.sum((1, 2), keepdim=True).clamp(min=1)
+        logits = outputs[:, 1] - outputs[:, 0]
+    else:
+        weight, logits = torch.full((), edge_weight, device=labels.device), outputs[:, 0]
+    weights = torch.where(positive, weight, 1 - weight) * valid
+    return functional.binary_cross_entropy_with_logits(logits, positive.float(), weights, reduction="sum")

@@ -1,0 +1,105 @@
+"""A task's second interface: what `predict`, `evaluate`, `demo` and the pictures in TensorBoard need."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import torch
+from torch import nn
+
+from ..configs.own_task import is_own
+from ..errors import InputError
+from ..registry import Registry
+from .base import MODULES, TASKS, Task
+
+if TYPE_CHECKING:  # matplotlib takes a second to import, and prediction does without
+    from matplotlib.axes import Axes
+
+_COLUMNS = 4
+_PANEL, _TITLE, _GAP = 3.0, 0.3, 0.06  # inches
+
+
+class Request(NamedTuple):
+    """What `unraster predict` was asked for."""
+
+    inputs: Sequence[Path]
+    out: Path  # its suffix picks the format
+    indices: Sequence[int] | None = None  # of each input's samples; None for all
+    pixel_size: float | None = None  # for inputs that record none
+
+
+class Example(NamedTuple):
+    """One scored sample, for a report."""
+
+    title: str
+    faults: float  # 0 for a right answer
+    picture: Any  # whatever `Application.draw` takes
+
+
+class Application:
+    """A user's own task needs none, or overrides what it wants."""
+
+    legend: ClassVar[str] = ""  # how to read what `draw` draws
+    demo_folders: ClassVar[tuple[str, ...]] = ("data", "unseen")  # that `demo` generates
+
+    def __init__(self, task: Any) -> None:
+        self.task = task
+
+    def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
+        """Read the inputs, write the answers, and say in a line what was written. All ranks call it."""
+        raise InputError(
+            f"{type(self.task).__name__} does not say how to predict. Set its `application` to a subclass of "
+            "unraster.Application that has the method `predict`."
+        )
+
+    def test_set(self, path: Path | None, labels: Path | None) -> Any:
+        """A labelled dataset from `path`, and `labels` if they are apart; without one, the run's validation data."""
+        if labels:
+            raise InputError("This task finds its labels in DATA. Leave --labels out.")
+        return self.task.test_set(path)
+
+    def examples(self, predictions: Any, batch: Any) -> Iterator[Example]:
+        """Each sample of a batch, given what `Task.predictions` made of it."""
+        return iter(())
+
+    def draw(self, picture: Any, axes: "Axes") -> None:
+        """Unless overridden, a picture is an image: (H, W), or (H, W, 3) from 0 to 1."""
+        axes.imshow(picture.float().cpu() if isinstance(picture, torch.Tensor) else picture)
+        axes.set_axis_off()
+
+    @staticmethod
+    def demo(folder: Path) -> tuple[Mapping[str, object], Path]:
+        """The keys that train on demo data, and unseen data to show. Data may be generated into `folder`."""
+        raise InputError("This task has no demo of its own. `unraster demo --help` lists those that have.")
+
+    def contact_sheet(self, examples: Sequence[Example], caption: str = "") -> bytes:
+        """A PNG of the examples, four to a row."""
+        from matplotlib.figure import Figure
+
+        rows, top = -(-len(examples) // _COLUMNS), _TITLE * 1.5 if caption else 0
+        width, height = _COLUMNS * (_PANEL + _GAP) + _GAP, rows * (_PANEL + _TITLE) + top + _GAP
+        figure = Figure(figsize=(width, height), dpi=100)
+        size = min(11, 1500 / max(len(caption), 1))
+        figure.text(0.5, 1 - _TITLE / height, caption, ha="center", size=size, weight="bold", parse_math=False)
+        for number, example in enumerate(examples):
+            row, column = divmod(number, _COLUMNS)
+            left, bottom = _GAP + column * (_PANEL + _GAP), height - top - (row + 1) * (_PANEL + _TITLE)
+            axes = figure.add_axes((left / width, bottom / height, _PANEL / width, _PANEL / height))
+            self.draw(example.picture, axes)
+            colour = "#b3261e" if example.faults else "black"
+            axes.set_title(example.title, size=9, pad=3, color=colour, parse_math=False)
+        png = io.BytesIO()
+        figure.savefig(png, format="png")
+        return png.getvalue()
+
+
+APPLICATIONS: Registry[type[Application]] = Registry("task", tuple(f"{module}_application" for module in MODULES))
+
+
+def application_of(task: Task[Any, Any]) -> Application:
+    """A user's task that has none of its own inherits that of the built-in task that it is derived from."""
+    if task.application:
+        return task.application(task)
+    name = TASKS.name_of_base(type(task)) if is_own(task.config.task) else task.config.task
+    return APPLICATIONS.get(name)(task) if name else Application(task)

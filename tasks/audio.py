@@ -1,0 +1,152 @@
+"""Recordings into the sounds that are in them, learned from clips that are labelled only as a whole."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..configs.audio import AudioConfig
+from ..dataloading import clips
+from ..dataloading.clip_table import Clip, read_clips
+from ..dataloading.clips import ClipBatch, ClipDataset, Hearing
+from ..dataloading.splits import split_items
+from ..errors import InputError, listing
+from ..graphs.paths import Floats
+from ..metrics.rows import row_f1
+from ..models.audio import Mel, PooledPieces
+from ..models.pretrained import fold_plain_resnet
+from ..runtime.files import replacing
+from .base import TASKS, Splits, Task
+
+if TYPE_CHECKING:
+    from ignite.metrics import Metric
+
+# The likeliest comes first, and so wins where validation data cannot tell them apart.
+_THRESHOLDS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.15, 0.1, 0.05)
+
+
+class Heard(NamedTuple):
+    chances: Floats  # (B, classes)
+    clips: list[Clip]
+
+
+@TASKS.register("audio")
+class AudioTask(Task[AudioConfig, ClipBatch]):
+    schema, monitor = AudioConfig, "max:f1"
+    collate = staticmethod(clips.collate)
+    hearing: Hearing
+    calibrated = _THRESHOLDS[0]
+
+    @property
+    def threshold(self) -> float:
+        return self.calibrated if self.config.output.threshold is None else self.config.output.threshold
+
+    @cached_property
+    def mel(self) -> Mel:
+        return Mel(self.config.mel, self.hearing.rate, self.hearing.piece).to(self.device)
+
+    def split(self, notes: list[str]) -> tuple[list[Clip], list[Clip]]:
+        data = self.config.data
+        found = read_clips(data, notes)
+        if data.val_path:
+            return found, read_clips(data.for_validation, notes)
+        return split_items(found, [clip.group for clip in found], data, data.val_groups)
+
+    def datasets(self) -> Splits:
+        data, notes = self.config.data, list[str]()
+        train, val = self.split(notes)
+        self.hearing = classes, rate, piece, pieces = Hearing.measured(train, data)
+        if not {label for clip in train for label in clip.labels} & set(classes):
+            raise InputError(f"{data.data_path}: no training clip has a label to learn. Check them, and data.classes.")
+        notes.append(f"{len(classes)} classes; crops of {pieces} piece(s) of {piece / rate:g} s, at {rate} Hz.")
+        training = ClipDataset(train, self.hearing, data.cache_mb, self.config.augment)
+        return Splits(training, self.scored(val, notes), notes)
+
+    def test_set(self, path: Path | None) -> ClipDataset:
+        data, notes = self.config.data.for_validation, list[str]()
+        named = data.model_copy(update={"data_path": path, "val_path": path, "audio_path": None})
+        dataset = self.scored(read_clips(named, notes) if path else self.split([])[1], notes)
+        self.say(notes)
+        return dataset
+
+    def scored(self, found: Sequence[Clip], notes: list[str]) -> ClipDataset:
+        if len({clip.end is None for clip in found}) > 1:
+            raise InputError("Some rows to score give a window's end, and some do not. Give it in all, or in none.")
+        if unknown := sorted({label for clip in found for label in clip.labels} - set(self.hearing.classes)):
+            notes.append(f"These labels are not among those learned, and count as missed: {listing(unknown)}.")
+        return ClipDataset(found, self.hearing, 0, contexts=self.config.output.contexts)
+
+    def build_model(self) -> nn.Module:
+        self.mel  # noqa: B018 (its settings are checked before anything is fetched)
+        return self.compiled(PooledPieces(self.config.model, len(self.hearing.classes), fetch=not self.restored))
+
+    def counts(self, batch: ClipBatch) -> Mapping[str, Tensor | int]:
+        # In tenths, the least weight: a count under 1 would be taken as 1.
+        return {"bce": 10 * batch.weights.sum()}
+
+    def forward(self, model: nn.Module, batch: ClipBatch) -> Tensor:
+        if not model.training and batch.clips[0].end is not None:
+            return self.in_contexts(model, batch.waves)
+        spectrograms = self.mel(batch.waves)
+        with torch.autocast(self.device.type, enabled=False):
+            mixed = torch.tensordot(batch.shares, spectrograms, 1)
+        return model(mixed)
+
+    def in_contexts(self, model: nn.Module, waves: Tensor) -> Tensor:
+        """The mean logits of windows, each of which is given in all of `output.contexts`, end to end."""
+        lengths = [self.hearing.piece * each for each in self.config.output.contexts]
+        return torch.stack([model(self.mel(each)) for each in waves.split(lengths, 1)]).mean(0)
+
+    def losses(self, outputs: Tensor, batch: ClipBatch) -> Mapping[str, Tensor]:
+        errors = functional.binary_cross_entropy_with_logits(outputs, batch.targets, reduction="none")
+        return {"bce": (10 * batch.weights * errors.mean(1)).sum()}
+
+    def predictions(self, outputs: Tensor, batch: ClipBatch) -> Heard:
+        return Heard(outputs.sigmoid().cpu().numpy(), batch.clips)
+
+    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+        from ..metrics.pooled import Pooled
+
+        thresholds = _THRESHOLDS if calibrate and self.config.output.threshold is None else (self.threshold,)
+
+        def tally(heard: Heard) -> list[float]:
+            true = np.array([np.isin(self.hearing.classes, clip.labels) for clip in heard.clips])
+            sizes = np.array([len(clip.labels) for clip in heard.clips])
+            f1 = [row_f1(heard.chances >= each, true, sizes - true.sum(1)).sum() for each in thresholds]
+            return [len(true), (sizes > 0).sum(), true[np.arange(len(true)), heard.chances.argmax(1)].sum(), *f1]
+
+        def finish(sums: Floats) -> dict[str, float]:
+            rows, sounding, right, *f1 = sums
+            best = int(np.round(f1, 9).argmax())
+            if calibrate:
+                self.calibrated = thresholds[best]
+            return {"f1": f1[best] / rows, "accuracy": right / sounding}
+
+        return {"rows": Pooled(tally, finish)}
+
+    def save_validation(self, predictions: list[Heard], stem: Path) -> None:
+        found = [clip for heard in predictions for clip in heard.clips]
+        with replacing(stem.with_suffix(".npz")) as partial, partial.open("wb") as file:
+            np.savez(
+                file,
+                classes=self.hearing.classes,
+                chances=np.concatenate([heard.chances for heard in predictions]),
+                truth=[np.isin(self.hearing.classes, clip.labels) for clip in found],
+                files=[str(clip.recording.path) for clip in found],
+                ends=[clip.end or clip.recording.seconds for clip in found],
+            )
+
+    def for_prediction(self, net: Any) -> nn.Module:
+        fold_plain_resnet(net.backbone)
+        return net
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.hearing._asdict() | {"threshold": self.calibrated}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.hearing, self.calibrated = Hearing(*(state[key] for key in Hearing._fields)), state["threshold"]

@@ -1,0 +1,115 @@
+"""The audio task as the commands see it: recordings of any length in, a row for each window out."""
+
+import csv
+import json
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..dataloading.clip_table import SILENCE
+from ..dataloading.clips import ClipBatch, context_start, window
+from ..dataloading.recordings import Recording, open_recordings, recordings_in
+from ..graphs.paths import Floats
+from ..runtime import collectives
+from ..runtime.files import replacing
+from ..runtime.hardware import autocast
+from ..runtime.spreadsheets import as_text
+from .application import APPLICATIONS, Application, Example, Request
+from .audio import AudioTask, Heard
+from .delivery import checked_out, shared_out
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SAMPLES_AT_ONCE = 1 << 20
+
+
+class Window(NamedTuple):
+    path: Path
+    start: float
+    end: float
+    chances: Floats
+
+
+@APPLICATIONS.register("audio")
+class AudioApplication(Application):
+    legend = "Each picture is what the model hears: time runs to the right, and pitch upwards."
+    task: AudioTask
+
+    def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
+        files = recordings_in(request.inputs)
+        suffix, recordings = checked_out(request, (".csv", ".jsonl"), files), open_recordings(files)
+        with shared_out([each.seconds for each in recordings]) as (mine, advance):
+            own = {number: list(self._windows(net, dtype, recordings[number], advance(number))) for number in mine}
+        found = {number: windows for share in collectives.gather(own) for number, windows in share.items()}
+        windows = [each for number in sorted(found) for each in found[number]]
+        collectives.from_first_rank(lambda: self._write(windows, request.out, suffix))
+        return f"Wrote {len(windows)} window(s) of {len(recordings)} recording(s) to {request.out}"
+
+    def _windows(
+        self, net: nn.Module, dtype: torch.dtype, recording: Recording, done: Callable[[float], object]
+    ) -> Iterator[Window]:
+        """Pieces lie end to end. The last is moved back to end with the recording, unless hardly anything is left."""
+        task, (_, rate, piece, _) = self.task, self.task.hearing
+        whole, lengths = recording.length(rate), [piece * each for each in task.config.output.contexts]
+        ends = [min(end, whole) for end in range(piece, max(whole - piece // 100, 1) + piece, piece)]
+        for first in range(0, len(ends), step := max(1, _SAMPLES_AT_ONCE // sum(lengths))):
+            some = ends[first : first + step]
+            starts = np.array([[context_start(recording, rate, end, piece, each) for each in lengths] for end in some])
+            wave = recording.read(rate, low := int(starts.min()), int((starts + lengths).max()))
+            crops = [
+                np.concatenate([window(wave, *each) for each in zip(row, lengths, strict=True)]) for row in starts - low
+            ]
+            with torch.inference_mode(), autocast(task.device, dtype):
+                chances = task.in_contexts(net, torch.from_numpy(np.stack(crops)).to(task.device)).sigmoid()
+            for end, row in zip(some, chances.cpu().numpy(), strict=True):
+                yield Window(recording.path, max(0, end - piece) / rate, end / rate, row)
+            done(len(some) / len(ends))
+
+    def _names(self, chances: Floats) -> list[str]:
+        return [
+            self.task.hearing.classes[each] for each in np.argsort(-chances) if chances[each] >= self.task.threshold
+        ]
+
+    def _write(self, windows: list[Window], out: Path, suffix: str) -> None:
+        classes = self.task.hearing.classes
+        between = "; " if any(" " in name for name in classes) else " "
+        with replacing(out) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            table = csv.writer(file, lineterminator="\n")
+            if suffix == ".csv":
+                table.writerow(["filename", "start", "seconds", "labels", "best", "score"])
+            for path, *times, chances in windows:
+                (start, end), names = (round(each, 3) for each in times), self._names(chances)
+                if suffix == ".csv":
+                    texts = map(as_text, (between.join(names) or SILENCE, classes[chances.argmax()]))
+                    table.writerow([as_text(str(path)), start, end, *texts, f"{chances.max():.4f}"])
+                else:
+                    scores = dict(zip(classes, chances.astype(float).round(4).tolist(), strict=True))
+                    line = {"source": str(path), "start": start, "end": end, "labels": names, "scores": scores}
+                    file.write(json.dumps(line) + "\n")
+
+    def examples(self, predictions: Heard, batch: ClipBatch) -> Iterator[Example]:
+        for chances, clip, wave in zip(*predictions, batch.waves, strict=True):
+            names = self._names(chances)
+            heard, true = (" ".join(each) or SILENCE for each in (names, clip.labels))
+            place = clip.recording.path.name + (f" to {clip.end:g} s" if clip.end else "")
+            title = f"{place}: {heard}" + ("" if set(names) == set(clip.labels) else f", not {true}")
+            yield Example(title, len(set(names) ^ set(clip.labels)), wave.clone())
+
+    def draw(self, picture: torch.Tensor, axes: "Axes") -> None:
+        axes.imshow(torch.cat(list(self.task.mel(picture[None])[0]), 1).cpu(), "magma", origin="lower", aspect="auto")
+        axes.set_axis_off()
+
+    @staticmethod
+    def demo(folder: Path) -> tuple[Mapping[str, object], Path]:
+        from ..dataloading.generated.songs import write_clips, write_soundscapes
+
+        write_clips(folder / "data", 400, 0)
+        write_soundscapes(folder / "unseen", 4, 1)
+        settings = {"data.data_path": folder / "data", "data.piece_seconds": 1, "data.max_val_samples": 64}
+        settings |= {"model.backbone": "resnet10t", "model.pretrained": False, "mel.bands": 32, "mel.hop": 160}
+        return settings | {"train.max_minutes": 1.2}, folder / "unseen"

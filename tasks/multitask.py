@@ -1,0 +1,177 @@
+"""A photograph into several maps at once: classes, human parts, saliency, normals, edges and depth."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ..configs.multitask import MultitaskConfig
+from ..dataloading import maps
+from ..dataloading.map_files import CLASSES, Labelled, find_labelled, maps_of, write_map
+from ..dataloading.maps import MapBatch, MapDataset
+from ..dataloading.splits import split_items
+from ..errors import InputError, listing
+from ..losses.maps import known, map_loss
+from ..metrics import maps as scores
+from ..models.multitask import MultitaskModel, resized
+from ..models.pretrained import fold_plain_resnet
+from .base import TASKS, Progress, Splits, Task
+
+if TYPE_CHECKING:
+    from ignite.metrics import Metric
+
+_CHANNELS = {"human_parts": 7, "sal": 2, "normals": 3, "edge": 1, "depth": 1}
+_MONITORS = {"normals": "min:normals_angle", "edge": "max:edge_odsf", "depth": "min:depth_rmse"}
+
+
+class Mapped(NamedTuple):
+    """One photograph's predicted maps, as `answer` gives them, and its true ones."""
+
+    path: Path
+    predicted: dict[str, NDArray[Any]]
+    true: dict[str, NDArray[Any]]
+
+
+def answer(name: str, outputs: Tensor) -> NDArray[Any]:
+    """From (channels, H, W): classes, chances, metres, or (3, H, W) unit vectors."""
+    if name in ("semseg", "human_parts"):
+        return outputs.max(0).indices.byte().cpu().numpy()
+    if name == "normals":
+        return (outputs / outputs.square().sum(0).sqrt().clamp(min=1e-12)).cpu().numpy()
+    value = outputs[1] - outputs[0] if name == "sal" else outputs[0]
+    return (value.clamp(min=0) if name == "depth" else value.sigmoid()).cpu().numpy()
+
+
+@TASKS.register("multitask")
+class MultitaskTask(Task[MultitaskConfig, MapBatch]):
+    schema = MultitaskConfig
+    collate = staticmethod(maps.collate)
+    outputs: dict[str, int]  # channels, by map
+
+    def split(self) -> tuple[list[Labelled], list[Labelled]]:
+        data = self.config.data
+        train, val = find_labelled(data.data_path)
+        if data.val_path:
+            return train, self.to_score(data.val_path)
+        return (train, val) if val else split_items(train, [each.image.name for each in train], data)
+
+    @staticmethod
+    def to_score(path: Path) -> list[Labelled]:
+        """The validation part, of data that has one."""
+        train, val = find_labelled(path)
+        return val or train
+
+    def datasets(self) -> Splits:
+        data, (train, val) = self.config.data, self.split()
+        names = list(dict.fromkeys(data.maps)) or maps_of(train)
+        if missing := [name for name in names or ["any map"] if name not in maps_of(train)]:
+            raise InputError(f"{data.data_path} has no labels of {listing(missing)}. See docs/multitask.md.")
+        training, validation = MapDataset(train, names, data, self.config.augment), MapDataset(val, names, data)
+        highest = max(each.highest.get("semseg", (1,))[0] for each in (training, validation))
+        classes = data.classes or CLASSES.get(train[0].layout) or max(2, highest + 1)
+        self.outputs = {name: _CHANNELS.get(name, classes) for name in names}
+        for dataset in (training, validation):
+            self.require_known_classes(dataset)
+        chosen = self.config.train.metrics
+        if scored := [name for name in names if name in maps_of(val) and (chosen is None or name in chosen)]:
+            self.monitor = _MONITORS.get(scored[0], f"max:{scored[0]}_miou")
+        notes = [f"Maps: {listing([f'semseg ({classes} classes)' if name == 'semseg' else name for name in names])}."]
+        for name in names:
+            if lacking := [each.image.name for each in train if name not in each.files]:
+                notes.append(
+                    f"{len(lacking)} training image(s) have no {name}, and teach only the other maps: {listing(lacking, 3)}."
+                )
+        return Splits(training, validation, notes, val_weight=6)
+
+    def test_set(self, path: Path | None) -> MapDataset:
+        dataset = MapDataset(self.to_score(path) if path else self.split()[1], list(self.outputs), self.config.data)
+        self.require_known_classes(dataset)
+        return dataset
+
+    def require_known_classes(self, dataset: MapDataset) -> None:
+        for name, (highest, path) in dataset.highest.items():
+            if highest >= self.outputs[name]:
+                raise InputError(
+                    f"{path} has the class {highest}, but {name} has {self.outputs[name]} classes, counted from 0. "
+                    "Raise data.classes, or list it in data.ignore_values."
+                )
+
+    def build_model(self) -> nn.Module:
+        return self.compiled(
+            MultitaskModel(self.config.model, self.outputs, self.config.data.crop, fetch=not self.restored)
+        )
+
+    def passes(self, batch: MapBatch, progress: Progress | None) -> Sequence[MapBatch]:
+        """A model that is told its task takes a pass for each, so that only one's activations are held at a time."""
+        if progress is None or self.config.model.name == "multi_decoder":
+            return [batch]
+        weights = self.config.train.loss_weights
+        return [batch._replace(labels={name: labels}) for name, labels in batch.labels.items() if weights[name]]
+
+    def counts(self, batch: MapBatch) -> Mapping[str, Tensor]:
+        return {name: known(name, labels).sum() for name, labels in batch.labels.items()}
+
+    def forward(self, model: nn.Module, batch: MapBatch) -> dict[str, Tensor]:
+        outputs = model(batch.images, list(batch.labels))
+        return {name: resized(each, batch.labels[name].shape[-2:]) for name, each in outputs.items()}
+
+    def losses(self, outputs: dict[str, Tensor], batch: MapBatch) -> Mapping[str, Tensor]:
+        return {
+            name: map_loss(name, each, batch.labels[name], self.config.loss.edge_weight)
+            for name, each in outputs.items()
+        }
+
+    def predictions(self, outputs: dict[str, Tensor], batch: MapBatch) -> list[Mapped]:
+        return [
+            Mapped(
+                path,
+                {name: answer(name, each[number, :, :height, :width]) for name, each in outputs.items()},
+                {name: each[number, ..., :height, :width].cpu().numpy() for name, each in batch.labels.items()},
+            )
+            for number, (path, (height, width)) in enumerate(batch.sources)
+        ]
+
+    def scoring(self, name: str) -> tuple[Callable[..., Any], Callable[[Any], Mapping[str, float]]]:
+        """A map's tally of one image, and its scores from the sum of those."""
+        score = self.config.score
+        ways: dict[str, Any] = {
+            "sal": (scores.saliency_tally, scores.saliency_scores),
+            "normals": (scores.angle_tally, lambda sums: {"angle": sums[0] / sums[1]}),
+            "depth": (scores.depth_tally, lambda sums: {"rmse": np.sqrt(sums[0] / sums[1])}),
+            "edge": (
+                partial(scores.edge_tally, reach=score.edge_reach, thresholds=score.edge_thresholds),
+                scores.ods_f,
+            ),
+        }
+        return ways.get(name, (partial(scores.confusion, classes=self.outputs[name]), scores.mean_iou))
+
+    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+        from ..metrics.pooled import Pooled
+
+        def pooled(name: str) -> Pooled:
+            tally, finish = self.scoring(name)
+            return Pooled(
+                lambda found: sum(tally(each.predicted[name], each.true[name]) for each in found),
+                lambda sums: {f"{name}_{key}": value for key, value in finish(sums).items()},
+            )
+
+        return {name: pooled(name) for name in self.outputs}
+
+    def save_validation(self, predictions: list[list[Mapped]], stem: Path) -> None:
+        for path, predicted, _ in (each for batch in predictions for each in batch):
+            for name, values in predicted.items():
+                write_map(stem / name, path.stem, name, values)
+
+    def for_prediction(self, net: Any) -> nn.Module:
+        fold_plain_resnet(net.backbone)
+        return net
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"outputs": self.outputs}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.outputs = state["outputs"]

@@ -1,0 +1,126 @@
+"""The maps of photographs as the commands see them: image files in, a folder for each map out."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from ..dataloading.layouts import find_images
+from ..dataloading.map_files import write_map
+from ..dataloading.maps import MapBatch, zoomed
+from ..dataloading.photos import photo_size, read_upright
+from ..errors import InputError, refuse
+from ..models.multitask import resized
+from ..runtime import collectives
+from ..runtime.files import replacing
+from ..runtime.hardware import autocast
+from .application import APPLICATIONS, Application, Example, Request
+from .delivery import checked_out, shared_out
+from .multitask import Mapped, MultitaskTask, answer
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_PIXELS = 25_000_000
+_MARK = ".predicted"  # in a folder of maps that `predict` wrote, and may write again
+
+
+@APPLICATIONS.register("multitask")
+class MultitaskApplication(Application):
+    legend = "Each photograph is followed by its predicted maps."
+    task: MultitaskTask
+
+    def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
+        task, out = self.task, request.out
+        photos = [files[0] for path in request.inputs for files in find_images(path).values()]
+        if out.suffix.lower() in (".png", ".jpg", ".json", ".jsonl", ".npy", ".npz", ".csv") or out.is_file():
+            raise InputError(f"--out {out}: give a folder. It gets a folder for each map, with a file for each image.")
+        checked_out(request._replace(out=out / _MARK), ("",), ())
+        if len({photo.stem for photo in photos}) < len(photos):
+            raise InputError("Two inputs have the same name, and so would their maps. Predict on them one by one.")
+        sizes = [width * height for width, height in map(photo_size, photos)]
+        large = [
+            photo
+            for photo, size in zip(photos, sizes, strict=True)
+            if size * max(1, task.config.data.zoom) ** 2 > _MOST_PIXELS
+        ]
+        refuse(
+            [f"{photo} has over {_MOST_PIXELS // 10**6} million pixels. Shrink it, or cut it up." for photo in large]
+        )
+        collectives.from_first_rank(lambda: self._claim(out))
+        with shared_out(sizes) as (mine, advance):
+            for number in mine:
+                image = read_upright(photos[number])
+                with torch.inference_mode(), autocast(task.device, dtype):
+                    outputs = net(zoomed(image, task.config.data.zoom)[None].to(task.device), list(task.outputs))
+                for name, each in outputs.items():
+                    write_map(out / name, photos[number].stem, name, answer(name, resized(each, image.size[::-1])[0]))
+                advance(number)(1)
+        return f"Wrote {', '.join(task.outputs)} of {len(photos)} image(s) to {out}"
+
+    def _claim(self, out: Path) -> None:
+        """Maps are laid out as labels are, so a data set's own must not be taken for earlier predictions."""
+        if not (out / _MARK).exists() and (
+            taken := [name for name in self.task.outputs if any((out / name).glob("*"))]
+        ):
+            raise InputError(
+                f"{out / taken[0]} holds files that were not predicted, and may be labels. Choose another --out."
+            )
+        with replacing(out / _MARK):
+            pass
+
+    def examples(self, predictions: list[Mapped], batch: MapBatch) -> Iterator[Example]:
+        name = next((name for name in self.task.outputs if name != "edge"), "edge")
+        tally, finish = self.task.scoring(name)
+        for path, predicted, true in predictions:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                key, value = next(iter(finish(tally(predicted[name], true[name])).items()))
+            fault = np.nan_to_num(value if name in ("normals", "depth") else 1 - value)
+            step = max(1, max(true[name].shape) // 320)
+            small = {each: values[..., ::step, ::step].copy() for each, values in predicted.items()}
+            yield Example(f"{path.name}: {name} {key} {value:.2f}", float(fault), (path, small))
+
+    def draw(self, picture: tuple[Path, dict[str, NDArray[Any]]], axes: "Axes") -> None:
+        from matplotlib import colormaps
+
+        path, predicted = picture
+        height, width = next(iter(predicted.values())).shape[-2:]
+        panels = [np.asarray(read_upright(path).resize((width, height))) / 255]
+        for name, values in predicted.items():
+            if name == "normals":
+                panels.append((values.transpose(1, 2, 0) + 1) / 2)
+            elif values.dtype == np.uint8:
+                panels.append(colormaps["tab20"](values * 2 % 20 + values // 10 % 2)[..., :3])
+            else:
+                depth = name == "depth"
+                panels.append(
+                    colormaps["magma_r" if depth else "gray"](values / (values.max() + 1e-6 if depth else 1))[..., :3]
+                )
+        columns = int(np.ceil(len(panels) ** 0.5))
+        panels += [np.ones_like(panels[0])] * (-len(panels) % columns)
+        axes.imshow(
+            np.vstack([np.hstack(panels[start : start + columns]) for start in range(0, len(panels), columns)]).clip(
+                0, 1
+            )
+        )
+        axes.set_axis_off()
+
+    @staticmethod
+    def demo(folder: Path) -> tuple[Mapping[str, object], Path]:
+        from ..dataloading.generated.rooms import SIDE, write_rooms
+
+        write_rooms(folder / "data", 300, 0)
+        write_rooms(folder / "unseen", 24, 1)
+        settings = {"data.data_path": folder / "data", "data.crop": [SIDE, SIDE], "data.max_val_samples": 16}
+        settings |= {
+            "model.backbone": "resnet10t",
+            "model.pretrained": False,
+            "model.width": 32,
+            "augment.scale": [1, 1],
+        }
+        settings |= {"train.max_minutes": 1.4, "train.base_lr": 5e-3, "train.warmup_epochs": 0.3}
+        return settings | {"train.validation": "at_end"}, folder / "unseen"
