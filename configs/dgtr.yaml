@@ -33,6 +33,7 @@ train:
   warmup_epochs: 0
   decay_epochs: 100
   min_lr: 2e-5
+  loss_weights: {penetration: 50}
   keep_best: 10
 log:
   exp_name: dgtr

@@ -95,7 +95,7 @@ TERMS = {
     "rotation": 10,
     "chamfer": 1,
     "self_penetration": 10,
-    "penetration": 50,
+    "penetration": 1000,
     "distance": 0,
 }
 

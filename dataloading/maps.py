@@ -15,7 +15,7 @@ from torch.nn import functional
 from tqdm import tqdm
 
 from ..configs.multitask import IGNORE, MapAugment, MapData
-from ..errors import InputError, refuse
+from ..errors import InputError
 from ..runtime.collectives import rank
 from .map_files import Labelled, read_map
 from .photos import normalised, read_upright
@@ -36,7 +36,7 @@ def zoomed(image: Image.Image, zoom: float) -> Tensor:
 
 
 class MapDataset:
-    """Every file is read at the start, so that one error can list all that are at fault."""
+    """Every file is read at the start. The caller refuses the `faults`, together with those of its other data."""
 
     def __init__(
         self, found: Sequence[Labelled], maps: Sequence[str], data: MapData, augment: MapAugment | None = None
@@ -44,7 +44,7 @@ class MapDataset:
         self.found, self._maps, self._data, self._augment = found, maps, data, augment
         self._held: dict[int, tuple[Image.Image, dict[str, NDArray[Any]]]] = {}
         self.highest: dict[str, tuple[int, Path]] = {}  # class of each map, and a file that has it
-        self._checksum, room, faults = 0, data.cache_mb << 20, []
+        self._checksum, self.faults, room = 0, list[str](), data.cache_mb << 20
         with (
             ThreadPoolExecutor(8) as pool,
             tqdm(desc="Checking", total=len(found), delay=2, disable=rank() > 0 or None) as bar,
@@ -53,12 +53,11 @@ class MapDataset:
                 for index, sample in enumerate(pool.map(self._read_or_fault, found[start : start + 64]), start):
                     bar.update()
                     if isinstance(sample, str):
-                        faults.append(sample)
+                        self.faults += sample.splitlines()
                         continue
                     self._measure(found[index], sample[1])
                     room -= 4 * sample[0].width * sample[0].height + sum(each.nbytes for each in sample[1].values())
                     self._held |= {index: sample} if room >= 0 else {}
-        refuse([line for fault in faults for line in fault.splitlines()], 30)
 
     def __len__(self) -> int:
         return len(self.found)

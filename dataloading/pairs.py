@@ -172,7 +172,8 @@ class Pair:
         pool = max(1, int(np.linalg.norm(steps, axis=1).min() + 0.01))  # finer pixels are averaged, not skipped
         reach = np.abs(steps).sum(0) * half + 2 * pool
         low, high = np.floor(centre - reach).astype(np.int64), np.ceil(centre + reach).astype(np.int64) + 1
-        source = functional.avg_pool2d(torch.from_numpy(self._window(raster, low, high))[None], pool)
+        source = torch.from_numpy(self._window(raster, low, high))[None]
+        source = functional.avg_pool2d(source, pool) if pool > 1 else source
         along = np.arange(side) - half
         places = centre - low + along[:, None] * steps[0] + along[:, None, None] * steps[1]
         grid = torch.from_numpy((2 * places + 1) / pool / source.shape[:1:-1] - 1).float()

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..graphs.paths import Floats
 
 _MOST_PLANES, _DENSE_POINTS = 48, 2048
+_HANDS_AT_ONCE = 8  # on a CPU, so that their distances stay in its cache
 
 
 class Solid(NamedTuple):
@@ -59,6 +60,7 @@ class Hand(nn.Module):
     radii: Tensor
     planes: Tensor
     bounds: Tensor
+    slabs: Tensor
 
     def __init__(
         self,
@@ -81,6 +83,13 @@ class Hand(nn.Module):
             for solid, centre in zip(solids, centres, strict=True)
         ]
         self.centres = marks([(solid.link, centre[None]) for solid, centre in zip(solids, centres, strict=True)])
+        boxes = [np.ptp(solid.points, axis=0) / 2 + solid.radius for solid in solids]
+        self.thinnest = marks(
+            [
+                (solid.link, centre + np.eye(3)[[box.argmin()]])
+                for solid, centre, box in zip(solids, centres, boxes, strict=True)
+            ]
+        )
         self.surface, self.dense = (marks(_surface(solids, count)) for count in (surface_points, _DENSE_POINTS))
         self.contacts = marks(list(contacts.items())) if contacts else self.surface
         # Without a file: the middle of each link's largest solid, if it is slim enough to be part of a finger.
@@ -96,6 +105,7 @@ class Hand(nn.Module):
             "radii": [solid.radius for solid in solids],
             "planes": np.array([np.resize(each, (max(map(len, planes)), 4)) for each in planes]),
             "bounds": reaches,
+            "slabs": [box.min() for box in boxes],
         }
         for name, values in buffers.items():
             self.register_buffer(name, torch.as_tensor(values).float())
@@ -110,15 +120,27 @@ class Hand(nn.Module):
     def depths(self, frames: Tensor, clouds: Tensor) -> Tensor:
         """(G, P): how deep each point of (G, P, 3) lies inside its hand; 0 outside."""
         with torch.no_grad():  # few points are inside, so only those are worked out with a gradient
-            centres = self.centres(frames)
-            squares = torch.baddbmm(clouds.square().sum(2)[:, None], centres, clouds.mT, alpha=-2)
-            near = (squares < (self.bounds.square() - centres.square().sum(2))[..., None]).nonzero().T
+            near = self._near(frames, clouds)
             hands, _, points = inside = near[:, self._depth(frames, clouds, *near) > 0]
         depths = self._depth(frames, clouds, *inside)
         flat = depths.new_zeros(clouds.shape[:2].numel()).scatter_reduce(
             0, hands * clouds.shape[1] + points, depths, "amax"
         )
         return flat.view(clouds.shape[:2])
+
+    def _near(self, frames: Tensor, clouds: Tensor) -> Tensor:
+        """(3, N) hands, solids and points, where the point is in the solid's bounding ball and thinnest slab."""
+        centres, columns = self.centres(frames), clouds.mT.contiguous()
+        lifted = torch.cat([columns, columns.square().sum(1, keepdim=True), torch.ones_like(columns[:, :1])], 1)
+        across, ones = (self.thinnest(frames) - centres) / self.slabs[:, None], torch.ones_like(centres[..., :1])
+        ball = torch.cat([-2 * centres, ones, centres.square().sum(2, keepdim=True)], 2) / self.bounds.square()[:, None]
+        slab = torch.cat([across, 0 * ones, -(across * centres).sum(2, keepdim=True)], 2)
+        found, size = [], _HANDS_AT_ONCE if clouds.is_cpu else len(clouds)
+        for first in range(0, len(clouds), size):
+            some = slice(first, first + size)
+            found.append(((slab[some] @ lifted[some]).abs_().clamp_(min=ball[some] @ lifted[some]) < 1).nonzero())
+            found[-1][:, 0] += first
+        return torch.cat(found).T
 
     def _depth(self, frames: Tensor, clouds: Tensor, hands: Tensor, solids: Tensor, points: Tensor) -> Tensor:
         # index_select, because the gradient of plain indexing is added up in any order on several threads.

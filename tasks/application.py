@@ -65,7 +65,7 @@ class Application:
 
     def draw(self, picture: Any, axes: "Axes") -> None:
         """Unless overridden, a picture is an image: (H, W), or (H, W, 3) from 0 to 1."""
-        axes.imshow(picture.float().cpu() if isinstance(picture, torch.Tensor) else picture)
+        axes.imshow(picture.float().cpu().numpy() if isinstance(picture, torch.Tensor) else picture)
         axes.set_axis_off()
 
     @staticmethod

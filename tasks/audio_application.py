@@ -101,7 +101,9 @@ class AudioApplication(Application):
             yield Example(title, len(set(names) ^ set(clip.labels)), wave.clone())
 
     def draw(self, picture: torch.Tensor, axes: "Axes") -> None:
-        axes.imshow(torch.cat(list(self.task.mel(picture[None])[0]), 1).cpu(), "magma", origin="lower", aspect="auto")
+        axes.imshow(
+            torch.cat(list(self.task.mel(picture[None])[0]), 1).cpu().numpy(), "magma", origin="lower", aspect="auto"
+        )
         axes.set_axis_off()
 
     @staticmethod

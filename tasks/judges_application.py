@@ -54,7 +54,7 @@ class JudgeApplication(Application):
             yield Example(title, abs(chance - good) * ((chance >= 0.5) != good), inputs.mean(0))
 
     def draw(self, picture: Tensor, axes: "Axes") -> None:
-        axes.imshow(picture.cpu(), "gray")
+        axes.imshow(picture.cpu().numpy(), "gray")
         axes.set_axis_off()
 
     @staticmethod

@@ -74,8 +74,10 @@ class MatchingApplication(Application):
         wide, side = len(search), template.shape[-1]
         colours = template if len(template) == 3 else template[:1].expand(3, -1, -1)
         colours = (colours - colours.min()) / (colours.max() - colours.min() + 1e-6)
-        axes.imshow(search, "gray", extent=(0, wide, wide, 0))
-        axes.imshow(colours.permute(1, 2, 0), extent=(wide + 2, wide + 2 + side, (wide + side) / 2, (wide - side) / 2))
+        axes.imshow(search.numpy(), "gray", extent=(0, wide, wide, 0))
+        axes.imshow(
+            colours.permute(1, 2, 0).numpy(), extent=(wide + 2, wide + 2 + side, (wide + side) / 2, (wide - side) / 2)
+        )
         for shift, colour, width in ((match.place.shift, "deepskyblue", 3), (match.found, "orange", 1.2)):
             axes.add_patch(Rectangle(tuple(shift + (wide - side) / 2), side, side, fill=False, color=colour, lw=width))
         axes.set(xlim=(-1, wide + side + 2), ylim=(wide + 1, -1))

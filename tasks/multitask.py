@@ -14,7 +14,7 @@ from ..dataloading import maps
 from ..dataloading.map_files import CLASSES, Labelled, find_labelled, maps_of, write_map
 from ..dataloading.maps import MapBatch, MapDataset
 from ..dataloading.splits import split_items
-from ..errors import InputError, listing
+from ..errors import InputError, listing, refuse
 from ..losses.maps import known, map_loss
 from ..metrics import maps as scores
 from ..models.multitask import MultitaskModel, resized
@@ -69,8 +69,9 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
         data, (train, val) = self.config.data, self.split()
         names = list(dict.fromkeys(data.maps)) or maps_of(train)
         if missing := [name for name in names or ["any map"] if name not in maps_of(train)]:
-            raise InputError(f"{data.data_path} has no labels of {listing(missing)}. See docs/multitask.md.")
+            raise InputError(f"{data.data_path} has no labels of {listing(missing)}. Add their folder.")
         training, validation = MapDataset(train, names, data, self.config.augment), MapDataset(val, names, data)
+        refuse(list(dict.fromkeys(training.faults + validation.faults)), 30)
         highest = max(each.highest.get("semseg", (1,))[0] for each in (training, validation))
         classes = data.classes or CLASSES.get(train[0].layout) or max(2, highest + 1)
         self.outputs = {name: _CHANNELS.get(name, classes) for name in names}
@@ -83,12 +84,13 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
         for name in names:
             if lacking := [each.image.name for each in train if name not in each.files]:
                 notes.append(
-                    f"{len(lacking)} training image(s) have no {name}, and teach only the other maps: {listing(lacking, 3)}."
+                    f"{len(lacking)} training image(s) have no {name}, and teach only the rest: {listing(lacking, 3)}."
                 )
         return Splits(training, validation, notes, val_weight=6)
 
     def test_set(self, path: Path | None) -> MapDataset:
         dataset = MapDataset(self.to_score(path) if path else self.split()[1], list(self.outputs), self.config.data)
+        refuse(dataset.faults, 30)
         self.require_known_classes(dataset)
         return dataset
 

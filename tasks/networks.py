@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..configs.graphs import EncoderConfig
-from ..configs.networks import NetworkConfig
+from ..configs.networks import NetworkConfig, RoadConfig
 from ..dataloading.line_targets import PatchBatch
 from ..dataloading.patches import Patches, Windows
 from ..dataloading.rasters import close_files
@@ -136,7 +136,7 @@ class NetworkTask(Task[NetworkConfig, Any]):
     def tolerances(self) -> tuple[float, float]:
         """APLS's snap and spacing, in the model's pixels. By default SpaceNet's metres, or else pixels."""
         score, sight = self.config.score, self.sight
-        unit = 1.0 if (self.config.task, sight.unit) == ("roads", "m") else sight.stored_pixel_size
+        unit = 1.0 if isinstance(self.config, RoadConfig) and sight.unit == "m" else sight.stored_pixel_size
         snap = score.snap or unit * (5 if sight.axes == 2 else 3)
         return snap / sight.pixel_size, (score.spacing or 10 * snap) / sight.pixel_size
 

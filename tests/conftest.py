@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 from launching import Launch
 from running import TROUBLE, run_folder, toy_flags, train_flags
+from small_tasks import data_of
 from synthetic import random_molecules, write_stacks
 
 from unraster.commands import main
@@ -82,3 +83,9 @@ def trained(tmp_path_factory, stacks):
     settings = {"data__val_path": stacks, "data__batch_size": 8, "train__max_steps": 600, "train__val_interval": 100}
     assert main(["train", *train_flags(stacks, save_path, **settings)]) == 0
     return run_folder(save_path)
+
+
+@pytest.fixture(scope="session")
+def small_data(tmp_path_factory):
+    """A task's small data set, by its name."""
+    return data_of(tmp_path_factory)

@@ -64,7 +64,7 @@ def test_a_stored_config_reads_back_equal():
         ("train: {base_rl: 1}", r"mine.yaml: train.base_rl is not a key. Did you mean 'train.base_lr'"),
         ("train: {batch_size: 1}", r"Did you mean 'data.batch_size'"),
         ("trian: {epochs: 1}", r"Did you mean 'train.epochs'"),
-        ("train: {optimizer: {name: adamw}}", r"train.optimizer: Input should be 'adamw' or 'muon'"),
+        ("train: {optimizer: {name: adamw}}", r"train.optimizer: Input should be 'sgd', 'adam', 'adamw' or 'muon'"),
         ("train: {cuda_graphs: true, accumulate: 2}", r"cuda_graphs"),
         ("train: 3", r"train is a section"),
         ("task: amf", r"mine.yaml: task is 'amf'.*'afm'"),

@@ -32,7 +32,7 @@ def write_geotiff(
 
     path.parent.mkdir(parents=True, exist_ok=True)
     count, height, width = values.shape
-    transform = rasterio.transform.from_origin(*corner, step, step)
+    transform = rasterio.Affine(step, 0, corner[0], 0, -step, corner[1])
     with rasterio.open(path, "w", "GTiff", width, height, count, crs, transform, values.dtype, tiled=True) as file:
         file.write(values)
 

@@ -1,0 +1,185 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from running import run_folder
+from scipy.signal import resample_poly
+from small_tasks import flags
+
+from unraster.commands import main
+from unraster.configs.audio import AudioAugment, AudioData, MelConfig
+from unraster.dataloading.clip_table import read_clips
+from unraster.dataloading.clips import ClipDataset, Hearing
+from unraster.dataloading.generated.songs import write_clips, write_soundscapes
+from unraster.dataloading.recordings import open_recordings
+from unraster.metrics.rows import row_f1
+from unraster.models.audio import GeM, Mel
+
+CLEAN = "filename,primary_label,secondary_labels,rating\na.wav,wren,\"['tit', 'owl']\",4.5\nb.wav,tit,[],1\n"
+
+
+def tone(path, hertz, seconds=1.0, rate=8000):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, 0.5 * np.sin(2 * np.pi * hertz * np.arange(int(seconds * rate)) / rate), rate)
+
+
+def clips(folder, text, **keys):
+    (folder / "labels.csv").write_bytes(text.encode())
+    return read_clips(AudioData(data_path=folder, **keys), [])
+
+
+@pytest.fixture
+def birds(tmp_path):
+    tone(tmp_path / "audio/wren/a.wav", 500)
+    tone(tmp_path / "audio/tit/b.wav", 2000, 0.3, 16000)
+    return tmp_path
+
+
+@pytest.fixture(scope="module")
+def learned(tmp_path_factory):
+    write_clips((folder := tmp_path_factory.mktemp("songs")) / "data", 120, 0)
+    write_soundscapes(folder / "unseen", 1, 1)
+    settings = {"train__max_steps": 200, "train__base_lr": 0.01, "data__batch_size": 8, "augment__mixup": 0.3}
+    assert main(["train", *flags("audio", folder / "data", folder, **settings)]) == 0
+    return folder
+
+
+@pytest.mark.slow
+def test_weak_labels_teach_it_to_label_each_window_of_a_long_recording(cli, learned, tmp_path):
+    scores = json.loads(cli("evaluate", run_folder(learned), learned / "unseen", "--json").out)
+    assert scores["accuracy"] > 0.9
+    assert scores["f1"] > 0.6
+    for contexts in ("1", "[1, 2, 4]"):
+        more = ("--override", "output.contexts", contexts)
+        cli("predict", run_folder(learned), learned / "unseen", "--out", tmp_path / "heard.csv", *more)
+        rows = list(csv.DictReader((tmp_path / "heard.csv").open()))
+        assert [float(row["seconds"]) for row in rows] == list(range(1, 31))
+        # What `predict` wrote is a table of labels, which `evaluate` agrees with.
+        assert json.loads(cli("evaluate", run_folder(learned), tmp_path / "heard.csv", "--json", *more).out)["f1"] == 1
+
+
+@pytest.mark.slow
+def test_short_and_ragged_recordings_get_their_windows_and_names_stay_text(cli, learned, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, seconds in (("=short.wav", 0.2), ("ragged.ogg", 2.5), ("whole.flac", 2.001)):
+        tone(tmp_path / name, 900, seconds, 44100)
+    cli("predict", run_folder(learned), "=short.wav", "ragged.ogg", "whole.flac", "--out", "a.csv")
+    rows = [
+        (row["filename"][:2], float(row["start"]), float(row["seconds"]))
+        for row in csv.DictReader((tmp_path / "a.csv").open())
+    ]
+    assert rows == [("'=", 0, 0.2), ("ra", 0, 1), ("ra", 1, 2), ("ra", 1.5, 2.5), ("wh", 0, 1), ("wh", 1, 2)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "My birds\n\nFileName;Primary Label;SECONDARY_LABELS;Rating\n;;;\na.wav;wren;tit owl;4,5\n\nb.wav;tit;;1\n",
+        "rating\tfile\tlabel\n4.5\twren\\a.wav\twren, tit, owl\n1\tb\ttit\n",
+    ],
+)
+def test_a_table_as_people_save_it_reads_as_the_clean_one(birds, text):
+    assert clips(birds, text) == clips(birds, CLEAN)
+    assert [(clip.labels, clip.rating) for clip in clips(birds, text)] == [(("owl", "tit", "wren"), 4.5), (("tit",), 1)]
+
+
+def test_birdclefs_soundscape_rows_find_their_recording(tmp_path):
+    tone(tmp_path / "train_soundscapes/7019_COR_20190904.ogg", 500, 10)
+    found = clips(tmp_path, "row_id,site,audio_id,seconds,birds\nx,COR,7019,5,nocall\ny,COR,7019,10,wren tit\n")
+    assert [(clip.end, clip.labels) for clip in found] == [(5, ()), (10, ("tit", "wren"))]
+
+
+def test_all_missing_and_unreadable_files_are_listed_before_training(cli, birds):
+    (birds / "audio/text.wav").write_text("no sound")
+    tone(birds / "audio/cut.flac", 700, 5)
+    (birds / "audio/cut.flac").write_bytes((birds / "audio/cut.flac").read_bytes()[:9000])
+    (birds / "labels.csv").write_text(CLEAN + "gone.wav,tit,,3\ntext.wav,tit,,3\ncut.flac,tit,,3\na.wav,tit,,high\n")
+    said = cli("train", *flags("audio", birds, birds), status=2).err
+    for part in (
+        "line 4: there is no recording 'gone.wav'",
+        "text.wav cannot",
+        "cut.flac cannot",
+        "line 7: its rating",
+    ):
+        assert part in said
+    assert not (birds / "runs").exists()
+
+
+def test_a_frequency_that_the_rate_cannot_hold_is_refused(cli, birds):
+    (birds / "labels.csv").write_text(CLEAN)
+    assert (
+        "nothing above 4000"
+        in cli("train", *flags("audio", birds, birds, mel__high=4100, data__sample_rate=8000), status=2).err
+    )
+
+
+@pytest.fixture(scope="module")
+def noise(tmp_path_factory):
+    wave = np.random.default_rng(0).normal(0, 0.2, (9000, 2))
+    soundfile.write(path := tmp_path_factory.mktemp("noise") / "noise.wav", wave, 44100, "FLOAT")
+    return open_recordings([path])[0], wave.mean(1)
+
+
+@given(st.sampled_from([8000, 22050, 32000, 44100, 48000]), st.integers(0, 1500), st.integers(1, 2000))
+def test_a_stretch_is_as_if_cut_from_the_whole_resampled_recording(noise, rate, start, length):
+    whole = resample_poly(noise[1], rate, 44100)
+    np.testing.assert_allclose(noise[0].read(rate, start, start + length), whole[start : start + length], atol=1e-5)
+
+
+def test_mixup_shares_out_sound_labels_and_rating_weights_alike(birds):
+    hearing = Hearing(["owl", "tit", "wren"], 8000, 4000, 2)
+    dataset = ClipDataset(clips(birds, CLEAN), hearing, 1, AudioAugment(mixup=[1, 1], speed=0, label_smoothing=0.01))
+    for seed in range(8):
+        np.random.seed(seed)
+        waves, (shares,), (targets,), (weight,), _ = dataset[0]
+        is_wren = torch.fft.rfft(waves).abs().argmax(1) == 500
+        wren = float(shares[is_wren].sum())
+        assert (waves.shape, float(shares.sum())) == ((4, 8000), pytest.approx(1))
+        assert targets.tolist() == pytest.approx([min(wren + 0.01, 1), 1, min(wren + 0.01, 1)])
+        assert weight == pytest.approx(wren + (1 - wren) / 4.5)
+
+
+def test_noise_comes_at_its_level_and_low_ratings_are_left_out(birds):
+    tone(birds / "noise/hum.wav", 100)
+    augment = AudioAugment(mixup=[], speed=0, noise_paths=[birds / "noise"], noise_chances=[1], noise_snr=(6, 6))
+    dataset = ClipDataset(clips(birds, CLEAN, min_rating=2), Hearing(["wren"], 8000, 8000, 1), 1, augment)
+    spectrum = torch.fft.rfft(dataset[0].waves[0]).abs()
+    assert (len(dataset), float(20 * (spectrum[500] / spectrum[100]).log10())) == (1, pytest.approx(6, abs=0.01))
+
+
+def test_a_tone_lights_its_mel_band_in_float32_under_autocast():
+    mel = Mel(MelConfig(low=0, bands=40, levels="db", top_db=30), 16000, 8000)
+    with torch.autocast("cpu"):
+        found = mel(torch.sin(2 * torch.pi * 1000 * torch.arange(16000) / 16000)[None])
+    # 1000 Hz is 1000 mel, and 8000 Hz is 2840.
+    assert (found.shape, found.dtype, int(found[0, 0, :, 25].argmax())) == (
+        (1, 2, 40, 51),
+        torch.float32,
+        round(41 * 1000 / 2840) - 1,
+    )
+    assert float(found.max() - found.min()) == pytest.approx(30)
+
+
+def test_gem_and_row_f1_on_values_worked_out_by_hand():
+    assert GeM()(torch.tensor([[[[2.0, -1.0]]]])).item() == pytest.approx(4 ** (1 / 3))
+    predicted, true = (
+        np.array([[1, 1, 0], [0, 0, 0], [0, 0, 0], [1, 0, 0]], bool),
+        np.array([[1, 0, 0], [0, 0, 0], [0, 1, 0], [1, 0, 0]], bool),
+    )
+    assert row_f1(predicted, true, np.array([0, 0, 0, 1])) == pytest.approx([2 / 3, 1, 0, 2 / 3])
+
+
+def test_a_detector_of_any_call_pools_with_attention_and_validates_on_a_fold(cli, small_data, tmp_path):
+    shutil.copytree(small_data("audio") / "clips", tmp_path / "wav")
+    (tmp_path / "labels.csv").write_text("itemid,hasbird,fold\n" + "".join(f"{n},{n % 2},{n % 3}\n" for n in range(12)))
+    keys = {"model__pooling": "attention", "data__val_groups": 2, "train__max_steps": 2, "train__save_val": True}
+    assert "1 classes" in cli("train", *flags("audio", tmp_path, tmp_path, **keys)).err
+    saved = np.load(run_folder(tmp_path) / "val_samples/step_0000002.npz")
+    assert saved["truth"].tolist() == [[False], [True], [False], [True]]
