@@ -102,7 +102,7 @@ class Evaluator(Engine):
             self._counts.update({name: float(count) for name, count in task.counts(batch).items()})
             scored.append(Scored(batch, task.predictions(outputs, batch)))
         if self._keeps:
-            self.kept.append(to_device([each.predictions for each in scored], torch.device("cpu")))
+            self.kept.append(to_device([task.to_save(each.predictions) for each in scored], torch.device("cpu")))
         return scored
 
     def _update_metrics(self) -> None:

@@ -56,7 +56,7 @@ class Recorder:
         self._log: RunLog | None = None
         self._reports: list[StepReport] = []
         self._saved_step, self._saved_at = run.step, time.monotonic()
-        self._drawn_at = -float("inf")
+        self._drawn_at, self._stage = -float("inf"), run.task.stage
         self._cause: Cause | None = None
         self._vote_called, self._voted_at = True, time.monotonic()
 
@@ -129,6 +129,10 @@ class Recorder:
                 gradients = {f"gradients/{name}": each for name, each in report.gradients.items()}
                 self._log.histograms(run.step, weights | gradients)
         report.gradients.clear()
+        if run.task.stage != self._stage:
+            self._stage = run.task.stage
+            self._say(f"Step {run.step} begins the stage {self._stage}.")
+            run.scores.by_step, run.stop_scores.by_step = {}, {}
         if report.suspects:
             names = "; ".join(describe(run.splits.train, sample) for sample in report.suspects)
             self._say(f"Step {run.step} is skipped, as its gradient is not finite. The cause is among: {names}.")

@@ -60,7 +60,7 @@ class Run:
             return "was stopped early by its task"
         if self.plan.finished(self.step):
             return "has finished"
-        if patience and self.stop_scores.since_improvement() >= patience:
+        if patience and not self.task.stages_left and self.stop_scores.since_improvement() >= patience:
             return f"has stopped early, as {self.stop_scores.name} did not improve in {patience} validations"
         return None
 
@@ -88,7 +88,7 @@ class Run:
     def load_state_dict(self, checkpoint: Checkpoint) -> None:
         self.step, self.validation_due = checkpoint["step"], checkpoint["validation_due"]
         self.skipped_in_a_row, self.ended_by_task = checkpoint["skipped_in_a_row"], checkpoint["ended_by_task"]
-        self.scores.by_step, self.stop_scores.by_step = checkpoint["scores"], checkpoint["stop_scores"]
+        self.scores.by_step, self.stop_scores.by_step = dict(checkpoint["scores"]), dict(checkpoint["stop_scores"])
         self.plan.resume(checkpoint["total_steps"], checkpoint["config"]["train"]["max_minutes"])
         self.net.load_state_dict(checkpoint["net"])
         for name, optimizer in self.optimizers.items():

@@ -3,11 +3,12 @@
     python benchmarks/recipes.py DATA OUT [audio grasps matching camvid nyud]
 
 DATA holds audio/fsdd, grasps, pairs/bigearthnet, dense/camvid and dense/nyud; docs/recipe_results.md names their
-sources. Every run has one thread. A line of JSON is printed for each, with its scores and its minutes.
+sources. Every run has one thread. A line of JSON is printed for each, with its scores and its minutes of CPU time.
 """
 
 import csv
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -21,8 +22,9 @@ SWIN = "swin_tiny_patch4_window7_224.ms_in1k"
 def train(recipe: str, out: Path, name: str, settings: dict[str, object]) -> tuple[Path, float]:
     """Never validated, so that no checkpoint is picked on what it is then scored on."""
     keys = {"train.save_path": out, "log.exp_name": name, "train.validation": "never"} | settings
-    done = unraster("train", "--config", recipe, "--override", *(word for pair in keys.items() for word in pair))
-    return out / "runs" / f"{name}_0", done.seconds / 60
+    before = sum(os.times()[2:4])
+    unraster("train", "--config", recipe, "--override", *(word for pair in keys.items() for word in pair))
+    return out / "runs" / f"{name}_0", (sum(os.times()[2:4]) - before) / 60
 
 
 def report(name: str, model: Path, data: Path, minutes: float, *more: object) -> None:
@@ -40,7 +42,7 @@ def audio(data: Path, out: Path) -> None:
     for name, held_out in (("seen.csv", False), ("unseen.csv", True)):
         lines = [f"{path},{label}\n" for path, label in rows if path.stem.endswith("_5") == held_out]
         (out / name).write_text("filename,label\n" + "".join(lines))
-    settings = {"data.data_path": out / "seen.csv", "data.val_path": out / "seen.csv", "train.max_steps": 600}
+    settings = {"data.data_path": out / "seen.csv", "data.val_path": out / "seen.csv", "train.max_steps": 500}
     run, minutes = train("audio", out, "digits", settings)
     report("digits", run, out / "unseen.csv", minutes)
 
@@ -56,11 +58,11 @@ def grasps(data: Path, out: Path) -> None:
                 out / name / file.name,
                 **arrays | {key: arrays[key][rows] for key in ("translation", "euler", "joints", "scale")},
             )
-    settings = {"data.data_path": out / "seen", "data.val_path": out / "seen", "train.max_steps": 1500}
-    run, minutes = train("grasps", out, "grasps", settings | {"train.checkpoint_every": 1200})
+    settings = {"data.data_path": out / "seen", "data.val_path": out / "seen", "train.max_steps": 1000}
+    run, minutes = train("grasps", out, "grasps", settings | {"train.checkpoint_every": 800})
     control, _ = train("grasps", out, "control", settings | {"stages.static": 10, "stages.penetration": 0})
     for name in ("seen", "unseen"):
-        report(f"grasps before the last stage, {name}", run / "checkpoints/step_0001200.pt", out / name, 0.8 * minutes)
+        report(f"grasps before the last stage, {name}", run / "checkpoints/step_0000800.pt", out / name, 0.8 * minutes)
         report(f"grasps, {name}", run, out / name, minutes)
         report(f"grasps without the last stage, {name}", control, out / name, minutes)
 
@@ -73,13 +75,13 @@ def matching(data: Path, out: Path) -> None:
             (out / name / sensor).mkdir(parents=True)
             shutil.copy(pairs / sensor / f"{name}.tif", out / name / sensor)
         run, minutes = train(
-            "matching", out, name, {"data.data_path": pairs, "data.val_names": name, "train.max_steps": 1000}
+            "matching", out, name, {"data.data_path": pairs, "data.val_names": name, "train.max_steps": 600}
         )
         report(name, run, out / name, minutes)
 
 
 def camvid(data: Path, out: Path) -> None:
-    settings = {"data.data_path": data / "dense/camvid", "data.ignore_values": 11, "train.max_minutes": 9}
+    settings = {"data.data_path": data / "dense/camvid", "data.ignore_values": 11, "train.max_steps": 600}
     run, minutes = train("multitask", out, "camvid", settings)
     report("camvid", run, data / "dense/camvid", minutes)
 
@@ -90,8 +92,8 @@ def nyud(data: Path, out: Path) -> None:
     settings |= {"data.zoom": 0.3, "data.crop": [144, 192], "data.batch_size": 2, "train.warmup_epochs": 10}
     settings |= {"augment.scale": [1, 1], "augment.mirror": False, "augment.colour": 0, "model.head": "transpose"}
     modes = {
-        "multi_decoder": {"train.max_minutes": 3, "train.base_lr": 3e-3},
-        "task_conditional": {"train.max_minutes": 9, "train.base_lr": 3e-3, "model.backbone": SWIN},
+        "multi_decoder": {"train.max_steps": 600, "train.base_lr": 3e-3},
+        "task_conditional": {"train.max_steps": 130, "train.base_lr": 3e-3, "model.backbone": SWIN},
     }
     modes["task_conditional"] |= {"train.optimizers": "{backbone: {parts: backbone, base_lr: 3e-4}}"}
     for mode, own in modes.items():

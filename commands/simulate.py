@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--slices", type=positive_int, default=10, help="heights, 0.1 angstrom apart (default: 10)")
     add("--bits", type=int, choices=(8, 32), default=8, help="32 stores Hz; 8 scales each slice to bytes (default)")
     add("--keep-orientation", action="store_true", help="turn only about z, as for a molecule on a substrate")
+    add("--varied", action="store_true", help="vary tip, heights and amplitude, and add neighbours; use --poses 4")
     add("--seed", type=natural, default=0)
     add("--shard", type=natural, default=0, metavar="I", help="this job's number, from 0")
     add("--shards", type=positive_int, default=1, metavar="N", help="jobs that share the work; the last joins it")
@@ -35,7 +36,9 @@ def run(arguments: argparse.Namespace) -> None:
     from ..dataloading.molecules import read_molecules
     from ..dataloading.simulation import Simulation
 
-    settings = ScanSettings(arguments.size, arguments.pixel_size, arguments.slices, arguments.keep_orientation)
+    settings = ScanSettings(
+        arguments.size, arguments.pixel_size, arguments.slices, arguments.keep_orientation, arguments.varied
+    )
     molecules = [molecule for path in arguments.molecules for molecule in read_molecules(path)]
     simulation = Simulation(molecules, arguments.out, settings, arguments.poses, arguments.seed, arguments.bits)
     if owed := simulation.run(arguments.shard, arguments.shards):

@@ -123,7 +123,11 @@ class GraspConfig(Config):
     log: GraspLog
 
     @model_validator(mode="after")
-    def _enough_points(self) -> Self:
+    def _consistent(self) -> Self:
         if max(self.model.centres[0], self.model.neighbours[0]) > self.data.points:
             raise ValueError("model.centres and model.neighbours pick among data.points, so raise that")
+        if bool(self.data.assignments) == bool(self.stages.dynamic):
+            raise ValueError(
+                "matches come from stages.dynamic, or with that at 0 from data.assignments; use one of them"
+            )
         return self

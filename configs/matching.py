@@ -37,6 +37,7 @@ Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=6)]
 class PairData(DataConfig):
     names: Names = ()
     val_names: Names = ()
+    test_names: Names = ()
     search: Annotated[int, Field(ge=16, le=1024)] = 72
     template: Annotated[int, Field(ge=8)] = 48
     max_shift: NonNegativeInt | None = None

@@ -1,5 +1,6 @@
 # SOMatch's correspondence network (Hughes et al., ISPRS Journal 169, 2020):
-#   unraster train --config somatch --override data.data_path urban_atlas data.val_names '[CITY, CITY, CITY]'
+#   unraster train --config somatch --override data.data_path urban_atlas \
+#       data.names '[TRAINING CITIES]' data.val_names '[VALIDATION CITIES]'
 task: matching
 data:
   batch_size: 16

@@ -64,7 +64,12 @@ def read_things(paths: Sequence[Path], data: GraspData, joints: Sequence[str], *
 def _files(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
-    return files_in(subfolder(path, ("npz", "dataset")) or path, SUFFIXES) if path.is_dir() else [path]
+    files = files_in(subfolder(path, ("npz", "dataset")) or path, SUFFIXES) if path.is_dir() else [path]
+    if parts := [
+        each for each in files if each.stem.endswith("_test") and each.with_stem(f"{each.stem[:-5]}_train") in files
+    ]:
+        raise InputError(f"{path} holds both a training file and {parts[0].name}. Name the one that you mean.")
+    return files
 
 
 def _read(path: Path, data: GraspData, joints: Sequence[str]) -> Iterator[Thing]:

@@ -1,6 +1,7 @@
 """Photographs with a label for every pixel: the folders of NYUD and PASCAL-Context, and plain ones."""
 
 import functools
+import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,6 +28,7 @@ _FOLDERS = {
     "edge": ("edge", "edges"),
     "depth": ("depth",),
 }
+LABEL_FOLDERS = [name for names in _FOLDERS.values() for name in names]
 # PASCAL-Part's names, by the class that they are merged into.
 _PARTS = (
     "hair head lear rear leye reye lebrow rebrow mouth nose",
@@ -212,12 +214,19 @@ def _human_parts(path: Path) -> NDArray[np.uint8]:
     return found
 
 
-def write_map(folder: Path, stem: str, name: str, values: NDArray[Any]) -> None:
+def encoded_map(name: str, values: NDArray[Any]) -> bytes:
     """As `read_map` reads it. Normals come as (3, H, W), and edges and saliency as chances."""
-    with replacing(folder / f"{stem}.{'npy' if name == 'depth' else 'png'}") as partial, partial.open("wb") as file:
-        if name == "depth":
-            np.save(file, values.astype(np.float32))
-            return
+    file = io.BytesIO()
+    if name == "depth":
+        np.save(file, values.astype(np.float32))
+    else:
         shares = (values.transpose(1, 2, 0) + 1) / 2 if name == "normals" else values
         pixels = values if values.dtype == np.uint8 else (255 * shares).round().astype(np.uint8)
         Image.fromarray(pixels).save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def write_map(folder: Path, stem: str, name: str, values: NDArray[Any] | bytes) -> None:
+    """Into `folder`'s folder for that map."""
+    with replacing(folder / name / f"{stem}.{'npy' if name == 'depth' else 'png'}") as partial:
+        partial.write_bytes(values if isinstance(values, bytes) else encoded_map(name, values))

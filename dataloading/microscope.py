@@ -2,11 +2,12 @@
 
 import logging
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from ..errors import InputError
@@ -21,6 +22,8 @@ MAX_PROBE_OFFSET = 0.3
 MAX_TILT_DEGREES = 5.0
 MAX_SHIFT = 1.5
 MAX_WIDTH, MAX_SLICES = 128.0, 20
+SERIES, MOST_COPIES = 4, 4  # stacks that are cut from one varied scene; molecules in it
+_VARIED_HEIGHTS, _VARIED_STEP, _CLOSER = 27, 0.125, 0.4  # its approach ends so much nearer than the plain one
 _BENDING = 2.5  # how far the probe may swing out of the scan window
 _APEX = 10.0  # the molecule is moved, not the tip, so that one force grid serves every sample
 
@@ -31,6 +34,7 @@ class ScanSettings:
     pixel_size: float = 0.25
     slices: int = 10
     keep_orientation: bool = False
+    varied: bool = field(default=False, repr=False)  # left out of the text that identifies a plain simulation
 
     def __post_init__(self) -> None:
         # The force grid has 1000 points a cubic angstrom, and below the last slice the probe would hit the molecule.
@@ -67,45 +71,97 @@ class Microscope:
                 "run: apt-get install pocl-opencl-icd"
             ) from None
         self.settings = settings
-        heights = settings.slices + AMPLITUDE_STEPS - 1
+        heights, step, density, window = settings.slices + AMPLITUDE_STEPS - 1, HEIGHT_STEP, 10, AMPLITUDE_STEPS
+        if settings.varied:  # the plain gradient, which `varied_scans` averages over any amplitude
+            heights, step, density, window = _VARIED_HEIGHTS + round(1.4 * (settings.slices - 10)), _VARIED_STEP, 6, 2
         # The force grid covers only where the probe can get to: a fifth of ppafm's own, which is most of the time.
         # Its side is a multiple of 8 points: ppafm writes past the end of a grid whose size is no multiple of 32.
-        side, depth = 0.8 * np.ceil((settings.width + 2 * _BENDING) / 0.8), np.ceil(heights * HEIGHT_STEP + 2)
-        corner = [-_BENDING, -_BENDING, _APEX - PROBE_LENGTH - heights * HEIGHT_STEP - 0.6]
+        side = 8 / density * np.ceil((settings.width + 2 * _BENDING) * density / 8)
+        depth = np.ceil((heights * step + 1) * density) / density if settings.varied else np.ceil(heights * step + 2)
+        corner = [-_BENDING, -_BENDING, _APEX - PROBE_LENGTH - heights * step - 0.6]
         self._afm = AFMulator(
-            pixPerAngstrome=10,
+            pixPerAngstrome=density,
             lvec=np.vstack([corner, np.diag([side, side, depth])]),
             scan_dim=(settings.size, settings.size, heights),
-            scan_window=((0.0, 0.0, _APEX - heights * HEIGHT_STEP), (settings.width, settings.width, _APEX)),
+            scan_window=((0.0, 0.0, _APEX - heights * step), (settings.width, settings.width, _APEX)),
             iZPP=PROBE,
             Qs=[-5, 10, -5, 0],
             QZs=[0.1, 0, -0.1, 0],
-            df_steps=AMPLITUDE_STEPS,
+            df_steps=window,
             tipR0=[0.0, 0.0, PROBE_LENGTH],
             npbc=(0, 0, 0),
         )
 
     def scan(self, molecule: Geometry, random: np.random.Generator) -> Scan:
         positions = self._pose(molecule, random)
-        radii = np.array([self._afm.typeParams[number - 1][0] for number in molecule.numbers])
-        apex = (positions[:, 2] + radii).max() + APEX_GAP + random.uniform(-APEX_JITTER, APEX_JITTER)
-        angle, reach = random.uniform(0, 2 * np.pi), MAX_PROBE_OFFSET * np.sqrt(random.random())
-        offset = reach * np.array([np.cos(angle), np.sin(angle)])
-        self._afm.tipR0 = [*offset, PROBE_LENGTH]
-        stack = self._afm(positions + np.array([0, 0, _APEX - apex]), molecule.numbers, molecule.charges)
-
-        # A probe that rests off its axis shifts the whole image. The labels follow, to sit on what it shows.
-        positions[:, :2] -= offset
+        apex = self._top(positions, molecule.numbers) + APEX_GAP + random.uniform(-APEX_JITTER, APEX_JITTER)
+        stack, atoms = self._approach(replace(molecule, positions=positions), apex, MAX_PROBE_OFFSET, random)
         farthest = apex - (AMPLITUDE_STEPS - 1) * HEIGHT_STEP / 2
-        nearest, width = farthest - (self.settings.slices - 1) * HEIGHT_STEP, self.settings.width
-        window = np.array([[0, 0, farthest], [width, width, nearest]], np.float32)
-        return Scan(stack, np.column_stack([positions, molecule.charges, molecule.numbers]).astype(np.float32), window)
+        return Scan(stack, atoms, self._window(farthest, farthest - (self.settings.slices - 1) * HEIGHT_STEP))
+
+    def varied_scans(self, molecule: Geometry, random: np.random.Generator) -> list[Scan]:
+        """One scene under a tip of its own, as SERIES stacks that differ in height, height step and amplitude."""
+        scene, heights, slices = self._scene(molecule, random), self._afm.scan_dim[2], self.settings.slices
+        stiffness, charge = 0.25 * np.exp(random.uniform(-0.3, 0.65)), random.uniform(0.2, 2.4)
+        self._afm.setStiffness([stiffness, stiffness, 0, 30])
+        # Only the product counts, and estimates of a molecule's charges differ as much as tips do.
+        self._afm.setQs([-5 * charge, 10 * charge, -5 * charge, 0], [0.1, 0, -0.1, 0])
+        plain_end = self._top(scene.positions, scene.numbers) + APEX_GAP - 18 * HEIGHT_STEP
+        apex = plain_end - _CLOSER + (heights - 1) * _VARIED_STEP
+        gradients, atoms = self._approach(scene, apex, 0.5, random)
+        levels, scans = apex - (np.arange(heights - 1) + 0.5) * _VARIED_STEP, []
+        for number in range(SERIES):
+            wide = number % 2  # every other one stays near the usual settings
+            lowest = plain_end + (random.uniform(-_CLOSER, 0.25) if wide else random.uniform(-0.25, 0.2))
+            step = random.uniform(0.06, 0.16) if wide else random.uniform(0.085, 0.125)
+            amplitude = random.uniform(0.4, 1.15) if wide else random.uniform(0.7, 1.1)
+            centres = lowest + amplitude / 2 + step * np.arange(slices)[::-1]
+            # The frequency shift is the gradient's mean under a semicircle (Giessibl, 2001).
+            weights = np.sqrt(np.maximum(1 - ((levels[:, None] - centres) * 2 / amplitude) ** 2, 0))
+            stack = (gradients @ (weights / weights.sum(0))).astype(np.float32)
+            scans.append(Scan(stack, atoms, self._window(centres[0], centres[-1])))
+        return scans
+
+    def _top(self, positions: NDArray[np.float64], numbers: NDArray[np.int64]) -> float:
+        """Of the highest van der Waals sphere."""
+        return float((positions[:, 2] + [self._afm.typeParams[number - 1][0] for number in numbers]).max())
+
+    def _window(self, farthest: float, nearest: float) -> NDArray[np.float32]:
+        return np.array([[0, 0, farthest], [self.settings.width, self.settings.width, nearest]], np.float32)
+
+    def _approach(
+        self, sample: Geometry, apex: float, most_offset: float, random: np.random.Generator
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        angle, reach = random.uniform(0, 2 * np.pi), most_offset * np.sqrt(random.random())
+        offset = reach * np.array([np.cos(angle), np.sin(angle), 0])
+        self._afm.tipR0 = [*offset[:2], PROBE_LENGTH]
+        stack = self._afm(sample.positions + np.array([0, 0, _APEX - apex]), sample.numbers, sample.charges)
+        # A probe that rests off its axis shifts the whole image. The labels follow, to sit on what it shows.
+        return stack, np.column_stack([sample.positions - offset, sample.charges, sample.numbers]).astype(np.float32)
+
+    def _scene(self, molecule: Geometry, random: np.random.Generator) -> Geometry:
+        """Often with copies of itself, slid in from the sides until they touch, as in an island."""
+        positions, width = self._pose(molecule, random), self.settings.width
+        for _ in range(random.choice(MOST_COPIES, p=(0.65, 0.15, 0.1, 0.1))):
+            other, angle = self._pose(molecule, random), random.uniform(0, 2 * np.pi)
+            other[:, 2] -= random.uniform(0, 0.15)
+            path = np.arange(2 * width, 0, -0.2)[:, None] * [np.cos(angle), np.sin(angle), 0]
+            gaps = KDTree(positions).query(other + path[:, None])[0].min(1)
+            clear = np.cumprod(gaps > random.uniform(2.4, 3.4)).sum()
+            positions = np.concatenate([positions, other + path[max(clear - 1, 0)]])
+        copies = len(positions) // len(molecule.numbers)
+        near = (np.abs(positions[:, :2] - width / 2) < width / 2 + 3.5).all(1)  # the others change nothing
+        return Geometry(
+            positions[near], np.tile(molecule.numbers, copies)[near], np.tile(molecule.charges, copies)[near]
+        )
 
     def _pose(self, molecule: Geometry, random: np.random.Generator) -> NDArray[np.float64]:
         positions = molecule.positions
         if not self.settings.keep_orientation:
             side = Rotation.from_euler("x", np.pi * random.integers(2))
             tilt = [random.uniform(0, 360), random.uniform(0, MAX_TILT_DEGREES)]
+            if self.settings.varied:  # a large molecule lies flatter
+                tilt[1] *= min(1, 8 / np.ptp(positions, axis=0).max()) ** 2
             positions = (Rotation.from_euler("zx", tilt, degrees=True) * side).apply(
                 lay_flat(positions, molecule.numbers)
             )

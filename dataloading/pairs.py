@@ -26,6 +26,11 @@ class PairFiles(NamedTuple):
     optical: Path
     group: str  # a city or a scene, which a split keeps on one side
     points: Path | None = None  # where to sample
+    tiles: bool = False  # of a city, each of which meets only some of the other sensor's
+
+
+class _Apart(InputError):
+    """Two images that share too little ground."""
 
 
 def find_pairs(path: Path, names: Sequence[str] = ()) -> list[PairFiles]:
@@ -71,7 +76,12 @@ def _somatch(path: Path, faults: list[str]) -> list[PairFiles]:
         for one, other in ((one, other) for one in sar for other in optical):
             found.append(
                 PairFiles(
-                    f"{city.name}/{one.stem}/{other.stem}", one, other, city.name, points if points.is_file() else None
+                    f"{city.name}/{one.stem}/{other.stem}",
+                    one,
+                    other,
+                    city.name,
+                    points if points.is_file() else None,
+                    len(sar) * len(optical) > 1,
                 )
             )
     return found
@@ -87,7 +97,7 @@ def _sen12ms(path: Path) -> list[PairFiles]:
 
 def open_pairs(found: Sequence[PairFiles], data: PairData, channels: Sequence[int] | None = None) -> list["Pair"]:
     """One error lists all that cannot be used. Without `channels`, the first pair says how many there are."""
-    pairs, faults = [], []
+    pairs, faults, apart = [], [], {}
     for files in found:
         try:
             pairs.append(pair := Pair(files, data))
@@ -98,7 +108,11 @@ def open_pairs(found: Sequence[PairFiles], data: PairData, channels: Sequence[in
                     f"{listing(channels)}. Pick bands with data.sar_bands and data.optical_bands; one may be repeated."
                 )
         except InputError as error:
-            faults.append(str(error))
+            if files.tiles and isinstance(error, _Apart):
+                apart[files.group] = str(error)
+            else:
+                faults.append(str(error))
+    faults += [apart[group] for group in apart.keys() - {pair.files.group for pair in pairs}]
     refuse(faults, 30)
     if (
         sum(4 * each.channels * each.size.prod() for pair in pairs for each in (pair.sar, pair.optical))
@@ -130,11 +144,11 @@ class Pair:
         self.high = np.minimum(outline.max(0).round(), self.sar.size).astype(np.int64)
         if (self.high - self.low < data.search).any():
             width, height = np.maximum(self.high - self.low, 0)
-            raise InputError(
+            raise _Apart(
                 f"{files.sar} and {files.optical} share {width} x {height} pixels, and data.search is {data.search}. "
                 "Check that they show the same ground, or train with a smaller search."
             )
-        self._decibels = self._in_decibels() if data.sar_decibels is None else data.sar_decibels
+        self.decibels = self._in_decibels() if data.sar_decibels is None else data.sar_decibels
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_held": {}}
@@ -207,18 +221,18 @@ class Pair:
             raise InputError(f"{source.path}: {error}.") from None
 
     def _in_decibels(self) -> bool:
-        """Amplitudes and intensities are never negative; in decibels, some of any scene are."""
+        """Amplitudes and intensities are hardly ever negative; in decibels, much of any scene is."""
         for share in (0.5, 0.2, 0.8):
             low = (self.low + share * (self.high - self.low) - 256).astype(np.int64).clip(0)
             values, known = self.sar.read(low, np.minimum(low + 512, self.sar.size))
-            if ((values if known is None else values[:, known]) < 0).any():
+            if ((values if known is None else values[:, known]) < 0).sum() > 0.01 * values.size:
                 return True
         return False
 
     def _values(self, raster: Raster, low: Ints, high: Ints) -> Floats:
         values, known = raster.read(low, high)
         values = np.where(True if known is None else known, values.astype(np.float32), np.float32(np.nan))
-        if raster is self.sar and not self._decibels:
+        if raster is self.sar and not self.decibels:
             return 10 * np.log10(np.where(values > 0, values, np.float32(np.nan)))
         return values
 

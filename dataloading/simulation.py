@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from ..errors import InputError
 from ..runtime.files import replacing
-from .microscope import Microscope, ScanSettings
+from .microscope import MOST_COPIES, SERIES, Microscope, ScanSettings
 from .molecules import Molecule
 
 BLOCK = 16  # samples that are saved together, which is the most that a kill can lose
@@ -75,6 +75,7 @@ class Simulation:
     @cached_property
     def _identity(self) -> str:
         digest = hashlib.sha256(repr((self.settings, self.poses, self.seed, self.bits)).encode())
+        digest.update(b"varied" * self.settings.varied)
         for molecule in self.molecules:
             digest.update(f"{molecule.smiles}\n".encode())
             if given := molecule.given:
@@ -83,7 +84,7 @@ class Simulation:
 
     @cached_property
     def _most_atoms(self) -> int:
-        return max(molecule.atoms for molecule in self.molecules)
+        return max(molecule.atoms for molecule in self.molecules) * (MOST_COPIES if self.settings.varied else 1)
 
     def _finished(self) -> bool:
         if self.out.exists() and _made_by(self.out) != self._identity:
@@ -105,8 +106,15 @@ class Simulation:
             self._lay_out(file, len(samples))
             for row, sample in enumerate(samples):
                 number, pose = divmod(sample, self.poses)
-                scan = microscope.scan(geometries[number], np.random.default_rng([self.seed, number, pose]))
-                if scan.atoms[:, :2].min() < 0 or scan.atoms[:, :2].max() > self.settings.width:
+                if not self.settings.varied:
+                    scan = microscope.scan(geometries[number], np.random.default_rng([self.seed, number, pose]))
+                else:
+                    if row == 0 or pose % SERIES == 0:
+                        random = np.random.default_rng([self.seed, number, pose // SERIES])
+                        series = microscope.varied_scans(geometries[number], random)
+                    scan = series[pose % SERIES]
+                beyond = scan.atoms[:, :2].min() < 0 or scan.atoms[:, :2].max() > self.settings.width
+                if beyond and not self.settings.varied:
                     place = self.molecules[number].place
                     bar.write(
                         f"{place}: sample {sample} reaches beyond the scan. To avoid that, raise --size.", sys.stderr

@@ -104,7 +104,10 @@ class TemplateDataset:
                 break
         else:
             names = listing([area.pair.files.name for area in self._areas])
-            raise InputError(f"{names}: hardly a window of {search} pixels is free of nodata. Lower data.search.")
+            raise InputError(
+                f"{names}: hardly a window of {search} pixels is free of nodata. Lower data.search; or if the radar "
+                "values are decibels, set data.sar_decibels to true."
+            )
         sar, optical = pair.levelled(pair.sar, sar), pair.levelled(pair.optical, optical)
         if augment:
             sar, optical, offset = self._disturbed(sar, optical, offset, augment)

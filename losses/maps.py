@@ -26,7 +26,8 @@ def map_loss(name: str, outputs: Tensor, labels: Tensor, edge_weight: float) -> 
         return ((outputs[:, 0] - labels).abs() * valid).sum()
     positive = labels == 1
     if name == "sal":  # each class weighs the other's share: of its image, so that a batch may be cut up freely
-        weight = 1 - positive.sum((1, 2), keepdim=True) / valid.sum((1, 2), keepdim=True).clamp(min=1)
+        share = positive.sum((1, 2), keepdim=True) / valid.sum((1, 2), keepdim=True).clamp(min=1)
+        weight = 1 - share.clamp(0.05, 0.95)  # or a crop of one class would teach nothing
         logits = outputs[:, 1] - outputs[:, 0]
     else:
         weight, logits = torch.full((), edge_weight, device=labels.device), outputs[:, 0]

@@ -73,11 +73,12 @@ class TaskGate(Conditioned):
 
 
 def _head(kind: str, width: int, outputs: int) -> nn.Module:
-    if kind == "base":
-        return nn.Conv2d(width, outputs, 1)
-    steps = ((width, width // 2), (width // 2, width // 4))
+    steps = ((width, width // 2), (width // 2, width // 4)) if kind == "transpose" else ()
     layers = [each for pair in steps for each in (nn.ConvTranspose2d(*pair, 2, 2), nn.BatchNorm2d(pair[1]), nn.GELU())]
-    return nn.Sequential(*layers, nn.Conv2d(width // 4, outputs, 1))
+    last = nn.Conv2d(steps[-1][1] if steps else width, outputs, 1)
+    for parameter in last.parameters():  # a normal that starts out long and backwards is slow to turn round
+        nn.init.normal_(parameter, std=1e-3)
+    return nn.Sequential(*layers, last)
 
 
 class MultitaskModel(nn.Module):

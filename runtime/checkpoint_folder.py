@@ -41,7 +41,8 @@ class CheckpointFolder:
                 )
             return None
         path = max(whole, key=lambda path: whole[path]["step"])
-        if self.best in whole and whole[self.best]["best"] is not None:  # format 1 has no record of scores
+        no_record = whole[path]["format_version"] == 1  # of its scores
+        if no_record and self.best in whole and whole[self.best]["best"] is not None:
             whole[path]["scores"].setdefault(whole[self.best]["step"], whole[self.best]["best"])
         return path, whole[path]
 

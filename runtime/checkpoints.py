@@ -73,8 +73,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
     if contents["format_version"] == 1:
         contents |= {"scores": {}, "validation_due": False, "skipped_in_a_row": 0, "ended_by_task": False}
         contents |= {"data": {}, "computed_with": None}
-    if contents["format_version"] <= 2:
-        contents["stop_scores"] = dict(contents["scores"])
+    if contents["format_version"] <= 2:  # one score both ranked and stopped
+        contents["stop_scores"] = contents["scores"]
     return contents
 
 

@@ -72,6 +72,8 @@ class Task(ABC, Generic[TaskConfig, Batch]):
     def __init__(self, config: TaskConfig, device: torch.device) -> None:
         self.config = config
         self.device = device
+        # A task with stages sets these in `passes`. Each ranks its own checkpoints; only the last stops early.
+        self.stage, self.stages_left = "", 0
         self.restored = False  # a checkpoint is about to fill the model, so no pretrained weights need be fetched
 
     @abstractmethod
@@ -167,8 +169,12 @@ class Task(ABC, Generic[TaskConfig, Batch]):
         """
         return {}
 
+    def to_save(self, predictions: Any) -> Any:
+        """For `train.save_val`: what to hold of a batch's predictions until all are there."""
+        return predictions
+
     def save_validation(self, predictions: list[Any], stem: Path) -> None:
-        """For `train.save_val`: write what `predictions` gave for each batch, to files named after `stem`."""
+        """Write what `to_save` gave for each batch, to files named after `stem`."""
         with replacing(stem.with_suffix(".pt")) as partial:
             torch.save(predictions, partial)
 

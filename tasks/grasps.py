@@ -62,13 +62,22 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
         self.joint_names, self.limits = hand.joint_names, limits
         return hand
 
+    def labelled(self, path: Path) -> list[Thing]:
+        things = read_things([path], self.config.data, self.hand.joint_names, labelled=True)
+        (low, high), angles = self.limits, np.concatenate([thing.poses[:, :-6] for thing in things])
+        beyond = (np.abs(angles - (low + high) / 2) > 0.7 * (high - low)).mean(0) > 0.25
+        if names := [name for name, far in zip(self.hand.joint_names, beyond, strict=True) if far]:
+            raise InputError(
+                f"{path}: the angles of {listing(names, 3)} lie far beyond the hand's limits. Give them in radians, "
+                "in the order of the hand's joints, and their own hand as hand.file."
+            )
+        return things
+
     def split(self) -> tuple[list[Thing], list[Thing]]:
         data = self.config.data
-        things = read_things([data.data_path], data, self.hand.joint_names, labelled=True)
+        things = self.labelled(data.data_path)
         if data.val_path:
-            return things, read_things([data.val_path], data, self.hand.joint_names, labelled=True)[
-                : data.max_val_samples
-            ]
+            return things, self.labelled(data.val_path)[: data.max_val_samples]
         return split_items(things, [thing.code for thing in things], data, data.val_objects)
 
     def dataset(self, things: Sequence[Thing], at_least: int = 1) -> CloudDataset:
@@ -90,22 +99,28 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
         return Splits(self.dataset(train, config.data.min_epoch_samples), self.dataset(val), notes)
 
     def test_set(self, path: Path | None) -> CloudDataset:
-        return self.dataset(
-            read_things([path], self.config.data, self.hand.joint_names, labelled=True) if path else self.split()[1]
-        )
+        return self.dataset(self.labelled(path) if path else self.split()[1])
 
     def build_model(self) -> nn.Module:
         return self.compiled(GraspTransformer(self.config.model, self.limits.shape[1]))
 
-    def stage(self, step: int, total_steps: int | None) -> str:
-        lengths = dict(self.config.stages)
+    def stage_at(self, step: int, total_steps: int | None) -> str:
+        """Never one before the present: a run that is lengthened spends its new steps in the stage it has reached."""
+        lengths = {name: length for name, length in self.config.stages if length}
         reached = sum(lengths.values()) * (step + 0.5) / (total_steps or np.inf)
-        ends = zip(lengths, np.cumsum(list(lengths.values())), strict=True)
-        return next((name for name, end in ends if reached < end), "penetration")
+        names, due = list(lengths), int(np.searchsorted(np.cumsum(list(lengths.values()))[:-1], reached, "right"))
+        return names[max(due, names.index(self.stage) if self.stage else 0)]
 
     def passes(self, batch: CloudBatch, progress: Progress | None) -> Sequence[CloudBatch]:
-        self._progress = progress or self._progress
-        return [batch._replace(stage=self.stage(progress.step, progress.total_steps)) if progress else batch]
+        if progress is None:
+            return [batch]
+        self._progress = progress
+        self._enter(self.stage_at(progress.step, progress.total_steps))
+        return [batch._replace(stage=self.stage)]
+
+    def _enter(self, stage: str) -> None:
+        names = [name for name, length in self.config.stages if length]
+        self.stage, self.stages_left = stage, len(names) - 1 - names.index(stage) if stage in names else 0
 
     def terms(self, batch: CloudBatch) -> list[str]:
         """Penetration is kept for the last stage: while matches may change, it drives all queries to one safe grasp."""
@@ -152,10 +167,10 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
         @trainer.on(Events.ITERATION_COMPLETED)
         def share_assignments() -> None:
             step, total_steps, epoch = self._progress
-            if self.stage(step, total_steps) != "dynamic":
+            if self.stage != "dynamic":
                 return
-            ends = self.stage(step + 1, total_steps) != "dynamic" or (step + 1) % (trainer.state.epoch_length or 1) == 0
-            if ends:
+            ends_epoch = (step + 1) % (trainer.state.epoch_length or 1) == 0
+            if ends_epoch or self.stage_at(step + 1, total_steps) != "dynamic":
                 assignments.merge()
                 path = self.config.run_folder / "assignments" / f"epoch_{epoch + 1}.json"
                 collectives.from_first_rank(lambda: assignments.write(path))
@@ -225,9 +240,10 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
         assert self.assignments is not None
         self.assignments.merge()
         matched = {"assignments": self.assignments.table, "assigned_at": self.assignments.steps}
-        return matched | {"joint_names": self.joint_names, "limits": self.limits.tolist()}
+        return matched | {"stage": self.stage, "joint_names": self.joint_names, "limits": self.limits.tolist()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.joint_names, self.limits = state["joint_names"], np.array(state["limits"], np.float32)
+        self._enter(state["stage"])
         if self.assignments:
             self.assignments.table, self.assignments.steps = state["assignments"], state["assigned_at"]

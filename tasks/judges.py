@@ -12,7 +12,7 @@ from ..configs.matching import GoodnessConfig, JudgeConfig, OutlierConfig
 from ..dataloading.match_results import Judged, ResultDataset, Results
 from ..dataloading.splits import split_items
 from ..errors import InputError
-from ..graphs.paths import Floats, Ints
+from ..graphs.paths import Floats, Ints, Mask
 from ..models.matching import Goodness, OutlierReduction
 from .base import TASKS, Splits, Task
 
@@ -33,22 +33,22 @@ class JudgeTask(Task[Any, Judged]):
             raise InputError(f"{results.path} has {self.key} of {shape}, not {self.shape}. Use one matcher's results.")
         return results
 
-    def split(self, results: Results, rows: Ints) -> tuple[Ints, Ints]:
-        """By group; in a lone one, by where the places lie, so that few patches overlap."""
+    def split(self, results: Results, rows: Ints, good: Mask) -> tuple[Ints, Ints]:
+        """By group, if that leaves both kinds on both sides. Else each kind by place, so that few patches overlap."""
         data = self.config.data
         if len(set(results.groups[rows])) > 1:
-            train, val = split_items(rows.tolist(), results.groups[rows].tolist(), data)
-            return np.array(train), np.array(val)
-        along = results.places[rows, np.ptp(results.places, axis=0).argmax()]
-        train_rows, val_rows = np.split(
-            rows[np.argsort(along, kind="stable")], [round((1 - data.val_share) * len(rows))]
-        )
-        return train_rows, val_rows
+            train, val = map(np.array, split_items(rows.tolist(), results.groups[rows].tolist(), data))
+            if all(0 < good[side].sum() < len(side) for side in (train, val)):
+                return train, val
+        rows = rows[np.argsort(results.places[rows, np.ptp(results.places, axis=0).argmax()], kind="stable")]
+        kinds = rows[good[rows]], rows[~good[rows]]
+        val = np.concatenate([each[int((1 - data.val_share) * len(each)) :] for each in kinds])
+        return np.setdiff1d(rows, val), np.sort(val)
 
     def datasets(self) -> Splits:
         data = self.config.data
         rows, good = (results := self.opened(data.data_path)).verdicts(data)
-        train, val = (rows, rows) if data.val_path else self.split(results, rows)
+        train, val = (rows, rows) if data.val_path else self.split(results, rows, good)
         counted = f"{good[train].sum()} good and {(~good[train]).sum()} bad matches to train on"
         if min(good[train].sum(), (~good[train]).sum()) < 2:
             raise InputError(

@@ -47,15 +47,19 @@ class MatchingTask(Task[MatchingConfig, TemplateBatch]):
         if len(areas) == 1 and not data.val_names:
             train, val = split_area(areas[0], data)
             return [train], [val]
-        return split_items(areas, [area.pair.files.group for area in areas], data, data.val_names)
+        uncapped = data.model_copy(update={"max_val_samples": len(areas)})  # it counts windows here, not pairs
+        return split_items(areas, [area.pair.files.group for area in areas], uncapped, data.val_names)
 
     def datasets(self) -> Splits:
         data, (train, val) = self.config.data, self.split()
         note = f"Validation is on {listing(sorted({area.pair.files.group for area in val}))}."
-        return Splits(TemplateDataset(train, data, data.samples, self.config.augment), self.scored(val), [note])
+        decibels = sum(area.pair.decibels for area in train)
+        units = f"{decibels} of {len(train)} radar images are taken to be in decibels (data.sar_decibels)."
+        return Splits(TemplateDataset(train, data, data.samples, self.config.augment), self.scored(val), [note, units])
 
     def test_set(self, path: Path | None) -> TemplateDataset:
-        return self.scored(self.areas(find_pairs(path), self.config.data) if path else self.split()[1])
+        data = self.config.data
+        return self.scored(self.areas(find_pairs(path, data.test_names), data) if path else self.split()[1])
 
     def scored(self, areas: list[Area]) -> TemplateDataset:
         return TemplateDataset(areas, self.config.data.for_validation, self.config.data.max_val_samples)

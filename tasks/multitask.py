@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..configs.multitask import MultitaskConfig
 from ..dataloading import maps
-from ..dataloading.map_files import CLASSES, Labelled, find_labelled, maps_of, write_map
+from ..dataloading.map_files import CLASSES, Labelled, encoded_map, find_labelled, maps_of, write_map
 from ..dataloading.maps import MapBatch, MapDataset
 from ..dataloading.splits import split_items
 from ..errors import InputError, listing, refuse
@@ -57,7 +57,15 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
         train, val = find_labelled(data.data_path)
         if data.val_path:
             return train, self.to_score(data.val_path)
-        return (train, val) if val else split_items(train, [each.image.name for each in train], data)
+        if val:
+            return train, val
+        train, val = split_items(train, [each.image.name for each in train], data)
+        if lost := [name for name in maps_of(val) if name not in maps_of(train) and name in (data.maps or [name])]:
+            raise InputError(
+                f"{data.data_path}: the only images with {listing(lost)} would be held out for validation. Give "
+                "data.val_path, try another data.seed, or list the other maps as data.maps."
+            )
+        return train, val
 
     @staticmethod
     def to_score(path: Path) -> list[Labelled]:
@@ -72,7 +80,12 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
             raise InputError(f"{data.data_path} has no labels of {listing(missing)}. Add their folder.")
         training, validation = MapDataset(train, names, data, self.config.augment), MapDataset(val, names, data)
         refuse(list(dict.fromkeys(training.faults + validation.faults)), 30)
-        highest = max(each.highest.get("semseg", (1,))[0] for each in (training, validation))
+        highest = max(each.highest.get("semseg", (0,))[0] for each in (training, validation))
+        if "semseg" in names and highest < 1:
+            raise InputError(
+                f"{training.highest['semseg'][1]} and the other labels hold only the class 0, as 255 means 'ignore'. "
+                "Number classes from 0; or for masks of 0 and 255, call their folder sal/."
+            )
         classes = data.classes or CLASSES.get(train[0].layout) or max(2, highest + 1)
         self.outputs = {name: _CHANNELS.get(name, classes) for name in names}
         for dataset in (training, validation):
@@ -163,10 +176,12 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
 
         return {name: pooled(name) for name in self.outputs}
 
-    def save_validation(self, predictions: list[list[Mapped]], stem: Path) -> None:
-        for path, predicted, _ in (each for batch in predictions for each in batch):
-            for name, values in predicted.items():
-                write_map(stem / name, path.stem, name, values)
+    def to_save(self, predictions: list[Mapped]) -> list[tuple[str, str, bytes]]:
+        return [(path.stem, name, encoded_map(name, found[name])) for path, found, _ in predictions for name in found]
+
+    def save_validation(self, predictions: list[list[tuple[str, str, bytes]]], stem: Path) -> None:
+        for each in (each for batch in predictions for each in batch):
+            write_map(stem, *each)
 
     def for_prediction(self, net: Any) -> nn.Module:
         fold_plain_resnet(net.backbone)

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from ..dataloading.layouts import find_images
-from ..dataloading.map_files import write_map
+from ..dataloading.layouts import find_images, subfolder
+from ..dataloading.map_files import LABEL_FOLDERS, write_map
 from ..dataloading.maps import MapBatch, zoomed
 from ..dataloading.photos import photo_size, read_upright
 from ..errors import InputError, refuse
@@ -58,18 +58,14 @@ class MultitaskApplication(Application):
                 with torch.inference_mode(), autocast(task.device, dtype):
                     outputs = net(zoomed(image, task.config.data.zoom)[None].to(task.device), list(task.outputs))
                 for name, each in outputs.items():
-                    write_map(out / name, photos[number].stem, name, answer(name, resized(each, image.size[::-1])[0]))
+                    write_map(out, photos[number].stem, name, answer(name, resized(each, image.size[::-1])[0]))
                 advance(number)(1)
         return f"Wrote {', '.join(task.outputs)} of {len(photos)} image(s) to {out}"
 
     def _claim(self, out: Path) -> None:
         """Maps are laid out as labels are, so a data set's own must not be taken for earlier predictions."""
-        if not (out / _MARK).exists() and (
-            taken := [name for name in self.task.outputs if any((out / name).glob("*"))]
-        ):
-            raise InputError(
-                f"{out / taken[0]} holds files that were not predicted, and may be labels. Choose another --out."
-            )
+        if out.is_dir() and not (out / _MARK).exists() and (taken := subfolder(out, LABEL_FOLDERS)):
+            raise InputError(f"{taken} was not predicted, and may be labels. Choose another --out.")
         with replacing(out / _MARK):
             pass
 

@@ -214,6 +214,14 @@ def test_three_stages_freeze_the_matches_and_then_lessen_penetration_without_col
     assert scores[-1]["val_loss_rotation"] < 0.05
     assert scores[-1]["val_penetration"] < 0.9 * scores[-2]["val_penetration"]
     assert scores[-1]["val_distinct"] == 8
+    assert list(checkpoint(staged)["scores"]) == [checkpoint(staged, "best.pt")["step"]] == [250]
+
+
+@pytest.mark.slow
+def test_a_lengthened_run_stays_in_its_last_stage(cli, staged, tmp_path):
+    keys = ["train.save_path", tmp_path, "train.max_steps", 330, "train.validation", "never"]
+    cli("train", "--config", run_folder(staged) / "config.yaml", "--override", *keys, "--resume", run_folder(staged))
+    assert len(logged(tmp_path, "loss_penetration")) == 80
 
 
 @pytest.mark.slow
@@ -223,7 +231,10 @@ def test_a_later_stage_can_be_run_alone_from_saved_assignments(cli, staged, smal
     cli("train", *flags("grasps", data, tmp_path, stages__dynamic=0, train__max_steps=2, **keys))
     assert torch.equal(checkpoint(tmp_path)["task"]["assignments"], checkpoint(staged)["task"]["assignments"])
     assert (
-        "does not fit" in cli("train", *flags("grasps", data, tmp_path / "b", model__queries=6, **keys), status=2).err
+        "does not fit"
+        in cli(
+            "train", *flags("grasps", data, tmp_path / "b", model__queries=6, stages__dynamic=0, **keys), status=2
+        ).err
     )
 
 

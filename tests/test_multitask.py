@@ -225,6 +225,7 @@ def test_it_learns_its_maps_and_writes_them_as_labels_are_laid_out(cli, tmp_path
             True,
         ) * 3, found
 
+    (data / "semseg").rename(data / "labels")
     assert "may be labels" in cli("predict", run_folder(tmp_path), data / "images", "--out", data, status=2).err
     for _ in range(2):
         cli("predict", run_folder(tmp_path), data / "images", "--out", tmp_path / "maps")

@@ -42,7 +42,7 @@ def test_somatchs_networks_have_the_published_geometry():
     ("recipes", "task", "keys"),
     [
         (["birdclef"], "audio", {"model.pretrained": False, "data.pieces": 2, "data.batch_size": 1}),
-        (["dgtr"], "grasps", {"stages": "{dynamic: 0, static: 0}"}),
+        (["dgtr"], "grasps", {"stages": "{dynamic: 0.1, static: 0}"}),
         (["somatch"], "matching", {"data.batch_size": 1}),
         (["pgt", "pascal_context"], "multitask", {"model.pretrained": False, "data.crop": "[64, 64]"}),
     ],

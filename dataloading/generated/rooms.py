@@ -51,4 +51,4 @@ def write_rooms(folder: Path, count: int, seed: int, side: int = SIDE) -> None:
             "depth": depth,
         }
         for name, values in maps.items():
-            write_map(folder / name, str(number), name, values)
+            write_map(folder, str(number), name, values)
