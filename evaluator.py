@@ -109,7 +109,7 @@ class Evaluator(Engine):
         assert isinstance(self.state.output, list)
         for scored in self.state.output:
             for metric in self._metrics.values():
-                metric.update(scored.predictions)
+                metric.update(metric._output_transform(scored.predictions))
 
     def _mean_losses(self) -> dict[str, float]:
         sums: Counter[str] = Counter()
@@ -129,12 +129,12 @@ def check_names(task: Task[Any, Any], net: nn.Module, splits: Splits, dtype: tor
     chosen = config.monitor or config.stop_monitor or config.loss_weights or config.metrics is not None
     if not (chosen or is_own(task.config.task)):
         return
-    dataset = splits.val or splits.train
+    dataset = splits.val if splits.val_samples else splits.train
     draws = validation_draws(len(dataset), task.config.data.for_validation.batch_size)[0]
     evaluator = Evaluator(task, net, dtype, calibrate=False)
     scores = evaluator.scores([Batches(dataset, task.collate).__getitems__(draws)])
     for key, monitor in watched.items():
-        if monitor and (name := monitor.partition(":")[2]) not in scores and splits.val:
+        if monitor and (name := monitor.partition(":")[2]) not in scores and splits.val_samples:
             raise InputError(f"{key} is {monitor}, but validation gives no {name!r}. {suggestion(name, scores)}")
     terms = {name.lower() for name in evaluator.terms}
     of_recipe = type(config)(max_steps=1).loss_weights  # these may be of parts that this run leaves out

@@ -93,10 +93,10 @@ class Recorder:
         self._say(f"Run folder: {folder.path}" + (f", resumed after step {run.step}" if run.step else ", from step 0"))
         for note in (*run.task.config.notes, *folder.notes, *splits.notes):
             self._say(note)
-        if not splits.val:
+        if not splits.val_samples:
             self._say("The task gives no validation data, so nothing is scored and there will be no best.pt.")
         self._say(
-            f"{len(splits.train)} training and {len(splits.val or ())} validation samples; "
+            f"{len(splits.train)} training and {splits.val_samples} validation samples; "
             f"{sum(each.numel() for each in run.net.parameters()):,} parameters; {run.computed_with}."
         )
         if run.step == 0:
@@ -275,7 +275,10 @@ class Recorder:
             message = f"Stopped by {cause.name}, and saved at step {run.step}."
             self._say(message, show=False)
             job = self._sentry.job.slurm if cause.requeues else None
-            sequel = collectives.from_first_rank(lambda: slurm.requeue(job) if job else "Go on with --resume auto.")
+            resume = "auto" if run.task.config.drawn_seed is None else self._folder.path
+            sequel = collectives.from_first_rank(
+                lambda: slurm.requeue(job) if job else f"Go on with --resume {resume}."
+            )
             raise Stopped(f"{message} {sequel}", cause.exit_status)
         own = f" --task {run.task.config.task}" if is_own(run.task.config.task) else ""
         self._say(

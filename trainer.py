@@ -47,7 +47,7 @@ class Run:
         self.scaler = torch.amp.GradScaler(self.task.device.type, enabled=self.dtype == torch.float16)
         self.scores = Scores(self.plan.config.monitor or self.task.monitor)
         self.stop_scores = Scores(self.plan.config.stop_monitor or self.scores.monitor)
-        self.validates = bool(self.splits.val) and self.plan.config.validation != "never"
+        self.validates = self.splits.val_samples > 0 and self.plan.config.validation != "never"
         # Another of these, and sums round differently.
         ranks, threads, device = collectives.world_size(), torch.get_num_threads(), self.task.device.type
         self.computed_with = f"{ranks} rank(s) on {device} with {threads} thread(s) each, in {self.dtype}"

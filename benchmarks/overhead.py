@@ -1,8 +1,8 @@
 """What the trainer costs beside a bare PyTorch loop: logs, checkpoints, validation, the lock, signals and guards.
 
-    python benchmarks/overhead.py --config afm --override data.data_path train.h5 task paired train.max_steps 2000
+    python benchmarks/overhead.py --config afm --override data.data_path train.h5 task paired_afm train.max_steps 2000
 
-It takes train.py's flags, and prints the seconds of a step.
+It takes train.py's flags, with `paired_` before any task's name, and prints the seconds of a step.
 
 Two runs one after the other differ by more than is to be measured, so after every few of the trainer's steps, a
 bare loop takes the same steps with a copy of the model, in the same process.
@@ -19,22 +19,24 @@ import torch
 from ignite.engine import Events
 from torch.nn.parallel import DistributedDataParallel
 
-from unraster.configs.afm import AfmConfig
 from unraster.configs.schema import SCHEMAS
-from unraster.dataloading.sampling import TrainingDraws, steps_per_epoch
+from unraster.dataloading.sampling import Batches, TrainingDraws, steps_per_epoch
 from unraster.runtime import collectives, optimizers
 from unraster.runtime.hardware import autocast, compute_dtype, to_device
 from unraster.runtime.schedule import Plan
-from unraster.tasks.afm import AfmTask
 from unraster.tasks.base import TASKS, Progress
 from unraster.train import main
 
 BLOCK = 5  # steps
-SCHEMAS.register("paired")(AfmConfig)
 
 
-@TASKS.register("paired")
-class Paired(AfmTask):
+class Paired:
+    progress = Progress(0, None, 0)
+
+    def passes(self, batch, progress):
+        self.progress = progress or self.progress
+        return super().passes(batch, progress)
+
     def datasets(self):
         self.splits = super().datasets()
         return self.splits
@@ -54,12 +56,17 @@ class Paired(AfmTask):
         plan = Plan(config.train, steps_per_epoch(len(dataset), config.data.batch_size))
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, plan.rate_factor)
         draws = TrainingDraws(len(dataset), config.data.batch_size, config.data.seed, 0, 1, collectives.rank(), ranks)
-        for (draw,) in draws:
-            (batch,) = self.passes(to_device(dataset.read(draw), self.device), Progress(0, None, 0))
-            with autocast(self.device, dtype):
-                outputs = model(batch.images)
-            atoms = collectives.start_sum(batch.targets.mask.sum())()  # of all ranks, for the same gradient
-            (sum(self.losses(outputs, batch).values()) * ranks / atoms.clamp(min=1)).backward()
+        batches = Batches(dataset, self.collate)
+        for draw in draws:
+            for batch in self.passes(to_device(batches.__getitems__(draw).batches[0], self.device), self.progress):
+                with autocast(self.device, dtype):
+                    outputs = self.forward(model, batch)
+                counts = self.counts(batch)
+                summed = collectives.start_sum(torch.stack([torch.as_tensor(each) for each in counts.values()]))()
+                counts = dict(zip(counts, summed.clamp(min=1), strict=True))  # of all ranks, for the same gradient
+                sum(
+                    total * ranks / counts[name] for name, total in self.weighted_losses(outputs, batch).items()
+                ).backward()
             torch.nn.utils.clip_grad_norm_(net.parameters(), config.train.clip_grad, foreach=True)
             optimizer.step()
             optimizer.zero_grad()
@@ -67,6 +74,7 @@ class Paired(AfmTask):
             yield
 
     def attach(self, trainer, evaluator):
+        super().attach(trainer, evaluator)
         steps, spent, marks = self.bare_steps(), {"bare": 0.0, "validation": 0.0}, {}
 
         def now():
@@ -102,6 +110,10 @@ class Paired(AfmTask):
 
         evaluator.scores_unless = timed_validation
 
+
+for name in TASKS.names():
+    SCHEMAS.register(f"paired_{name}")(SCHEMAS.get(name))
+    TASKS.register(f"paired_{name}")(type(name, (Paired, TASKS.get(name)), {}))
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -70,7 +70,7 @@ def overhead(train: Path, folder: Path, ranks: int, scale: float) -> dict:
     shutil.rmtree(folder / "runs", ignore_errors=True)
     keys = [
         "task",
-        "paired",
+        "paired_afm",
         "data.data_path",
         train,
         "train.save_path",

@@ -17,7 +17,7 @@ from ..registry import Registry
 from .elements import BOND_RADII, symbol
 from .graphs import LossConfig, ProposeRefineConfig
 from .relationformer import RelationformerConfig, RelationformerLoss
-from .schema import SCHEMAS, Config, DataConfig, LogConfig, OptimizerName, Section, TrainConfig, listed
+from .schema import SCHEMAS, Config, DataConfig, LogConfig, OptimizerName, Section, Share, TrainConfig, listed
 
 Element = Annotated[str, AfterValidator(symbol)]
 Elements = Annotated[tuple[Element, ...], BeforeValidator(listed)]
@@ -28,13 +28,21 @@ class AfmData(DataConfig):
     max_val_samples: PositiveInt = 128
     val_batch_size: PositiveInt | None = 32
     element_groups: Annotated[tuple[Group, ...], Field(min_length=1)] = (("H",), ("C",), ("N",), ("O",), ("F",))
+    """the classes; an entry may be a list of elements"""
     ignore_elements: Elements = ()
+    """a substrate, for example"""
     bond_radii: dict[Element, PositiveFloat] = Field(default_factory=dict)
+    """add to or replace [the table](scores.md#definitions), as in `{Na: 1.54}`"""
     depth_cut: PositiveFloat = 0.8
+    """atoms down to this far below the top atom must be found"""
     depth_margin: NonNegativeFloat = 0.7
+    """atoms down to this much deeper are trained on too"""
     pixel_size: PositiveFloat | None = None
+    """for files [that record none](data.md#what-a-file-does-not-say)"""
     origin: tuple[float, float] = (0.0, 0.0)
+    """of the first pixel, for those"""
     cache_mb: NonNegativeInt | None = None
+    """data up to this size is held on the device; if unset, 256 or a quarter of a GPU's memory"""
 
     @property
     def radii(self) -> dict[str, float]:
@@ -65,12 +73,34 @@ class AfmLog(LogConfig):
 
 class AugmentConfig(Section):
     rotate: bool = True
+    """turn each sample by any angle"""
     mirror: bool = True
+    """mirror half of them"""
     window: Annotated[float, Field(ge=4, le=128)] | None = 12.0
+    """the side of the square that training looks through; null for the whole stack"""
     margin: NonNegativeFloat = 1.0
+    """the window is shifted at random, keeping this clear of a molecule that fits it"""
     noise: NonNegativeFloat = 0.03
+    """the greatest deviation of faint noise; a normalised slice peaks near 4"""
     background: NonNegativeFloat = 0.8
+    """the greatest deviation of a shift of each slice's level, in the same unit"""
     blank_share: Annotated[float, Field(ge=0, lt=1)] = 0.01
+    """of samples that are replaced by noise on a slope, with no atoms"""
+    scale: Annotated[float, Field(ge=0, le=0.3)] = 0.0
+    """the greatest change of the logarithm of the scale"""
+    grain: NonNegativeFloat = 0.0
+    """the greatest deviation of a real scan's noise, with its streaks and spikes"""
+    drift: NonNegativeFloat = 0.0
+    """the farthest that a slice drifts from the nearest one"""
+    tilt: NonNegativeFloat = 0.0
+    """the deviation of a tilted background at the window's edge, at most"""
+    cutouts: Share = 0.0
+    """the chance of each of five tries to blank a small rectangle of a slice"""
+
+
+class AfmOutput(Section):
+    rotations: Annotated[int, Field(ge=1, le=8)] = 1
+    """views of a scan that `predict` and `evaluate` let [vote](afm_co.md#confidence)"""
 
 
 AFM_MODELS: Registry[type["AfmConfig"]] = Registry("model.name")
@@ -83,6 +113,7 @@ class AfmConfig(Config):
     log: AfmLog
     augment: AugmentConfig
     loss: Section
+    output: AfmOutput
 
     @classmethod
     def for_model(cls, name: str | None, source: object) -> type[Config]:

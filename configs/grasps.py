@@ -26,36 +26,58 @@ Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 class GraspData(DataConfig):
     mesh_path: AbsolutePath | None = None
+    """DexGraspNet's `meshdata`, if it is not beside `dataset`"""
     assignments: AbsolutePath | None = None
+    """a file of matches to train with, in place of the dynamic stage"""
     val_objects: Names = ()
+    """the codes of the objects to validate on"""
     points: Annotated[int, Field(ge=64, le=16384)] = 1024
+    """of a cloud, as the model sees it"""
     scale: PositiveFloat | None = None
+    """turns points into metres, for files that have no scale"""
     min_epoch_samples: PositiveInt = 512
+    """a smaller set is repeated within an epoch"""
     max_val_samples: PositiveInt = 64
     batch_size: PositiveInt = 8
 
 
 class HandConfig(Section):
     file: AbsolutePath | None = None
+    """URDF or MJCF; if unset, the built-in hand"""
     contact_points: AbsolutePath | None = None
+    """JSON of points by link, for the term `distance`; if unset, the surface points"""
     key_points: AbsolutePath | None = None
+    """likewise for `self_penetration`; if unset, the middle of each finger link"""
     surface_points: Annotated[int, Field(ge=16, le=4096)] = 64
+    """for `chamfer`"""
 
 
 class GraspModelConfig(ModelConfig):
     name: Literal["grasp_transformer"] = "grasp_transformer"
     centres: Widths = (64, 32)
+    """of each level of PointNet++"""
     neighbours: Widths = (16, 8)
+    """of each centre"""
     levels: tuple[Widths, ...] = ((32, 64), (64, 128))
+    """the widths of each level's MLP"""
     feature_widths: tuple[PositiveInt, ...] = ()
+    """of the MLP between that and the decoder"""
     width: Annotated[int, Field(gt=0, multiple_of=4)] = 128
+    """of the decoder"""
     queries: Annotated[int, Field(ge=1, le=256)] = 16
+    """grasps for each object"""
     layers: PositiveInt = 2
+    """of the decoder"""
     norm: Literal["layer", "batch"] = "layer"
+    """in all of the model"""
     dropout: Momentum = 0.0
+    """in the decoder"""
     head_dropout: Momentum = 0.0
+    """in the heads"""
     rotation: Literal["quaternion", "euler", "rotation_6d"] = "rotation_6d"
+    """the form that the head gives"""
     reach: PositiveFloat = 0.3
+    """the farthest that a hand is from its object's centre, along an axis"""
 
     @model_validator(mode="after")
     def _whole_levels(self) -> Self:
@@ -71,16 +93,22 @@ class GraspModelConfig(ModelConfig):
 
 class MatchCosts(Section):
     translation: NonNegativeFloat = 2.0
+    """weight in the cost of a match"""
     joints: NonNegativeFloat = 1.0
+    """likewise"""
     rotation: NonNegativeFloat = 2.0
+    """likewise"""
 
 
 class Stages(Section):
     """Their lengths, relative to each other."""
 
     dynamic: NonNegativeFloat = 15
+    """the share of the run, relative to the others, in which queries are matched afresh"""
     static: NonNegativeFloat = 5
+    """in which the matches are frozen"""
     penetration: NonNegativeFloat = 5
+    """in which they stay so, and the terms `penetration` and `distance` count"""
 
     @model_validator(mode="after")
     def _some_length(self) -> Self:

@@ -109,6 +109,8 @@ def _resolve(layers: list[Layer]) -> Config:
     for source, values in layers:
         if any(values.get(key) is not None for key in lengths):
             merged = {key: value for key, value in merged.items() if key not in lengths}
+        if values.get("train.schedule", merged.get("train.schedule")) != merged.get("train.schedule"):
+            merged.pop("train.decay_epochs", None)  # it means another thing to each schedule
         if "train.val_interval" in values:
             merged.pop("train.val_steps", None)
         merged |= values
@@ -129,6 +131,8 @@ def _resolve(layers: list[Layer]) -> Config:
     problems = []
     for key, value in merged.items():
         section, *inner = key.split(".")
+        if section in sections and inner:  # a user's schema may have capitals
+            inner[0] = next((name for name in sections[section].model_fields if name.lower() == inner[0]), inner[0])
         if key in schema.model_fields and key not in sections:
             nested[key] = value
         elif key in sections:

@@ -36,20 +36,35 @@ Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=6)]
 
 class PairData(DataConfig):
     names: Names = ()
+    """the pairs, cities or scenes to train on; if empty, all that are not validated on"""
     val_names: Names = ()
+    """those to validate on"""
     test_names: Names = ()
+    """those of DATA that `evaluate` scores; if empty, all"""
     search: Annotated[int, Field(ge=16, le=1024)] = 72
+    """the side of the radar window"""
     template: Annotated[int, Field(ge=8)] = 48
+    """the side of the optical template"""
     max_shift: NonNegativeInt | None = None
+    """of the template from the window's centre, along an axis; if unset, as far as it fits"""
     val_max_shift: NonNegativeInt | None = None
+    """likewise in validation"""
     samples: PositiveInt = 2000
+    """windows in an epoch"""
     max_val_samples: PositiveInt = 256
+    """windows that are scored"""
     sar_bands: Bands = ()
+    """counted from 1; if empty, all"""
     optical_bands: Bands = ()
+    """likewise"""
     sar_decibels: bool | None = None
+    """whether radar values are in dB already; if unset, so where many are negative"""
     sar_range: tuple[float, float] | None = None
+    """in dB, mapped onto 0 to 1; if unset, each patch is standardised"""
     optical_range: tuple[float, float] | None = None
+    """likewise, in the file's values"""
     cache_mb: NonNegativeInt = 1024
+    """pairs up to this size are held in memory"""
     batch_size: PositiveInt = 8
 
     @model_validator(mode="after")
@@ -63,20 +78,31 @@ class PairData(DataConfig):
 
 class PairAugment(Section):
     flip: bool = True
+    """along either axis"""
     turn: bool = True
+    """swap the axes"""
     rotate: bool = True
+    """by any angle"""
     scale: Annotated[float, Field(ge=0, le=0.7)] = 0.3
+    """the greatest change of the logarithm of the scale"""
     mix_bands: NonNegativeFloat = 0.5
+    """how strongly a patch's bands are mixed and scaled at random"""
     noise: NonNegativeFloat = 0.2
+    """its greatest deviation"""
 
 
 class CorrelationConfig(ModelConfig):
     name: Literal["correlation"] = "correlation"
     widths: Sizes = (24, 48)
+    """channels of each block"""
     kernels: Sizes = (5, 3)
+    """of each block"""
     pools: Sizes = (2, 2)
+    """the stride of each block's pooling; a matcher's first is that of its heat map"""
     padded: bool = True
+    """false for the published blocks, which need large patches"""
     reduction: Sizes = (48, 24)
+    """widths of the 1 x 1 convolutions that follow"""
 
     @model_validator(mode="after")
     def _whole_blocks(self) -> Self:
@@ -96,16 +122,24 @@ class MatchingTrain(TrainConfig):
 
 class MatchingScore(Section):
     within: PositiveFloat = 2.0
+    """the error up to which a match counts in `within`"""
 
 
 class MatchingOutput(Section):
     spacing: PositiveInt | None = None
+    """between the places that `predict` tries; if unset, half a template"""
     min_score: Share = 0.0
+    """of a match that it writes"""
     goodness: Annotated[tuple[AbsolutePath, ...], BeforeValidator(listed)] = ()
+    """runs of `goodness`, which move each place to the most promising near it"""
     fusion: Literal["min", "mean", "max"] = "mean"
+    """of their maps"""
     min_goodness: Share = 0.5
+    """of a place that is tried"""
     outliers: AbsolutePath | None = None
+    """a run of `outliers`, whose verdict becomes a match's score"""
     min_inlier: Share = 0.5
+    """the least of that"""
 
 
 class MatchingLog(LogConfig):
@@ -125,9 +159,13 @@ class MatchingConfig(Config):
 
 class ResultData(DataConfig):
     good_error: NonNegativeFloat = 2.0
+    """a match is good up to this error"""
     bad_error: PositiveFloat = 5.0
+    """and bad from this one; those between are left out"""
     good_confidence: float | None = None
+    """a good one must also have at least this confidence"""
     bad_confidence: float | None = None
+    """and a bad one at most this"""
     batch_size: PositiveInt = 32
 
     @model_validator(mode="after")
@@ -143,12 +181,15 @@ class JudgeTrain(TrainConfig):
 
 class JudgeLoss(Section):
     positive_weight: PositiveFloat = 1.5
+    """of a good match, in training and validation"""
 
 
 class GoodnessModel(ModelConfig):
     name: Literal["goodness"] = "goodness"
     sensor: Literal["sar", "optical"]
+    """whose patches it judges"""
     widths: Sizes = (16, 32, 32)
+    """channels of each block"""
 
 
 class OutlierModel(CorrelationConfig):

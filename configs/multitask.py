@@ -23,12 +23,19 @@ Side = Annotated[int, Field(ge=32, le=4096)]
 
 class MapData(DataConfig):
     maps: Annotated[tuple[MapName, ...], BeforeValidator(listed)] = ()
+    """to learn; if empty, all that have labels. The first ranks the checkpoints"""
     classes: Annotated[int, Field(ge=2, le=255)] | None = None
+    """of `semseg`; if unset, the layout's, or up to the highest label"""
     ignore_values: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(listed)] = ()
+    """of `semseg` that teach nothing, beside 255"""
     depth_scale: PositiveFloat | None = None
+    """how many of a depth file's units make a metre; needed for whole numbers"""
     zoom: Annotated[float, Field(gt=0, le=4)] = 1.0
+    """photographs are scaled by this for the model; its maps are scaled back"""
     crop: tuple[Side, Side] = (224, 224)
+    """height and width in training, after the zoom"""
     cache_mb: NonNegativeInt = 1024
+    """images and labels up to this size are held in memory"""
     batch_size: PositiveInt = 4
     val_batch_size: PositiveInt | None = 1
     max_val_samples: PositiveInt = 200
@@ -36,22 +43,35 @@ class MapData(DataConfig):
 
 class MapAugment(Section):
     scale: tuple[PositiveFloat, PositiveFloat] = (0.7, 1.5)
+    """the range of a random scale"""
     mirror: bool = True
+    """half of the crops"""
     colour: Share = 0.2
+    """the greatest change of brightness, contrast and saturation"""
     max_class_share: Share = 0.75
+    """a crop that one class fills more of is drawn again, up to ten times"""
 
 
 class MapModelConfig(BackboneConfig):
     name: Literal["multi_decoder", "task_conditional"] = "multi_decoder"
     conditioning: Literal["prompts", "mixed_adapters", "adapters"] = "prompts"
+    """how a task-conditional backbone is told its task"""
     decoder: Literal["fusion", "light_prompt", "task_gate"] = "fusion"
+    """the last two are for `task_conditional`"""
     head: Literal["base", "transpose"] = "base"
+    """a 1 x 1 convolution, or two transposed ones before it"""
     width: Annotated[int, Field(gt=0, multiple_of=4)] | None = None
+    """of the decoder; if unset, the backbone's finest map's, up to 192"""
     prompts: PositiveInt = 10
+    """tokens for each task in each block"""
     down_ratio: PositiveInt = 4
+    """a block's width over its adapter's"""
     reduction_ratio: PositiveInt = 2
+    """a mixed adapter's width over its shared part's"""
     swin_width: Annotated[int, Field(gt=0, multiple_of=12)] | None = None
+    """for a Swin of another size, from scratch"""
     swin_depths: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] | None = None
+    """likewise"""
 
     @model_validator(mode="after")
     def _fitting_parts(self) -> Self:
@@ -67,11 +87,14 @@ class MapModelConfig(BackboneConfig):
 
 class MapLoss(Section):
     edge_weight: Share = 0.8
+    """of edge pixels; the others weigh 1 less this"""
 
 
 class MapScore(Section):
     edge_reach: PositiveFloat = 0.0075
+    """of odsF, as a share of the image's diagonal"""
     edge_thresholds: Annotated[int, Field(ge=1, le=255)] = 19
+    """that it tries"""
 
 
 class MapTrain(TrainConfig):

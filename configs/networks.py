@@ -43,21 +43,37 @@ MaskValues = Annotated[tuple[int | Colour, ...], BeforeValidator(listed)]
 
 class NetworkData(DataConfig):
     label_path: AbsolutePath | None = None
+    """the labels, where they are not in the data's folder"""
     val_label_path: AbsolutePath | None = None
+    """those of `data.val_path`"""
     label_suffix: str = ""
+    """how the names of the right label files end"""
     label_space: Literal["auto", "pixel", "lps"] = "auto"
+    """what the coordinates of graph files are in"""
     mask_class: MaskValues = ()
+    """a mask's values that are the network"""
     ignore_values: MaskValues = ()
+    """and that mean 'not labelled'"""
     crop_to_labels: bool = False
+    """use only the bounding box of each image's labels"""
     subject: Annotated[str, AfterValidator(_pattern)] | None = None
+    """a regular expression; images whose names give the same match stay on one side of the split"""
     bands: Annotated[tuple[PositiveInt, ...], BeforeValidator(listed)] = ()
+    """counted from 1; if empty, all but alpha"""
     image_pixel_size: PositiveFloat | None = None
+    """for images that record no size"""
     image_unit: Literal["m", "mm", "um", "nm"] = "m"
+    """of that"""
     pixel_size: PositiveFloat | None = None
+    """the model's, in the images' unit; if unset, a typical training image's"""
     normalise: Literal["auto", "image", "dataset"] = "auto"
+    """by each image's levels or by the whole set's"""
     patch_size: Annotated[int, Field(ge=16, le=1024)] | None = None
+    """in the model's pixels; if unset, 128, and in 3D 32"""
     patches_per_epoch: PositiveInt = 2000
+    """and at least one of each image"""
     cache_mb: NonNegativeInt = 2048
+    """images up to this size are held in each rank's memory"""
     batch_size: PositiveInt = 8
     val_batch_size: PositiveInt | None = 1
     max_val_samples: PositiveInt = 32
@@ -81,11 +97,17 @@ class NetworkTrain(TrainConfig):
 
 class PatchAugment(Section):
     rotate: bool = True
+    """turn each patch"""
     mirror: bool = True
+    """mirror half of them"""
     scale: Annotated[float, Field(ge=0, le=0.7)] = 0.15
+    """the greatest change of the logarithm of the scale"""
     contrast: NonNegativeFloat = 0.3
+    """the greatest change of gain and level, in deviations of the image"""
     noise: NonNegativeFloat = 0.05
+    """and the greatest deviation of noise"""
     on_labels: Share = 0.5
+    """the share of patches that are placed around a labelled point"""
 
 
 _LEVELS = {2: {"stride": 4, "widths": (32, 48, 64, 96)}, 3: {"stride": 2, "widths": (24, 48)}}
@@ -96,11 +118,17 @@ class CentreLineConfig(EncoderConfig):
 
     name: Literal["centre_line"] = "centre_line"
     stride: Annotated[int, Field(ge=1, le=8)] | None = None  # type: ignore[assignment]
+    """pixels along a cell's side; if unset, 4, and in 3D 2. Curves 1.5 cells apart are told apart"""
     widths: Widths | None = None  # type: ignore[assignment]
+    """channels of each level; if unset, `[32, 48, 64, 96]`, and in 3D `[24, 48]`"""
     blocks: tuple[NonNegativeInt, ...] | None = None  # type: ignore[assignment]
+    """residual blocks of each level; if unset, one each"""
     token_width: PositiveInt = 32
+    """of the link head"""
     layers: NonNegativeInt = 1
+    """of the link head"""
     reach: Annotated[float, Field(ge=3, le=12)] = 5.0
+    """the longest link, in cells"""
 
     @model_validator(mode="after")
     def _blocks_for_each_level(self) -> Self:
@@ -115,14 +143,20 @@ class CentreLineConfig(EncoderConfig):
 
 class CentreLineLoss(Section):
     heat: NonNegativeFloat = 1.0
+    """weight of the centre-line map"""
     offset: NonNegativeFloat = 0.7
+    """of the step to the line"""
     radius: NonNegativeFloat = 0.3
+    """of its radius"""
     edge: NonNegativeFloat = 0.3
+    """of the links"""
 
 
 class ScoreConfig(Section):
     snap: PositiveFloat | None = None
+    """of APLS in validation, in the images' unit; if unset, 5 m for roads, else 5 pixels or 3 voxels"""
     spacing: PositiveFloat | None = None
+    """if unset, ten times the snap"""
 
 
 class NetworkConfig(Config):

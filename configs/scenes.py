@@ -10,8 +10,11 @@ from .schema import SCHEMAS, Config, DataConfig, LogConfig, OptimizerName, Secti
 
 class SceneData(DataConfig):
     classes: PositiveInt = 150
+    """so many of the commonest are learned"""
     predicates: PositiveInt = 50
+    """likewise"""
     image_size: Annotated[int, Field(ge=64, le=1536, multiple_of=32)] = 384
+    """the side of the square that a photograph is fitted into; a multiple of 32"""
     max_val_samples: PositiveInt = 500
     val_batch_size: PositiveInt | None = 32
 
@@ -29,27 +32,40 @@ class SceneModelConfig(EncoderConfig):
     widths: Widths = (96, 128, 192)
     blocks: tuple[NonNegativeInt, ...] = (1, 1, 1)
     queries: Annotated[int, Field(ge=4, le=300)] = 64
+    """the most objects in an image"""
     token_width: Annotated[int, Field(gt=0, multiple_of=4)] = 128
+    """of the transformer"""
     layers: PositiveInt = 2
+    """of the transformer"""
 
 
 class SceneAugment(Section):
     mirror: bool = True
+    """[where labels stay true](scenes.md#2-train)"""
     scale: Annotated[float, Field(ge=0, le=0.7)] = 0.2
+    """the greatest shrinking"""
     contrast: NonNegativeFloat = 0.2
+    """the greatest change of gain and level"""
 
 
 class SceneLoss(Section):
     heat: NonNegativeFloat = 1.0
+    """weight of the heat maps"""
     cell_box: NonNegativeFloat = 2.0
+    """of the cells' boxes"""
     box: NonNegativeFloat = 2.0
+    """of the queries' boxes"""
     score: NonNegativeFloat = 1.0
+    """of their scores"""
     edge: NonNegativeFloat = 1.0
+    """of the predicates"""
 
 
 class SceneCutoffs(Section):
     node_score: Share = 0.3
+    """the least of an object that `predict` writes"""
     edge_score: Share = 0.3
+    """and of a predicate"""
 
 
 class SceneLog(LogConfig):

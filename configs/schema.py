@@ -25,6 +25,8 @@ from ..errors import suggestion
 from ..registry import Registry
 
 LENGTH_KEYS = ("epochs", "max_steps", "max_minutes")
+# The second of each means another thing when the first changes, and so is not carried over such a change.
+DEPENDENT_KEYS = {"schedule": "decay_epochs", "optimizer": "weight_decay"}
 
 
 def listed(value: object) -> object:
@@ -70,13 +72,21 @@ class Section(BaseModel):
 
 class DataConfig(Section):
     data_path: AbsolutePath
+    """the training data"""
     val_path: AbsolutePath | None = None
+    """the validation data; if unset, the data's own split, or else a seeded one"""
     val_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """that split's share"""
     max_val_samples: PositiveInt = 2000
+    """and its greatest size"""
     batch_size: PositiveInt = 16
+    """samples in one optimizer step, over all ranks"""
     val_batch_size: PositiveInt | None = None
+    """samples that one rank scores at once; if unset, `data.batch_size`"""
     num_workers: NonNegativeInt = 0
+    """loader processes on each node"""
     seed: Annotated[int, Field(lt=2**63)] = 0
+    """decides the weights, split, order and augmentation; if negative, one is [drawn](training.md#seeds)"""
 
     @property
     def for_validation(self) -> Self:
@@ -90,17 +100,37 @@ class Optimisation(Section):
     """One optimizer and its schedule."""
 
     optimizer: OptimizerName = "adamw"
+    """Muon takes the weight matrices, and leaves the rest to AdamW"""
     base_lr: PositiveFloat = 1e-3
+    """the highest learning rate"""
     momentum: Momentum = 0.9
+    """SGD's, and the first beta of the others"""
     beta2: Momentum = 0.99
+    """the second beta"""
     weight_decay: NonNegativeFloat = 0.05
+    """not on biases and norms; decoupled. For `sgd` and `adam` it is an L2 penalty, and 0 unless set"""
     schedule: ScheduleName = "polynomial"
+    """how the rate [falls](training.md#length-and-learning-rate)"""
     schedule_by: Literal["step", "epoch"] = "step"
+    """how often it changes"""
     warmup_lr: NonNegativeFloat = 1e-6
+    """the first rate"""
     warmup_epochs: NonNegativeFloat = 1.0
+    """may be a fraction"""
     min_lr: NonNegativeFloat = 0.0
+    """the rate that the fall ends at"""
     decay_epochs: Annotated[tuple[PositiveFloat, ...], BeforeValidator(listed)] = ()
+    """when it ends, if not with the run; for `step`, the epochs between falls, or a list of them"""
     decay_factor: Annotated[float, Field(gt=0, le=1)] = 0.1
+    """of each fall of `step`"""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_coupled_decay(cls, keys: Any) -> Any:
+        """As a penalty in the loss, the default would be thousands of times too strong."""
+        return (
+            {"weight_decay": 0} | keys if isinstance(keys, dict) and keys.get("optimizer") in ("sgd", "adam") else keys
+        )
 
     @model_validator(mode="after")
     def _usable_schedule(self) -> Self:
@@ -115,38 +145,70 @@ class Optimisation(Section):
 
 class TrainConfig(Optimisation):
     save_path: AbsolutePath = Path()
+    """where `runs/` goes"""
     init_from: AbsolutePath | None = None
+    """a model whose weights the run [starts from](training.md#starting-from-other-weights)"""
     epochs: PositiveInt | None = None
+    """the run's length; give this or one of the next two"""
     max_steps: PositiveInt | None = None
+    """in optimizer steps"""
     max_minutes: PositiveFloat | None = None
+    """in [minutes](training.md#length-and-learning-rate)"""
     optimizers: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """[further optimizers](training.md#optimizers) by name, for parts of the model"""
     loss_weights: Weights = Field(default_factory=dict)
+    """a factor for each term of the loss, by name; 0 leaves it out"""
     clip_grad: NonNegativeFloat = 1.0
+    """the greatest gradient norm; 0 for no clipping"""
     accumulate: PositiveInt = 1
+    """passes into which a rank cuts its share of a batch"""
     precision: Precision = "auto"
+    """see [training](training.md#precision)"""
     compile: bool = False
+    """put the model through `torch.compile` in training; of graph models on a CPU, the encoder"""
     cuda_graphs: bool = False
+    """compile, and replay kernels as CUDA graphs; only for one pass a step"""
     deterministic: bool = False
+    """on a GPU, use only kernels that [give the same bits](resuming.md#what-is-promised) each time"""
     autotune: bool = False
+    """on a GPU, let cuDNN time its kernels for each new shape"""
     sync_norm: bool = False
+    """on several GPUs, take batch norm's statistics over all of them"""
     max_skipped_steps: PositiveInt = 10
+    """so many steps in a row with a gradient that is not finite end the run"""
     validation: Literal["regular", "at_end", "never"] = "regular"
+    """`regular` includes the last step"""
     val_interval: PositiveInt = 1
+    """epochs between validations"""
     val_steps: PositiveInt | None = None
+    """steps between them, in place of that"""
     metrics: Names | None = None
+    """those of the task's metrics that validation computes; if unset, all"""
     monitor: Monitor | None = None
+    """the score that ranks checkpoints, as `max:NAME` or `min:NAME`; if unset, the task's"""
     save_val: bool = False
+    """write each validation's predictions to `val_samples/`"""
     patience: PositiveInt | None = None
+    """stop early after this many validations without improvement"""
     stop_monitor: Monitor | None = None
+    """the score that this goes by, if not `train.monitor`"""
     checkpoint_every: PositiveInt = 1000
+    """the most steps between [saves](resuming.md#checkpoints)"""
     checkpoint_minutes: PositiveFloat = 5.0
+    """and the most minutes"""
     keep_last: PositiveInt = 2
+    """how many of the newest checkpoints are kept"""
     keep_best: PositiveInt = 1
+    """and of the best"""
 
     def optimisation(self, name: str) -> Optimisation:
         """What the optimizer of that name does not set for itself is as in this section."""
         own = {key: value for key, value in self.optimizers.get(name, {}).items() if key != "parts"}
-        return Optimisation.model_validate(self.model_dump(include=set(Optimisation.model_fields)) | own)
+        inherited = self.model_dump(include=set(Optimisation.model_fields))
+        for key, dependent in DEPENDENT_KEYS.items():
+            if own.get(key, inherited[key]) != inherited[key]:
+                del inherited[dependent]
+        return Optimisation.model_validate(inherited | own)
 
     @field_validator("optimizers")
     @classmethod
@@ -187,13 +249,18 @@ class TrainConfig(Optimisation):
 
 class ModelConfig(Section):
     name: str
+    """which model"""
 
 
 class LogConfig(Section):
     exp_name: str = "run"
+    """starts the run folder's name, which the seed follows"""
     suffix: str = ""
+    """ends it"""
     images: Annotated[int, Field(ge=0, le=64)] = 0
+    """validation samples that are drawn for TensorBoard, at most once a minute and at the end"""
     histogram_every: PositiveInt | None = None
+    """steps between TensorBoard histograms of all weights and gradients"""
 
     @field_validator("exp_name", "suffix")
     @classmethod

@@ -11,7 +11,7 @@ from ..graphs.batch import GraphBatch
 from ..runtime.hardware import constant
 from .images import warp
 
-RANDOM_NUMBERS = 10  # for each sample: four for its view, and six to disturb it
+RANDOM_NUMBERS = 12  # for each sample: four for its view, six to disturb it, one for its scale and one to wear it
 _NOISE_STARTS = 1 << 16
 
 
@@ -29,13 +29,15 @@ def random_views(
     A graph that fits the window, with a margin, lies anywhere in it. On a larger one the window lies anywhere, and
     the nodes outside it are masked. `random` is (B, RANDOM_NUMBERS) in [0, 1), and decides everything.
     """
-    if config.window is None and not (config.rotate or config.mirror):
+    if config.window is None and not (config.rotate or config.mirror or config.scale):
         return images, graphs
     rows, columns = images.shape[2:] if config.window is None else [round(config.window / pixel_size)] * 2
     shape = rows, columns
     angle = 2 * math.pi * random[:, 0] * config.rotate
     cos, sin, hand = angle.cos(), angle.sin(), 1 - 2 * ((random[:, 1] < 0.5) & config.mirror)
     motion = torch.stack([cos, -sin * hand, sin, cos * hand], -1).view(-1, 2, 2)
+    scale = (config.scale * (2 * random[:, 10, None, None] - 1)).exp()  # a scanner's calibration is never exact
+    motion, back = motion * scale, motion / scale
 
     # An empty graph is looked at as if it had one node, in the middle of its image.
     middle = (constant(images.shape[2:], images.device) - 1) / 2
@@ -46,7 +48,7 @@ def random_views(
     flush_high = anchors.masked_fill(absent, -torch.inf).amax(1) + margin - (constant(shape, images.device) - 1)
     corner = torch.lerp(flush_low, flush_high, random[:, 2:4])[:, None]
 
-    views = warp(images, motion.mT, (corner @ motion)[:, 0], shape)
+    views = warp(images, back.mT, (corner @ back)[:, 0], shape)
     positions = torch.cat([(anchors[:, :-1] - corner) * pixel_size, graphs.positions[..., 2:]], -1)
     return views, graphs._replace(positions=positions, mask=graphs.mask & on_image(positions, shape, pixel_size))
 
@@ -56,9 +58,7 @@ def disturb(images: Tensor, graphs: GraphBatch, random: Tensor, config: AugmentC
     if not (config.noise or config.background or config.blank_share):
         return images, graphs
     blank = random[:, 4] < config.blank_share
-    # Each sample takes its own stretch of one fixed noise: as good as a generator for each, and far quicker.
-    stretches = _noise(images[0].numel() + _NOISE_STARTS, images.device).unfold(0, images[0].numel(), 1)
-    noise = stretches.index_select(0, (random[:, 5] * _NOISE_STARTS).long()).view_as(images)
+    noise = noise_stretches(random[:, 5], images[0].numel()).view_as(images)
     # In a crowded scan, the background near a molecule is not that of the border. It drifts from slice to slice.
     levels = noise[:, :, 0, 0].cumsum(1) * (config.background * random[:, 6:7] ** 2 / images.shape[1] ** 0.5)
     # Normalising a blank scan blows its noise up to a deviation of 1.6, or its slope to a height of 3.
@@ -69,6 +69,12 @@ def disturb(images: Tensor, graphs: GraphBatch, random: Tensor, config: AugmentC
 
     images = (images * ~blank[:, None, None, None]).add_(plane[:, None]).add_(levels[..., None, None])
     return images.addcmul_(noise, deviation[:, None, None, None]), graphs._replace(mask=graphs.mask & ~blank[:, None])
+
+
+def noise_stretches(random: Tensor, length: int) -> Tensor:
+    """(B, length) normal numbers. A stretch of one fixed noise is as good as a generator for each, and far quicker."""
+    stretches = _noise(length + _NOISE_STARTS, random.device).unfold(0, length, 1)
+    return stretches.index_select(0, (random * _NOISE_STARTS).long())
 
 
 @functools.cache

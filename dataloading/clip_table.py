@@ -4,17 +4,20 @@ import functools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ..configs.audio import AudioData
 from ..errors import InputError, listing
-from ..runtime.spreadsheets import TableError, from_text, plain, read_table
+from ..runtime.spreadsheets import Row, TableError, from_text, plain, read_table
 from .recordings import SUFFIXES, Recording, open_recordings, recordings_in
 
 SILENCE = "nocall"
 _FILE_COLUMNS = ("filename", "file", "filepath", "path", "fname", "itemid", "audioid")
+_NO = ("0", "0.0", "false", "no")
 _LABEL_COLUMNS = ("primarylabel", "label", "labels", "birds", "species", "class", "category", "hasbird")
 
 
@@ -22,8 +25,8 @@ class Clip(NamedTuple):
     recording: Recording
     labels: tuple[str, ...]
     rating: float | None
-    end: float | None  # of its window, if the row is not of the whole recording
     group: str
+    span: tuple[float, float] | None  # in seconds, if the row is not of the whole recording
 
 
 def find_table(path: Path) -> Path:
@@ -53,37 +56,76 @@ def read_clips(data: AudioData, notes: list[str]) -> list[Clip]:
         raise InputError(
             f"{table} has no column {data.group_by or 'fold'}. Set data.group_by to one of {listing(columns)}."
         )
-    # A list of windows names several sounds in a cell. Elsewhere a space may be part of one name.
-    spaced = label_column in ("birds", "labels")
-    finder, faults, found = _Finder(data.audio_path or table.parent), list[str](), []
-    for line, cells in rows:
-        try:
-            rating, end = (_number(cells, name) for name in ("rating", "seconds" if spaced else "end"))
-            if rating is not None and rating < data.min_rating:
-                continue
-            labels = _labels(cells.get(label_column, ""), spaced) + _labels(
-                cells.get("secondarylabels", ""), spaced=True
-            )
-            path = finder.find(from_text(cells.get(file_column, "")), labels[:1], cells.get("site"))
-        except TableError as error:
-            faults.append(f"{table}, line {line}: {error}.")
-            continue
-        if label_column == "hasbird" or data.binary:
-            labels = ("call",) * bool(set(labels) - ({"0"} if label_column == "hasbird" else set()))
-        group = cells.get(group_column, "") if group_column in columns else str(path)
-        found.append((path, tuple(sorted(set(labels))), rating, end, group))
-    recordings = open_recordings([path for path, *_ in found], faults)
-    clips = [Clip(recording, *rest) for recording, (_, *rest) in zip(recordings, found, strict=True)]  # type: ignore[arg-type]
-    if late := [clip for clip in clips if clip.end and clip.end > clip.recording.seconds + 1]:
-        raise InputError(
-            f"{table} has windows that end after their recording: "
-            f"{listing([f'{clip.recording.path.name} at {clip.end:g} s' for clip in late])}. Give ends in seconds."
+    faults: list[str] = []
+    entries = list(_entries(table, rows, (file_column, label_column, group_column), data, faults))
+    recordings = open_recordings([entry.path for entry in entries], faults)
+    if label_column not in ("birds", "labels") and "end" not in columns and len(set(recordings)) == len(recordings):
+        entries = [entry._replace(start=None, end=None) for entry in entries]  # there, `seconds` is a clip's length
+    ends: dict[Path, set[float]] = defaultdict(set)
+    for entry in entries:
+        ends[entry.path] |= set() if entry.end is None else {entry.end}
+    step = min((gap for each in ends.values() for gap in np.diff([0, *sorted(each)])), default=0)
+    clips = [
+        Clip(
+            recording,
+            labels,
+            rating,
+            group,
+            None if end is None else (max(0, end - step) if start is None else start, end),
         )
+        for recording, (_, labels, rating, group, start, end) in zip(recordings, entries, strict=True)
+    ]
+    if wrong := [
+        (clip.recording, *clip.span)
+        for clip in clips
+        if clip.span and not clip.span[0] < min(clip.span[1], clip.recording.seconds)
+    ]:
+        places = listing([f"{recording.path.name} from {start:g} to {end:g} s" for recording, start, end in wrong])
+        raise InputError(
+            f"{table} has windows that are empty or after their recording: {places}. Give them in seconds."
+        )
+    if blank := [line for line, cells in rows if not cells.get(label_column)]:
+        notes.append(f"{table.name}: line {listing(blank, 3)} has no label, and counts as {SILENCE}.")
     if not clips:
         raise InputError(f"{table} lists no clip" + (" with that rating. Lower data.min_rating." if rows else "."))
     if len(clips) < len(rows):
         notes.append(f"{table.name}: {len(rows) - len(clips)} clips are rated below {data.min_rating:g}, and left out.")
     return clips
+
+
+class _Entry(NamedTuple):
+    path: Path
+    labels: tuple[str, ...]
+    rating: float | None
+    group: str
+    start: float | None
+    end: float | None
+
+
+def _entries(
+    table: Path, rows: list[Row], columns: tuple[str, str, str], data: AudioData, faults: list[str]
+) -> Iterator[_Entry]:
+    file_column, label_column, group_column = columns
+    # A list of windows names several sounds in a cell. Elsewhere a space may be part of one name.
+    spaced = label_column in ("birds", "labels")
+    known = {name for _, cells in rows for name in _labels(cells.get(label_column, ""), spaced)}
+    finder, one_word = _Finder(data.audio_path or table.parent, known), not any(" " in name for name in known)
+    yes_or_no = {name.lower() for name in known} <= {*_NO, "1", "1.0", "true", "yes"}
+    for line, cells in rows:
+        try:
+            rating, start, end = (
+                _number(cells, name) for name in ("rating", "start", "end" if "end" in cells else "seconds")
+            )
+            if rating is not None and rating < data.min_rating:
+                continue
+            labels = _labels(cells.get(label_column, ""), spaced) + _labels(cells.get("secondarylabels", ""), one_word)
+            path = finder.find(from_text(cells.get(file_column, "")), labels[:1], cells.get("site"))
+        except TableError as error:
+            faults.append(f"{table}, line {line}: {error}.")
+            continue
+        if label_column == "hasbird" or data.binary:
+            labels = ("call",) * any(not (yes_or_no and name.lower() in _NO) for name in labels)
+        yield _Entry(path, tuple(sorted(set(labels))), rating, cells.get(group_column, str(path)), start, end)
 
 
 def _number(cells: dict[str, str], name: str) -> float | None:
@@ -110,8 +152,8 @@ def _labels(cell: str, spaced: bool) -> tuple[str, ...]:
 class _Finder:
     """A row's file may be named from the table's folder, from any folder below it, or by its stem alone."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, labels: Collection[str]) -> None:
+        self._root, self._labels = root, labels
 
     @functools.cached_property
     def _by_name(self) -> dict[str, list[Path]]:
@@ -139,10 +181,14 @@ class _Finder:
                 for each in found
                 if not folders or [part.lower() for part in each.parent.parts[-len(folders) :]] == folders
             ]
-        if len(found) > 1:
-            found = [each for each in found if each.parent.name in label] or found
+        if not folders:  # one in another label's folder is another recording
+            found = [each for each in found if each.parent.name in label] or [
+                each for each in found if not label or each.parent.name not in self._labels
+            ]
         if len(found) > 1:
             raise TableError(f"{name} could be any of {listing(found, 3)}. Give its folder too, or set data.audio_path")
         if not found:
-            raise TableError(f"there is no recording {name!r} under {self._root}. Mend the row, or set data.audio_path")
+            raise TableError(
+                f"there is no recording {name!r} under {self._root}. Mend it, or set data.(val_)audio_path"
+            )
         return found[0]

@@ -28,7 +28,7 @@ class Hearing(NamedTuple):
     def measured(cls, clips: Sequence[Clip], data: AudioData) -> "Hearing":
         commonest = Counter(clip.recording.rate for clip in clips).most_common(1)[0][0]
         rate = data.sample_rate or min(commonest, _HIGHEST_RATE)
-        seconds = np.quantile([clip.recording.seconds if clip.end is None else _LONGEST_PIECE for clip in clips], 0.95)
+        seconds = np.quantile([np.ptp(clip.span) if clip.span else clip.recording.seconds for clip in clips], 0.95)
         piece = data.piece_seconds or min(_LONGEST_PIECE, np.ceil(4 * seconds) / 4)
         pieces = data.pieces or int(np.clip(round(seconds / piece), 1, _MOST_PIECES))
         classes = list(data.classes) or sorted({label for clip in clips for label in clip.labels})
@@ -51,11 +51,11 @@ class Crop(NamedTuple):
 
 def window(wave: Wave, start: int, length: int) -> Wave:
     """What lies beyond either end is a repeat of the sound."""
-    return wave.take(np.arange(start, start + length), mode="wrap")
+    return np.resize(wave, start + length)[start:] if start + length > len(wave) else wave[start : start + length]
 
 
 def context_start(recording: Recording, rate: int, end: int, piece: int, length: int) -> int:
-    """Of `length` samples around the piece before `end`, moved to stay inside the recording."""
+    """Of `length` samples around the `piece` samples before `end`, moved to stay inside the recording."""
     return max(0, min(end - (piece + length) // 2, recording.length(rate) - length))
 
 
@@ -72,6 +72,8 @@ class ClipDataset:
     ) -> None:
         self.clips, self._hearing, self._augment, self._contexts = clips, hearing, augment, contexts
         self._columns = {name: column for column, name in enumerate(hearing.classes)}
+        spans = [np.ptp(clip.span) * hearing.rate / hearing.piece for clip in clips if clip.span]
+        self._row_pieces = max(1, round(np.median(spans or [1])))  # that a row of a long recording is scored on
         self._best_rating = max(clip.rating or 0 for clip in clips)
         self._noises = [open_recordings(recordings_in([path])) for path in augment.noise_paths] if augment else []
         recordings = {clip.recording for clip in clips}.union(*self._noises)
@@ -86,7 +88,8 @@ class ClipDataset:
 
     def checksums(self) -> dict[str, int]:
         rows = [
-            (clip.recording.path.name, clip.recording.frames, clip.labels, clip.rating, clip.end) for clip in self.clips
+            (clip.recording.path.name, clip.recording.frames, clip.labels, clip.rating, clip.span)
+            for clip in self.clips
         ]
         noises = [[(each.path.name, each.frames) for each in pool] for pool in self._noises]
         return {"clips or labels": zlib.crc32(repr(rows).encode()), "noise": zlib.crc32(repr(noises).encode())}
@@ -118,21 +121,24 @@ class ClipDataset:
 
     def _plain(self, clip: Clip) -> Wave:
         _, rate, piece, pieces = self._hearing
-        if clip.end is None:
+        if clip.span is None:
             return self._read(clip.recording, 0, piece * pieces)
-        lengths = [piece * each for each in self._contexts]
-        starts = [context_start(clip.recording, rate, round(clip.end * rate), piece, each) for each in lengths]
-        return np.concatenate([self._read(clip.recording, *each) for each in zip(starts, lengths, strict=True)])
+        start, end, unit = round(clip.span[0] * rate), round(clip.span[1] * rate), piece * self._row_pieces
+        crops = []
+        for length in (unit * each for each in self._contexts):
+            if length == unit > end - start + piece // 100:  # what lies beside a short row has other labels
+                crops.append(window(self._read(clip.recording, start, end - start), 0, unit))
+            else:
+                crops.append(
+                    self._read(clip.recording, context_start(clip.recording, rate, end, end - start, length), length)
+                )
+        return np.concatenate(crops)
 
     def _augmented(self, clip: Clip) -> Wave:
-        augment, (_, rate, piece, pieces) = self._augment, self._hearing
+        augment, (_, _, piece, pieces) = self._augment, self._hearing
         assert augment is not None
         length, speed = piece * pieces, np.exp(np.random.uniform(-augment.speed, augment.speed))
-        if clip.end is None:
-            wave = self._random_crop(clip.recording, round(length * speed))
-        else:  # its labels hold for this window only
-            start = context_start(clip.recording, rate, round(clip.end * rate), piece, piece)
-            wave = window(self._read(clip.recording, start, piece), np.random.randint(piece), round(length * speed))
+        wave = self._random_crop(clip.recording, round(length * speed), clip.span)
         if len(wave) != length:
             wave = torch.nn.functional.interpolate(torch.from_numpy(wave)[None, None], length, mode="linear").numpy()[
                 0, 0
@@ -144,11 +150,12 @@ class ClipDataset:
                 wave = wave + np.float32(gain) * noise
         return wave
 
-    def _random_crop(self, recording: Recording, length: int) -> Wave:
-        whole = recording.length(self._hearing.rate)
-        if whole > length:
-            return self._read(recording, np.random.randint(whole - length + 1), length)
-        return window(self._read(recording, 0, whole), np.random.randint(whole), length)
+    def _random_crop(self, recording: Recording, length: int, span: tuple[float, float] | None = None) -> Wave:
+        rate = self._hearing.rate
+        start, end = (round(each * rate) for each in span) if span else (0, recording.length(rate))
+        if (whole := max(1, min(end, recording.length(rate)) - start)) > length:
+            return self._read(recording, start + np.random.randint(whole - length + 1), length)
+        return window(self._read(recording, start, whole), np.random.randint(whole), length)
 
     def _read(self, recording: Recording, start: int, length: int) -> Wave:
         held = self._held.get(recording)

@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 
+from ..configs.own_task import is_own
 from ..configs.schema import Config
+from ..errors import InputError
 from ..runtime.collectives import rank, world_size
 from ..runtime.signals import shielded_forks
 from .sampling import Batches, Draw, TrainingDraws, validation_draws
@@ -23,7 +25,13 @@ def training_options(dataset: Any, collate: Collate, config: Config, step: int) 
 
 def validation_options(dataset: Any, collate: Collate, config: Config) -> dict[str, Any]:
     size = config.data.for_validation.batch_size
-    draws = validation_draws(len(dataset or ()), size, rank(), world_size())
+    samples = 0 if dataset is None else len(dataset)
+    # Some of Ignite's own metrics wait for ever if one rank has never updated them.
+    if is_own(config.task) and 0 < -(-samples // size) < world_size():
+        size = samples // world_size()
+    if not size:
+        raise InputError(f"{world_size()} ranks cannot share {samples} validation sample(s). Start fewer ranks.")
+    draws = validation_draws(samples, size, rank(), world_size())
     return _options(Batches(dataset, collate), draws, config.data.num_workers)
 
 

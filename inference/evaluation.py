@@ -12,10 +12,12 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from ..dataloading.loaders import validation_options
+from ..errors import InputError
 from ..evaluator import Evaluator
 from ..runtime.collectives import rank
 from ..runtime.launch import quiet_ignite
 from ..tasks.application import Example
+from ..tasks.base import fingerprint
 from ..tasks.trained import TrainedModel
 
 SHOWN = 12
@@ -37,6 +39,9 @@ def evaluate(
     quiet_ignite()
     task, application = model.task, model.application
     dataset = application.test_set(data, labels)
+    if data is None and model.validated_on and model.validated_on != fingerprint(dataset):
+        # A split that is made again of other data holds samples that were trained on.
+        raise InputError("The run's training or validation data has changed. Name the data to score on.")
     loader = DataLoader(**validation_options(dataset, task.collate, task.config))
     evaluator = Evaluator(task, model.net, model.dtype, calibrate=False)
     first: list[Example] = []

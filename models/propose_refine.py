@@ -88,7 +88,8 @@ class ProposeRefine(GraphModel):
         return best.indices.clamp(max=ranked.shape[1] - 1), best.values > _FAINTEST
 
     def _refine(self, dense: Tensor, peaks: Tensor, valid: Tensor, fine: Tensor, coarse: Tensor) -> GraphOutput:
-        spec, crowded = self.spec, peaks.shape[1] > CONTEXT
+        # In training, gathering each query's nearest costs more than attending to twice as many.
+        spec, crowded = self.spec, peaks.shape[1] > CONTEXT * (1 + self.training)
         cells, heat_map = cells_at(peaks // spec.maps, dense.shape[1:-2]), peaks % spec.maps
         heat, offsets, label_logits = pick(dense.flatten(1, -2), peaks).split(spec.outputs, -1)
         centres = nn.functional.pad(self.grid.centres(cells), (0, spec.coordinates - spec.axes))

@@ -1,5 +1,6 @@
 """The seed of a run whose config leaves it to chance."""
 
+import os
 import secrets
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def _seed(config: Config, job: Job, resume: str | None) -> int:
     if resume not in (None, "auto"):
         return int(load_checkpoint(find_checkpoint(Path(str(resume)), "last.pt"))["config"]["data"]["seed"])
     # The tasks of a job array share one command, and each is a run of its own.
-    if resume is None or job.slurm or not drawn:
+    if resume is None or "SLURM_ARRAY_TASK_ID" in os.environ or not drawn:
         return secrets.randbelow(_SEEDS)
     if len(drawn) > 1:
         raise InputError(

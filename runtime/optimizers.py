@@ -21,6 +21,9 @@ def named_groups(
     net: nn.Module, of_task: Mapping[str, Iterable[nn.Parameter]], config: TrainConfig
 ) -> dict[str, list[nn.Parameter]]:
     """The task's groups, then those of `train.optimizers`, whose parts are taken out of the groups before them."""
+    of_task = {
+        next((key for key in config.optimizers if key == name.lower()), name): group for name, group in of_task.items()
+    }
     owners = {parameter: name for name, group in of_task.items() for parameter in group}
     for name, keys in config.optimizers.items():
         if not keys.get("parts") and name not in of_task:

@@ -26,7 +26,15 @@ _FREE_KEYS = {
     *("data.data_path", "data.val_path", "data.num_workers", "data.val_batch_size", "data.cache_mb"),
     *("data.label_path", "data.val_label_path", "model.backbone_weights"),
     *(f"train.{key}" for key in ("validation", "val_steps", "metrics", "init_from", "autotune")),
-    *("data.audio_path", "data.mesh_path", "data.test_names", "data.assignments", "hand.file", "augment.noise_paths"),
+    *(
+        "data.audio_path",
+        "data.val_audio_path",
+        "data.mesh_path",
+        "data.test_names",
+        "data.assignments",
+        "hand.file",
+        "augment.noise_paths",
+    ),
 }
 _FREE_SECTIONS = ("log.", "output.")
 _ELSEWHERE = "choose another log.exp_name, log.suffix, data.seed or train.save_path"

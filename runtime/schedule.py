@@ -46,7 +46,9 @@ class Plan:
         if own.schedule == "one_cycle" and total is not None:
             warmup = round(_CYCLE_PEAK * total)
         elif total is not None and 2 * warmup > total:
-            warmup = total // 10
+            warmup = (
+                total // 10 if own.schedule_by == "step" else total // 10 // self.steps_per_epoch * self.steps_per_epoch
+            )
         if own.schedule_by == "epoch":
             unit = self.steps_per_epoch
             steps_done -= steps_done % unit

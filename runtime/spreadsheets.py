@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 
 _FORMULA = "=+-@\t\r'"  # what a spreadsheet runs, and the mark that stops it
@@ -24,14 +25,23 @@ def read_table(path: Path, key_columns: Collection[str], wanted: str) -> tuple[l
     with path.open(encoding="utf-8-sig", newline="") as file:
         for skipped, line in enumerate(file, 1):  # noqa: B007 (the count is used below)
             separator = max(",;\t|", key=line.count)
-            columns = [plain(name) for name in line.split(separator)]
+            columns = [
+                plain(name)
+                for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
+                for name in cells
+            ]
             if set(columns) & set(key_columns):
                 break
         else:
             raise TableError(f"it has no header with {wanted}")
         if twice := [name for name in columns if name and columns.count(name) > 1]:
             raise TableError(f"two of its columns are called {twice[0]}. Remove or rename one")
-        reader, rows = csv.reader(file, delimiter=separator, skipinitialspace=True), []
+        # The last line is read only if every quote before it was closed.
+        reader, rows, cells = (
+            csv.reader(chain(file, ["\n", "\n"]), delimiter=separator, skipinitialspace=True),
+            [],
+            [""],
+        )
         for cells in reader:
             if any(cell.strip() for cell in cells) and [plain(cell) for cell in cells] != columns:
                 if any(cell.strip() for cell in cells[len(columns) :]):
@@ -40,6 +50,9 @@ def read_table(path: Path, key_columns: Collection[str], wanted: str) -> tuple[l
                         f"Put quotes round a cell with {separator!r} in it"
                     )
                 rows.append((skipped + reader.line_num, dict(zip(columns, map(str.strip, cells), strict=False))))
+    if cells:
+        start = rows[-2][0] + 1 if len(rows) > 1 else skipped + 1
+        raise TableError(f"a quote in line {start} is never closed. Close or remove it")
     return columns, rows
 
 

@@ -16,6 +16,7 @@ from ..dataloading.afm import AfmDataset, StoredBatch, checksum, open_splits
 from ..dataloading.augment import disturb, on_image, random_views
 from ..dataloading.images import normalise_slices
 from ..dataloading.scans import Scans
+from ..dataloading.wear import worn
 from ..errors import InputError
 from ..graphs.batch import GraphBatch
 from ..graphs.bonds import BOND_FACTOR, bonded
@@ -126,6 +127,7 @@ class AfmTask(Task[AfmConfig, Any]):
         if progress is not None:
             images, targets = random_views(images, targets, pixel_size, batch.random, self.config.augment)
             images, targets = disturb(images, targets, batch.random, self.config.augment)
+            images = worn(images, pixel_size, batch.random[:, 11], self.config.augment)
         return [AfmBatch(images, targets, radii > 0, batch.indices)]
 
     def counts(self, batch: AfmBatch) -> Mapping[str, Tensor | int]:

@@ -54,8 +54,14 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
         data = self.config.data
         found = read_clips(data, notes)
         if data.val_path:
-            return found, read_clips(data.for_validation, notes)
+            return found, self.to_score(data.val_path, notes)
         return split_items(found, [clip.group for clip in found], data, data.val_groups)
+
+    def to_score(self, path: Path, notes: list[str]) -> list[Clip]:
+        data = self.config.data.for_validation
+        return read_clips(
+            data.model_copy(update={"data_path": path, "val_path": path, "audio_path": data.val_audio_path}), notes
+        )
 
     def datasets(self) -> Splits:
         data, notes = self.config.data, list[str]()
@@ -68,14 +74,13 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
         return Splits(training, self.scored(val, notes), notes)
 
     def test_set(self, path: Path | None) -> ClipDataset:
-        data, notes = self.config.data.for_validation, list[str]()
-        named = data.model_copy(update={"data_path": path, "val_path": path, "audio_path": None})
-        dataset = self.scored(read_clips(named, notes) if path else self.split([])[1], notes)
+        notes: list[str] = []
+        dataset = self.scored(self.to_score(path, notes) if path else self.split([])[1], notes)
         self.say(notes)
         return dataset
 
     def scored(self, found: Sequence[Clip], notes: list[str]) -> ClipDataset:
-        if len({clip.end is None for clip in found}) > 1:
+        if len({clip.span is None for clip in found}) > 1:
             raise InputError("Some rows to score give a window's end, and some do not. Give it in all, or in none.")
         if unknown := sorted({label for clip in found for label in clip.labels} - set(self.hearing.classes)):
             notes.append(f"These labels are not among those learned, and count as missed: {listing(unknown)}.")
@@ -90,7 +95,7 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
         return {"bce": 10 * batch.weights.sum()}
 
     def forward(self, model: nn.Module, batch: ClipBatch) -> Tensor:
-        if not model.training and batch.clips[0].end is not None:
+        if not model.training and batch.clips[0].span:
             return self.in_contexts(model, batch.waves)
         spectrograms = self.mel(batch.waves)
         with torch.autocast(self.device.type, enabled=False):
@@ -99,7 +104,8 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
 
     def in_contexts(self, model: nn.Module, waves: Tensor) -> Tensor:
         """The mean logits of windows, each of which is given in all of `output.contexts`, end to end."""
-        lengths = [self.hearing.piece * each for each in self.config.output.contexts]
+        contexts = self.config.output.contexts
+        lengths = [waves.shape[1] // sum(contexts) * each for each in contexts]
         return torch.stack([model(self.mel(each)) for each in waves.split(lengths, 1)]).mean(0)
 
     def losses(self, outputs: Tensor, batch: ClipBatch) -> Mapping[str, Tensor]:
@@ -118,6 +124,8 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
             true = np.array([np.isin(self.hearing.classes, clip.labels) for clip in heard.clips])
             sizes = np.array([len(clip.labels) for clip in heard.clips])
             f1 = [row_f1(heard.chances >= each, true, sizes - true.sum(1)).sum() for each in thresholds]
+            if true.shape[1] == 1:  # there is no choice among classes, only whether
+                return [len(true), len(true), ((heard.chances >= 0.5) == true).sum(), *f1]
             return [len(true), (sizes > 0).sum(), true[np.arange(len(true)), heard.chances.argmax(1)].sum(), *f1]
 
         def finish(sums: Floats) -> dict[str, float]:
@@ -138,7 +146,7 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
                 chances=np.concatenate([heard.chances for heard in predictions]),
                 truth=[np.isin(self.hearing.classes, clip.labels) for clip in found],
                 files=[str(clip.recording.path) for clip in found],
-                ends=[clip.end or clip.recording.seconds for clip in found],
+                ends=[clip.span[1] if clip.span else clip.recording.seconds for clip in found],
             )
 
     def for_prediction(self, net: Any) -> nn.Module:
@@ -150,3 +158,5 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.hearing, self.calibrated = Hearing(*(state[key] for key in Hearing._fields)), state["threshold"]
+        if seconds := self.config.data.piece_seconds:  # the network takes windows of any length
+            self.hearing = self.hearing._replace(piece=round(seconds * self.hearing.rate))

@@ -96,7 +96,7 @@ class AudioApplication(Application):
         for chances, clip, wave in zip(*predictions, batch.waves, strict=True):
             names = self._names(chances)
             heard, true = (" ".join(each) or SILENCE for each in (names, clip.labels))
-            place = clip.recording.path.name + (f" to {clip.end:g} s" if clip.end else "")
+            place = clip.recording.path.name + (f" to {clip.span[1]:g} s" if clip.span else "")
             title = f"{place}: {heard}" + ("" if set(names) == set(clip.labels) else f", not {true}")
             yield Example(title, len(set(names) ^ set(clip.labels)), wave.clone())
 

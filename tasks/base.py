@@ -43,12 +43,17 @@ class Splits:
     notes: list[str] = field(default_factory=list)  # what the log should say about the data
     val_weight: float = 1.0  # how many training samples a validation sample is as large as
 
+    @property
+    def val_samples(self) -> int:
+        return 0 if self.val is None else len(self.val)
+
     @cached_property
     def fingerprint(self) -> dict[str, dict[str, Any]]:
-        return {
-            part: {"samples": len(data), "checksums": data.checksums() if hasattr(data, "checksums") else {}}
-            for part, data in (("training", self.train), ("validation", self.val or ()))
-        }
+        return {"training": fingerprint(self.train), "validation": fingerprint(() if self.val is None else self.val)}
+
+
+def fingerprint(data: Any) -> dict[str, Any]:
+    return {"samples": len(data), "checksums": data.checksums() if hasattr(data, "checksums") else {}}
 
 
 class Progress(NamedTuple):
@@ -92,11 +97,11 @@ class Task(ABC, Generic[TaskConfig, Batch]):
         data = Watched.model_construct(**dict(self.config.data) | ({"val_path": path} if path else {}))
         fresh, name = type(self)(self.config.model_copy(update={"data": data}), self.device), type(self).__name__
         seed_all(self.device, data.seed, Stream.SPLIT)
-        if not (dataset := fresh.datasets().val):
+        if not (splits := fresh.datasets()).val_samples:
             raise InputError(f"{name}.datasets gives no validation data, so there is nothing to score.")
         if path and "val_path" not in asked:  # or other data would be scored under its name
             raise InputError(f"{name}.datasets never reads data.val_path, so it cannot score {path}. Have it do so.")
-        return dataset
+        return splits.val
 
     def say(self, notes: Iterable[str]) -> None:
         """Outside training, where there is no log."""

@@ -31,7 +31,7 @@ def open_task(config: Config, folder: RunFolder, resume: str | None) -> OpenedTa
     splits = task.datasets()
     if not len(splits.train):
         raise InputError("There is nothing to train on: the task's training data is empty. Check data.data_path.")
-    if config.train.patience and not splits.val:
+    if config.train.patience and not splits.val_samples:
         raise InputError("train.patience counts validations, but the task gives no validation data. Leave it out.")
     if checkpoint:
         _require_same_data(checkpoint["data"], splits, config)

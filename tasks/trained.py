@@ -22,6 +22,7 @@ class TrainedModel:
     task: Task[Any, Any]
     net: nn.Module
     dtype: torch.dtype
+    validated_on: dict[str, Any] | None  # the fingerprint of the run's validation data, unless overrides pick other
 
     @property
     def application(self) -> Application:
@@ -39,7 +40,7 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
     stored["train"] |= {"compile": False, "cuda_graphs": False}  # it would add half a minute, and needs a compiler
     stored["train"] |= {"metrics": None, "save_val": False}  # all metrics, also those too slow for each validation
     config = stored_config(stored, path, overrides)
-    if config.model != stored_config(stored, path, ["task", config.task]).model:
+    if config.model != (as_stored := stored_config(stored, path, ["task", config.task])).model:
         raise InputError(f"{path}: its weights fix the model keys, so leave them out of --override.")
     task = make_task(config, find_device(device))
     task.load_state_dict(checkpoint["task"])
@@ -53,4 +54,5 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
             "Use the code that it was trained with, which is in its run's code.zip."
         ) from None
     net = task.for_prediction(net.eval().requires_grad_(False)).to(task.device)
-    return TrainedModel(path, task, net, compute_dtype(config.train.precision, task.device))
+    validated_on = checkpoint["data"].get("validation") if config.data == as_stored.data else None
+    return TrainedModel(path, task, net, compute_dtype(config.train.precision, task.device), validated_on)

@@ -18,6 +18,7 @@ from unraster.dataloading.clip_table import read_clips
 from unraster.dataloading.clips import ClipDataset, Hearing
 from unraster.dataloading.generated.songs import write_clips, write_soundscapes
 from unraster.dataloading.recordings import open_recordings
+from unraster.errors import InputError
 from unraster.metrics.rows import row_f1
 from unraster.models.audio import GeM, Mel
 
@@ -93,7 +94,40 @@ def test_a_table_as_people_save_it_reads_as_the_clean_one(birds, text):
 def test_birdclefs_soundscape_rows_find_their_recording(tmp_path):
     tone(tmp_path / "train_soundscapes/7019_COR_20190904.ogg", 500, 10)
     found = clips(tmp_path, "row_id,site,audio_id,seconds,birds\nx,COR,7019,5,nocall\ny,COR,7019,10,wren tit\n")
-    assert [(clip.end, clip.labels) for clip in found] == [(5, ()), (10, ("tit", "wren"))]
+    assert [(clip.span, clip.labels) for clip in found] == [((0, 5), ()), ((5, 10), ("tit", "wren"))]
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("file,seconds,label\na.wav,0.5,wren\na.wav,1,nocall", [((0, 0.5), ("wren",)), ((0.5, 1), ())]),
+        ("file,start,end,label\na.wav,0.2,0.9,wren", [((0.2, 0.9), ("wren",))]),
+        ("file,seconds,label\na.wav,1,wren", [(None, ("wren",))]),
+        ('file,"site, plot",label,secondary_labels\na.wav,x,Great Tit,Blue Tit', [(None, ("Blue Tit", "Great Tit"))]),
+        ("itemid,hasbird\na,FALSE\nb,TRUE", [(None, ()), (None, ("call",))]),
+    ],
+)
+def test_windows_and_labels_mean_what_they_say(birds, text, found):
+    assert [(clip.span, clip.labels) for clip in clips(birds, text)] == found
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('file,label,notes\na.wav,wren,x\na.wav,wren,"loud\nb.wav,tit,y\n', "quote in line 3 is never closed"),
+        ("file,label\na.wav,wren\na.wav,tit\n", "line 3: there is no recording 'a.wav'"),
+    ],
+)
+def test_a_table_that_would_be_misread_is_refused(birds, text, message):
+    with pytest.raises(InputError, match=message):
+        clips(birds, text)
+
+
+def test_a_split_of_changed_data_is_not_scored_as_the_runs_validation(cli, small_data, tmp_path):
+    shutil.copytree(small_data("audio"), data := tmp_path / "data")
+    cli("train", *flags("audio", data, tmp_path, train__max_steps=1))
+    (data / "labels.csv").write_text((data / "labels.csv").read_text().replace("\n0.wav", "\n1.wav"))
+    assert "data has changed" in cli("evaluate", run_folder(tmp_path), status=2).err
 
 
 def test_all_missing_and_unreadable_files_are_listed_before_training(cli, birds):

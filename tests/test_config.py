@@ -1,9 +1,10 @@
 import re
+import runpy
 
 import pytest
 from running import ROOT, python
 
-from unraster.configs.loader import flatten, load_config, stored_config
+from unraster.configs.loader import load_config, stored_config
 from unraster.errors import InputError
 from unraster.registry import Registry
 
@@ -113,13 +114,12 @@ def test_help_and_config_errors_import_no_torch(words):
     assert not re.search(r"\b(torch|numpy|h5py)\b", imports)
 
 
-@pytest.mark.parametrize("recipe", ["afm", "relationformer", "roads", "vessels", "scenes"])
-def test_the_docs_list_every_key(recipe):
-    documented = set(
-        re.findall(
-            r"`(\w+\.\w+)`",
-            "".join((ROOT / "docs" / f"{name}.md").read_text() for name in ("config", "relationformer")),
-        )
-    )
-    config = load_config([recipe], DATA)
-    assert set(flatten(config.model_dump())) - {"task"} <= documented
+def test_the_page_of_keys_is_the_one_that_the_schemas_give():
+    assert runpy.run_path(str(ROOT / "docs/make_config.py"))["page"]() == (ROOT / "docs/config.md").read_text()
+
+
+def test_a_key_that_means_another_thing_after_a_change_is_not_carried_over(tmp_path):
+    text = "train: {schedule: step, decay_epochs: 5, optimizers: {head: {schedule: cosine, optimizer: sgd}}}"
+    head = layered(tmp_path, text).train.optimisation("head")
+    assert (head.decay_epochs, head.weight_decay) == ((), 0)
+    assert layered(tmp_path, text, ["train.schedule", "cosine"]).train.decay_epochs == ()

@@ -10,6 +10,8 @@ import torch
 from ignite.engine import Events
 from launching import Launch, differences, last_logged_step
 from running import ROOT, checkpoint, logged, overrides, python, run_folder
+from small_tasks import flags
+from test_every_task import CASES
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
@@ -27,8 +29,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available()
 
 
 def words(stacks, save_path, **settings):
-    flags = ["--config", "afm", "--device", "cuda", "--resume", "auto"]
-    return [ROOT / "train.py", *flags, "--override", *overrides(stacks, save_path, **settings)]
+    start = ["--config", "afm", "--device", "cuda", "--resume", "auto"]
+    return [ROOT / "train.py", *start, "--override", *overrides(stacks, save_path, **settings)]
 
 
 @pytest.mark.parametrize(("precision", "workers"), [("bf16", 0), ("fp16", 2)])
@@ -137,3 +139,14 @@ def test_each_recipe_learns_and_predicts_as_on_a_cpu(tmp_path, recipe, score, le
         python("-m", "unraster", "score", tmp_path / "cuda.jsonl", tmp_path / "cpu.jsonl", "--json")[0]
     )
     assert agreement["R@50" if recipe == "scenes" else "apls"] > 0.8
+
+
+@pytest.mark.parametrize(("task", "more"), CASES)
+def test_every_task_trains_on_a_gpu_and_scores_there_as_on_a_cpu(small_data, tmp_path, task, more):
+    settings = flags(task, small_data(task), tmp_path, more, train__max_steps=10, log__images=2)
+    python("-m", "unraster", "train", *settings, "--device", "cuda")
+    gpu, cpu = (
+        python("-m", "unraster", "evaluate", run_folder(tmp_path), "--json", "--device", each)[0]
+        for each in ("cuda", "cpu")
+    )
+    assert json.loads(gpu)["loss"] == pytest.approx(json.loads(cpu)["loss"], rel=0.02)
