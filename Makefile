@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint demo-data opencl slurm
+.PHONY: demo test quick lint demo-data opencl slurm browser
 
 demo: .venv/installed
 	$(BIN)/unraster demo $(RECIPE)
 
-test: lint opencl slurm
+test: lint opencl slurm browser
 	$(BIN)/pytest -n 2 --dist worksteal
 
 quick: lint
@@ -38,6 +38,11 @@ slurm:
 		apt-get update -q && DEBIAN_FRONTEND=noninteractive \
 		apt-get install -qy --no-install-recommends slurm-wlm munge iproute2; fi
 
+# The report is tested in Chromium. Without one those tests are skipped, except in CI.
+browser:
+	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! command -v chromium >/dev/null; then \
+		apt-get update -q && apt-get install -qy --no-install-recommends chromium; fi
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -46,5 +51,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -e '.[audio,backbones,grasps,mjcf,maps,volumes,vtk,simulate,dev]'
+	$(BIN)/pip install -e '.[audio,backbones,export,grasps,mjcf,maps,volumes,vtk,simulate,dev]'
 	touch .venv/installed $@

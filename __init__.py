@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
+    "load": "inference.api",
+    "Model": "inference.api",
+    "Graph": "graphs.graph",
     "Application": "tasks.application",
     "Example": "tasks.application",
     "Request": "tasks.application",

@@ -9,12 +9,15 @@ from ..errors import exit_status
 
 # Each module has `add_arguments(parser)` and `run(arguments)`.
 COMMANDS = {
+    "init": (".init", "measure a data set, and write a config for it"),
+    "check": (".check", "list all problems of a config and its data"),
     "train": ("..train", "train a task from a config"),
     "predict": (".predict", "turn unlabelled images into graphs"),
     "evaluate": (".evaluate", "score a model on labelled data"),
     "score": (".score", "score graph files from any tool against the true ones"),
     "convert": (".convert", "turn a graph file or a mask into a graph file"),
     "simulate": (".simulate", "make AFM training data from SMILES or XYZ"),
+    "export": (".export", "write a model as ONNX, or as a small checkpoint"),
     "demo": (".demo", "train on embedded or generated data for two minutes, and show the result"),
 }
 

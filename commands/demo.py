@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     model = load_model(config.run_folder)
     evaluation = evaluate(model, unseen, examples=True)
-    write_report(evaluation, model.application, f"The {arguments.recipe} demo, on samples it never saw", out)
+    write_report(evaluation, model, f"The {arguments.recipe} demo, on samples it never saw", out)
     print(f"\nOn {evaluation.samples} unseen samples:\n{score_table(headline(evaluation.scores))}")
     print(f"\nPictures: {out / 'samples.png'}\nReport:   {out / 'report.html'}")
     # Without a desktop, a text browser would take over the terminal.

@@ -46,7 +46,7 @@ def score_model(_: object, arguments: argparse.Namespace) -> None:
         from ..inference.report import write_report
 
         title = f"{arguments.model} on {arguments.data or 'its validation data'}"
-        write_report(evaluation, model.application, title, arguments.out)
+        write_report(evaluation, model, title, arguments.out)
         if arguments.save_outputs:
             model.task.save_validation(evaluation.kept, arguments.out / "outputs")
         print(f"Report: {arguments.out / 'report.html'}", file=sys.stderr)

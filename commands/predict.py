@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from ..errors import InputError
 from .flags import add_overrides, natural, positive_float
 from .with_model import add_model, on_ranks, open_model
 
@@ -21,8 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--out", type=Path, required=True, metavar="PATH", help="its suffix picks the format; {name} is an image's name"
     )
-    add("--index", type=natural, nargs="+", metavar="I", help="only these stacks of each HDF5 file, counted from 0")
+    add("--index", type=natural, nargs="+", metavar="I", help="only these stacks of each file, counted from 0")
     add("--pixel-size", type=positive_float, help="in the model's unit, for inputs that record none")
+    add("--z-step", type=positive_float, help="angstrom between the slices of AFM stacks, in place of what is recorded")
+    add("--order", choices=("far-first", "near-first"), help="of those slices, likewise")
+    add("--simulate", action="store_true", help="in a .png, show the molecule simulated again beside the scan")
     add_overrides(parser, "train.precision fp32")
 
 
@@ -35,7 +39,10 @@ def predict(_: object, arguments: argparse.Namespace) -> None:
     from ..tasks.application import Request
 
     model = open_model(arguments)
-    request = Request(arguments.inputs, arguments.out, arguments.index, arguments.pixel_size)
+    of_stacks = arguments.z_step, arguments.order, arguments.simulate
+    if any(of_stacks) and not hasattr(model.task.config.data, "z_step"):
+        raise InputError("--z-step, --order and --simulate are for AFM stacks. Leave them out.")
+    request = Request(arguments.inputs, arguments.out, arguments.index, arguments.pixel_size, *of_stacks)
     written = model.application.predict(model.net, model.dtype, request)
     if rank() == 0 and written:
         print(written, file=sys.stderr)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a checkpoint, or a run folder for its best one")
+    add("model", type=Path, metavar="MODEL", help="a checkpoint, a run folder for its best one, or afm-co")
     add("--task", metavar="FILE.py:CLASS", help="the task of a model that was trained with one of your own")
     add("--device", choices=("auto", "cuda", "cpu"), default="auto")
     add("--nproc_per_node", type=int, metavar="N", help="spawn N ranks, which share the work")

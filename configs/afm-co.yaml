@@ -3,7 +3,10 @@
 task: afm
 data:
   element_groups: [H, C, N, O, F, Cl, Br]
+  model_pixel_size: 0.25
+  model_slices: 10
   cache_mb: 1024
+  max_val_samples: 256
 augment:
   scale: 0.05
   grain: 0.6

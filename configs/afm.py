@@ -1,6 +1,6 @@
 """The keys of the AFM task. Its defaults are the tuned ones, so a config of a user's own starts from them too."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -41,6 +41,16 @@ class AfmData(DataConfig):
     """for files [that record none](data.md#what-a-file-does-not-say)"""
     origin: tuple[float, float] = (0.0, 0.0)
     """of the first pixel, for those"""
+    z_step: PositiveFloat | None = None
+    """between slices, in place of what the files record"""
+    order: Literal["far-first", "near-first"] | None = None
+    """of the slices, likewise: `far-first` or `near-first`"""
+    tip: NonNegativeInt = 0
+    """which to read, of a file with several"""
+    model_pixel_size: PositiveFloat | None = None
+    """that the model works at; if unset, the first training sample's"""
+    model_slices: PositiveInt | None = None
+    """that it takes; if unset, as many as the training stacks have"""
     cache_mb: NonNegativeInt | None = None
     """data up to this size is held on the device; if unset, 256 or a quarter of a GPU's memory"""
 

@@ -38,15 +38,18 @@ _TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|[Nn
 _TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
 
 
-def load_config(files: Sequence[str | Path], *overrides: Sequence[str]) -> Config:
-    """Merge files (paths or recipe names) in order, then lists of `KEY VALUE ...`, and check the result."""
+def load_config(files: Sequence[str | Path], *overrides: Sequence[str], problems: list[str] | None = None) -> Config:
+    """Merge files (paths or recipe names) in order, then lists of `KEY VALUE ...`, and check the result.
+
+    With `problems`, the keys that are at fault are noted there and left out, if a config is left without them.
+    """
     layers, notes = [], []
     for source, values in map(_read_file, files):
         if original_format.is_original(values):
             values, said = original_format.translated(Path(source), values)
             notes += said
         layers.append((source, values))
-    config = _resolve([*layers, *map(_read_overrides, overrides)])
+    config = _resolve([*layers, *map(_read_overrides, overrides)], problems)
     config._notes = tuple(notes)
     return config
 
@@ -102,7 +105,7 @@ def _read_overrides(words: Sequence[str]) -> Layer:
     return "--override", {original_format.RENAMED.get(key, key): value for key, value in flatten(values).items()}
 
 
-def _resolve(layers: list[Layer]) -> Config:
+def _resolve(layers: list[Layer], noted: list[str] | None = None) -> Config:
     lengths = [f"train.{key}" for key in LENGTH_KEYS]
     merged: dict[str, Any] = {}
     origin: dict[str, str] = {}
@@ -147,11 +150,21 @@ def _resolve(layers: list[Layer]) -> Config:
                     entries[name] = {}
                 entries = entries[name]
             entries[inner[-1]] = value
-    if not problems:
+    for last_try in (noted is None, True):
         try:
-            return schema.model_validate(nested)
+            config = schema.model_validate(nested)
         except ValidationError as error:
-            problems = [_explain(details, origin, first) for details in error.errors()]
+            problems += [text for each in error.errors() if (text := _explain(each, origin, first)) not in problems]
+            if last_try:
+                break
+            for place in (each["loc"] for each in error.errors() if len(each["loc"]) > 1):
+                nested[str(place[0])].pop(place[1], None)
+            nested["train"] |= {} if any(nested["train"].get(key) for key in LENGTH_KEYS) else {"max_steps": 1}
+        else:
+            if problems and noted is None:
+                break
+            (noted if noted is not None else []).extend(problems)
+            return config
     raise InputError("\n".join(problems))
 
 

@@ -86,6 +86,8 @@ class MapModelConfig(BackboneConfig):
 
 
 class MapLoss(Section):
+    class_balance: Share = 0.5
+    """a class of `semseg` weighs its share of the training pixels to the power of minus this"""
     edge_weight: Share = 0.8
     """of edge pixels; the others weigh 1 less this"""
 

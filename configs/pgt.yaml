@@ -16,6 +16,7 @@ model:
   decoder: light_prompt
   head: transpose
 loss:
+  class_balance: 0
   edge_weight: 0.8
 score:
   edge_reach: 0.011

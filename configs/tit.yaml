@@ -16,6 +16,7 @@ model:
   decoder: task_gate
   head: transpose
 loss:
+  class_balance: 0
   edge_weight: 0.8
 score:
   edge_reach: 0.011

@@ -15,10 +15,12 @@ from ..runtime.hardware import to_device
 from ..runtime.seeding import uniform
 from .atom_labels import AtomLabels, Atoms
 from .augment import RANDOM_NUMBERS
+from .heights import Wanted
 from .sampling import BatchDataset, Draw
 from .scans import Scans, uniform_windows
 from .splits import split_by_group
-from .stack_file import StackFile
+from .stack_file import BadPixels
+from .stack_layouts import has_part, joined
 
 DEMO_DATA = Path(__file__).with_name("demo")
 DEFAULT_PIXEL_SIZE = 0.125  # what the field's simulators write, and their files then leave unsaid
@@ -35,25 +37,44 @@ class StoredBatch(NamedTuple):
 
 
 class LabelledFile:
-    """A checked file. With `pixel_size`, its stacks are brought to that size."""
+    """A checked file. With `pixel_size`, `slices` and `steps`, its stacks are brought to a model's."""
 
-    def __init__(self, path: Path, config: AfmData, pixel_size: float | None = None) -> None:
-        file = StackFile(path)
-        self.notes = []
+    def __init__(
+        self,
+        path: Path,
+        config: AfmData,
+        pixel_size: float | None = None,
+        slices: int | None = None,
+        steps: tuple[float, float] | None = None,
+        parts: tuple[str, ...] = ("train",),
+    ) -> None:
+        file, self.notes = joined(path, config.tip, *parts), []
         if (windows := file.windows()) is None:
-            assumed = config.pixel_size or DEFAULT_PIXEL_SIZE
-            windows = uniform_windows(file.samples, assumed, config.origin)
+            usual = None if config.pixel_size else file.usual_window
+            assumed = config.pixel_size or (usual.spacing[0] if usual else DEFAULT_PIXEL_SIZE)
+            origin = tuple(usual.origin.tolist()) if usual else config.origin
+            windows = uniform_windows(file.samples, assumed, origin)
             self.notes.append(
                 f"{path} records no scan window: pixels are taken to be {assumed:g} angstrom (data.pixel_size), "
-                f"with the first at {config.origin} (data.origin)."
+                f"with the first at {origin} (data.origin)."
             )
         elif config.pixel_size and not windows.has_pixel_size(config.pixel_size):
             self.notes.append(f"{path} records its scan windows, so data.pixel_size does not apply to it.")
-        self.scans = Scans(file, windows, pixel_size)
+        wanted = Wanted(slices or config.model_slices, steps, config.z_step, config.order)
+        self.scans = Scans(file, windows, pixel_size or config.model_pixel_size, wanted)
+        self.notes += [
+            note.replace("--z-step", "data.z_step").replace("--order", "data.order")
+            for note in self.scans.heights.notes
+        ]
         try:
             self.labels = AtomLabels(self.scans, config)
         except InputError as error:  # what was assumed may be the cause
-            raise InputError("\n".join([str(error), *self.notes])) from None
+            lines = [str(error), *(note for note in self.notes if "scan window" in note)]
+            try:
+                self.scans.check_pixels()
+            except BadPixels as also:
+                lines.append(str(also))
+            raise InputError("\n".join(lines)) from None
         self.scans.check_pixels()
 
 
@@ -79,8 +100,14 @@ class AfmDataset(BatchDataset):
         """Of a large file's pixels, those of evenly spread samples: reading them all would keep each start waiting."""
         scans, pixels = self.file.scans, 0
         for block in scans.blocks(self.samples[:: -(-len(self) * scans.stored_bytes // _CHECKSUM_BYTES)]):
-            pixels = zlib.crc32(scans.file.pixels(block).data, pixels)
+            pixels = zlib.crc32(np.ascontiguousarray(scans.file.pixels(block)).data, pixels)
         return {"labels": self.file.labels.checksum, "pixels": pixels}
+
+    def identities(self) -> list[tuple[str, object]]:
+        """By their atoms, which other stacks of the same scene have too."""
+        blocks = self.file.scans.blocks(self.samples)
+        rows = (each[each[:, 4] > 0] for block in blocks for each in self.file.scans.file.atoms(block))
+        return [(self.describe_sample(index), hash(each.tobytes())) for index, each in enumerate(rows) if len(each)]
 
     def hold(self, device: torch.device) -> None:
         scans, done = self.file.scans, 0
@@ -107,9 +134,11 @@ class AfmDataset(BatchDataset):
 def open_splits(config: AfmData) -> tuple[AfmDataset, AfmDataset, list[str]]:
     """The training and the validation samples, and what the log should say about them."""
     file = _with_atoms(LabelledFile(config.data_path, config))
-    if config.val_path is not None:
-        val_file = _with_atoms(LabelledFile(config.val_path, config, file.scans.pixel_size))
-        val_file.scans.file.require_slices(file.scans.file.slices)
+    if val_path := config.val_path or (config.data_path if has_part(config.data_path, "val") else None):
+        heights = file.scans.heights
+        val_file = _with_atoms(
+            LabelledFile(val_path, config, file.scans.pixel_size, heights.slices, heights.steps, ("val", "test"))
+        )
         return AfmDataset(file), AfmDataset(val_file), file.notes + val_file.notes
     groups, notes = file.labels.molecules, file.notes
     if len(groups) == 1:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..configs.audio import AudioAugment, AudioData
+from ..runtime.files import content_key
 from .clip_table import Clip
 from .recordings import Recording, Wave, open_recordings, recordings_in
 
@@ -93,6 +94,9 @@ class ClipDataset:
         ]
         noises = [[(each.path.name, each.frames) for each in pool] for pool in self._noises]
         return {"clips or labels": zlib.crc32(repr(rows).encode()), "noise": zlib.crc32(repr(noises).encode())}
+
+    def identities(self) -> list[tuple[str, object]]:
+        return [(str(clip.recording.path), (content_key(clip.recording.path), clip.span)) for clip in self.clips]
 
     def __getitem__(self, index: int) -> ClipBatch:
         clip, augment = self.clips[index], self._augment

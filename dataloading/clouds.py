@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..configs.grasps import GraspModelConfig
 from ..graphs.paths import Floats, Ints
+from ..graphs.trees import KDTree
 from ..models.hand import Grasps
 from .grasp_files import Thing
 
@@ -64,6 +64,9 @@ class CloudDataset:
     def checksums(self) -> dict[str, int]:
         grasps = [(thing.code, thing.scale, zlib.crc32(thing.poses.tobytes())) for thing in self.things]
         return {"grasps": zlib.crc32(repr(grasps).encode()), "joint limits": zlib.crc32(self._limits.tobytes())}
+
+    def identities(self) -> list[tuple[str, object]]:
+        return [(thing.code, hash(thing.points.tobytes())) for thing in self.things]
 
     def __getitem__(self, index: int) -> CloudBatch:
         thing, (low, high) = self.things[number := index % len(self.things)], self._limits

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import h5py
 import numpy as np
 
 from ..configs.grasps import GraspData
@@ -16,6 +15,7 @@ from ..graphs.formats.plain_pickle import load_plain_pickle
 from ..graphs.paths import Floats
 from .layouts import subfolder
 from .rasters import files_in
+from .stack_hdf5 import open_hdf5
 
 _MESHES = (".obj", ".stl", ".ply", ".off")
 SUFFIXES = (".h5", ".hdf5", ".npz", ".npy", ".xyz", *_MESHES)
@@ -41,6 +41,8 @@ def read_things(paths: Sequence[Path], data: GraspData, joints: Sequence[str], *
             for thing in found:
                 _check(thing, len(joints), labelled)
             things += found
+        except InputError as error:
+            faults.append(str(error))
         except FormatError as error:
             faults.append(f"{file}: {error}.")
         except (
@@ -75,7 +77,7 @@ def _files(path: Path) -> list[Path]:
 def _read(path: Path, data: GraspData, joints: Sequence[str]) -> Iterator[Thing]:
     suffix, none = path.suffix.lower(), np.zeros((0, len(joints) + 6))
     if suffix in (".h5", ".hdf5"):
-        with h5py.File(path, locking=False) as file:
+        with open_hdf5(path) as file:
             for key in sorted(file, key=lambda key: (len(key), key)):
                 code, poses = (given := file[key].attrs).get("obj_code", key), given.get("hand_pose", none)
                 yield Thing(

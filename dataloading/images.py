@@ -15,8 +15,9 @@ def normalise_slices(stacks: Tensor) -> Tensor:
     """
     stacks = stacks.contiguous().float()
     border = torch.cat([stacks[..., 0, ::4], stacks[..., -1, ::4], stacks[..., ::4, 0], stacks[..., ::4, -1]], -1)
-    # On a GPU, deterministic mode refuses `median`.
-    middle = border.median(-1).values if border.is_cpu else border.sort().values[..., (border.shape[-1] - 1) // 2]
+    # On a GPU, deterministic mode refuses `median`, and ONNX has none.
+    quick = border.is_cpu and not torch.compiler.is_exporting()
+    middle = border.median(-1).values if quick else border.sort().values[..., (border.shape[-1] - 1) // 2]
     deviation = stacks - middle[..., None, None]
     linear = deviation.abs().sum((2, 3), keepdim=True)
     square = deviation.square().sum((2, 3), keepdim=True)
@@ -40,8 +41,10 @@ def warp(images: Tensor, matrix: Tensor, offset: Tensor, shape: tuple[int, int])
 
 def resample(images: Tensor, step: Tensor, start: Tensor, shape: tuple[int, int]) -> Tensor:
     """Sample every `step` (B, 2) pixels from `start` (B, 2), averaging over the pixels that are stepped across."""
-    reach = [max(0, int((ratio - 1) / 2 + 1e-3)) for ratio in step.abs().amin(0).tolist()]
-    if any(reach):
-        padded = functional.pad(images, (reach[1], reach[1], reach[0], reach[0]), mode="replicate")
-        images = functional.avg_pool2d(padded, (2 * reach[0] + 1, 2 * reach[1] + 1), stride=1)
+    for axis, ratio in enumerate(step.abs().amin(0).tolist(), 2):
+        if ratio > 1.2:  # a Gaussian that leaves atoms sharp, and halves the noise of a scan that is twice as fine
+            places = torch.arange(images.shape[axis], device=images.device)
+            weights = (-0.5 * (places - places[:, None]).square() / (0.12 * (ratio**2 - 1))).clamp(min=-30).exp()
+            weights /= weights.sum(1, keepdim=True)
+            images = weights @ images if axis == 2 else images @ weights.T
     return warp(images, torch.diag_embed(step), start, shape)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.sparse.csgraph import dijkstra
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from ..graphs.graph import Graph
 from ..graphs.paths import Floats, Ints, norms, project
 from ..graphs.topology import sparse
+from ..graphs.trees import KDTree
 from .site import Site
 
 NEAR = 3.0  # cells. Farther from any centre line than this, a cell's target is only "far"
@@ -64,7 +64,7 @@ def _nearest_lines(graphs: list[Graph], cells: Ints, stride: int) -> tuple[Float
         [np.zeros(len(graph.edges)) if graph.radii is None else graph.radii[graph.edges].mean(1) for graph in graphs]
     )
     centres = (grid(cells) * stride + (stride - 1) / 2 + apart[:, None]).reshape(-1, axes)
-    edges = KDTree((starts + ends) / 2, balanced_tree=False).query(centres, distance_upper_bound=NEAR * stride)[1]
+    edges = KDTree((starts + ends) / 2).query(centres, distance_upper_bound=NEAR * stride)[1]
     near = (edges < len(starts)).nonzero()[0]
     steps[near], radii[near] = project(centres[near], starts[edges[near]], ends[edges[near]])[1], widths[edges[near]]
     return steps, radii

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from ..configs.multitask import IGNORE, MapAugment, MapData
 from ..errors import InputError
 from ..runtime.collectives import rank
+from ..runtime.files import content_key
 from .map_files import Labelled, read_map
 from .photos import normalised, read_upright
 
@@ -44,6 +45,7 @@ class MapDataset:
         self.found, self._maps, self._data, self._augment = found, maps, data, augment
         self._held: dict[int, tuple[Image.Image, dict[str, NDArray[Any]]]] = {}
         self.highest: dict[str, tuple[int, Path]] = {}  # class of each map, and a file that has it
+        self.class_pixels = np.zeros(IGNORE + 1, np.int64)  # of `semseg`
         self._checksum, self.faults, room = 0, list[str](), data.cache_mb << 20
         with (
             ThreadPoolExecutor(8) as pool,
@@ -68,6 +70,9 @@ class MapDataset:
     def checksums(self) -> dict[str, int]:
         return {"labels": self._checksum}
 
+    def identities(self) -> list[tuple[str, object]]:
+        return [(str(each.image), content_key(each.image)) for each in self.found]
+
     def __getitem__(self, index: int) -> MapBatch:
         image, labels = self._held.get(index) or self._read(self.found[index])
         if self._augment:
@@ -81,6 +86,8 @@ class MapDataset:
     def _measure(self, labelled: Labelled, labels: Mapping[str, NDArray[Any]]) -> None:
         for name, values in labels.items():
             self._checksum = zlib.crc32(values[::4].tobytes(), self._checksum)
+            if name == "semseg":
+                self.class_pixels += np.bincount(values[::4].ravel(), minlength=IGNORE + 1)
             if name in ("semseg", "human_parts"):
                 top = int((values + np.uint8(1)).max()) - 1  # IGNORE wraps round to 0
                 self.highest[name] = max(self.highest.get(name, (-1, Path())), (top, labelled.files[name]))

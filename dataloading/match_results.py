@@ -116,6 +116,9 @@ class ResultDataset:
     def checksums(self) -> dict[str, int]:
         return {"results": zlib.crc32(self._results.errors[self._rows].tobytes())}
 
+    def identities(self) -> list[tuple[str, object]]:
+        return [(f"row {row}", (self._results.pairs[row], *self._results.places[row])) for row in self._rows]
+
     def __getitem__(self, index: int) -> Judged:
         if self._classes:  # all of the rarer kind, and in each epoch others of the commoner
             rows = self._classes[index % 2]

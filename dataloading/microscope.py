@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from ..errors import InputError
+from ..graphs.trees import KDTree
 from .molecules import Geometry, lay_flat
 
 HEIGHT_STEP = 0.1  # angstrom
@@ -98,6 +98,11 @@ class Microscope:
         stack, atoms = self._approach(replace(molecule, positions=positions), apex, MAX_PROBE_OFFSET, random)
         farthest = apex - (AMPLITUDE_STEPS - 1) * HEIGHT_STEP / 2
         return Scan(stack, atoms, self._window(farthest, farthest - (self.settings.slices - 1) * HEIGHT_STEP))
+
+    def image(self, positions: NDArray[np.float64], numbers: NDArray[np.int64]) -> NDArray[np.float32]:
+        """The stack of uncharged atoms just where they are."""
+        molecule = Geometry(positions, numbers, np.zeros(len(numbers)))
+        return self._approach(molecule, self._top(positions, numbers) + APEX_GAP, 0, np.random.default_rng(0))[0]
 
     def varied_scans(self, molecule: Geometry, random: np.random.Generator) -> list[Scan]:
         """One scene under a tip of its own, as SERIES stacks that differ in height, height step and amplitude."""

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
@@ -16,6 +15,8 @@ from ..configs.networks import PatchAugment
 from ..graphs.graph import Graph
 from ..graphs.paths import Floats, Ints, norms
 from ..graphs.topology import subdivided
+from ..graphs.trees import KDTree
+from ..runtime.files import content_key
 from .line_targets import NEAR, PatchBatch, grid, with_targets
 from .sampling import BatchDataset, Draw
 from .site import Site, checksums
@@ -38,7 +39,7 @@ class _Lines:
     def __init__(self, graph: Graph, stride: int) -> None:
         self.graph = subdivided(graph, stride)
         self.middles = self.graph.positions[self.graph.edges].mean(1)
-        self._tree = KDTree(self.middles, balanced_tree=False)
+        self._tree = KDTree(self.middles)
 
     def seen(self, view: View, size: Ints, margin: float) -> Graph:
         """In the patch's pixels."""
@@ -73,6 +74,10 @@ class Patches(BatchDataset):
 
     def checksums(self) -> dict[str, int]:
         return checksums(self.sites)
+
+    def identities(self) -> list[tuple[str, object]]:
+        """Of whole images: one that is split by region is on both sides by design."""
+        return _identities([site for site in self.sites if (site.size == site.canvas.size).all()])
 
     def read(self, draw: Draw) -> list[PatchBatch]:
         patches, lines, views = zip(*self._patches(draw), strict=True)
@@ -165,6 +170,9 @@ class Windows(BatchDataset):
     def checksums(self) -> dict[str, int]:
         return checksums(self.windows)
 
+    def identities(self) -> list[tuple[str, object]]:
+        return _identities(self.windows)
+
     def read(self, draw: Draw) -> list[PatchBatch]:
         batches = []
         for site in (self.windows[index] for index in draw.indices):
@@ -182,3 +190,7 @@ def _layers(site: Site, low: Ints, high: Ints) -> Tensor:
     layers = np.empty((len(values) + 1, *values.shape[1:]), np.float32)
     layers[:-1], layers[-1] = values, True if known is None else known
     return torch.from_numpy(layers)
+
+
+def _identities(sites: Sequence[Site]) -> list[tuple[str, object]]:
+    return [(str(path), content_key(path)) for path in dict.fromkeys(site.canvas.raster.path for site in sites)]

@@ -33,7 +33,10 @@ class Fit(NamedTuple):
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path | Image.Image) -> Iterator[Image.Image]:
+    if isinstance(path, Image.Image):
+        yield path
+        return
     try:
         with Image.open(path, formats=_FORMATS) as image:
             if image.mode.startswith(("I", "F")):
@@ -64,7 +67,15 @@ def normalised(image: Image.Image) -> Tensor:
     return torch.from_numpy((np.asarray(image) - _MEAN) / _DEVIATION).permute(2, 0, 1)
 
 
-def read_square(path: Path, side: int, share: float = 1.0, place: Floats | float = 0.0) -> tuple[Tensor, Fit]:
+def photo_of(values: np.ndarray) -> Image.Image:
+    if values.dtype != np.uint8 or values.shape[2:] not in ((), (3,), (4,)) or values.ndim < 2:
+        raise InputError(f"The array is {values.dtype} of {values.shape}. Give a photograph as uint8 (y, x, 3).")
+    return Image.fromarray(values)
+
+
+def read_square(
+    path: Path | Image.Image, side: int, share: float = 1.0, place: Floats | float = 0.0
+) -> tuple[Tensor, Fit]:
     """(3, side, side), normalised. Its longer side fills `share`, with `place` of the rest before it."""
     with _opened(path) as image:
         size = np.array(_upright_size(image), float)

@@ -298,6 +298,26 @@ class _TiffStack(Raster):
         return Pixels(file["values"][:, *window(low - file["low"], high - file["low"])].copy(), None)
 
 
+class ArrayRaster(Raster):
+    """Of an array ([z,] y, x), with any channels last."""
+
+    def __init__(self, values: NDArray[Any], axes: int) -> None:
+        super().__init__(Path("array"))
+        if values.ndim not in (axes, axes + 1) or not values.size or values.dtype.kind not in "buif":
+            raise InputError(
+                f"The array is {values.dtype} of {values.shape}. Give ({'z, ' * (axes - 2)}y, x[, channels])."
+            )
+        self._values = np.moveaxis(values, -1, 0) if values.ndim > axes else values[None]
+        self.size, self.channels, self.dtype = np.array(self._values.shape[:0:-1]), len(self._values), values.dtype
+        self.placement = Placement.of_pixels(axes)
+
+    def _open(self) -> Any:
+        return self._values
+
+    def _read(self, low: Ints, high: Ints) -> Pixels:
+        return Pixels(self._values[:, *window(low, high)], None)
+
+
 class _Stacked(Raster):
     """Some of the channels of several rasters."""
 

@@ -1,4 +1,4 @@
-"""A file's stacks on the square pixels that a model works with."""
+"""A file's stacks on the square pixels and at the heights that a model works with."""
 
 import numpy as np
 import torch
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..graphs.frame import Frame
+from .heights import Heights, Wanted
 from .images import normalise_slices, resample
 from .stack_file import MIN_SIDE, BadPixels, StackFile
 
@@ -19,7 +20,9 @@ _BLOCK_BYTES = 32 << 20
 class Scans:
     """`frame` places the images that `read` gives; they are resampled only if the file's pixels are another size."""
 
-    def __init__(self, file: StackFile, windows: Frame, pixel_size: float | None = None) -> None:
+    def __init__(
+        self, file: StackFile, windows: Frame, pixel_size: float | None = None, wanted: Wanted | None = None
+    ) -> None:
         sizes = np.abs(windows.spacing)
         if (odd := ((sizes < PIXEL_SIZES[0]) | (sizes > PIXEL_SIZES[1])).any(1)).any():
             raise InputError(
@@ -30,7 +33,7 @@ class Scans:
         self.windows = windows
         self.pixel_size = pixel_size or float(f"{sizes[0].min():.6g}")
         # Stored windows are rounded. Over a whole image they may be off by a fiftieth of a pixel.
-        self._as_stored = np.abs(windows.spacing / self.pixel_size - 1).max() * max(file.shape) < 0.02
+        self._same_pixels = np.abs(windows.spacing / self.pixel_size - 1).max() * max(file.shape) < 0.02
         far_corner = windows.to_world(np.array(file.shape) - 1)
         extents = np.abs(far_corner - windows.origin)
         self.frame = Frame(np.minimum(windows.origin, far_corner), np.full_like(extents, self.pixel_size))
@@ -43,13 +46,17 @@ class Scans:
                 f"{self.pixel_size:g} angstrom a pixel a side must have {MIN_SIDE} to {MAX_SIDE} pixels. "
                 "Check that its scan window is in angstrom, or cut the scan into parts."
             )
+        self.heights = Heights(file, wanted or Wanted(), float(sizes[0].mean()))
+        self._as_stored = self._same_pixels and self.heights.as_stored
 
     def __len__(self) -> int:
         return self.file.samples
 
     @property
     def sample_bytes(self) -> int:
-        return self.shape[0] * self.shape[1] * self.file.slices * (self.file.dtype.itemsize if self._as_stored else 4)
+        return (
+            self.shape[0] * self.shape[1] * self.heights.slices * (self.file.dtype.itemsize if self._as_stored else 4)
+        )
 
     def read(self, indices: NDArray[np.int64], shape: tuple[int, int] | None = None) -> Tensor:
         """(B, heights, x, y), uint8 or float32, for `normalise_slices`.
@@ -59,12 +66,14 @@ class Scans:
         stacks = torch.from_numpy(self.file.pixels(indices)).permute(0, 3, 1, 2)
         if self._as_stored:
             return stacks
-        windows = self.windows[indices]
-        step, start = self.pixel_size / windows.spacing, windows.to_pixels(self.frame.origin[indices])
         # Normalised first: interpolation would leave rounding noise on a constant slice, for that to magnify.
-        return resample(
-            normalise_slices(stacks), torch.tensor(step).float(), torch.tensor(start).float(), shape or self.shape
-        )
+        stacks, windows = normalise_slices(stacks), self.windows[indices]
+        if not self.heights.as_stored:
+            stacks = self.heights.resampled(stacks, indices)
+        if self._same_pixels:
+            return stacks
+        step, start = self.pixel_size / windows.spacing, windows.to_pixels(self.frame.origin[indices])
+        return resample(stacks, torch.tensor(step).float(), torch.tensor(start).float(), shape or self.shape)
 
     def blocks(self, indices: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         """`indices` in pieces that are small enough to read at once."""
@@ -88,6 +97,6 @@ class Scans:
         return self.file.shape[0] * self.file.shape[1] * self.file.slices * self.file.dtype.itemsize
 
 
-def uniform_windows(samples: int, pixel_size: float, origin: tuple[float, float]) -> Frame:
+def uniform_windows(samples: int, pixel_size: float, origin: tuple[float, ...]) -> Frame:
     """For a file that records no scan windows."""
     return Frame(np.tile(np.array(origin, np.float64), (samples, 1)), np.full((samples, 2), pixel_size))

@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..configs.scenes import SceneAugment
 from ..graphs.graph import Graph
+from ..runtime.files import content_key
 from .photos import Fit, read_square
 from .scene_files import Scene
 
@@ -107,6 +108,9 @@ class SceneDataset:
             labels = zlib.crc32(repr([np.asarray(part).tolist() for part in parts]).encode(), labels)
             images = zlib.crc32(str(image.stat().st_size).encode(), images)
         return {"labels": labels, "images": images}
+
+    def identities(self) -> list[tuple[str, object]]:
+        return [(str(image), content_key(image)) for image, _ in self.scenes]
 
     def __getitem__(self, index: int) -> SceneBatch:
         (path, graph), augment = self.scenes[index], self._augment

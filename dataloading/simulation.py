@@ -18,6 +18,7 @@ from ..errors import InputError
 from ..runtime.files import replacing
 from .microscope import MOST_COPIES, SERIES, Microscope, ScanSettings
 from .molecules import Molecule
+from .stack_hdf5 import open_hdf5
 
 BLOCK = 16  # samples that are saved together, which is the most that a kill can lose
 _JOB = "simulation"  # the attribute that ties a block or a finished file to the job that made it
@@ -159,9 +160,9 @@ class Simulation:
 
 def _made_by(path: Path) -> str | None:
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with open_hdf5(path) as file:
             return str(file.attrs.get(_JOB))
-    except OSError:
+    except InputError:
         return None
 
 

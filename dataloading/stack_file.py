@@ -1,10 +1,10 @@
-"""An HDF5 file of AFM stacks, read a few samples at a time. docs/data.md gives the layout."""
+"""What any file of AFM stacks gives, whatever its layout. docs/data.md describes the layouts."""
 
-import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,125 +12,92 @@ from ..errors import InputError, listing
 from ..graphs.frame import Frame
 
 MIN_SIDE = 16
-LAYOUTS = {
-    "x": "(samples, 1, x, y, heights), with x and y of 16 or more",
-    "xyz": "(samples, atoms, 5), with columns x, y, z, charge and atomic number",
-    "sw": "(samples, 2, 3), the centres of the first and the last pixel",
-}
 
 
-class StackFile:
-    """Safe to hand to loader workers: each process opens the file for itself."""
+class StackFile(ABC):
+    """Safe to hand to loader workers."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._handles: tuple[int, h5py.File, dict[str, h5py.Dataset]] | None = None
-        x = self._dataset("x")
-        if x.ndim != 5 or x.shape[1] != 1 or min(x.shape[2:4]) < MIN_SIDE or x.shape[4] == 0:
-            raise self._wrong_shape("x")
-        if len(x) == 0:
-            raise InputError(f"{path}: x holds no samples. Give a file with stacks in it.")
-        self.samples: int = len(x)
-        self.shape: tuple[int, int] = x.shape[2:4]
-        self.slices: int = x.shape[4]
-        self.dtype = np.dtype(np.uint8 if x.dtype == np.uint8 else np.float32)
-        self.can_hold_nan = x.dtype.kind == "f"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_handles": None}
-
-    def require_slices(self, slices: int) -> None:
-        if self.slices != slices:
-            raise InputError(
-                f"{self.path}: x has {self.slices} heights, but the training stacks have {slices}. "
-                f"Store {slices} heights as its last axis, the farthest first."
-            )
+    path: Path
+    samples: int
+    shape: tuple[int, int]
+    slices: int
+    dtype: np.dtype[Any] = np.dtype(np.float32)
+    can_hold_nan = False  # that opening it has not found
+    usual_window: Frame | None = None  # of one sample, where the layout records none but has a custom
+    order_is_certain = False  # by the heights that an instrument has recorded
 
     def windows(self) -> Frame | None:
         """One frame a sample, in angstrom, or None if the file records none."""
-        if "sw" not in self._open()[0]:
-            return None
-        if self._dataset("sw").shape not in ((self.samples, 2, 3), (self.samples, 2, 2)):
-            raise self._wrong_shape("sw")
-        corners = self._read("sw", np.arange(self.samples), np.dtype(np.float64))[..., :2]
-        if (bad := ~(np.isfinite(corners).all((1, 2)) & (corners[:, 0] != corners[:, 1]).all(1))).any():
+        return None
+
+    def heights(self) -> NDArray[np.float64] | None:
+        """(samples, slices) angstrom from any origin, or None if the file records none."""
+        return None
+
+    @abstractmethod
+    def pixels(self, indices: NDArray[np.int64]) -> NDArray[Any]:
+        """(B, x, y, heights), of `dtype`."""
+
+    def atom_rows(self) -> int:
+        """How many rows of atoms each sample has."""
+        raise InputError(f"{self.path} holds no atoms to learn from or to score against. It can only be predicted on.")
+
+    def atoms(self, indices: NDArray[np.int64]) -> NDArray[np.float32]:
+        """(B, atom_rows, 5): x, y, z, charge and atomic number, which is 0 in padding."""
+        raise NotImplementedError
+
+
+class JoinedStacks(StackFile):
+    """The samples of several files, one after the other."""
+
+    def __init__(self, path: Path, parts: Sequence[StackFile]) -> None:
+        first = parts[0]
+        if odd := [part.path.name for part in parts if (part.shape, part.slices) != (first.shape, first.slices)]:
             raise InputError(
-                f"{self.path}: sw is empty or not finite in sample {listing(np.flatnonzero(bad).tolist())}. "
-                f"It should be {LAYOUTS['sw']}."
+                f"{path}: {listing(odd)} differ from {first.path.name} in their numbers of pixels or slices. "
+                "To learn from or score them together, give all the same."
             )
-        return Frame.from_window(corners[:, 0], corners[:, 1], self.shape)
+        self.path, self._parts, self._ends = path, parts, np.cumsum([part.samples for part in parts])
+        self.samples, self.shape, self.slices = int(self._ends[-1]), first.shape, first.slices
+        self.dtype, self.usual_window = np.result_type(*(part.dtype for part in parts)), first.usual_window
+        self.can_hold_nan = any(part.can_hold_nan for part in parts)
+        self.order_is_certain = all(part.order_is_certain for part in parts)
+
+    def windows(self) -> Frame | None:
+        frames = [frame for part in self._parts if (frame := part.windows()) is not None]
+        if 0 < len(frames) < len(self._parts):
+            raise InputError(f"{self.path}: some of its files record their scan size, and some do not. Add it to all.")
+        return (
+            Frame(*(np.concatenate([getattr(each, key) for each in frames]) for key in ("origin", "spacing")))
+            if frames
+            else None
+        )
+
+    def heights(self) -> NDArray[np.float64] | None:
+        found = [each for part in self._parts if (each := part.heights()) is not None]
+        return np.concatenate(found) if len(found) == len(self._parts) else None
 
     def pixels(self, indices: NDArray[np.int64]) -> NDArray[Any]:
-        """(B, x, y, heights), as uint8 if they are stored so and else as float32."""
-        stacks = self._read("x", indices, self.dtype)[:, 0]
-        if self.can_hold_nan and (bad := ~np.isfinite(stacks).all((1, 2, 3))).any():
-            raise BadPixels(self.path, indices[bad].tolist())
+        stacks = np.empty((len(indices), *self.shape, self.slices), self.dtype)
+        for part, rows, own in self._shares(indices):
+            stacks[rows] = part.pixels(own)
         return stacks
 
     def atom_rows(self) -> int:
-        """How many rows `xyz` has for each sample."""
-        xyz = self._dataset("xyz")
-        if xyz.ndim != 3 or len(xyz) != self.samples or xyz.shape[2] != 5:
-            raise self._wrong_shape("xyz")
-        return int(xyz.shape[1])
+        return max(part.atom_rows() for part in self._parts)
 
     def atoms(self, indices: NDArray[np.int64]) -> NDArray[np.float32]:
-        """(B, atom_rows, 5)."""
-        return self._read("xyz", indices, np.dtype(np.float32))
+        atoms = np.zeros((len(indices), self.atom_rows(), 5), np.float32)
+        for part, rows, own in self._shares(indices):
+            atoms[rows, : part.atom_rows()] = part.atoms(own)
+        return atoms
 
-    def _open(self) -> tuple[h5py.File, dict[str, h5py.Dataset]]:
-        if self._handles is None or self._handles[0] != os.getpid():
-            if not self.path.is_file():
-                found = "is a folder" if self.path.is_dir() else "does not exist"
-                raise InputError(f"{self.path} {found}. Give the path of an HDF5 file of stacks.")
-            try:
-                # Locks fail on many cluster file systems, and a reader needs none.
-                self._handles = os.getpid(), h5py.File(self.path, "r", locking=False), {}
-            except OSError as error:
-                cure = (
-                    "Store the stacks in an HDF5 file."
-                    if "signature" in str(error)
-                    else "If it was cut short, copy it again."
-                )
-                raise InputError(f"{self.path} cannot be read as HDF5: {error}. {cure}") from None
-        return self._handles[1:]
-
-    def _dataset(self, name: str) -> h5py.Dataset:
-        file, datasets = self._open()
-        if name not in datasets:
-            found = file.get(name)
-            if not isinstance(found, h5py.Dataset):
-                raise InputError(
-                    f"{self.path} has no dataset {name!r}; it holds: {listing(list(file)) or 'nothing'}. "
-                    f"Store {name!r} at the top of the file, as {LAYOUTS[name]}."
-                )
-            if found.dtype.kind not in "uif":
-                raise InputError(f"{self.path}: {name} holds {found.dtype}. Store it as numbers: {LAYOUTS[name]}.")
-            datasets[name] = found
-        return datasets[name]
-
-    def _wrong_shape(self, name: str) -> InputError:
-        samples = "" if name == "x" else f", for the {self.samples} samples of x"
-        shape = self._dataset(name).shape
-        return InputError(f"{self.path}: {name} has shape {shape}. Store it as {LAYOUTS[name]}{samples}.")
-
-    def _read(self, name: str, indices: NDArray[np.int64], dtype: np.dtype[Any]) -> NDArray[Any]:
-        dataset = self._dataset(name)
-        rows = np.empty((len(indices), *dataset.shape[1:]), dtype)
-        # Each run of neighbours is one read. h5py's own lists of indices must be sorted, and are slow.
-        starts = np.flatnonzero(np.diff(indices, prepend=-2) != 1).tolist()
-        for start, end in zip(starts, [*starts[1:], len(indices)], strict=True):
-            first = int(indices[start])
-            try:
-                rows[start:end] = dataset[first : first + end - start]
-            except OSError as error:
-                if end - start > 1:  # read them one by one, so that the error names the very sample
-                    for index in indices[start:end]:
-                        self._read(name, index[None], dtype)
-                raise InputError(
-                    f"{self.path}: {name} is damaged in sample {first} ({error}). Copy or write the file again."
-                ) from None
-        return rows
+    def _shares(self, indices: NDArray[np.int64]) -> list[tuple[StackFile, NDArray[np.bool_], NDArray[np.int64]]]:
+        owners = np.searchsorted(self._ends, indices, "right")
+        return [
+            (self._parts[each], owners == each, indices[owners == each] - self._ends[each] + self._parts[each].samples)
+            for each in np.unique(owners)
+        ]
 
 
 class BadPixels(InputError):

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..configs.matching import PairAugment, PairData
 from ..errors import InputError, listing
 from ..graphs.paths import Floats, Ints
+from ..runtime.files import content_key
 from .pairs import Pair
 
 _TRIES = 200
@@ -80,6 +81,9 @@ class TemplateDataset:
     def checksums(self) -> dict[str, int]:
         listed = [(area.pair.files.sar.name, area.low.tolist(), area.high.tolist()) for area in self._areas]
         return {"pairs": zlib.crc32(repr(listed).encode())}
+
+    def identities(self) -> list[tuple[str, object]]:
+        return [(str(pair.files.sar), (content_key(pair.files.sar), *low, *high)) for pair, low, high in self._areas]
 
     def __getitem__(self, _: int) -> TemplateBatch:
         search, template, augment = self._data.search, self._data.template, self._augment

@@ -22,6 +22,6 @@ figure = Figure(figsize=(12, 3.3), dpi=90)
 for axes, height in zip(panels, SLICES, strict=True):
     axes.imshow(stack[..., height].T, cmap="gray", origin="lower", interpolation="bicubic")
     axes.set(xticks=[], yticks=[], title=f"height {height + 1} of {stack.shape[-1]}")
-draw_overlay(Overlay(shown.image, shown.frame, shown.graph), last)
+draw_overlay(Overlay(shown.stack, shown.frame, shown.graph), last)
 last.set_title("predicted molecule")
 figure.savefig(Path(__file__).with_name("stack_to_molecule.png"))

@@ -15,24 +15,40 @@ if TYPE_CHECKING:
 # The colours that chemists know; any other label is pink.
 COLOURS = {"H": "#ffffff", "C": "#8d949c", "N": "#3f6bff", "O": "#ff3b30", "F": "#7be05a", "Cl": "#1fc04a"}
 COLOURS |= {"Br": "#b5452f", "S": "#ffd426"}
+DOUBTFUL = 0.7  # a node that scores less is drawn faint, in a dotted ring
 _MARGIN = 3.5  # world units of image shown around a graph
 
 
 @dataclass(frozen=True, eq=False)
 class Overlay:
-    image: NDArray[np.floating]  # (X, Y): the first axis runs along x
+    stack: NDArray[np.floating]  # (heights, X, Y), the farthest first
     frame: Frame
     graph: Graph
     truth: Graph | None = None  # drawn as rings
+    simulated: NDArray[np.floating] | None = None  # from `graph`, like `stack`
+
+    @property
+    def image(self) -> NDArray[np.floating]:
+        """The slice nearest to the sample, which shows the most."""
+        return self.stack[-1]
+
+    def draw(self, axes: "Axes") -> None:
+        draw_overlay(self, axes)
 
     def save_picture(self, stream: IO[bytes]) -> None:
-        """Write a PNG of the whole image, about eight dots to a pixel."""
+        """Write a PNG of the whole image, about eight dots to a pixel; beside it, slices to compare."""
         from matplotlib.figure import Figure
 
-        shape = np.array(self.image.shape)
+        shape, share = np.array(self.image.shape), 1 if self.simulated is None else 0.4
         width, height = shape * np.clip(8 * shape.max(), 640, 4096) / shape.max() / 100
-        figure = Figure(figsize=(width, height), dpi=100)
-        draw_overlay(self, figure.add_axes((0, 0, 1, 1)))
+        figure = Figure(figsize=(width / share, height), dpi=100)
+        self.draw(figure.add_axes((0, 0, share, 1)))
+        for row, (name, stack) in enumerate((("simulated", self.simulated), ("scan", self.stack)) if share < 1 else ()):
+            assert stack is not None
+            for column, number in enumerate(np.linspace(len(stack) // 3, len(stack) - 1, 3).round().astype(int)):
+                axes = figure.add_axes((0.4 + 0.2 * column, 0.5 * row, 0.2, 0.5), xticks=[], yticks=[])
+                axes.imshow(stack[number].T, cmap="gray", origin="lower", interpolation="bicubic")
+                axes.text(0.03, 0.97, f"{name}, slice {number}", color="#ffb000", va="top", transform=axes.transAxes)
         figure.savefig(stream, format="png")
 
 
@@ -59,7 +75,12 @@ def draw_overlay(overlay: Overlay, axes: "Axes", *, zoom: bool = False) -> None:
 
     bonds = list(graph.positions[graph.edges][..., :2])
     axes.add_collection(LineCollection(bonds, colors="#ffb000", linewidths=0.13 * points))
-    circles(graph, 0.66, facecolors=_colours(graph), edgecolors="black", linewidths=0.03 * points)
+    doubtful = np.zeros(len(graph.labels), bool) if graph.node_scores is None else graph.node_scores < DOUBTFUL
+    for some, style in (
+        (~doubtful, {"linewidths": 0.03 * points}),
+        (doubtful, {"alpha": 0.45, "linewidths": 0.08 * points, "linestyles": ":"}),
+    ):
+        circles(shown := graph.subgraph(some), 0.66, facecolors=_colours(shown), edgecolors="black", **style)
     if truth is not None:
         circles(truth, 0.95, facecolors="none", edgecolors=_colours(truth), linewidths=0.06 * points)
     if points > 9:  # or the letters could not be read

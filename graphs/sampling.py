@@ -1,9 +1,9 @@
 """Evenly spaced nodes from many candidates, and the pairs of them that might be joined."""
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from .paths import Floats, Ints, Mask
+from .trees import KDTree
 
 
 def spaced(points: Floats, priorities: Floats, distance: float) -> Mask:
@@ -11,7 +11,7 @@ def spaced(points: Floats, priorities: Floats, distance: float) -> Mask:
 
     Each round settles all points that no open one outranks, so there are only a few.
     """
-    one, other = KDTree(points, balanced_tree=False).query_pairs(distance, output_type="ndarray").T
+    one, other = KDTree(points).query_pairs(distance, output_type="ndarray").T
     first = priorities[one] >= priorities[other]
     better, worse = np.where(first, one, other), np.where(first, other, one)
     kept = np.ones(len(points), bool)
@@ -27,7 +27,7 @@ def spaced(points: Floats, priorities: Floats, distance: float) -> Mask:
 def near_pairs(points: Floats, reach: float, most: int) -> Ints:
     """(P, 2), smaller index first: each point with its `most` nearest within `reach`."""
     count = len(points)
-    others = KDTree(points, balanced_tree=False).query(points, most + 1, distance_upper_bound=reach)[1]
+    others = KDTree(points).query(points, most + 1, distance_upper_bound=reach)[1]
     one, slot = ((others < count) & (others != np.arange(count)[:, None])).nonzero()
     keys = np.sort(np.minimum(one, others[one, slot]) * count + np.maximum(one, others[one, slot]))
     return np.stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], max(count, 1)), 1)

@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import KDTree
 
 from .graph import Graph
 from .paths import Floats, Ints, Mask, norms
@@ -10,6 +9,7 @@ from .pruning import without_short_loops, without_specks, without_spurs
 from .thinning import neighbour_steps, thinned
 from .tidying import tidied
 from .topology import clipped, components, contracted
+from .trees import KDTree
 
 _PINHOLE, _WIDEST_CROSSING = 12, 64  # pixels
 _BORDER = {2: 24, 3: 6}  # pixels by which a mask is continued beyond its sides, so that curves run out straight
@@ -50,9 +50,7 @@ def _bumps(graph: Graph, pixel: float) -> Mask:
     assert paths.radii is not None
     bumps = (tips.sum(1) == 1) & (paths.lengths < 4 * graph.radii[graph.edges].max(1))
     if bumps.any() and (others := ~bumps[paths.owners]).any():
-        distances, nearest = KDTree(paths.points[others], balanced_tree=False).query(
-            graph.positions[graph.edges[tips & bumps[:, None]]]
-        )
+        distances, nearest = KDTree(paths.points[others]).query(graph.positions[graph.edges[tips & bumps[:, None]]])
         bumps[bumps] = distances < 2 * paths.radii[others][nearest] + pixel
         return bumps
     return bumps & False
@@ -78,7 +76,7 @@ def _skeleton(mask: Mask, spacing: Floats) -> Graph:
     points = positions(cells)
     # The mask's edge lies between the centres of the last pixel in it and the first one outside.
     outside = positions(shore)
-    radii = norms(outside[KDTree(outside, balanced_tree=False).query(points)[1]] - points) - spacing.min() / 4
+    radii = norms(outside[KDTree(outside).query(points)[1]] - points) - spacing.min() / 4
     return Graph.plain(points, edges, radii=radii)
 
 

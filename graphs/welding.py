@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from .graph import Graph
 from .topology import canonical, contracted
+from .trees import KDTree
 
 _TOGETHER = 0.25  # of the radius
 

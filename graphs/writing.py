@@ -27,7 +27,7 @@ class Answer(Protocol):
 
 def checked_suffix(out: Path, allowed: Sequence[str]) -> str:
     if (suffix := out.suffix.lower()) not in allowed:
-        raise InputError(f"--out {out}: the suffix picks the format, so end the name with one of {', '.join(allowed)}.")
+        raise InputError(f"{out}: the suffix picks the format, so end the name with one of {', '.join(allowed)}.")
     return suffix
 
 

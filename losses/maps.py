@@ -14,10 +14,14 @@ def known(name: str, labels: Tensor) -> Tensor:
     return labels > 0 if name == "depth" else labels != IGNORE
 
 
-def map_loss(name: str, outputs: Tensor, labels: Tensor, edge_weight: float) -> Tensor:
+def map_loss(
+    name: str, outputs: Tensor, labels: Tensor, edge_weight: float, class_weights: Tensor | None = None
+) -> Tensor:
     """`outputs` are (B, channels, H, W)."""
     if name in ("semseg", "human_parts"):
-        return functional.cross_entropy(outputs, labels.long(), ignore_index=IGNORE, reduction="sum")
+        return functional.cross_entropy(
+            outputs, labels.long(), class_weights if name == "semseg" else None, ignore_index=IGNORE, reduction="sum"
+        )
     valid = known(name, labels)
     if name == "normals":
         lengths = (outputs.square().sum(1, keepdim=True) + 1e-12).sqrt()

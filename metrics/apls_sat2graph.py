@@ -1,9 +1,9 @@
 """The APLS that Sat2Graph's program computes, which the city-scale papers report. Lengths are in metres."""
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from ..graphs.paths import Floats, Ints
+from ..graphs.trees import KDTree
 from .apls import length_errors, paired_lengths
 from .routes import Near, Routes
 

@@ -104,7 +104,8 @@ def _match_among_neighbours(
     """Each predicted node also has a partner of its own, which is dearer than any set of real ones."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import min_weight_full_bipartite_matching
-    from scipy.spatial import KDTree
+
+    from ..graphs.trees import KDTree
 
     near = KDTree(predicted).sparse_distance_matrix(KDTree(true), radius, output_type="ndarray")
     own = np.arange(len(predicted))

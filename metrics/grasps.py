@@ -1,9 +1,10 @@
 """How good grasps are without a simulator: Q1, and how much they differ."""
 
 import numpy as np
-from scipy.spatial import ConvexHull, KDTree, QhullError
+from scipy.spatial import ConvexHull, QhullError
 
 from ..graphs.paths import Floats, Ints
+from ..graphs.trees import KDTree
 
 CONTACT, SHALLOW, APART = 0.01, 0.005, 0.01  # metres
 _FRICTION, _CONE_EDGES, _TORQUE_SCALE = 1.0, 8, 10.0

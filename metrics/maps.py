@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
-from scipy.spatial import KDTree
 
 from ..configs.multitask import IGNORE
 from ..graphs.paths import Floats, Ints, Mask
 from ..graphs.thinning import thin_image
+from ..graphs.trees import KDTree
 
 _SALIENCY_THRESHOLDS = np.arange(1, 20) / 20
 _FARTHEST = 80.0  # metres

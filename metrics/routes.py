@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import dijkstra
-from scipy.spatial import KDTree
 
 from ..graphs.graph import Graph
 from ..graphs.paths import Floats, Ints, Mask, norms, project, runs
 from ..graphs.topology import canonical, contracted, expanded, sparse
+from ..graphs.trees import KDTree
 
 _ENTRIES = 2_000_000  # of a table of distances that is held at one time
 

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
-from scipy.spatial import KDTree
 
 from ..graphs.paths import Floats, Ints, Mask
+from ..graphs.trees import KDTree
 from .routes import Places, Routes
 
 _DEGREE = 111_111  # that program works in degrees

@@ -27,7 +27,9 @@ def flat_cells(cells: Tensor, shape: Sequence[int]) -> Tensor:
 
 def cells_at(flat: Tensor, shape: Sequence[int]) -> Tensor:
     """The inverse of `flat_cells`. torch.unravel_index would copy the shape to the device, and wait for that."""
-    return torch.stack([flat // math.prod(shape[axis + 1 :]) % size for axis, size in enumerate(shape)], -1)
+    wholes = [flat // math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    # Not with %, which ONNX's exporter cannot do by a size that is free.
+    return torch.stack([whole - whole // size * size for whole, size in zip(wholes, shape, strict=True)], -1)
 
 
 def distances(positions: Tensor, others: Tensor) -> Tensor:
@@ -40,11 +42,13 @@ def nearest(positions: Tensor, valid: Tensor, count: int) -> Tensor:
     # Each invalid query is moved far away, and apart from the others so that it is its own nearest.
     away = _FAR + torch.arange(positions.shape[1], device=positions.device)[:, None]
     positions = torch.where(valid[..., None], positions, away)
+    if torch.compiler.is_exporting():
+        return distances(positions, positions[:, None]).topk(count, largest=False).indices
     if positions.shape[1] <= _ALL_PAIRS_UP_TO:
         pairs = torch.cdist(positions, positions, compute_mode="donot_use_mm_for_euclid_dist")
         pairs.diagonal(dim1=1, dim2=2).fill_(-1)
         return pairs.topk(count, largest=False).indices
-    from scipy.spatial import KDTree
+    from ..graphs.trees import KDTree
 
     found = [torch.from_numpy(KDTree(points).query(points, count)[1]) for points in positions.cpu().numpy()]
     return torch.stack(found).to(positions.device)

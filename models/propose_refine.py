@@ -44,6 +44,7 @@ class ProposeRefine(GraphModel):
             self.dense_head.bias.zero_().view(spec.maps, outputs)[:, 0] = _FAINTEST
             self.correction.weight.zero_()
             self.correction.bias.zero_()
+        self.fixed_queries: int | None = None  # for export, where no shape may depend on the image
         self._compiled: Callable[[Tensor], GraphOutput] | None = None
 
     def forward(self, images: Tensor) -> GraphOutput:
@@ -78,8 +79,9 @@ class ProposeRefine(GraphModel):
             rises, length = heat.diff(dim=axis), heat.shape[axis] - 1
             is_peak.narrow(axis, 1, length).logical_and_(rises > 0)
             is_peak.narrow(axis, 0, length).logical_and_(rises <= 0)
-        count = self.spec.queries
-        if not self.training or heat.is_cpu:  # counting would stall a GPU; on a CPU, spare queries only cost time
+        count = self.fixed_queries or self.spec.queries
+        # Counting would stall a GPU; on a CPU, spare queries only cost time.
+        if not self.fixed_queries and (not self.training or heat.is_cpu):
             needed = max(int(is_peak.flatten(1).sum(1).max()), 1 + EDGE_NEIGHBOURS)
             count = min(needed, count) if self.training else needed
         # An image of very few cells is given spare ones, as each query needs its neighbours.

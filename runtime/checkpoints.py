@@ -13,6 +13,7 @@ import torch
 from ..errors import InputError, RunError
 
 FORMAT_VERSION = 3
+SHIPPED = Path(__file__).parents[1] / "weights"
 Checkpoint = dict[str, Any]
 
 _SEAL = b"unraster crc32 %08x"
@@ -44,7 +45,7 @@ def write_checkpoint(contents: Checkpoint, path: Path) -> None:
 def load_plain(path: Path) -> Any:
     """What torch.save wrote, if it is whole, on the CPU. No code in it can run."""
     if not path.is_file():
-        raise InputError(f"{path}: no such checkpoint. Give a .pt file from a run's checkpoints folder.")
+        raise InputError(f"{path}: no such checkpoint. Give a .pt file, a run folder or the name afm-co.")
     sealed = False
     try:
         with path.open("rb") as stream:
@@ -79,7 +80,13 @@ def load_checkpoint(path: Path) -> Checkpoint:
 
 
 def find_checkpoint(model: Path, name: str) -> Path:
-    """`model` itself, or in a run folder the checkpoint `name` (the last one before the first validation)."""
+    """`model` itself, the shipped weights of that name, or in a run folder the checkpoint `name` if it has that."""
+    if (
+        not model.exists()
+        and (shipped := SHIPPED / f"{model.name}.pt").is_file()
+        and model.absolute().parent == Path.cwd()
+    ):
+        return shipped
     if not model.is_dir():
         return model
     wanted = model / "checkpoints" / name

@@ -1,6 +1,7 @@
 """Writing a file so that a crash leaves the old one or the new one, never a part."""
 
 import errno
+import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -54,3 +55,12 @@ def sync_folder(path: Path) -> None:
                 raise
         finally:
             os.close(descriptor)
+
+
+def content_key(path: Path) -> tuple[int, bytes]:
+    """Equal for copies of a file, whatever their names. Only its start and its middle are read."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        start = file.read(1 << 16)
+        file.seek(size // 2)
+        return size, hashlib.sha256(start + file.read(1 << 16)).digest()

@@ -81,6 +81,10 @@ class RunFolder:
             found = found or asked
         if found is None:
             return None
+        if not found[1]["optimizers"]:
+            raise InputError(
+                f"{found[0]} holds weights only, and cannot be resumed. Start from it with train.init_from."
+            )
         self._compare_settings(*found)
         return found[1]
 

@@ -23,6 +23,7 @@ from ..graphs.bonds import BOND_FACTOR, bonded
 from ..graphs.formats.node_link import json_line
 from ..graphs.graph import Graph
 from ..graphs.thresholds import Thresholds, top_at_zero
+from ..graphs.voting import VIEWS, voted, with_doubts
 from ..losses.interface import CRITERIA
 from ..metrics.graph_scores import MOLECULE_RADIUS, Tally, compare
 from ..models.interface import MODELS, GraphSpec
@@ -54,6 +55,11 @@ class AfmBatch(NamedTuple):
     indices: Tensor  # (B,) samples of the file
 
 
+class Viewed(NamedTuple):
+    output: Any  # the model's
+    candidates: list[Graph] | None  # outside training
+
+
 @TASKS.register("afm")
 class AfmTask(Task[AfmConfig, Any]):
     schema, monitor = AfmConfig, "max:quality"
@@ -64,6 +70,7 @@ class AfmTask(Task[AfmConfig, Any]):
         self.thresholds = self._threshold_choices()[0]
         self.measured: Measured
         self.shape: tuple[int, ...] = ()  # of the training images
+        self.z_steps: tuple[float, float] | None = None  # the least and the greatest between their slices
         self._val: AfmDataset | None = None
 
     def datasets(self) -> Splits:
@@ -80,8 +87,10 @@ class AfmTask(Task[AfmConfig, Any]):
             notes.append(f"A view can hold {crowd} atoms, so training refines that many queries.")
         if isinstance(model, RelationformerConfig) and crowd > model.obj_token:
             raise InputError(f"{data.data_path} has a sample of {crowd} atoms. Set model.obj_token to that or more.")
-        self.shape, self._val = scans.shape, val
-        self.measured = Measured(scans.file.slices, scans.pixel_size, scans.file.shape, queries, checksum(train, val))
+        self.shape, self.z_steps, self._val = scans.shape, scans.heights.steps, val
+        self.measured = Measured(
+            scans.heights.slices, scans.pixel_size, scans.file.shape, queries, checksum(train, val)
+        )
         return Splits(train, val, notes)
 
     def build_model(self) -> nn.Module:
@@ -133,15 +142,29 @@ class AfmTask(Task[AfmConfig, Any]):
     def counts(self, batch: AfmBatch) -> Mapping[str, Tensor | int]:
         return self._criterion.counts(batch.targets)
 
-    def forward(self, model: nn.Module, batch: AfmBatch) -> Any:
-        return self._criterion.run(model, batch.images, batch.targets)
+    def forward(self, model: nn.Module, batch: AfmBatch) -> Viewed:
+        output = self._criterion.run(model, batch.images, batch.targets)
+        return Viewed(output, None if model.training else self.candidates(model, batch.images, output))
+
+    def candidates(self, model: nn.Module, images: Tensor, output: Any = None) -> list[Graph]:
+        """All that the model considers in each image, after the vote of its views. `output` is of the plain view."""
+        first = (model(images) if output is None else output).candidates(self.class_names)
+        if (rotations := 1 if self._fixed_size else self.config.output.rotations) == 1:
+            return first
+        views, extent = [first], (np.array(images.shape[2:]) - 1) * self.measured.pixel_size
+        for view in VIEWS[1:rotations]:
+            found = model(view.of(images)).candidates(self.class_names)
+            views.append([view.undone(graph, extent) for graph in found])
+        return [voted(graphs) for graphs in zip(*views, strict=True)]
 
     def losses(self, outputs: Any, batch: AfmBatch) -> Mapping[str, Tensor]:
-        return self._criterion(outputs, batch.targets)
+        return self._criterion(outputs.output, batch.targets)
 
     def predictions(self, outputs: Any, batch: AfmBatch) -> list[tuple[Graph, Graph]]:
-        truths = batch.targets._replace(mask=batch.atoms).unbatch(self.class_names)
-        return list(zip(outputs.candidates(self.class_names), truths, strict=True))
+        return list(zip(outputs.candidates, self.truths(batch), strict=True))
+
+    def truths(self, batch: AfmBatch) -> list[Graph]:
+        return batch.targets._replace(mask=batch.atoms).unbatch(self.class_names)
 
     def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
         from ..metrics.graph_metric import GraphScores
@@ -177,7 +200,7 @@ class AfmTask(Task[AfmConfig, Any]):
 
     def molecule(self, candidates: Graph) -> Graph:
         """The final answer."""
-        return top_at_zero(candidates.subgraph(*self.thresholds.kept(candidates)))
+        return top_at_zero(with_doubts(candidates).subgraph(*self.thresholds.kept(candidates)))
 
     def for_prediction(self, net: Any) -> nn.Module:
         net.fold_batch_norm()
@@ -188,6 +211,7 @@ class AfmTask(Task[AfmConfig, Any]):
             "classes": self.class_names.tolist(),
             "measured": asdict(self.measured),
             "shape": list(self.shape),
+            "z_steps": self.z_steps,
             "thresholds": self.thresholds._asdict(),
         }
 
@@ -202,6 +226,7 @@ class AfmTask(Task[AfmConfig, Any]):
             raise InputError(f"The model's classes are {state['classes']}. Keep data.element_groups in that order.")
         self.measured, self.thresholds = stored, Thresholds(**state["thresholds"])
         self.shape = tuple(state.get("shape", self.shape))
+        self.z_steps = state.get("z_steps", self.z_steps)
 
     def _cache_bytes(self) -> int:
         """A GPU would wait for the disk. Beside a CPU's step, reading is quick, and memory is better left free."""

@@ -16,6 +16,9 @@ from .base import MODULES, TASKS, Task
 if TYPE_CHECKING:  # matplotlib takes a second to import, and prediction does without
     from matplotlib.axes import Axes
 
+    from ..metrics.differences import Mark
+    from ..models.portable import Portable
+
 _COLUMNS = 4
 _PANEL, _TITLE, _GAP = 3.0, 0.3, 0.06  # inches
 
@@ -27,6 +30,10 @@ class Request(NamedTuple):
     out: Path  # its suffix picks the format
     indices: Sequence[int] | None = None  # of each input's samples; None for all
     pixel_size: float | None = None  # for inputs that record none
+    z_step: float | None = None  # this and the next two are for AFM stacks
+    order: str | None = None
+    simulate: bool = False
+    array: Any = None  # in place of `inputs`, from Python
 
 
 class Example(NamedTuple):
@@ -35,6 +42,15 @@ class Example(NamedTuple):
     title: str
     faults: float  # 0 for a right answer
     picture: Any  # whatever `Application.draw` takes
+    labels: Sequence[tuple[str, str]] = ()  # the true and the predicted one of each node, for the confusion matrix
+
+
+class Sheet(NamedTuple):
+    """A sample in the report, with what is right and wrong in it."""
+
+    frames: Sequence[Any]  # (H, W) or (H, W, 3) of any range, with the top row first. The last is shown first
+    extent: tuple[float, float, float, float]  # their left, right, bottom and top, in the marks' coordinates
+    marks: Sequence["Mark"]
 
 
 class Application:
@@ -53,6 +69,10 @@ class Application:
             "unraster.Application that has the method `predict`."
         )
 
+    def answers(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Any]:
+        """For Python: things with a `graph`, which can `draw` it over its image. `request.out` means nothing here."""
+        raise InputError(f"A model of {self.task.config.task} gives no graph. Use the command: unraster predict")
+
     def test_set(self, path: Path | None, labels: Path | None) -> Any:
         """A labelled dataset from `path`, and `labels` if they are apart; without one, the run's validation data."""
         if labels:
@@ -62,6 +82,19 @@ class Application:
     def examples(self, predictions: Any, batch: Any) -> Iterator[Example]:
         """Each sample of a batch, given what `Task.predictions` made of it."""
         return iter(())
+
+    def labelled(self, batch: Any) -> Iterator[Example]:
+        """For `check`: each sample of a batch with its own labels."""
+        return iter(())
+
+    def sheet(self, picture: Any) -> Sheet | None:
+        """None for a task without graphs, whose report has what `draw` draws."""
+        return None
+
+    def portable(self, net: Any, nodes: int) -> "Portable":
+        raise InputError(
+            f"A model of {self.task.config.task} cannot be written as ONNX. For a small checkpoint, write .pt."
+        )
 
     def draw(self, picture: Any, axes: "Axes") -> None:
         """Unless overridden, a picture is an image: (H, W), or (H, W, 3) from 0 to 1."""

@@ -14,6 +14,7 @@ from ..dataloading.clip_table import SILENCE
 from ..dataloading.clips import ClipBatch, context_start, window
 from ..dataloading.recordings import Recording, open_recordings, recordings_in
 from ..graphs.paths import Floats
+from ..metrics.differences import NOTHING
 from ..runtime import collectives
 from ..runtime.files import replacing
 from ..runtime.hardware import autocast
@@ -98,7 +99,13 @@ class AudioApplication(Application):
             heard, true = (" ".join(each) or SILENCE for each in (names, clip.labels))
             place = clip.recording.path.name + (f" to {clip.span[1]:g} s" if clip.span else "")
             title = f"{place}: {heard}" + ("" if set(names) == set(clip.labels) else f", not {true}")
-            yield Example(title, len(set(names) ^ set(clip.labels)), wave.clone())
+            best = self.task.hearing.classes[chances.argmax()] if names else NOTHING
+            labels = [(name, name if name in names else best) for name in clip.labels or [NOTHING] * bool(names)]
+            yield Example(title, len(set(names) ^ set(clip.labels)), wave.clone(), labels)
+
+    def labelled(self, batch: ClipBatch) -> Iterator[Example]:
+        for clip, wave in zip(batch.clips, batch.waves, strict=True):
+            yield Example(f"{clip.recording.path.name}: {' '.join(clip.labels) or SILENCE}", 0, wave)
 
     def draw(self, picture: torch.Tensor, axes: "Axes") -> None:
         axes.imshow(

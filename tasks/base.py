@@ -35,7 +35,8 @@ class Splits:
     """Two map-style datasets or `BatchDataset`s. A map-style one may use the global random generators freely.
 
     A dataset may have `describe_sample(index)`, to name a sample in messages, and `checksums()`, a dict of numbers by
-    what they cover ("labels"), for a resume to tell that its contents have changed.
+    what they cover ("labels"), for a resume to tell that its contents have changed. For `check`,
+    `identities()` gives pairs of a name and a key, which is equal for samples that must not be on both sides.
     """
 
     train: Any

@@ -28,6 +28,13 @@ def checked_out(request: Request, suffixes: Sequence[str], read: Iterable[Path])
     return checked_suffix(request.out, suffixes)
 
 
+def images_of(request: Request) -> list[tuple[Path, ...]]:
+    found = [files for path in request.inputs for files in find_images(path).values()]
+    if request.indices and not 0 <= min(request.indices) <= max(request.indices) < len(found):
+        raise InputError(f"There are {len(found)} images, so --index takes 0 to {len(found) - 1}.")
+    return found if request.indices is None else [found[index] for index in request.indices]
+
+
 def jobs_for(request: Request, suffixes: Sequence[str]) -> list[Job]:
     if request.indices is not None:
         raise InputError("--index picks stacks from a file of many. Name the images that you want instead.")

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from torch import Tensor, nn
 
@@ -20,6 +19,7 @@ from ..dataloading.hand_files import read_hand
 from ..dataloading.splits import split_items
 from ..errors import InputError, listing
 from ..graphs.paths import Floats
+from ..graphs.trees import KDTree
 from ..losses.grasps import grasp_losses, match_grasps
 from ..metrics.grasps import SHALLOW, contacts, diversity, q1
 from ..models.grasps import GraspTransformer

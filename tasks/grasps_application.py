@@ -60,6 +60,10 @@ class GraspApplication(Application):
     def examples(self, predictions: list[Grasped], batch: CloudBatch) -> Iterator[Example]:
         return map(self._example, predictions)
 
+    def labelled(self, batch: CloudBatch) -> Iterator[Example]:
+        for number, thing in enumerate(batch.things):
+            yield self._example(Grasped(thing, batch.true.at((number, slice(min(len(thing.poses), 16))))))
+
     def _example(self, grasped: Grasped) -> Example:
         thing, depths = grasped.thing, self.task.penetrations(grasped)
         title = f"{thing.code[:20]} x {thing.scale:g}: {1000 * depths.mean():.1f} mm deep"

@@ -67,6 +67,10 @@ class MatchingApplication(Application):
             fault = match.error * (match.error > self.task.config.score.within)
             yield Example(title, fault, Shown(search.mean(0).cpu(), template[:3].cpu().clone(), match))
 
+    def labelled(self, batch: TemplateBatch) -> Iterator[Example]:
+        true = [Match(place, place.shift, 1.0, 0.0, np.zeros(0)) for place in batch.places]
+        return (each._replace(title=each.title.rpartition(":")[0]) for each in self.examples(true, batch))
+
     def draw(self, picture: Shown, axes: "Axes") -> None:
         from matplotlib.patches import Rectangle
 

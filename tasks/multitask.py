@@ -19,6 +19,7 @@ from ..losses.maps import known, map_loss
 from ..metrics import maps as scores
 from ..models.multitask import MultitaskModel, resized
 from ..models.pretrained import fold_plain_resnet
+from ..runtime.hardware import constant
 from .base import TASKS, Progress, Splits, Task
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
     schema = MultitaskConfig
     collate = staticmethod(maps.collate)
     outputs: dict[str, int]  # channels, by map
+    class_weights: tuple[float, ...] = ()
 
     def split(self) -> tuple[list[Labelled], list[Labelled]]:
         data = self.config.data
@@ -90,6 +92,10 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
         self.outputs = {name: _CHANNELS.get(name, classes) for name in names}
         for dataset in (training, validation):
             self.require_known_classes(dataset)
+        if "semseg" in names:
+            shares = np.maximum(training.class_pixels[:classes] / max(training.class_pixels[:classes].sum(), 1), 0.002)
+            weights = shares**-self.config.loss.class_balance
+            self.class_weights = tuple((weights * shares.sum() / (weights @ shares)).tolist())
         chosen = self.config.train.metrics
         if scored := [name for name in names if name in maps_of(val) and (chosen is None or name in chosen)]:
             self.monitor = _MONITORS.get(scored[0], f"max:{scored[0]}_miou")
@@ -135,8 +141,9 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
         return {name: resized(each, batch.labels[name].shape[-2:]) for name, each in outputs.items()}
 
     def losses(self, outputs: dict[str, Tensor], batch: MapBatch) -> Mapping[str, Tensor]:
+        weights = constant(self.class_weights, self.device)
         return {
-            name: map_loss(name, each, batch.labels[name], self.config.loss.edge_weight)
+            name: map_loss(name, each, batch.labels[name], self.config.loss.edge_weight, weights)
             for name, each in outputs.items()
         }
 
@@ -188,7 +195,7 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
         return net
 
     def state_dict(self) -> dict[str, Any]:
-        return {"outputs": self.outputs}
+        return {"outputs": self.outputs, "class_weights": list(self.class_weights)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.outputs = state["outputs"]
+        self.outputs, self.class_weights = state["outputs"], tuple(state["class_weights"])

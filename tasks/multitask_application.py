@@ -15,6 +15,7 @@ from ..dataloading.maps import MapBatch, zoomed
 from ..dataloading.photos import photo_size, read_upright
 from ..errors import InputError, refuse
 from ..models.multitask import resized
+from ..models.portable import Calling, Portable
 from ..runtime import collectives
 from ..runtime.files import replacing
 from ..runtime.hardware import autocast
@@ -79,6 +80,19 @@ class MultitaskApplication(Application):
             step = max(1, max(true[name].shape) // 320)
             small = {each: values[..., ::step, ::step].copy() for each, values in predicted.items()}
             yield Example(f"{path.name}: {name} {key} {value:.2f}", float(fault), (path, small))
+
+    def labelled(self, batch: MapBatch) -> Iterator[Example]:
+        for number, (path, _) in enumerate(batch.sources):
+            maps = {name: each[number].numpy() for name, each in batch.labels.items()}
+            yield Example(
+                path.name, 0, (path, maps | {name: (maps[name] == 1) * 1.0 for name in ("sal", "edge") if name in maps})
+            )
+
+    def portable(self, net: Any, nodes: int) -> Portable:
+        outputs, (height, width) = list(self.task.outputs), self.task.config.data.crop
+        facts = {"input": f"(1, 3, {height}, {width}), normalised as for ImageNet", "zoom": self.task.config.data.zoom}
+        example = torch.randn(1, 3, height, width, generator=torch.Generator().manual_seed(0))
+        return Portable(Calling(net, lambda images: list(net(images, outputs).values())), example, outputs, facts, {})
 
     def draw(self, picture: tuple[Path, dict[str, NDArray[Any]]], axes: "Axes") -> None:
         from matplotlib import colormaps

@@ -13,7 +13,7 @@ from torch import nn
 from ..dataloading.canvas import Canvas, measure_levels
 from ..dataloading.line_targets import PatchBatch
 from ..dataloading.patches import Windows
-from ..dataloading.rasters import close_files, open_image
+from ..dataloading.rasters import ArrayRaster, Raster, close_files, open_image
 from ..dataloading.sites import open_sites, open_splits
 from ..errors import InputError
 from ..graphs.graph import Graph
@@ -21,16 +21,19 @@ from ..graphs.network_drawing import NetworkPicture, canvas_for, save
 from ..graphs.placement import METRES
 from ..graphs.topology import contracted
 from ..graphs.writing import IN_PIXELS, PICTURE
+from ..metrics.differences import of_curves
+from ..models.portable import Calling, Portable
 from ..runtime.hardware import autocast
 from . import tiling
-from .application import APPLICATIONS, Application, Example, Request
-from .delivery import deliver, jobs_for
+from .application import APPLICATIONS, Application, Example, Request, Sheet
+from .delivery import deliver, images_of, jobs_for
 from .networks import NetworkTask, Seen
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SUFFIXES = (".json", ".jsonl", ".geojson", ".swc", ".vtp", *IN_PIXELS, PICTURE)
+_SLABS = 12
 _LARGEST_PICTURE = {2: 2048, 3: 320}  # pixels along a side
 
 
@@ -44,12 +47,18 @@ class Traced:
     def graph(self) -> Graph:
         return self.canvas.placed(self.network, in_pixels=self.in_pixels)
 
-    def save_picture(self, stream: IO[bytes]) -> None:
+    def picture(self) -> NetworkPicture:
         canvas = self.canvas
         shrink = min(1, _LARGEST_PICTURE[len(canvas.size)] / canvas.size.max())
         small = Canvas(canvas.raster, canvas.zoom * shrink, canvas.own_levels, canvas.own_levels, canvas.channels)
         graph = self.network.mapped(lambda points: (points + 0.5) * small.size / canvas.size - 0.5)
-        picture = NetworkPicture(small.in_colour(small.read(0 * small.size, small.size).values), graph)
+        return NetworkPicture(small.in_colour(small.read(0 * small.size, small.size).values), graph)
+
+    def draw(self, axes: "Axes") -> None:
+        self.picture().draw(axes)
+
+    def save_picture(self, stream: IO[bytes]) -> None:
+        picture = self.picture()
         picture.draw(axes := canvas_for(picture.image))
         save(axes, stream)
 
@@ -62,29 +71,43 @@ class NetworkApplication(Application):
     task: NetworkTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        task, jobs, notes = self.task, jobs_for(request, SUFFIXES), list[str]()
-        rasters = [open_image(job.files, task.config.data.bands) for job in jobs]
-        for raster in rasters:
-            task.sight.check(raster)
-            if request.pixel_size and {raster.placement.unit, task.sight.unit} <= METRES.keys():
-                raise InputError(f"{raster.path} records the size of its pixels. Leave --pixel-size out.")
+        jobs, notes = jobs_for(request, SUFFIXES), list[str]()
+        rasters = [self._checked(open_image(job.files, self.task.config.data.bands), request) for job in jobs]
+        sizes = [float(raster.size.prod()) for raster in rasters]
+        return deliver(
+            jobs, sizes, lambda number, done: self._traced(net, dtype, rasters[number], request, notes, done)
+        )
 
-        def answer(number: int, done: Callable[[float], object]) -> Traced:
-            close_files()
-            raster, said = rasters[number], len(notes)
-            canvas = task.sight.canvas(raster, measure_levels(raster), request.pixel_size, notes)
-            for note in notes[said:]:
-                print(f"{raster.path}: {note}", file=sys.stderr)
-            with torch.inference_mode(), autocast(task.device, dtype):
-                candidates = self.candidates(net, canvas, done)
-            close_files()
-            return Traced(
-                canvas,
-                task.networks(candidates, canvas.size, [task.cutoffs])[0],
-                request.out.suffix.lower() in IN_PIXELS,
-            )
+    def answers(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Traced]:
+        rasters = (open_image(files, self.task.config.data.bands) for files in images_of(request))
+        for raster in rasters if request.array is None else [ArrayRaster(request.array, self.task.sight.axes)]:
+            yield self._traced(net, dtype, self._checked(raster, request), request, [], lambda _: None)
 
-        return deliver(jobs, [float(raster.size.prod()) for raster in rasters], answer)
+    def _checked(self, raster: Raster, request: Request) -> Raster:
+        self.task.sight.check(raster)
+        if request.pixel_size and {raster.placement.unit, self.task.sight.unit} <= METRES.keys():
+            raise InputError(f"{raster.path} records the size of its pixels. Leave --pixel-size out.")
+        return raster
+
+    def _traced(
+        self,
+        net: nn.Module,
+        dtype: torch.dtype,
+        raster: Raster,
+        request: Request,
+        notes: list[str],
+        done: Callable[[float], object],
+    ) -> Traced:
+        close_files()
+        task, said = self.task, len(notes)
+        canvas = task.sight.canvas(raster, measure_levels(raster), request.pixel_size, notes)
+        for note in notes[said:]:
+            print(f"{raster.path}: {note}", file=sys.stderr)
+        with torch.inference_mode(), autocast(task.device, dtype):
+            candidates = self.candidates(net, canvas, done)
+        close_files()
+        (network,) = task.networks(candidates, canvas.size, [task.cutoffs])
+        return Traced(canvas, network, request.out.suffix.lower() in IN_PIXELS)
 
     def candidates(self, net: Any, canvas: Canvas, done: Callable[[float], object]) -> Graph:
         return tiling.candidates(net, canvas, self.task.cutoffs, done)
@@ -107,8 +130,39 @@ class NetworkApplication(Application):
         picture = NetworkPicture(
             predictions.site.canvas.in_colour(batch.images[0].cpu().numpy()), network, contracted(predictions.truth)
         )
-        faults = int(np.floor(10 * (1 - score)))  # in tenths
+        faults = round(1 - score, 2) * (score < 0.95)
         yield Example(f"{predictions.site.name}: APLS {score:.2f}", faults, picture)
+
+    def labelled(self, batch: PatchBatch) -> Iterator[Example]:
+        site = batch.site
+        assert site is not None
+        picture = NetworkPicture(
+            site.canvas.in_colour(batch.images[0].numpy()), contracted(site.graph.moved(-site.low))
+        )
+        yield Example(site.name, 0, picture)
+
+    def sheet(self, picture: NetworkPicture) -> Sheet:
+        """A volume's slider goes through slabs of it, and ends at the brightest voxels of all."""
+        image, truth = picture.image, picture.truth
+        assert truth is not None
+        slabs = [*np.array_split(image, min(image.shape[1], _SLABS), 1), image] if image.ndim == 4 else [image[:, None]]
+        frames = [np.moveaxis(each.max(1)[:3], 0, -1) if len(each) >= 3 else each[0].max(0) for each in slabs]
+        extent = (-0.5, image.shape[-1] - 0.5, image.shape[-2] - 0.5, -0.5)
+        return Sheet(frames, extent, of_curves(picture.graph, truth, self.task.tolerances[0]).marks)
+
+    def portable(self, net: Any, nodes: int) -> Portable:
+        """Only the map: sampling, linking and tracing are done on the host."""
+        sight, multiple = self.task.sight, net.encoder.multiple
+        facts = {"input": "(1, channels, [z,] y, x), standardised", "pixel_size": sight.pixel_size, "unit": sight.unit}
+        facts |= {
+            "stride": net.stride,
+            "maps": "(1, *cells, 2 + axes): heat logit, log radius, step to the line; in cells",
+        }
+        example = torch.randn(
+            1, sight.channels, *[6 * multiple] * sight.axes, generator=torch.Generator().manual_seed(0)
+        )
+        free = dict.fromkeys(range(2, 2 + sight.axes), multiple)
+        return Portable(Calling(net, lambda images: [net.maps(images).dense]), example, ["maps"], facts, free)
 
     def draw(self, picture: NetworkPicture, axes: "Axes") -> None:
         picture.draw(axes)

@@ -1,15 +1,16 @@
 """Scene graphs as the commands see them: photographs in, graphs and pictures out."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import nn
 
-from ..dataloading.photos import as_seen, photo_size, read_square
+from ..dataloading.photos import as_seen, photo_of, photo_size, read_square
 from ..dataloading.scene_files import own_split, read_scenes
 from ..dataloading.scenes import SceneBatch, SceneDataset
 from ..errors import InputError
@@ -17,10 +18,12 @@ from ..graphs.graph import Graph
 from ..graphs.network_drawing import canvas_for, save
 from ..graphs.scene_drawing import ScenePicture
 from ..graphs.writing import PICTURE
+from ..metrics.differences import Mark, of_scenes
 from ..metrics.triplets import recalled
+from ..models.portable import Calling, Portable
 from ..runtime.hardware import autocast
-from .application import APPLICATIONS, Application, Example, Request
-from .delivery import deliver, jobs_for
+from .application import APPLICATIONS, Application, Example, Request, Sheet
+from .delivery import deliver, images_of, jobs_for
 from .scenes import Described, SceneTask
 
 if TYPE_CHECKING:
@@ -28,8 +31,9 @@ if TYPE_CHECKING:
 
 
 class Photo(NamedTuple):
-    path: Path
+    path: Path | Image
     graph: Graph
+    marks: Sequence[Mark] = ()
 
     def picture(self, side: int) -> ScenePicture:
         square, fit = read_square(self.path, side)
@@ -37,6 +41,9 @@ class Photo(NamedTuple):
         return ScenePicture(
             as_seen(square)[:height, :width], (-0.5, fit.size[0] - 0.5, fit.size[1] - 0.5, -0.5), self.graph
         )
+
+    def draw(self, axes: "Axes") -> None:
+        self.picture(640).draw(axes)
 
     def save_picture(self, stream: IO[bytes]) -> None:
         picture = self.picture(320)
@@ -52,18 +59,28 @@ class SceneApplication(Application):
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
         if request.pixel_size:
             raise InputError("A photograph is fitted to the model's size. Leave --pixel-size out.")
-        task, jobs = self.task, jobs_for(request, (".json", ".jsonl", PICTURE))
+        jobs = jobs_for(request, (".json", ".jsonl", PICTURE))
         for job in jobs:
             photo_size(job.files[0])
 
-        def answer(number: int, done: Callable[[float], object]) -> Photo:
-            square, fit = read_square(path := jobs[number].files[0], task.config.data.image_size)
-            with torch.inference_mode(), autocast(task.device, dtype):
-                (ranked,) = task.ranked(net(square[None].to(task.device)), [(path, fit)])
-            done(1)
-            return Photo(path, task.answer(ranked))
+        return deliver(
+            jobs, [1.0] * len(jobs), lambda number, done: (self._photo(net, dtype, jobs[number].files[0]), done(1))[0]
+        )
 
-        return deliver(jobs, [1.0] * len(jobs), answer)
+    def answers(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Photo]:
+        for source in (
+            [files[0] for files in images_of(request)] if request.array is None else [photo_of(request.array)]
+        ):
+            yield self._photo(net, dtype, source)
+
+    def _photo(self, net: nn.Module, dtype: torch.dtype, source: Path | Image) -> Photo:
+        task = self.task
+        square, fit = read_square(source, task.config.data.image_size)
+        with torch.inference_mode(), autocast(task.device, dtype):
+            (ranked,) = task.ranked(
+                net(square[None].to(task.device)), [(source if isinstance(source, Path) else Path("array"), fit)]
+            )
+        return Photo(source, task.answer(ranked))
 
     def test_set(self, path: Path | None, labels: Path | None) -> SceneDataset:
         if labels:
@@ -91,7 +108,26 @@ class SceneApplication(Application):
         for (ranked, truth), (scene, _) in zip(predictions, batch.sources, strict=True):
             found = recalled(ranked, truth).ranks < 20
             title = f"{scene.image.name}: {found.sum()} of {len(found)} triplets in the top 20"
-            yield Example(title, int((~found).sum()), Photo(scene.image, self.task.answer(ranked)))
+            marks, labels = of_scenes(answer := self.task.answer(ranked), truth)
+            faults = int((~found).sum()) + sum(true != given for true, given in labels)
+            yield Example(title, faults, Photo(scene.image, answer, marks), labels)
+
+    def labelled(self, batch: SceneBatch) -> Iterator[Example]:
+        return (Example(scene.image.name, 0, Photo(*scene)) for scene, _ in batch.sources)
+
+    def sheet(self, picture: Photo) -> Sheet:
+        shown = picture.picture(480)
+        return Sheet([shown.image], shown.extent, picture.marks)
+
+    def portable(self, net: Any, nodes: int) -> Portable:
+        def scene(images: torch.Tensor) -> list[torch.Tensor]:
+            found = net(images)
+            return [found.boxes, found.labels, found.score_logits.sigmoid(), found.edge_logits.sigmoid()]
+
+        side, facts = self.task.config.data.image_size, self.task.vocabulary._asdict()
+        facts["input"] = f"(1, 3, {side}, {side}), normalised as for ImageNet; boxes run from 0 to 1"
+        example = torch.randn(1, 3, side, side, generator=torch.Generator().manual_seed(0))
+        return Portable(Calling(net, scene), example, ["boxes", "labels", "scores", "predicates"], facts, {})
 
     def draw(self, picture: Photo, axes: "Axes") -> None:
         picture.picture(320).draw(axes)

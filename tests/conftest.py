@@ -26,6 +26,11 @@ def _own_environment():
     os.environ.update(before)
 
 
+@pytest.fixture(autouse=True)
+def _own_cache(_own_environment, tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp() / "cache")
+
+
 @pytest.fixture
 def cli(capsys):
     """Runs `unraster` in this process, checks its exit status, and gives what it printed."""

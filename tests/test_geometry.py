@@ -3,6 +3,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from running import python
 from synthetic import PIXEL, render, write_stacks
 
 from unraster.configs.afm import AfmData, AugmentConfig
@@ -144,3 +145,9 @@ def test_fingerprints_ignore_atom_order_and_tell_isomers_apart():
 
     assert chain(6, 6, 8) == chain(6, 6, 8, order=(3, 2, 0, 1))
     assert chain(6, 6, 8) != chain(6, 8, 6)
+
+
+def test_a_tree_of_points_along_an_axis_is_built_in_a_process_that_flushes_denormals():
+    code = "import torch; from unraster.graphs.trees import KDTree; torch.set_flush_denormal(True); "
+    code += "print(KDTree([[50 * (n > 36), n / 10] for n in range(40)]).query([0, 1.01])[1])"
+    assert python("-c", code)[0] == "10\n"

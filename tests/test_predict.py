@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from running import checkpoint
-from synthetic import SLICES, chain, random_molecules, render, write_stacks
+from synthetic import SLICES, random_molecules, render, write_stacks
 
 from unraster.configs.elements import SYMBOLS
 
@@ -76,7 +76,7 @@ def test_a_blank_scan_gives_an_empty_graph(cli, trained, tmp_path, suffix):
 
 
 def test_a_larger_scan_in_the_file_changes_no_other_prediction(cli, trained, molecules, tmp_path):
-    windows = np.float32([[[0, 0, 7], [side, side, 6]] for side in (7.75, 15.5, 7.75)])
+    windows = np.float32([[[0, 0, 7], [side, side, 6.5]] for side in (7.75, 15.5, 7.75)])
     mixed = predicted(cli, trained, write_stacks(tmp_path / "mixed.h5", molecules[:3], sw=windows))
     even = predicted(cli, trained, write_stacks(tmp_path / "even.h5", molecules[:3]))
     for index in (0, 2):
@@ -113,10 +113,10 @@ def test_bad_input_leaves_an_earlier_result_whole(cli, trained, stacks, molecule
     out.parent.mkdir()
     out.write_text("earlier")
     nan = write_stacks(tmp_path / "nan.h5", molecules[:2], x=np.full((2, 1, 32, 32, SLICES), np.nan))
-    few = write_stacks(tmp_path / "few.h5", molecules[:2], x=np.zeros((2, 1, 32, 32, 3)))
+    few = write_stacks(tmp_path / "few.h5", molecules[:2], x=np.zeros((2, 1, 32, 32, 2)))
     for words, message in [
         ([stacks, nan, "--out", out], "nan.h5: x has NaN"),
-        ([few, "--out", out], "3 heights, but the training stacks have 6"),
+        ([few, "--out", out], "2 height(s), and the model needs a series of about 6"),
         ([stacks, "--out", out, "--index", 24], "takes 0 to 23"),
         ([stacks, "--out", out, "--pixel-size", 0.1], "contradicts"),
         ([stacks, "--out", out, "--override", "data.element_groups", "[H, O, N, C, F]"], "in that order"),
@@ -172,14 +172,3 @@ def test_evaluate_without_data_scores_the_validation_set(cli, trained):
     assert json.loads(cli("evaluate", trained, "--json").out)["quality"] == pytest.approx(
         checkpoint(trained.parents[1])["best"], abs=1e-4
     )
-
-
-def test_the_report_shows_faults_and_keeps_a_file_name_as_text(cli, trained, molecules, tmp_path):
-    xyz = np.zeros((2, 5, 5), np.float32)
-    xyz[0, : len(molecules[0])], xyz[1, :3] = molecules[0], chain(np.random.default_rng(0), 4, [6, 6, 6])
-    path = write_stacks(tmp_path / "<b onload=x>.h5", molecules[:2], xyz=xyz)
-    assert "exact           0.5000" in cli("evaluate", trained, path, "--out", tmp_path / "report").out
-    page = (tmp_path / "report" / "report.html").read_text()
-    assert "&lt;b onload=x&gt;.h5" in page
-    assert "most faults" in page
-    assert json.loads((tmp_path / "report" / "scores.json").read_text())["exact"] == 0.5

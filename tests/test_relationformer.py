@@ -198,7 +198,7 @@ def test_it_trains_and_resumes_on_two_ranks(stacks, tmp_path):
     assert "resumed after step 3" in (run_folder(tmp_path / "a") / "train.log").read_text()
     assert not differences(run_folder(tmp_path / "whole"), run_folder(tmp_path / "a"))
     lines = (run_folder(tmp_path / "a") / "val_samples" / "step_0000006_true.jsonl").read_text().splitlines()
-    with h5py.File(stacks, locking=False) as file:
+    with h5py.File(stacks) as file:
         for graph in map(json.loads, lines):
             first = file["xyz"][graph["graph"]["index"], 0, :2]
             assert graph["nodes"][0]["pos"][:2] == pytest.approx(first, abs=1e-3)
@@ -208,7 +208,7 @@ def test_it_trains_and_resumes_on_two_ranks(stacks, tmp_path):
 @pytest.fixture
 def original(stacks, tmp_path, monkeypatch):
     """Its config, beside a file with no scan window whose atoms are where pixels of 0.125 angstrom put them."""
-    with h5py.File(stacks, locking=False) as ours, h5py.File(tmp_path / "old.h5", "w") as old:
+    with h5py.File(stacks) as ours, h5py.File(tmp_path / "old.h5", "w") as old:
         old["x"] = ours["x"][:10].repeat(2, 2).repeat(2, 3).astype("float32")
         old["xyz"] = ours["xyz"][:10]
     (tmp_path / "old.yaml").write_text(ORIGINAL)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import KDTree
 
 from ...errors import require_extra
 from ...graphs.paths import Floats
+from ...graphs.trees import KDTree
 
 SIDE = 320
 

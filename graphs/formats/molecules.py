@@ -1,6 +1,7 @@
 """A molecule as the text of an XYZ or SDF file."""
 
 import json
+import textwrap
 
 import numpy as np
 
@@ -36,7 +37,13 @@ def sdf_record(graph: Graph) -> str:
             rows = (f"{n} {_ANY_BOND} {one} {other}" for n, (one, other) in enumerate(bonds, 1))
             lines += ["BEGIN BOND", *rows, "END BOND"]
         table = ["  0  0  0  0  0  0  0  0  0  0999 V3000", *(f"M  V30 {line}" for line in [*lines, "END CTAB"])]
-    return "\n".join([_title(graph), f"  unraster{'':10}3D", "", *table, "M  END", "$$$$", ""])
+    # Under this name RDKit gives each atom its own.
+    scores = (
+        [">  <atom.dprop.score>", *textwrap.wrap(" ".join(f"{each:.3f}" for each in graph.node_scores), 80), ""]
+        if graph.node_scores is not None and atoms
+        else []
+    )
+    return "\n".join([_title(graph), f"  unraster{'':10}3D", "", *table, "M  END", *scores, "$$$$", ""])
 
 
 def _atoms(graph: Graph) -> list[tuple[str, list[float]]]:

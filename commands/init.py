@@ -1,0 +1,33 @@
+"""`unraster init DATA --out FILE`"""
+
+import argparse
+import sys
+from pathlib import Path
+
+from ..errors import InputError
+from .flags import add_overrides
+
+_TASKS = ("afm", "roads", "vessels", "scenes", "audio", "grasps", "matching", "multitask")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=Path, metavar="DATA", help="labelled data: a file or a folder")
+    add("--out", type=Path, default=Path("config.yaml"), metavar="FILE", help="default: config.yaml")
+    add("--task", choices=_TASKS, help="default: what the files look like")
+    add_overrides(parser, "data.pixel_size 0.125")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.out.exists():
+        raise InputError(f"{arguments.out} exists. Remove it, or choose another --out.")
+    if len(arguments.override) % 2:
+        raise InputError("--override takes pairs, as in `data.pixel_size 0.125`.")
+
+    from ..runtime.files import replacing
+    from ..tasks.survey import config_text, kind_of
+
+    text = config_text(arguments.data, arguments.task or kind_of(arguments.data), arguments.override)
+    with replacing(arguments.out) as partial:
+        partial.write_text(text, encoding="utf-8", errors="replace")
+    print(f"{text}\nWrote {arguments.out}. Next: unraster check --config {arguments.out}", file=sys.stderr)

@@ -1,0 +1,90 @@
+"""A trained model, for programs: `unraster.load(MODEL).predict(image)`."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from ..errors import InputError
+from ..graphs.graph import Graph
+from ..graphs.writing import PICTURE, write_answers
+from ..tasks.application import Request
+from ..tasks.trained import TrainedModel, load_model
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction(Graph):
+    """A graph that knows its image."""
+
+    answer: Any = None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        if Path(path).suffix.lower() == PICTURE:
+            write_answers([self.answer], [Path(path)])
+        else:
+            super().save(path)
+
+    def _draw(self, axes: "Axes") -> None:
+        self.answer.draw(axes)
+
+
+class Model:
+    def __init__(self, trained: TrainedModel) -> None:
+        self._trained, self._application = trained, trained.application
+        self.config, self.net = trained.task.config, trained.net
+
+    def predict(self, source: Any, *, index: int | None = None, **options: Any) -> Graph:
+        """The graph of an array, or of a file or folder with one image or stack; of several, of that at `index`.
+
+        The options are `pixel_size`, `z_step` and `order`, as for the command.
+        """
+        graphs = list(islice(self.predict_all(source, indices=None if index is None else [index], **options), 2))
+        if len(graphs) > 1:
+            raise InputError("There are several samples in this. Pick one with index=, or use predict_all.")
+        return graphs[0]
+
+    def predict_all(
+        self,
+        source: Any,
+        *,
+        indices: list[int] | None = None,
+        pixel_size: float | None = None,
+        z_step: float | None = None,
+        order: str | None = None,
+    ) -> Iterator[Graph]:
+        """A graph for each sample, made as they are asked for."""
+        if order not in (None, "far-first", "near-first") or any(
+            each is not None and not each > 0 for each in (pixel_size, z_step)
+        ):
+            raise InputError("order is 'far-first' or 'near-first', and pixel_size and z_step are above 0.")
+        request = Request([], Path(), indices, pixel_size, z_step, order)
+        if isinstance(source, str | os.PathLike):
+            request = request._replace(inputs=[Path(source)])
+        else:
+            request = request._replace(
+                array=np.asarray(source.detach().cpu() if isinstance(source, torch.Tensor) else source)
+            )
+        try:
+            for answer in self._application.answers(self.net, self._trained.dtype, request):
+                graph = answer.graph
+                yield Prediction(**{each.name: getattr(graph, each.name) for each in fields(Graph)}, answer=answer)
+        except InputError as error:  # its cure names the command's flag
+            message = str(error)
+            for flag in ("pixel-size", "z-step", "order", "index"):
+                message = message.replace(f"--{flag}", f"{flag.replace('-', '_')}=")
+            raise InputError(message) from None
+
+
+def load(
+    model: str | os.PathLike[str], *, device: str = "auto", overrides: Mapping[str, object] | None = None
+) -> Model:
+    """`model` is a checkpoint, a run folder or `afm-co`. `overrides` are keys, as in {"output.rotations": 1}."""
+    return Model(load_model(Path(model), device, [str(word) for pair in (overrides or {}).items() for word in pair]))

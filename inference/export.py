@@ -1,0 +1,70 @@
+"""A model for use elsewhere: as ONNX, or as a checkpoint without what only a resume needs."""
+
+import contextlib
+import io
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ..errors import RunError, require_extra
+from ..runtime.checkpoints import load_checkpoint, write_checkpoint
+from ..runtime.files import replacing
+from ..tasks.trained import TrainedModel
+
+_TOLERANCE = 2e-3
+
+
+def write_onnx(model: TrainedModel, out: Path, nodes: int) -> float:
+    """Gives how far onnxruntime's results are from PyTorch's, and writes nothing if that is far."""
+    require_extra("export", "onnx", "onnxscript", "onnxruntime")
+    import onnxruntime
+
+    portable = model.application.portable(model.net, nodes)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        program = torch.onnx.export(
+            portable.module.eval(),
+            (portable.example,),
+            input_names=["input"],
+            output_names=portable.outputs,
+            dynamic_shapes=(
+                {axis: step * torch.export.Dim(f"axis{axis}", min=4) for axis, step in portable.free_axes.items()}
+                or None,
+            ),
+            dynamo=True,
+        )
+    assert program is not None
+    program.model.metadata_props["unraster"] = json.dumps(portable.facts)
+    for node in program.model.graph.all_nodes():  # they hold this machine's paths
+        node.metadata_props.clear()
+    contents = program.model_proto.SerializeToString()
+    found = onnxruntime.InferenceSession(contents, providers=["CPUExecutionProvider"]).run(
+        None, {"input": portable.example.numpy()}
+    )
+    with torch.no_grad():
+        expected = [each.numpy().astype(float) for each in portable.module(portable.example)]
+    gap = max(
+        float(np.abs(one - other).max() / max(1, np.abs(other).max()))
+        for one, other in zip(found, expected, strict=True)
+    )
+    if not gap < _TOLERANCE:
+        raise RunError(f"Under onnxruntime the results differ from PyTorch's by {gap:.2g}, so {out} was not written.")
+    with replacing(out) as partial:
+        partial.write_bytes(contents)
+    return gap
+
+
+def write_weights(model: TrainedModel, out: Path) -> None:
+    """It names no folder of the machine that it was trained on."""
+    checkpoint = load_checkpoint(model.path)
+    for section in checkpoint["config"].values():
+        for key, value in section.items() if isinstance(section, dict) else ():
+            if isinstance(value, str) and Path(value).is_absolute():
+                section[key] = "." if key == "save_path" else Path(value).name
+    del checkpoint["format_version"]
+    with replacing(out) as partial:
+        write_checkpoint(checkpoint | {"optimizers": {}, "schedulers": {}, "scaler": {}}, partial)

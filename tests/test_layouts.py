@@ -1,0 +1,205 @@
+"""One chiral pattern, in every layout that stacks come in."""
+
+import io
+import json
+import tarfile
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from running import logged, train_flags
+from scipy import ndimage
+from synthetic import SLICES, render, write_stacks
+from test_predict import assert_finds, predicted
+
+from unraster.dataloading import stack_shards
+from unraster.dataloading.heights import Heights, Wanted
+from unraster.dataloading.stack_arrays import HeldStacks
+from unraster.dataloading.stack_layouts import joined
+
+SHAPE, SPACING = (72, 40), (0.125, 0.2)
+SQUARE = (72, 64), (0.125, 0.125)
+
+
+def png(values):
+    file, low = io.BytesIO(), values.min()
+    Image.fromarray(np.rot90(255 * (values - low) / np.ptp(values)).astype(np.uint8)).save(file, "PNG")
+    return file.getvalue()
+
+
+def write_shard(path, molecules, comment="Scan window: [[0 0 6.5], [8.875 7.8 8.0]], Amplitude: 1.0", tip=".0"):
+    with tarfile.open(path, "w") as archive:
+        for number, rows in enumerate(molecules):
+            stack, atoms = render(rows, SHAPE, SPACING), [f"{z:g}\t{x}\t{y}\t{h + 3}\t{q}\t" for x, y, h, q, z in rows]
+            members = {f"{number}.{k:02}{tip}.png": png(stack[..., k]) for k in range(SLICES)}
+            members[f"{number}.xyz"] = "\n".join([str(len(rows)), comment, *atoms]).encode()
+            for name, contents in members.items():
+                (member := tarfile.TarInfo(name)).size = len(contents)
+                archive.addfile(member, io.BytesIO(contents))
+    return path
+
+
+def write_sxm(folder, stack, heights, way="up", direction="both"):
+    """The names are in neither the heights' order nor its reverse."""
+    folder.mkdir()
+    for number, height in enumerate(heights):
+        header = {"NANONIS_VERSION": "2", "SCANIT_TYPE": "FLOAT MSBFIRST", "ACQ_TIME": "1", "SCAN_PIXELS": "72 40"}
+        header |= {
+            "SCAN_TIME": "1 1",
+            "SCAN_RANGE": "9.0E-10 8.0E-10",
+            "SCAN_OFFSET": "0 0",
+            "SCAN_DIR": way,
+            "BIAS": "0",
+        }
+        channels = [("Z", "m"), ("Frequency_Shift", "Hz")]
+        header["DATA_INFO"] = "\tChannel\tName\tUnit\tDirection\n" + "".join(
+            f"\t1\t{name}\t{unit}\t{direction}\n" for name, unit in channels
+        )
+        forward = stack[..., number].T[:: 1 if way == "up" else -1]
+        ways = {"both": [forward, forward[:, ::-1]], "forward": [forward], "backward": [forward[:, ::-1]]}[direction]
+        data = np.array([np.full_like(ways, height * 1e-10 - 3e-9), ways], ">f4")
+        text = "".join(f":{key}:\n{value}\n" for key, value in header.items()) + ":SCANIT_END:\n\n\n"
+        (folder / f"scan{(5 * number + 2) % 13:03}.sxm").write_bytes(text.encode() + b"\x1a\x04" + data.tobytes())
+    return folder
+
+
+def written(layout, rows, folder):
+    """The path, and the flags that it needs."""
+    stack, square, falling = render(rows, SHAPE, SPACING), render(rows, *SQUARE), -0.1 * np.arange(SLICES)
+    path, size = folder / "scan", ("--pixel-size", 0.125)
+    match layout.split():
+        case ["npz", *spoilt]:
+            stack[3, 5, 4] += 1000 * bool(spoilt)
+            np.savez(path, data=stack, lengthX=9.0, lengthY=8.0)
+            return (path.with_suffix(".npz"),)
+        case ["npy", kind]:
+            np.save(
+                path, {"first": square.transpose(2, 0, 1), "batch": square[None], "reversed": square[..., ::-1]}[kind]
+            )
+            return path.with_suffix(".npy"), *size, *(("--order", "near-first") if kind == "reversed" else ())
+        case ["png"]:
+            path.mkdir()
+            for number in range(SLICES):
+                (path / f"Ice_2_1_{number + 7}.png").write_bytes(png(square[..., number]))
+            return path, *size
+        case ["tar", "window"]:
+            return (write_shard(path.with_suffix(".tar"), [rows]),)
+        case ["tar", "lattice"]:
+            return (write_shard(path.with_suffix(".tar"), [rows], 'Lattice="8.875 0 0 0 7.8 0 0 0 9"', ""),)
+        case ["graph-afm"]:
+            with h5py.File(path.with_suffix(".h5"), "w") as file:
+                file["test/X"] = np.stack([square, 0 * square])[None]
+            return path.with_suffix(".h5"), *size
+        case ["hdf5", "rising"]:
+            window = np.float32([[[0, 0, 6.5], [8.875, 7.8, 7]]])
+            return (write_stacks(path.with_suffix(".h5"), [rows], x=stack[None, None, ..., ::-1], sw=window),)
+        case ["sxm", "finer"]:
+            return (write_sxm(path, ndimage.zoom(stack, (1, 1, 11 / 6), order=1), -0.05 * np.arange(11)),)
+        case ["sxm", way, direction]:
+            return (write_sxm(path, stack, falling, way, direction),)
+
+
+@pytest.fixture
+def chiral(molecules):
+    """Its mirror image has other elements at its places."""
+    return next(rows for rows in molecules if len(rows) == 5 and len(set(rows[:, 4])) > 3)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        *("npz", "npz spiked", "npy first", "npy batch", "npy reversed", "png", "tar window", "tar lattice"),
+        *(
+            "graph-afm",
+            "hdf5 rising",
+            "sxm up both",
+            "sxm down both",
+            "sxm up backward",
+            "sxm down forward",
+            "sxm finer",
+        ),
+    ],
+)
+def test_every_layout_gives_the_molecule_and_not_its_mirror_image(cli, trained, chiral, tmp_path, layout):
+    (graph,) = predicted(cli, trained, *written(layout, chiral, tmp_path))
+    assert_finds(graph, chiral, tolerance=0.3)
+
+
+def test_the_files_of_a_series_may_be_named_one_by_one(cli, trained, chiral, tmp_path):
+    (folder,) = written("sxm up both", chiral, tmp_path)
+    cli("predict", trained, *folder.iterdir(), "--out", tmp_path / "a.json")
+    assert len(json.loads((tmp_path / "a.json").read_text())["nodes"]) == 5
+
+
+def test_what_a_file_does_not_say_is_asked_for_or_stated(cli, trained, chiral, tmp_path):
+    def said(path, *flags, status=2):
+        return cli("predict", trained, path, "--out", tmp_path / "a.json", *flags, status=status).err
+
+    path, *size = written("npy batch", chiral, tmp_path)
+    assert "Give --pixel-size" in said(path)
+    assert "0.1 angstrom apart (--z-step), and the farthest first (--order)" in said(path, *size, status=0)
+    assert "taken to be" not in said(path, *size, "--z-step", 0.1, "--order", "far-first", status=0)
+    fading = [ndimage.gaussian_filter(render(chiral, *SQUARE)[..., -1], 3 * number) for number in range(SLICES)]
+    np.save(path, np.stack(fading))
+    assert "the other way round. Say which it is: --order near-first" in said(path, *size)
+    (folder,) = written("sxm up both", chiral, tmp_path)
+    assert "has 1 height(s)" in said(next(folder.iterdir()))
+    for file in sorted(folder.iterdir())[:2]:
+        file.write_bytes(file.read_bytes()[:-12000])
+    assert said(folder).count("cannot be read as a Nanonis scan") == 2
+
+
+@pytest.mark.parametrize(
+    ("heights", "steps", "wanted"),
+    [
+        ([0.9, 0.6, 0.3, 0], (0.1, 0.1), [0.2, 0.1, 0]),
+        ([0, 0.9, 0.3, 0.6], (0.1, 0.3), [0.6, 0.3, 0]),
+        ([0.1, 0.1, 0.05, 0], (0.1, 0.1), [0.1, 0.1, 0]),
+    ],
+)
+def test_heights_are_taken_from_the_nearest_at_the_models_step(tmp_path, heights, steps, wanted):
+    stack = torch.tensor(heights)[:, None, None].expand(1, 4, 16, 16)
+    file = HeldStacks(tmp_path, np.zeros((1, 16, 16, 4)), heights=np.array(heights) + 5)
+    found = Heights(file, Wanted(3, steps), 0.25).resampled(stack, np.arange(1))
+    assert found[0, :, 0, 0].tolist() == pytest.approx(wanted, abs=1e-6)
+
+
+def test_shards_are_indexed_once_and_trained_on_with_their_own_split(cli, molecules, tmp_path, monkeypatch):
+    (folder := tmp_path / "shards").mkdir()
+    for name, some in {
+        "K-1_train_0": molecules[:5],
+        "K-1_train_1": molecules[5:8],
+        "K-1_val_0": molecules[8:10],
+    }.items():
+        write_shard(folder / f"{name}.tar", some)
+    keys = {"train__max_steps": 4, "data__num_workers": 1, "data__model_pixel_size": 0.25}
+    assert "8 training and 2 validation" in cli("train", *train_flags(folder, tmp_path, **keys)).err
+    assert np.isfinite(logged(tmp_path, "val_loss")[0]["val_loss"])
+    monkeypatch.setattr(stack_shards, "tarfile", None)
+    atoms = joined(folder, 0, "train").atoms(np.array([6, 2]))
+    for found, rows in zip(atoms, (molecules[6], molecules[2]), strict=True):
+        np.testing.assert_allclose(found[: len(rows)], rows + np.array([0, 0, 3, 0, 0]), atol=1e-5)
+
+
+@pytest.mark.parametrize("kept", [0.5, 0.503])
+def test_a_shard_that_was_cut_is_refused(cli, trained, molecules, tmp_path, kept):
+    path = write_shard(tmp_path / "a.tar", molecules[:4])
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    assert "a.tar cannot be read as a tar shard" in cli("evaluate", trained, path, status=2).err
+
+
+def test_graph_afms_groups_are_its_split_and_its_window_is_the_usual_one(cli, trained, molecules, tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for group, some in {"train": molecules[:3], "val": molecules[3:5], "test": molecules[5:6]}.items():
+            moved = [np.pad(rows + np.array([5, 5, 2, 0, 0]), ((0, 5 - len(rows)), (0, 0))) for rows in some]
+            stacks = [render(rows + np.array([3, 3, 0, 0, 0]), (128, 128), (16 / 127,) * 2) for rows in some]
+            file[f"{group}/X"], file[f"{group}/xyz"] = np.array(stacks)[:, None], moved
+    assert (
+        "3 training and 2 validation" in cli("train", *train_flags(tmp_path / "a.h5", tmp_path, train__max_steps=1)).err
+    )
+    with h5py.File(tmp_path / "a.h5"):  # as a program that uses us may have it
+        for path, samples in ((tmp_path / "a.h5", 1), (tmp_path / "a.h5/train", 3)):
+            assert json.loads(cli("evaluate", trained, path, "--json", "--out", tmp_path).out)["node_f1"] == 1
+            assert f"over {samples} samples" in (tmp_path / "report.html").read_text()

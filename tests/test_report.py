@@ -1,0 +1,104 @@
+"""The report, in a real browser."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+from running import run_folder
+from shapes import TEE
+from small_tasks import flags
+from synthetic import write_stacks
+
+from unraster.graphs.graph import Graph
+from unraster.metrics.differences import of_curves, of_scenes
+
+MARKUP = "<img src=x onerror=alert(1)>&{{7*7}}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
+
+
+@pytest.fixture
+def opened(browser):
+    """Fails on any error, alert or request for another file."""
+    page, trouble = browser.new_page(), []
+    for event in ("pageerror", "dialog"):
+        page.on(event, lambda what: trouble.append(what))
+    page.on("request", lambda request: request.url.endswith("report.html") or trouble.append(request.url))
+    yield lambda folder: page.goto((folder / "report.html").as_uri()) and page
+    page.close()
+    assert not trouble
+
+
+@pytest.mark.slow
+def test_it_shows_each_kind_of_fault_curves_confusion_and_a_slider(cli, opened, trained, molecules, tmp_path):
+    rows = next(each for each in molecules if len(each) == 5 and each[2, 4] in (6, 7, 8))
+    xyz = np.repeat(rows[None], 60, 0)
+    xyz[:55, 2, 4] = 6 if rows[2, 4] != 6 else 7
+    xyz[0, 0, :2] = 2 * rows[1, :2] - rows[0, :2] + [0.3, 0.9]
+    path = write_stacks(tmp_path / f"{MARKUP}.h5", [rows] * 60, xyz=xyz)
+    cli("evaluate", trained, path, "--out", tmp_path)
+    page = opened(tmp_path)
+
+    assert MARKUP in page.locator("h1").inner_text()
+    assert page.locator("#scores div", has_text="exact").inner_text().split() == ["exact", "0.0833"]
+    assert page.locator("#curves figure").first.locator("polyline").count() == 2
+    assert sorted(map(int, page.locator("#confusion .differs").all_inner_texts())) == [1, 1, 55]
+    assert page.locator("#worst figure").count() == 50
+    worst = page.locator("#worst figure").first
+    assert [worst.locator(f".node.{kind}").count() for kind in ("right", "missed", "extra", "mislabelled")] == [
+        3,
+        1,
+        1,
+        1,
+    ]
+    assert worst.locator(".edge.missed").count() >= worst.locator(".edge.extra").count() == 1
+    x, y = (float(worst.locator(".node.mislabelled circle").get_attribute(key)) for key in ("cx", "cy"))
+    assert [x / 50 - 0.125, 7.875 - y / 50] == pytest.approx(rows[2, :2], abs=0.25)
+
+    before = worst.locator("svg").screenshot()
+    worst.locator("input").fill("0")
+    assert [each.is_visible() for each in worst.locator("image").all()] == [True] + [False] * 5
+    assert worst.locator("svg").screenshot() != before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("task", "sliders"), [("roads", False), ("vessels", True), ("scenes", False)])
+def test_every_graph_task_has_its_worst_samples(cli, opened, small_data, tmp_path, task, sliders):
+    shutil.copytree(small_data(task), data := tmp_path / "data")
+    for file in list(data.glob("*/*_00.*")) if task != "scenes" else ():
+        file.rename(file.with_name(MARKUP + file.name[file.name.index(".") :]))
+    cli("train", *flags(task, data, tmp_path, train__max_steps=2))
+    cli("evaluate", run_folder(tmp_path), data, "--out", tmp_path)
+    page = opened(tmp_path)
+    assert page.locator("#worst .edge.missed").count() > 0
+    assert (page.locator("#worst input").count() > 0) == sliders
+    assert task == "scenes" or MARKUP in page.locator("#worst").inner_text()
+
+
+def test_a_lost_branch_is_missed_and_a_wrong_predicate_is_mislabelled():
+    marks = of_curves(TEE.with_edges(np.array([True, True, False])), TEE, 5).marks
+    assert {mark.verdict for mark in marks} == {"right", "missed"}
+    assert min(mark.points[:, 1].max() for mark in marks if mark.verdict == "missed") > 25
+
+    def scene(labels, predicate):
+        boxes = np.array([[0.0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9]])
+        return Graph(
+            boxes[:, :2],
+            np.array(labels),
+            np.array([[0, 1]]),
+            boxes=boxes,
+            edge_labels=np.array([predicate]),
+            directed=True,
+        )
+
+    marks, labels = of_scenes(scene(["a", "b", "b"], "on"), scene(["a", "b", "c"], "in"))
+    assert labels == [("a", "a"), ("b", "b"), ("c", "b")]
+    assert [mark.text for mark in marks if mark.verdict == "mislabelled"] == ["b, not c", "on, not in"]
