@@ -81,7 +81,7 @@ def matching(data: Path, out: Path) -> None:
 
 
 def camvid(data: Path, out: Path) -> None:
-    settings = {"data.data_path": data / "dense/camvid", "data.ignore_values": 11, "train.max_steps": 600}
+    settings = {"data.data_path": data / "dense/camvid", "data.ignore_values": 11, "train.max_steps": 650}
     run, minutes = train("multitask", out, "camvid", settings)
     report("camvid", run, data / "dense/camvid", minutes)
 
@@ -92,10 +92,9 @@ def nyud(data: Path, out: Path) -> None:
     settings |= {"data.zoom": 0.3, "data.crop": [144, 192], "data.batch_size": 2, "train.warmup_epochs": 10}
     settings |= {"augment.scale": [1, 1], "augment.mirror": False, "augment.colour": 0, "model.head": "transpose"}
     modes = {
-        "multi_decoder": {"train.max_steps": 600, "train.base_lr": 3e-3},
-        "task_conditional": {"train.max_steps": 130, "train.base_lr": 3e-3, "model.backbone": SWIN},
+        "multi_decoder": {"train.max_steps": 600},
+        "task_conditional": {"train.max_steps": 130, "train.base_lr": 3e-4, "model.backbone": SWIN},
     }
-    modes["task_conditional"] |= {"train.optimizers": "{backbone: {parts: backbone, base_lr: 3e-4}}"}
     for mode, own in modes.items():
         run, minutes = train("multitask", out, mode, settings | {"model.name": mode} | own)
         report(f"nyud, {mode}", run, data / "dense/nyud", minutes)

@@ -1,7 +1,7 @@
 """The molecules that afm-co learns from: small ones of QM9, and flat aromatics that are built here.
 
     pip install qm9pack
-    python scripts/afm_co_molecules.py OUT.extxyz COUNT [TEST.h5 ...]
+    python scripts/afm_co_molecules.py {mixed,halogenated} OUT.extxyz COUNT [TEST.h5 ...]
 
 No molecule of a TEST file is written, and nor are those of the measured scans that the model card reports on.
 """
@@ -40,6 +40,7 @@ GROWTHS = [
 ]
 GROUPS = "F F Cl Cl Cl Br Br Br O O N C C#N C#C C=O C(=O)O C(=O)N OC C=C [N+](=O)[O-]"
 DRESSINGS = [*(f"[cH:1]>>[c:1]{group}" for group in GROUPS.split()), *["[cH:1]>>[nH0:1]"] * 4]
+HALOGENS = [f"[cH:1]>>[c:1]{element}" for element in ("Cl", "Br")] * 20
 
 
 def canonical(smiles: str) -> str:
@@ -57,10 +58,11 @@ def is_flat(elements: list[str], positions: np.ndarray, slab: float) -> bool:
     return np.ptp(lay_flat(positions, 1 + heavy)[heavy, 2]) < slab
 
 
-def aromatics(random: np.random.Generator) -> Iterator[Found]:
-    growths, dressings = ([AllChem.ReactionFromSmarts(each) for each in some] for some in (GROWTHS, DRESSINGS))
+def aromatics(random: np.random.Generator, groups: list[str], sizes: dict[int, float]) -> Iterator[Found]:
+    """`sizes` has the share of each least number of skeleton atoms."""
+    growths, dressings = ([AllChem.ReactionFromSmarts(each) for each in some] for some in (GROWTHS, groups))
     while True:
-        size = random.choice([5, 8, 12, 16, 20, 24], p=[0.3, 0.15, 0.15, 0.15, 0.15, 0.1])  # skeleton atoms, at least
+        size = random.choice(list(sizes), p=list(sizes.values()))
         while not (found := aromatic(size, growths, dressings, random)):
             pass
         yield found
@@ -104,13 +106,16 @@ def qm9(random: np.random.Generator) -> Iterator[Found]:
                 yield smiles, elements, positions.reshape(-1, 3), charges
 
 
-def main(out: str, count: str, *tests: str) -> None:
+def main(kind: str, out: str, count: str, *tests: str) -> None:
     RDLogger.DisableLog("rdApp.*")
     random, taken = np.random.default_rng(0), set(map(canonical, MEASURED))
     for path in tests:
         with h5py.File(path) as file:
             taken |= set(map(canonical, file["smiles"].asstr()))
-    sources = [qm9(random), aromatics(random)]
+    sources = {
+        "mixed": [qm9(random), aromatics(random, DRESSINGS, {5: 0.3, 8: 0.15, 12: 0.15, 16: 0.15, 20: 0.15, 24: 0.1})],
+        "halogenated": [aromatics(random, DRESSINGS + HALOGENS, {5: 0.9, 8: 0.1})] * 2,
+    }[kind]
     with Path(out).open("w") as file:
         for number in range(int(count)):
             new = (

@@ -7,6 +7,7 @@ import pyopencl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from running import checkpoint, start, train_flags
 from scipy.spatial.distance import pdist
 
@@ -146,3 +147,26 @@ def test_simulate_overwrites_no_file(cli, tmp_path):
     out = saved(tmp_path, "mine.h5", "precious")
     assert "did not make it" in cli("simulate", saved(tmp_path, "a.xyz", WATER), "--out", out, status=2).err
     assert out.read_text() == "precious"
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("opencl")
+def test_varied_stacks_differ_in_their_heights_and_have_neighbours(cli, tmp_path):
+    molecules = saved(tmp_path, "a.smi", "C=O\nClC#N\n")
+    cli("simulate", molecules, "--out", tmp_path / "a.h5", "--size", 40, "--slices", 3, "--poses", 8, "--varied")
+    data = {name: np.array(values) for name, values in datasets(tmp_path / "a.h5").items()}
+    assert np.isfinite(data["x"]).all()
+    assert len(np.unique(np.ptp(data["sw"][..., 2], axis=1).round(4))) > 4
+    assert (data["xyz"][..., -1] > 0).sum(1).max() > 4
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("opencl")
+def test_a_prediction_is_simulated_again_beside_the_scan(cli, tmp_path):
+    cli("simulate", saved(tmp_path, "a.smi", "c1ccccc1\n"), "--out", tmp_path / "a.h5", "--size", 48, "--poses", 1)
+    for name, more in (("plain.png", []), ("both.png", ["--simulate"])):
+        cli("predict", "afm-co", tmp_path / "a.h5", "--out", tmp_path / name, *more)
+    plain, both = (np.asarray(Image.open(tmp_path / name).convert("L"), float) for name in ("plain.png", "both.png"))
+    assert both.shape[1] > 2 * plain.shape[1]
+    scan, again = np.split(both[:, both.shape[0] :], 2)
+    assert np.corrcoef(scan.ravel(), again.ravel())[0, 1] > 0.7

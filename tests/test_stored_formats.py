@@ -47,3 +47,13 @@ def test_a_stored_run_of_another_task_finds_what_it_did_and_goes_on(cli, recipe,
         folder / "last.pt",
     )
     assert checkpoint(tmp_path)["step"] == 303
+
+
+@pytest.mark.parametrize("recipe", ["audio", "grasps", "matching", "multitask"])
+def test_a_stored_config_builds_the_model_that_its_checkpoints_hold(cli, small_data, recipe, tmp_path):
+    """These checkpoints are too large to keep here, so the names and shapes of their weights stand for them."""
+    folder, data = STORED / f"format-3-{recipe}", small_data(recipe)
+    keys = ["data.data_path", data, "data.val_path", data, "train.save_path", tmp_path, "train.max_steps", 1]
+    cli("train", "--config", folder / "config.yaml", "--device", "cpu", "--override", *keys)
+    shapes = [f"{name} {list(weights.shape)}" for name, weights in checkpoint(tmp_path)["net"].items()]
+    assert shapes == (folder / "shapes.txt").read_text().splitlines()

@@ -1,0 +1,86 @@
+"""The figures of the model card.
+
+    python benchmarks/afm_co.py TEST.h5 OUT [--model afm-co] [--train TRAIN.h5] [--measured FILE ...]
+
+TEST.h5 is scored as it is, and with Graph-AFM's noise, drift and cut-outs. With --train, 32 stacks of that
+file are trained on, from the shipped weights and from nothing. A measured scan's rings and elements are printed.
+"""
+
+import argparse
+import json
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import h5py
+import networkx
+import numpy as np
+from timing import unraster as command
+
+import unraster
+
+
+def spoiled(stack: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """(x, y, heights), as the loader of Graph-AFM (Oinonen et al., 2022) leaves it."""
+    stack = (stack - stack.mean((0, 1))) / stack.std((0, 1))
+    stack += np.ptp(stack) * abs(random.normal(0, 0.1)) * random.uniform(-0.5, 0.5, stack.shape)
+    side, shift = len(stack), np.zeros(2, int)
+    step, total = int(0.02 * side), int(0.04 * side)
+    for number in reversed(range(stack.shape[2] - 1)):
+        shift = np.clip(shift + random.integers(-step, step + 1, 2), -total, total)
+        x, y = total - shift
+        stack[..., number] = np.pad(stack[..., number], total, "symmetric")[x : x + side, y : y + side]
+    for number in np.repeat(range(stack.shape[2]), 5):
+        if random.random() < 0.2:
+            area, aspect = side**2 * 10 ** random.uniform(-3, -2), 10 ** random.uniform(-1, 1)
+            size = np.sqrt([area * aspect, area / aspect]).round().astype(int).clip(1)
+            x, y = random.integers(0, side - size + 1)
+            stack[x : x + size[0], y : y + size[1], number] = 0
+    return stack
+
+
+def spoiled_copy(path: Path, out: Path, samples: int | None = None, *, spoil: bool = True) -> Path:
+    random = np.random.default_rng(0)
+    with h5py.File(path) as source, h5py.File(out, "w") as copy:
+        stacks = source["x"][:samples].astype(np.float32)
+        copy["x"] = [[spoiled(each[0], random)] for each in stacks] if spoil else stacks
+        copy["xyz"], copy["sw"] = source["xyz"][:samples], source["sw"][:samples]
+    return out
+
+
+def report(name: str, model: object, data: Path, *more: object) -> None:
+    scores = json.loads(command("evaluate", model, data, "--json", *more).out)
+    print(name, {key: round(value, 3) for key, value in scores.items() if not key.startswith("loss")}, flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, options in {"test": {}, "out": {}, "--train": {}, "--measured": {"nargs": "+", "default": []}}.items():
+        parser.add_argument(name, type=Path, **options)
+    parser.add_argument("--model", default="afm-co")
+    arguments = parser.parse_args()
+    (out := arguments.out).mkdir(exist_ok=True)
+    noisy = spoiled_copy(arguments.test, out / "noisy.h5")
+    report("clean", arguments.model, arguments.test)
+    report("noisy", arguments.model, noisy)
+    report("noisy, one view", arguments.model, noisy, "--override", "output.rotations", 1)
+    for path in arguments.measured:
+        graph = unraster.load(arguments.model).predict(path)
+        rings = sorted(map(len, networkx.minimum_cycle_basis(graph.to_networkx())))
+        print(
+            path.name, "rings", rings, dict(Counter(graph.labels.tolist())), "doubtful", (graph.node_scores < 0.7).sum()
+        )
+    if arguments.train:
+        shutil.rmtree(out / "runs", ignore_errors=True)
+        few = spoiled_copy(arguments.train, out / "few.h5", 32, spoil=False)
+        for name, keys in {
+            "shipped": ["train.init_from", arguments.model, "train.base_lr", 0.002],
+            "nothing": [],
+        }.items():
+            keys += ["data.data_path", few, "data.element_groups", "[H, C, N, O, F, Cl, Br]", "train.max_steps", 400]
+            command("train", "--config", "afm", "--override", *keys, "train.save_path", out, "log.exp_name", name)
+            report(f"32 stacks, from {name}", out / "runs" / f"{name}_0", arguments.test)
+
+
+if __name__ == "__main__":
+    main()
