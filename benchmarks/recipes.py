@@ -93,8 +93,9 @@ def nyud(data: Path, out: Path) -> None:
     settings |= {"augment.scale": [1, 1], "augment.mirror": False, "augment.colour": 0, "model.head": "transpose"}
     modes = {
         "multi_decoder": {"train.max_steps": 600},
-        "task_conditional": {"train.max_steps": 130, "train.base_lr": 3e-4, "model.backbone": SWIN},
+        "task_conditional": {"train.max_steps": 130, "train.base_lr": 3e-3, "model.backbone": SWIN},
     }
+    modes["task_conditional"] |= {"train.optimizers": "{backbone: {parts: backbone, base_lr: 3e-4}}"}
     for mode, own in modes.items():
         run, minutes = train("multitask", out, mode, settings | {"model.name": mode} | own)
         report(f"nyud, {mode}", run, data / "dense/nyud", minutes)

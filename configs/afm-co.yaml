@@ -16,8 +16,8 @@ augment:
 output:
   rotations: 8
 train:
-  max_steps: 24000
-  val_steps: 3000
+  max_steps: 26000
+  val_steps: 2000
   warmup_epochs: 0.3
   weight_decay: 0.1
   base_lr: 0.005

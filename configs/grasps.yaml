@@ -1,6 +1,6 @@
 # An object's point cloud into 16 different grasps:
 #   unraster train --config grasps --override data.data_path dexgraspnet
-# docs/grasps.md lists all keys.
+# See docs/grasps.md.
 task: grasps
 train:
   epochs: 25

@@ -1,6 +1,6 @@
 # Matching points between a radar and an optical image:
 #   unraster train --config matching --override data.data_path my_pairs
-# docs/matching.md lists all keys.
+# See docs/matching.md.
 task: matching
 train:
   epochs: 12

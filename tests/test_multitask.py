@@ -211,8 +211,9 @@ def test_it_learns_its_maps_and_writes_them_as_labels_are_laid_out(cli, tmp_path
     keys = {
         "data__val_path": data,
         "data__batch_size": 2,
-        "train__max_steps": 120,
-        "train__base_lr": 0.006,
+        "train__max_steps": 240,
+        "train__optimizers": "{backbone: {parts: backbone, base_lr: 0.005}}",
+        "train__loss_weights": "{human_parts: 20}",  # one small figure in two rooms
         "model__width": 32,
     }
     cli("train", *flags("multitask", data, tmp_path, keys, mode, augment__scale="[1, 1]", augment__mirror=False))
