@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     model = load_model(arguments.model, "cpu", arguments.override)
     if out.suffix.lower() == ".pt":
-        write_weights(model, out)
+        write_weights(model, out, arguments.override)
         print(f"Wrote {out}.", file=sys.stderr)
     else:
         gap = write_onnx(model, out, max(8, arguments.nodes))

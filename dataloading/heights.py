@@ -34,12 +34,12 @@ class Heights:
                 f"{file.path} has {file.slices} height(s), and the model needs a series of about {self.slices}. "
                 "Give a folder or a file with all the heights of one scan."
             )
-        recorded = file.heights()
+        recorded, certain = file.heights(), file.order_is_certain
         if (
             recorded is not None
             and not _STEPS[0] < np.median(np.ptp(recorded, axis=1)) / max(file.slices - 1, 1) < _STEPS[1]
         ):
-            recorded = None
+            recorded, certain = None, False
         unknown_step = float(np.clip(USUAL_STEP, *(wanted.steps or _STEPS)))
         falling = np.tile(-np.arange(file.slices, dtype=float), (file.samples, 1))
         heights = falling * unknown_step if recorded is None else recorded
@@ -47,7 +47,7 @@ class Heights:
             heights = wanted.z_step * heights.argsort(1).argsort(1).astype(float)
         if wanted.order:
             heights = np.sort(heights)[:, :: -1 if wanted.order == "far-first" else 1]
-        elif not file.order_is_certain and (recorded is None or recorded[0, 0] < recorded[0, -1]):
+        elif not certain and (recorded is None or recorded[0, 0] < recorded[0, -1]):
             _require_order(file, heights[0], pixel_size)
         self._heights = heights - heights.min(1, keepdims=True)
         own = self._heights.max(1) / max(self.slices - 1, 1)
@@ -98,7 +98,7 @@ def _require_order(file: StackFile, heights: NDArray[np.float64], pixel_size: fl
         first = "farthest" if heights[0] > heights[-1] else "nearest"
         raise InputError(
             f"{file.path} should have its {first} slice first, but looks the other way round. "
-            "Say which it is: --order near-first or --order far-first; in a config, data.order."
+            "Say which it is: --order near-first or --order far-first; to train or evaluate, data.order."
         )
 
 

@@ -16,6 +16,7 @@ from ..graphs.frame import Frame
 from .stack_file import MIN_SIDE, BadPixels, StackFile
 
 _ANGSTROMS = 1e10  # in a metre
+_MOST_DRIFT = 0.005  # angstrom from one scan to the next; a smaller change of Z is no step
 
 
 class HeldStacks(StackFile):
@@ -110,6 +111,8 @@ def read_slice(source: Path | IO[bytes], name: object) -> NDArray[Any]:
     """(x, y) from a picture in which y points up."""
     try:
         with Image.open(source, formats=("PNG", "TIFF")) as image:
+            if getattr(image, "n_frames", 1) > 1:
+                raise InputError(f"{name} has several pages. Save the stack as .npy, or as a picture for each slice.")
             values = np.asarray(image.convert("RGB") if image.mode in ("P", "LA", "RGBA") else image)
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"{name} cannot be read as a picture ({error}). Check that it is whole.") from None
@@ -118,18 +121,27 @@ def read_slice(source: Path | IO[bytes], name: object) -> NDArray[Any]:
     return np.rot90(values if values.ndim == 2 else values[..., 0], -1)
 
 
-def in_number_order(path: Path, files: Sequence[Path]) -> list[Path]:
-    numbers = [re.findall(r"\d+", file.stem)[-1:] for file in files]
-    if not all(numbers) or len({int(each) for (each,) in numbers}) < len(files):
-        raise InputError(
-            f"{path}: the last number in each name must tell its slice, but does not in "
-            f"{listing([each.name for each in files], 4)}. Keep one stack in a folder, and number its slices."
-        )
-    return [file for _, file in sorted(zip((int(each) for (each,) in numbers), files, strict=True))]
+def _number_order(files: Sequence[Path]) -> NDArray[np.int64] | None:
+    """By the last number in each name, which may be a height such as 4.6. None unless they rise in even steps."""
+    for pattern in (r"\d+(?:\.\d+)?", r"\d+"):
+        numbers = [float(each) for file in files for each in re.findall(pattern, file.stem)[-1:]]
+        steps = np.diff(np.sort(numbers))
+        if len(files) == 1 or (len(numbers) == len(files) and steps.all() and np.allclose(steps, steps[0])):
+            return np.argsort(numbers or [0])
+    return None
+
+
+def _unnumbered(path: Path, files: Sequence[Path]) -> InputError:
+    return InputError(
+        f"{path}: the last number in each name must tell its slice, with none missing or twice, but does not in "
+        f"{listing([each.name for each in files], 12)}. Keep one whole stack in a folder, and number its slices."
+    )
 
 
 def read_pictures(path: Path, files: Sequence[Path]) -> HeldStacks:
-    files = in_number_order(path, files)
+    if (order := _number_order(files)) is None:
+        raise _unnumbered(path, files)
+    files = [files[each] for each in order]
     slices = [read_slice(file, file) for file in files]
     if odd := [file.name for file, each in zip(files, slices, strict=True) if each.shape != slices[0].shape]:
         raise InputError(
@@ -157,10 +169,14 @@ def read_nanonis(path: Path, files: Sequence[Path]) -> HeldStacks:
             f"{path}: {listing(odd)} differ in size from {files[0].name}. Give only the scans of one series."
         )
     # The Z channel is what was measured. The header has the height at which the file was saved.
-    heights = next((each for each in np.array(recorded).T if np.isfinite(each).all() and np.ptp(each) > 0.01), None)
-    if heights is None and len(files) > 1:
-        images = tuple(images[list(files).index(file)] for file in in_number_order(path, files))
-    return HeldStacks(path, np.stack(images, -1)[None], sizes[0] / images[0].shape, heights)
+    drift = _MOST_DRIFT * len(files)
+    heights = next((each for each in np.array(recorded).T if np.isfinite(each).all() and np.ptp(each) > drift), None)
+    if (order := _number_order(files)) is None:  # which is what --order speaks of
+        if heights is None:
+            raise _unnumbered(path, files)
+        order = np.argsort(-heights)
+    stack = np.stack([images[each] for each in order], -1)
+    return HeldStacks(path, stack[None], sizes[0] / images[0].shape, None if heights is None else heights[order])
 
 
 def _nanonis_scan(path: Path) -> tuple[NDArray[np.float32], NDArray[np.float64], tuple[float, float]]:

@@ -11,6 +11,8 @@ from .stack_hdf5 import Hdf5Stacks, groups_of
 from .stack_shards import Shard
 
 PARTS = ("train", "val", "test")
+_PART_WORDS = dict(zip(PARTS, PARTS, strict=True)) | {"training": "train", "testing": "test"}
+_PART_WORDS |= {"valid": "val", "validation": "val"}
 _OF_SLICES, _OF_STACKS = (".sxm", ".png", ".tif", ".tiff"), (".tar", ".h5", ".hdf5", ".npz", ".npy")
 
 
@@ -19,7 +21,7 @@ def open_stacks(path: Path, tip: int = 0, part: str | None = None) -> list[Stack
     if path.is_dir():
         files = sorted(file for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
         for suffix in (*_OF_SLICES[:1], *_OF_STACKS, *_OF_SLICES[1:]):  # pictures beside data are only previews of it
-            if found := [file for file in files if file.suffix.lower() == suffix]:
+            if found := [file for file in files if file.suffix.lower().replace(".tiff", ".tif") == suffix]:
                 return [_of_slices(path, found)] if suffix in _OF_SLICES else _of_files(found, tip, part)
         raise InputError(f"{path} holds no stacks. Their files end in {', '.join(_OF_STACKS + _OF_SLICES)}.")
     if path.name in PARTS and path.parent.is_file():  # as in data.h5/test
@@ -61,12 +63,13 @@ def has_part(path: Path, part: str) -> bool:
 
 
 def _part_of(file: Path) -> str | None:
-    return next((word for word in re.split("[^a-z]+", file.stem.lower()) if word in PARTS), None)
+    return next((_PART_WORDS[word] for word in re.split("[^a-z]+", file.stem.lower()) if word in _PART_WORDS), None)
 
 
 def _of_files(files: list[Path], tip: int, part: str | None) -> list[StackFile]:
     if part and any(map(_part_of, files)):
-        files = [file for file in files if _part_of(file) == part]
+        unnamed = [file for file in files if part == "train" and not _part_of(file)]
+        files = [file for file in files if _part_of(file) == part] or unnamed
     return [each for file in files for each in open_stacks(file, tip, part)]
 
 

@@ -48,7 +48,8 @@ class Model:
         """
         graphs = list(islice(self.predict_all(source, indices=None if index is None else [index], **options), 2))
         if len(graphs) > 1:
-            raise InputError("There are several samples in this. Pick one with index=, or use predict_all.")
+            cure = "Pick one with index=" if index is None else "index= counts within a file or a group: name one"
+            raise InputError(f"There are several samples in this. {cure}, or use predict_all.")
         return graphs[0]
 
     def predict_all(
@@ -69,9 +70,11 @@ class Model:
         if isinstance(source, str | os.PathLike):
             request = request._replace(inputs=[Path(source)])
         else:
-            request = request._replace(
-                array=np.asarray(source.detach().cpu() if isinstance(source, torch.Tensor) else source)
-            )
+            try:
+                array = np.asarray(source.detach().cpu() if isinstance(source, torch.Tensor) else source)
+            except ValueError as error:
+                raise InputError(f"This is no array ({error}). Give slices of one size, or a path.") from None
+            request = request._replace(array=array)
         try:
             for answer in self._application.answers(self.net, self._trained.dtype, request):
                 graph = answer.graph

@@ -5,11 +5,13 @@ import io
 import json
 import logging
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from ..configs.loader import stored_config
 from ..errors import RunError, require_extra
 from ..runtime.checkpoints import load_checkpoint, write_checkpoint
 from ..runtime.files import replacing
@@ -58,9 +60,10 @@ def write_onnx(model: TrainedModel, out: Path, nodes: int) -> float:
     return gap
 
 
-def write_weights(model: TrainedModel, out: Path) -> None:
+def write_weights(model: TrainedModel, out: Path, overrides: Sequence[str]) -> None:
     """It names no folder of the machine that it was trained on."""
     checkpoint = load_checkpoint(model.path)
+    checkpoint["config"] = stored_config(checkpoint["config"], model.path, overrides).model_dump(mode="json")
     for section in checkpoint["config"].values():
         for key, value in section.items() if isinstance(section, dict) else ():
             if isinstance(value, str) and Path(value).is_absolute():

@@ -173,7 +173,7 @@ class AfmApplication(Application):
         elif request.pixel_size and not windows.has_pixel_size(request.pixel_size):
             raise InputError(f"{path} records a scan size that --pixel-size contradicts. Leave the flag out.")
         indices = np.arange(file.samples) if request.indices is None else np.array(request.indices)
-        if indices.max() >= file.samples:
+        if not 0 <= indices.min() <= indices.max() < file.samples:
             raise InputError(f"{path} has {file.samples} samples, so --index takes 0 to {file.samples - 1}.")
         wanted = Wanted(measured.slices, self.task.z_steps, request.z_step, request.order)
         self.task.require_size(scans := Scans(file, windows, measured.pixel_size, wanted))

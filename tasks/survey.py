@@ -118,7 +118,7 @@ def config_text(path: Path, task: str, given: list[str]) -> str:
         for key, value, why in (each for each in settings if each.key.lower().startswith(f"{section}.")):
             text = (
                 value
-                if isinstance(value, str) and value.startswith(("[", "{"))
+                if isinstance(value, str) and (value.startswith(("[", "{")) or value == "null")
                 else json.dumps(value, ensure_ascii=False)
             )
             lines.append(f"  {key.partition('.')[2]}: {text}" + (f"  # {why}" if why else ""))

@@ -101,3 +101,8 @@ def test_a_small_checkpoint_predicts_names_no_folder_and_refuses_to_resume(cli, 
     assert json.loads(cli("evaluate", tmp_path / "small.pt", stacks, "--json").out)["exact"] == 1
     resume = ["--override", "train.save_path", tmp_path, "--resume", tmp_path / "small.pt"]
     assert "weights only" in cli("train", "--config", trained / "config.yaml", *resume, status=2).err
+
+
+def test_exported_weights_keep_their_overrides(cli, tmp_path):
+    cli("export", "afm-co", "--out", tmp_path / "a.pt", "--override", "output.rotations", 2)
+    assert unraster.load(tmp_path / "a.pt").config.output.rotations == 2

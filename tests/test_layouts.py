@@ -18,6 +18,7 @@ from unraster.dataloading import stack_shards
 from unraster.dataloading.heights import Heights, Wanted
 from unraster.dataloading.stack_arrays import HeldStacks
 from unraster.dataloading.stack_layouts import joined
+from unraster.errors import InputError
 
 SHAPE, SPACING = (72, 40), (0.125, 0.2)
 SQUARE = (72, 64), (0.125, 0.125)
@@ -203,3 +204,48 @@ def test_graph_afms_groups_are_its_split_and_its_window_is_the_usual_one(cli, tr
         for path, samples in ((tmp_path / "a.h5", 1), (tmp_path / "a.h5/train", 3)):
             assert json.loads(cli("evaluate", trained, path, "--json", "--out", tmp_path).out)["node_f1"] == 1
             assert f"over {samples} samples" in (tmp_path / "report.html").read_text()
+
+
+def numbered(folder, names):
+    for value, name in enumerate(names):
+        Image.fromarray(np.uint8(value * np.tri(24))).save(folder / name)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"z_{4.6 + 0.1 * each:.1f}.png" for each in range(10)],
+        [f"z_{4 + 0.05 * each:g}.png" for each in range(6)],
+        [f"1.{each}.png" for each in range(7, 13)],
+        ["a8.tiff", "a9.tif", "a10.tif", "a11.TIFF"],
+    ],
+)
+def test_pictures_go_by_their_numbers_or_heights(tmp_path, names):
+    contrast = joined(numbered(tmp_path, names), 0).pixels(np.array([0]))[0].std((0, 1))
+    assert contrast.argsort().tolist() == list(range(len(names)))
+
+
+def test_a_missing_slice_and_a_picture_of_several_pages_are_refused(tmp_path):
+    with pytest.raises(InputError, match="none missing"):
+        joined(numbered(tmp_path, ["0.png", "1.png", "3.png"]), 0)
+    Image.new("L", (24, 24)).save(tmp_path / "a.tif", save_all=True, append_images=[Image.new("L", (24, 24))])
+    with pytest.raises(InputError, match="several pages"):
+        joined(tmp_path / "a.tif", 0)
+
+
+@pytest.mark.parametrize(("step", "flags"), [(0.002, ()), (0.1, ("--order", "far-first"))])
+def test_a_series_goes_by_its_numbers_where_z_only_drifts_or_the_order_is_given(
+    cli, trained, chiral, tmp_path, step, flags
+):
+    folder = write_sxm(tmp_path / "scan", render(chiral, SHAPE, SPACING), -step * np.arange(SLICES))
+    for number in range(SLICES):
+        (folder / f"scan{(5 * number + 2) % 13:03}.sxm").rename(folder / f"a{number + 7}.sxm")
+    assert_finds(*predicted(cli, trained, folder, *flags), chiral, tolerance=0.3)
+
+
+@pytest.mark.parametrize("name", ["training", "mine"])
+def test_files_for_validation_and_test_are_never_trained_on(molecules, tmp_path, name):
+    for count, each in enumerate((name, "validation", "test"), 1):
+        write_stacks(tmp_path / f"{each}.h5", molecules[:count])
+    assert [joined(tmp_path, 0, part).samples for part in ("train", "val", "test")] == [1, 2, 3]
