@@ -1,6 +1,6 @@
 """The figures of the model card.
 
-    python benchmarks/afm_co.py TEST.h5 OUT [--model afm-co] [--train TRAIN.h5] [--measured FILE ...]
+    python benchmarks/afm_co.py TEST.h5 OUT [--model afm-co] [--train TRAIN.h5] [--measured FILE Z_STEP]...
 
 TEST.h5 is scored as it is, and with Graph-AFM's noise, drift and cut-outs. With --train, 32 stacks of that
 file are trained on, from the shipped weights and from nothing. A measured scan's rings and elements are printed.
@@ -55,8 +55,9 @@ def report(name: str, model: object, data: Path, *more: object) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, options in {"test": {}, "out": {}, "--train": {}, "--measured": {"nargs": "+", "default": []}}.items():
-        parser.add_argument(name, type=Path, **options)
+    for name in ("test", "out", "--train"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--measured", nargs=2, action="append", default=[])
     parser.add_argument("--model", default="afm-co")
     arguments = parser.parse_args()
     (out := arguments.out).mkdir(exist_ok=True)
@@ -64,12 +65,10 @@ def main() -> None:
     report("clean", arguments.model, arguments.test)
     report("noisy", arguments.model, noisy)
     report("noisy, one view", arguments.model, noisy, "--override", "output.rotations", 1)
-    for path in arguments.measured:
-        graph = unraster.load(arguments.model).predict(path)
+    for path, step in arguments.measured:
+        graph = unraster.load(arguments.model).predict(path, z_step=float(step))
         rings = sorted(map(len, networkx.minimum_cycle_basis(graph.to_networkx())))
-        print(
-            path.name, "rings", rings, dict(Counter(graph.labels.tolist())), "doubtful", (graph.node_scores < 0.7).sum()
-        )
+        print(path, "rings", rings, dict(Counter(graph.labels.tolist())), "doubtful", (graph.node_scores < 0.7).sum())
     if arguments.train:
         shutil.rmtree(out / "runs", ignore_errors=True)
         few = spoiled_copy(arguments.train, out / "few.h5", 32, spoil=False)
