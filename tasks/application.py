@@ -1,6 +1,7 @@
 """A task's second interface: what `predict`, `evaluate`, `demo` and the pictures in TensorBoard need."""
 
 import io
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -121,7 +122,7 @@ class Application:
             axes = figure.add_axes((left / width, bottom / height, _PANEL / width, _PANEL / height))
             self.draw(example.picture, axes)
             colour = "#b3261e" if example.faults else "black"
-            axes.set_title(example.title, size=9, pad=3, color=colour, parse_math=False)
+            axes.set_title(textwrap.fill(example.title, 48), size=9, pad=3, color=colour, parse_math=False)
         png = io.BytesIO()
         figure.savefig(png, format="png")
         return png.getvalue()

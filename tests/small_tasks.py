@@ -22,13 +22,13 @@ KEYS = {
         "model.widths": "[24, 32]",
         "data.patch_size": 64,
         "data.patches_per_epoch": 12,
-        "data.max_val_samples": 3,
+        "data.val_share": 0.5,  # an image for each of two ranks
     },
     "vessels": {
         "model.widths": "[8, 8]",
         "data.patch_size": 16,
         "data.patches_per_epoch": 12,
-        "data.max_val_samples": 2,
+        "data.val_share": 0.5,
     },
     "scenes": {"model.backbone": "null", "model.widths": "[24, 32]", "model.blocks": "[1, 1]", "model.queries": 12}
     | {"model.token_width": 32, "model.layers": 1, "data.image_size": 64, "data.val_share": 0.4},
