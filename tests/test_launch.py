@@ -61,7 +61,7 @@ def line_of(text):
 
 def test_spawned_ranks_report_bad_input_once_with_status_2(tmp_path):
     _, error = python(TRAIN, *train_flags(tmp_path / "gone.h5", tmp_path), "--nproc_per_node", 2, status=2)
-    assert error == f"error: {tmp_path / 'gone.h5'} does not exist. Give the path of an HDF5 file of stacks.\n"
+    assert error == f"error: {tmp_path / 'gone.h5'} does not exist. Give a file or a folder of stacks.\n"
 
 
 def test_only_rank_0_shows_a_bar_and_only_on_a_terminal(stacks, tmp_path):
