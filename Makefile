@@ -1,13 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint demo-data opencl slurm browser
+.PHONY: demo test quick lint demo-data system
 
 demo: .venv/installed
 	$(BIN)/unraster demo $(RECIPE)
 
-test: lint opencl slurm browser
-	$(BIN)/pytest -n 2 --dist worksteal
+# System packages install while pip does. The tests start hundreds of Pythons, which should find the bytecode ready.
+test:
+	$(MAKE) -j 2 system lint
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal --durations 10
 
 quick: lint
 	$(BIN)/pytest -n 2 -m "not slow"
@@ -20,28 +22,22 @@ lint: .venv/installed-dev
 	cd .venv/source && ../bin/mypy --config-file unraster/setup.cfg -p unraster
 	$(BIN)/lint-imports
 
-demo-data: .venv/installed-dev opencl
+demo-data: .venv/installed-dev system
 	rm -f dataloading/demo/*.h5
 	$(BIN)/unraster simulate dataloading/demo/train.smi --size 48 --out dataloading/demo/train.h5
 	$(BIN)/unraster simulate dataloading/demo/unseen.smi --size 48 --seed 1 --out dataloading/demo/unseen.h5
 
-# The simulator needs an OpenCL driver. Where none is found and none can be installed, its tests are skipped.
-opencl: .venv/installed-dev
-	@$(BIN)/python -c "import pyopencl; pyopencl.get_platforms()" 2>/dev/null || \
-	if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
-		apt-get update -q && apt-get install -qy --no-install-recommends pocl-opencl-icd; \
-	else echo "No OpenCL driver. On Debian or Ubuntu: sudo apt-get install pocl-opencl-icd"; fi
-
-# The tests start a SLURM of their own, which needs root. Without one they are skipped, except in CI.
-slurm:
-	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! { command -v slurmd && command -v ip; } >/dev/null; then \
-		apt-get update -q && DEBIAN_FRONTEND=noninteractive \
-		apt-get install -qy --no-install-recommends slurm-wlm munge iproute2; fi
-
-# The report is tested in Chromium. Without one those tests are skipped, except in CI.
-browser:
-	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! command -v chromium >/dev/null; then \
-		apt-get update -q && apt-get install -qy --no-install-recommends chromium; fi
+# An OpenCL driver for the simulator, SLURM, and Chromium for the report. Tests that lack theirs are skipped; in CI,
+# those of SLURM and Chromium fail instead.
+MISSING := $(if $(wildcard /etc/OpenCL/vendors/*.icd),,pocl-opencl-icd) \
+	$(if $(shell command -v slurmd),,slurm-wlm munge) \
+	$(if $(shell command -v ip),,iproute2) \
+	$(if $(shell command -v chromium),,chromium)
+system:
+	@if [ -z "$(strip $(MISSING))" ]; then :; \
+	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		apt-get update -q && DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $(MISSING); \
+	else echo "Some tests need these Debian packages, or their like: $(strip $(MISSING))"; fi
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
 
 from ..errors import InputError
@@ -23,7 +24,9 @@ MAX_TILT_DEGREES = 5.0
 MAX_SHIFT = 1.5
 MAX_WIDTH, MAX_SLICES = 128.0, 20
 SERIES, MOST_COPIES = 4, 4  # stacks that are cut from one varied scene; molecules in it
-_VARIED_HEIGHTS, _VARIED_STEP, _CLOSER = 27, 0.125, 0.4  # its approach ends so much nearer than the plain one
+_VARIED_HEIGHTS, _VARIED_STEP, _CLOSER = 27, 0.125, 0.35  # its approach ends so much nearer than the plain one
+# Lennard-Jones halogens stand far higher above a ring than measured ones. So much may come off their radii.
+_OVERSIZE = {17: 0.25, 35: 0.5}
 _BENDING = 2.5  # how far the probe may swing out of the scan window
 _APEX = 10.0  # the molecule is moved, not the tip, so that one force grid serves every sample
 
@@ -91,6 +94,8 @@ class Microscope:
             tipR0=[0.0, 0.0, PROBE_LENGTH],
             npbc=(0, 0, 0),
         )
+        self._usual_radii = np.array([row[0] for row in self._afm.typeParams])
+        self._radii = self._usual_radii  # of Lennard-Jones, by atomic number less one
 
     def scan(self, molecule: Geometry, random: np.random.Generator) -> Scan:
         positions = self._pose(molecule, random)
@@ -107,29 +112,38 @@ class Microscope:
     def varied_scans(self, molecule: Geometry, random: np.random.Generator) -> list[Scan]:
         """One scene under a tip of its own, as SERIES stacks that differ in height, height step and amplitude."""
         scene, heights, slices = self._scene(molecule, random), self._afm.scan_dim[2], self.settings.slices
-        stiffness, charge = 0.25 * np.exp(random.uniform(-0.3, 0.65)), random.uniform(0.2, 2.4)
+        stiffness, charge = 0.25 * np.exp(random.uniform(-0.3, 0.9)), random.uniform(0.2, 2.4)
         self._afm.setStiffness([stiffness, stiffness, 0, 30])
         # Only the product counts, and estimates of a molecule's charges differ as much as tips do.
         self._afm.setQs([-5 * charge, 10 * charge, -5 * charge, 0], [0.1, 0, -0.1, 0])
+        self._radii = self._varied_radii(random)
         plain_end = self._top(scene.positions, scene.numbers) + APEX_GAP - 18 * HEIGHT_STEP
         apex = plain_end - _CLOSER + (heights - 1) * _VARIED_STEP
         gradients, atoms = self._approach(scene, apex, 0.5, random)
         levels, scans = apex - (np.arange(heights - 1) + 0.5) * _VARIED_STEP, []
         for number in range(SERIES):
-            wide = number % 2  # every other one stays near the usual settings
-            lowest = plain_end + (random.uniform(-_CLOSER, 0.25) if wide else random.uniform(-0.25, 0.2))
+            wide = number > 0  # the first stays near the usual settings, and each of the others ends nearer
+            nearness = (number - 1 + random.random()) / (SERIES - 1)
+            lowest = plain_end + (0.2 - (0.2 + _CLOSER) * nearness if wide else random.uniform(-0.15, 0.2))
             step = random.uniform(0.06, 0.16) if wide else random.uniform(0.085, 0.125)
             amplitude = random.uniform(0.4, 1.15) if wide else random.uniform(0.7, 1.1)
             centres = lowest + amplitude / 2 + step * np.arange(slices)[::-1]
             # The frequency shift is the gradient's mean under a semicircle (Giessibl, 2001).
             weights = np.sqrt(np.maximum(1 - ((levels[:, None] - centres) * 2 / amplitude) ** 2, 0))
             stack = (gradients @ (weights / weights.sum(0))).astype(np.float32)
+            # The model's probe is cold and a point, and draws finer lines than any real one.
+            stack = gaussian_filter(stack, wide * random.uniform(0, 0.3) / self.settings.pixel_size, axes=(0, 1))
             scans.append(Scan(stack, atoms, self._window(centres[0], centres[-1])))
         return scans
 
+    def _varied_radii(self, random: np.random.Generator) -> NDArray[np.float64]:
+        radii = self._usual_radii + random.normal(0, 0.04, len(self._usual_radii)) * random.random()
+        radii[np.array(list(_OVERSIZE)) - 1] -= np.array(list(_OVERSIZE.values())) * random.random()
+        return radii
+
     def _top(self, positions: NDArray[np.float64], numbers: NDArray[np.int64]) -> float:
         """Of the highest van der Waals sphere."""
-        return float((positions[:, 2] + [self._afm.typeParams[number - 1][0] for number in numbers]).max())
+        return float((positions[:, 2] + self._radii[numbers - 1]).max())
 
     def _window(self, farthest: float, nearest: float) -> NDArray[np.float32]:
         return np.array([[0, 0, farthest], [self.settings.width, self.settings.width, nearest]], np.float32)
@@ -137,10 +151,14 @@ class Microscope:
     def _approach(
         self, sample: Geometry, apex: float, most_offset: float, random: np.random.Generator
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        from ppafm.common import getAtomsREA
+
+        pairs = getAtomsREA(PROBE, sample.numbers, self._afm.typeParams)
+        pairs[:, 0] += (self._radii - self._usual_radii)[sample.numbers - 1]
         angle, reach = random.uniform(0, 2 * np.pi), most_offset * np.sqrt(random.random())
         offset = reach * np.array([np.cos(angle), np.sin(angle), 0])
         self._afm.tipR0 = [*offset[:2], PROBE_LENGTH]
-        stack = self._afm(sample.positions + np.array([0, 0, _APEX - apex]), sample.numbers, sample.charges)
+        stack = self._afm(sample.positions + np.array([0, 0, _APEX - apex]), sample.numbers, sample.charges, REAs=pairs)
         # A probe that rests off its axis shifts the whole image. The labels follow, to sit on what it shows.
         return stack, np.column_stack([sample.positions - offset, sample.charges, sample.numbers]).astype(np.float32)
 
@@ -163,16 +181,23 @@ class Microscope:
     def _pose(self, molecule: Geometry, random: np.random.Generator) -> NDArray[np.float64]:
         positions = molecule.positions
         if not self.settings.keep_orientation:
+            positions = lay_flat(positions, molecule.numbers)
             side = Rotation.from_euler("x", np.pi * random.integers(2))
             tilt = [random.uniform(0, 360), random.uniform(0, MAX_TILT_DEGREES)]
             if self.settings.varied:  # a large molecule lies flatter
                 tilt[1] *= min(1, 8 / np.ptp(positions, axis=0).max()) ** 2
-            positions = (Rotation.from_euler("zx", tilt, degrees=True) * side).apply(
-                lay_flat(positions, molecule.numbers)
-            )
+                positions = _bent(positions, random)
+            positions = (Rotation.from_euler("zx", tilt, degrees=True) * side).apply(positions)
         positions = Rotation.from_euler("z", random.uniform(0, 2 * np.pi)).apply(positions)
         low, high = positions.min(0), positions.max(0)
         # A large molecule is shifted less, so that it stays on the image.
         room = np.clip((self.settings.width - (high - low)[:2]) / 2 - MAX_PROBE_OFFSET, 0, MAX_SHIFT)
         centre = self.settings.width / 2 + random.uniform(-room, room)
         return positions + np.append(centre - (low + high)[:2] / 2, -high[2])
+
+
+def _bent(flat: NDArray[np.float64], random: np.random.Generator) -> NDArray[np.float64]:
+    """As a surface bends a molecule: its rim up or down, and each atom a little by itself."""
+    outwards = flat[:, :2] / np.maximum(np.abs(flat[:, :2]).max(0), 3)
+    lift = outwards**2 @ random.normal(0, 0.12, 2) + random.normal(0, 0.03, len(flat))
+    return flat + random.random() * lift[:, None] * [0, 0, 1]

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import os
 import platform
 from collections.abc import Generator, Iterable
@@ -98,10 +99,13 @@ def choose_kernels(*, deterministic: bool, autotune: bool) -> None:
         torch.use_deterministic_algorithms(deterministic)
 
 
+@functools.cache
 def tune_process() -> None:
     """Settings of the whole process, for a command that does nothing but run a network."""
     # Tiny Gaussian tails and Adam moments become denormal, which some CPUs compute with a hundred times slower.
     torch.set_flush_denormal(True)
+    # What has been imported stays to the end. Searched for cycles, it costs each exit half a second.
+    gc.freeze()
     if platform.libc_ver()[0] == "glibc":
         # By default glibc hands every freed activation back to the kernel, and pages it in again a step later.
         libc = ctypes.CDLL(None)

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 from ..errors import RunError, Stopped, verdict
 from . import jobs
-from .signals import STOP_SIGNALS
+from .signals import STOP_SIGNALS, cancel_parent_death_signal
 
 if TYPE_CHECKING:
     from .peers import Peers
@@ -101,6 +101,8 @@ class Sentry:
     def among(self, peers: "Peers") -> Iterator[None]:
         """Leave the block together with all ranks. If one fails, all processes end with its message and status."""
         self._peers = peers
+        if self._relay is not None:
+            cancel_parent_death_signal()
         try:
             yield
         except BaseException as error:
@@ -141,16 +143,12 @@ class Sentry:
             numbers = self._ear.recv(64)
         except TimeoutError:
             numbers = b""
-        orphaned = self.job.launcher is not None and os.getppid() != self.job.launcher
-        if orphaned:
+        if self.job.launcher is not None and os.getppid() != self.job.launcher:
             self.request(ORPHANED)
         for number in numbers:
-            # torch has a spawned rank's launcher send SIGINT as it dies. A debugger takes Ctrl-C for itself.
-            if number not in _SIGNALLED or signal.getsignal(number) is not _heard:
+            if number not in _SIGNALLED or signal.getsignal(number) is not _heard:  # a debugger takes Ctrl-C
                 continue
             if number == signal.SIGINT and not self._spawning:
-                if orphaned:
-                    continue
                 self._first_interrupt = self._first_interrupt or time.monotonic()
                 if time.monotonic() - self._first_interrupt > _SAME_KEYSTROKE:
                     _end(128 + number, "Interrupted again: leaving without waiting for the save.")

@@ -1,8 +1,10 @@
 """The signals that ask a run to stop, and keeping them from processes that must not die of them."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +15,8 @@ STOP_SIGNALS = tuple(
     getattr(signal, name) for name in ("SIGUSR1", "SIGHUP", "SIGINT", "SIGTERM") if hasattr(signal, name)
 )
 
+_PR_SET_PDEATHSIG = 1  # from linux/prctl.h
+
 
 @contextmanager
 def held_back() -> Iterator[None]:
@@ -22,6 +26,12 @@ def held_back() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def cancel_parent_death_signal() -> None:
+    """torch has a spawned rank sent SIGINT as its parent starts to die, before that can be told from a Ctrl-C."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(0))
 
 
 def shielded_forks() -> BaseContext:

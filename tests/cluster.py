@@ -33,7 +33,7 @@ PartitionName=main Nodes=ALL Default=YES State=UP
 
 def why_impossible():
     if missing := [name for name in ("slurmctld", "slurmd", "munged", "ip", "nsenter") if not shutil.which(name)]:
-        return f"{', '.join(missing)} not installed; as root, `make slurm` installs them"
+        return f"{', '.join(missing)} not installed; as root, `make system` installs them"
     if os.geteuid() != 0 or subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
         return "starting SLURM needs root, and the right to make a network namespace"
     return None

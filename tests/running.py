@@ -1,7 +1,9 @@
 """Starting the product, and reading what a run left."""
 
 import json
+import multiprocessing
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ from pathlib import Path
 import torch
 
 import unraster
+from unraster.commands import main
 
 ROOT = Path(unraster.__file__).parent
 TROUBLE = ROOT / "tests" / "trouble.py"
@@ -64,6 +67,31 @@ def python(*words, status=0, **options):
         process.kill()
     assert process.returncode == status, err
     return out, err
+
+
+def on_two_ranks(*words):
+    """Runs `unraster` as the ranks of a job, where the launcher is not what is tested.
+
+    They are forked from a server that has done the imports, which are most of the time that a short run takes.
+    """
+    os.environ |= {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch._dynamo", "unraster.recorder", "monai", "timm", "matplotlib.figure"])
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        job = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+    places = [os.environ | job | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+    ranks = [context.Process(target=_rank, args=(place, list(map(str, words)))) for place in places]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join(300)
+        rank.kill()
+    assert [rank.exitcode for rank in ranks] == [0, 0]
+
+
+def _rank(environment, words):
+    os.environ |= environment
+    sys.exit(main(words))
 
 
 def run_folder(save_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from launching import equal
-from running import checkpoint, logged, python, run_folder
+from running import checkpoint, logged, on_two_ranks, run_folder
 from small_tasks import SWIN, flags
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -47,7 +47,7 @@ def test_a_task_resumes_exactly_and_runs_on_two_ranks_as_on_one(cli, small_data,
     assert_same_end(tmp_path / "one", tmp_path / "resumed")
     assert EventAccumulator(str(run_folder(tmp_path / "one"))).Reload().Images("val/samples")[-1].step == 10
 
-    python("-m", "unraster", *train("two"), "--nproc_per_node", 2)
+    on_two_ranks(*train("two"))
     one, two = seen(tmp_path / "one"), seen(tmp_path / "two")
     assert sorted(one) == sorted(two) == list(range(10))
     for step, inputs in one.items():
@@ -66,5 +66,5 @@ def test_a_task_resumes_exactly_and_runs_on_two_ranks_as_on_one(cli, small_data,
 def test_assignments_that_two_ranks_have_made_survive_a_resume(small_data, tmp_path):
     for name, resume in (("whole", "auto"), ("resumed", tmp_path / "whole/runs/grasps_0/checkpoints/step_0000005.pt")):
         settings = flags("grasps", small_data("grasps"), tmp_path / name, STEPS)
-        python("-m", "unraster", "train", *settings, "--resume", resume, "--nproc_per_node", 2)
+        on_two_ranks("train", *settings, "--resume", resume)
     assert_same_end(tmp_path / "whole", tmp_path / "resumed")

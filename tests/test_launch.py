@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import torch
 from launching import differences
-from running import ROOT, checkpoint, logged, python, run_folder, start, train_flags
+from running import ROOT, checkpoint, logged, on_two_ranks, python, run_folder, start, train_flags
 from synthetic import random_molecules, write_stacks
 
 pytestmark = pytest.mark.slow
@@ -37,7 +37,7 @@ def test_one_and_two_ranks_take_the_same_step(stacks, tmp_path):
 def test_one_and_two_ranks_report_the_same_validation_on_an_odd_set(cli, stacks, tmp_path, val_batch_size):
     odd = write_stacks(tmp_path / "odd.h5", random_molecules(13, seed=5))
     settings = {"data__val_path": odd, "data__val_batch_size": val_batch_size, "train__val_interval": 99}
-    python(TRAIN, *train_flags(stacks, tmp_path, train__max_steps=100, **settings), "--nproc_per_node", 2)
+    on_two_ranks("train", *train_flags(stacks, tmp_path, train__max_steps=100, **settings))
     (two,) = logged(tmp_path, "val_loss")
     one = json.loads(cli("evaluate", run_folder(tmp_path), odd, "--json", "--device", "cpu").out)
     assert one["node_f1"] > 0.9
@@ -72,7 +72,7 @@ def test_only_rank_0_shows_a_bar_and_only_on_a_terminal(stacks, tmp_path):
     shown = os.read(screen, 1 << 16).decode()
     assert "3/3" in shown
     assert shown.count("Run folder") == 1
-    assert "step/s" not in python(*flags, "--override", "data.seed", 1)[1]
+    assert "step/s" not in python(*flags[:-2], "--override", "data.seed", 1)[1]
 
 
 def test_the_command_works_beside_a_users_own_modules(stacks, tmp_path):

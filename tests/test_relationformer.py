@@ -5,8 +5,8 @@ import shutil
 import h5py
 import pytest
 import torch
-from launching import Launch, differences
-from running import ROOT, checkpoint, logged, run_folder
+from launching import differences
+from running import checkpoint, logged, on_two_ranks, run_folder
 from synthetic import random_molecules, write_stacks
 from torchvision.ops import generalized_box_iou
 
@@ -187,10 +187,9 @@ def test_it_overfits_a_small_set(cli, tmp_path, dim):
 @pytest.mark.slow
 def test_it_trains_and_resumes_on_two_ranks(stacks, tmp_path):
     keys = ["train.max_steps", 6, "train.checkpoint_every", 3, "train.save_val", True, "data.val_batch_size", 2]
-    words = [ROOT / "train.py", *small_flags(stacks, tmp_path / "a", *keys, "model.dropout", 0.1), "--resume", "auto"]
+    words = ["train", *small_flags(stacks, tmp_path / "a", *keys, "model.dropout", 0.1), "--resume", "auto"]
     for attempt in range(2):
-        with Launch("spawn", 2, words) as launch:
-            assert launch.wait() == 0, launch.output
+        on_two_ranks(*words)
         if attempt == 0:
             shutil.copytree(tmp_path / "a", tmp_path / "whole")
             for name in ("last.pt", "best.pt"):

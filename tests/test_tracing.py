@@ -9,7 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from launching import equal
-from running import python
+from running import on_two_ranks, python
 from shapes import UTM, drawn, flags, length, on_map, save, save_geotiff, save_nifti, similarity, streets
 
 from unraster.commands import main
@@ -189,22 +189,11 @@ def test_a_volume_comes_out_through_its_affine_with_radii_and_no_seams(predict, 
 def test_ranks_share_a_folder_and_give_what_one_process_gives(cli, roads, tmp_path):
     images = roads.parents[1] / "data/images"
     cli("predict", roads, images, "--out", tmp_path / "one.jsonl")
-    python(
-        "-m",
-        "unraster",
-        "predict",
-        roads,
-        images,
-        "--out",
-        tmp_path / "two.jsonl",
-        "--nproc_per_node",
-        2,
-        "--device",
-        "cpu",
-    )
+    words = ("-m", "unraster", "predict", roads, images, "--device", "cpu", "--out")
+    python(*words, tmp_path / "two.jsonl", "--nproc_per_node", 2)
     assert (tmp_path / "two.jsonl").read_text() == (tmp_path / "one.jsonl").read_text()
     torchrun = ("-m", "torch.distributed.run", "--standalone", "--nproc_per_node", 2)
-    python(*torchrun, "-m", "unraster", "predict", roads, images, "--out", tmp_path / "{name}.json", "--device", "cpu")
+    python(*torchrun, *words, tmp_path / "{name}.json")
     assert "".join((tmp_path / f"{n}.json").read_text() for n in range(4)) == (tmp_path / "one.jsonl").read_text()
 
 
@@ -218,7 +207,7 @@ def test_a_resumed_run_ends_with_the_same_bits_whatever_is_cached(cli, roads, tm
             "data__pixel_size": 1.3,
         }
         words = ("train", *flags("roads", roads.parents[1] / "data", tmp_path / name, **settings), *more)
-        cli(*words) if ranks == 1 else python("-m", "unraster", *words, "--nproc_per_node", ranks)
+        cli(*words) if ranks == 1 else on_two_ranks(*words)
         return torch.load(tmp_path / name / "runs/roads_0/checkpoints/last.pt")
 
     whole = run("whole")
