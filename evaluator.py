@@ -1,12 +1,13 @@
 """The validation engine: a task's loss and metrics over a dataset, with each sample counted once."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import torch
 from ignite.engine import Engine, Events
+from ignite.metrics import Metric, MetricsLambda
 from torch import nn
 
 from .configs.own_task import is_own
@@ -35,6 +36,7 @@ class Evaluator(Engine):
         for name in set(chosen or ()) - offered.keys():
             raise InputError(f"train.metrics: the task has no metric {name!r}. {suggestion(name, offered)}")
         self._metrics = {name: metric for name, metric in offered.items() if chosen is None or name in chosen}
+        self._fed = list({id(leaf): leaf for metric in self._metrics.values() for leaf in _leaves(metric)}.values())
         self._keeps = task.config.train.save_val
         self.kept: list[Any] = []  # with `train.save_val`: the predictions of all ranks, batch by batch
         self._sums: Counter[str] = Counter()
@@ -87,6 +89,8 @@ class Evaluator(Engine):
         scores = self._mean_losses()
         for name, metric in self._metrics.items():
             value = metric.compute()
+            if getattr(value, "ndim", 0):  # such as a precision for each class
+                value = {f"{name}_{number}": each for number, each in enumerate(value.flatten())}
             scores |= value if isinstance(value, dict) else {name: value}
         return {name: float(value) for name, value in scores.items()}
 
@@ -108,8 +112,10 @@ class Evaluator(Engine):
     def _update_metrics(self) -> None:
         assert isinstance(self.state.output, list)
         for scored in self.state.output:
-            for metric in self._metrics.values():
-                metric.update(metric._output_transform(scored.predictions))
+            for metric in self._fed:
+                given, keys = metric._output_transform(scored.predictions), metric.required_output_keys
+                by_name = keys and isinstance(given, Mapping) and given.keys() >= set(keys)
+                metric.update(tuple(given[key] for key in keys or ()) if by_name else given)
 
     def _mean_losses(self) -> dict[str, float]:
         sums: Counter[str] = Counter()
@@ -120,6 +126,16 @@ class Evaluator(Engine):
         weights = self._task.config.train.loss_weights
         terms = {f"loss_{name}": sums[name] / max(counts[name], 1) for name in counts if weights.get(name.lower(), 1)}
         return {"loss": self._task.total(terms), **terms}
+
+
+def _leaves(metric: Metric) -> Iterator[Metric]:
+    """Of a metric that is computed from others, such as F1, those others: each has its own `output_transform`."""
+    if not isinstance(metric, MetricsLambda):
+        yield metric
+        return
+    for part in (*metric.args, *metric.kwargs.values()):
+        if isinstance(part, Metric):
+            yield from _leaves(part)
 
 
 def check_names(task: Task[Any, Any], net: nn.Module, splits: Splits, dtype: torch.dtype) -> None:

@@ -17,6 +17,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils._pytree import tree_leaves
 
 from .dataloading.sampling import Loaded
+from .errors import InputError
 from .runtime import collectives
 from .runtime.checkpoints import Checkpoint
 from .runtime.hardware import autocast, compute_dtype, to_device
@@ -74,6 +75,7 @@ class Run:
             "validation_due": self.validation_due,
             "skipped_in_a_row": self.skipped_in_a_row,
             "ended_by_task": self.ended_by_task,
+            "monitor": self.scores.monitor,
             "scores": self.scores.by_step,
             "stop_scores": self.stop_scores.by_step,
             "best": self.scores.best(),
@@ -86,6 +88,11 @@ class Run:
         }
 
     def load_state_dict(self, checkpoint: Checkpoint) -> None:
+        if (monitor := checkpoint.get("monitor", self.scores.monitor)) != self.scores.monitor:
+            raise InputError(
+                f"This run ranks its checkpoints by {monitor}, and would go on with {self.scores.monitor}. "
+                "Keep that score among train.metrics, and first among the task's."
+            )
         self.step, self.validation_due = checkpoint["step"], checkpoint["validation_due"]
         self.skipped_in_a_row, self.ended_by_task = checkpoint["skipped_in_a_row"], checkpoint["ended_by_task"]
         self.scores.by_step, self.stop_scores.by_step = dict(checkpoint["scores"]), dict(checkpoint["stop_scores"])

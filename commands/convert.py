@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, listing
 from .flags import add_mask_flags, positive_float
 
 
@@ -23,17 +23,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..dataloading.graph_sources import MaskOptions, graphs_at
-    from ..dataloading.rasters import open_raster
+    from ..dataloading.graph_sources import MaskOptions, graphs_at, require_mask
+    from ..dataloading.pairing import named_for
+    from ..dataloading.rasters import open_raster, stem_of
     from ..graphs import formats, frames, writing
 
     pixels = writing.checked_suffix(arguments.out, list(formats.WRITERS)) in writing.IN_PIXELS
     image = arguments.image and open_raster(arguments.image)
-    found = graphs_at(
-        arguments.input, MaskOptions(arguments.mask_class, arguments.ignore_values, arguments.shortest_spur)
-    )
-    if not found:
+    options = MaskOptions(arguments.mask_class, arguments.ignore_values, arguments.shortest_spur, image)
+    if not (found := graphs_at(arguments.input, options)):
         raise InputError(f"{arguments.input} holds no graph. Check that it is the right file.")
+    require_mask(found, options)
+    if image and arguments.input.is_file() and len(sources := {each.name for each in found}) > 1:
+        found = [found[place] for place in named_for(stem_of(image.path), [each.name for each in found])]
+        if not found:
+            raise InputError(
+                f"{arguments.input} has the graphs of {listing(sorted(sources), 4)}, and none is named as "
+                f"{image.path}. Name the image as its graph."
+            )
     graphs = []
     for each in found:
         graph = each.on(image, pixels=pixels).described(source=each.graph.attributes.get("source", str(each.file)))

@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--index", type=natural, nargs="+", metavar="I", help="only these stacks of each file, counted from 0")
     add("--pixel-size", type=positive_float, help="in the model's unit, for inputs that record none")
+    add("--pixel-size-y", type=positive_float, help="along y, for AFM stacks whose pixels are not square")
     add("--z-step", type=positive_float, help="angstrom between the slices of AFM stacks, in place of what is recorded")
     add("--order", choices=("far-first", "near-first"), help="of those slices, likewise")
     add("--simulate", action="store_true", help="in a .png, show the molecule simulated again beside the scan")
@@ -39,9 +40,9 @@ def predict(_: object, arguments: argparse.Namespace) -> None:
     from ..tasks.application import Request
 
     model = open_model(arguments)
-    of_stacks = arguments.z_step, arguments.order, arguments.simulate
+    of_stacks = arguments.z_step, arguments.order, arguments.simulate, arguments.pixel_size_y
     if any(of_stacks) and not hasattr(model.task.config.data, "z_step"):
-        raise InputError("--z-step, --order and --simulate are for AFM stacks. Leave them out.")
+        raise InputError("--pixel-size-y, --z-step, --order and --simulate are for AFM stacks. Leave them out.")
     request = Request(arguments.inputs, arguments.out, arguments.index, arguments.pixel_size, *of_stacks)
     written = model.application.predict(model.net, model.dtype, request)
     if rank() == 0 and written:

@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+from ..errors import InputError
 from .flags import add_mask_flags, non_negative_float, positive_float
 from .tables import score_table
 
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..dataloading.graph_sources import MaskOptions, graphs_at
+    from ..dataloading.graph_sources import MaskOptions, graphs_at, require_mask
     from ..dataloading.pairing import paired
     from ..dataloading.rasters import open_raster
     from ..graphs import frames
@@ -46,13 +47,20 @@ def run(arguments: argparse.Namespace) -> None:
         METRICS.get(name, "unraster score")
     image = arguments.image and open_raster(arguments.image)
     settings = Settings(arguments.snap, arguments.spacing, arguments.curve, arguments.radius, arguments.extent)
-    paths, options = (arguments.predicted, arguments.truth), MaskOptions(arguments.mask_class, arguments.ignore_values)
-    pairs = []
-    for predicted, truth in paired(*paths, *(graphs_at(path, options) for path in paths), subset=arguments.subset):
+    options = MaskOptions(arguments.mask_class, arguments.ignore_values)
+    found = graphs_at(arguments.predicted, options._replace(predicted=True)), graphs_at(arguments.truth, options)
+    require_mask([*found[0], *found[1]], options)
+    pairs, scaled = [], False
+    for predicted, truth in paired(arguments.predicted, arguments.truth, *found, subset=arguments.subset):
         with frames.blamed_on(f"{predicted.file} and {truth.file}"):
-            graphs = (each.on(image or truth.mask) for each in (predicted, truth))
-            placed = (frames.in_metres(truth.labelled_part(graph, image), arguments.pixel_size) for graph in graphs)
-            pairs.append(Pair(*frames.comparable(*placed), settings))
+            graphs = [truth.labelled_part(each.on(image or truth.mask), image) for each in (predicted, truth)]
+            if image:
+                graphs = [frames.within(graph, image.placement, image.size) for graph in graphs]
+            measured = [frames.in_metres(graph, arguments.pixel_size) for graph in graphs]
+            scaled |= any(new is not old for new, old in zip(measured, graphs, strict=True))
+            pairs.append(Pair(*frames.comparable(*measured), settings))
+    if arguments.pixel_size and not scaled:
+        raise InputError(f"{arguments.truth} and {arguments.predicted} have a unit of length. Leave --pixel-size out.")
     names = names or usual_metrics(pairs)
     require_scale(pairs, names, arguments.truth)
     scores = {name: value for metric in names for name, value in METRICS.get(metric)(pairs).items()}

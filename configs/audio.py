@@ -32,7 +32,7 @@ class AudioData(DataConfig):
     audio_path: AbsolutePath | None = None
     """the folder that the recordings are in or below; if unset, the table's"""
     val_audio_path: AbsolutePath | None = None
-    """likewise for `data.val_path`, and for the DATA of `evaluate`"""
+    """likewise for `data.val_path`; if unset, its own folder if that holds recordings, and else `data.audio_path`"""
     classes: Names = ()
     """to learn; if empty, all in the training clips"""
     binary: bool = False

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from ..errors import InputError, suggestion
 from . import original_format, own_task
-from .schema import LENGTH_KEYS, SCHEMAS, Config, Section
+from .schema import LENGTH_KEYS, SCHEMAS, Config, Section, outdated_keys
 
 RECIPES = Path(__file__).parent
 Layer = tuple[str, dict[str, Any]]  # where it came from, and its values by dotted key
@@ -62,7 +62,9 @@ def stored_config(values: Mapping[str, Any], source: object, overrides: Sequence
             f"{source} is of a task from a file, {task!r}, and a checkpoint never makes a file run. "
             "If you trust that file, name it yourself: --task FILE.py:CLASS"
         )
-    return _resolve([(str(source), stored), given])
+    config = _resolve([(str(source), stored), given])
+    config._overridden = frozenset(given[1])
+    return config
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -72,6 +74,18 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         name = prefix + str(key).lower()
         flat.update(flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value})
     return flat
+
+
+def _with_emptied(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Flattened. A key that is set to {} stays, to take back the entries that earlier layers gave it."""
+    flat = flatten(values)
+    keys = {
+        f"{name}.{key}": value
+        for name, inner in values.items()
+        if isinstance(inner, dict)
+        for key, value in inner.items()
+    }
+    return {key.lower(): {} for key, value in (keys | dict(values)).items() if value == {} and "." in str(key)} | flat
 
 
 def _read_file(name: str | Path) -> Layer:
@@ -88,7 +102,7 @@ def _read_file(name: str | Path) -> Layer:
         raise InputError(f"{name} cannot be read as YAML: {error}") from None
     if not isinstance(values, dict):
         raise InputError(f"{name}: a config is made of `key: value` lines, such as `task: afm`.")
-    return str(name), flatten(values)
+    return str(name), _with_emptied(values)
 
 
 def _read_overrides(words: Sequence[str]) -> Layer:
@@ -102,7 +116,7 @@ def _read_overrides(words: Sequence[str]) -> Layer:
             values[key] = yaml.load(text, _TextLoader) if structured else text
         except yaml.YAMLError as error:
             raise InputError(f"--override {key}: {text!r} cannot be read as YAML: {error}") from None
-    return "--override", {original_format.RENAMED.get(key, key): value for key, value in flatten(values).items()}
+    return "--override", {original_format.RENAMED.get(key, key): value for key, value in _with_emptied(values).items()}
 
 
 def _resolve(layers: list[Layer], noted: list[str] | None = None) -> Config:
@@ -112,8 +126,9 @@ def _resolve(layers: list[Layer], noted: list[str] | None = None) -> Config:
     for source, values in layers:
         if any(values.get(key) is not None for key in lengths):
             merged = {key: value for key, value in merged.items() if key not in lengths}
-        if values.get("train.schedule", merged.get("train.schedule")) != merged.get("train.schedule"):
-            merged.pop("train.decay_epochs", None)  # it means another thing to each schedule
+        outdated = outdated_keys(merged, values, "train.")
+        emptied = tuple(f"{key}." for key, value in values.items() if value == {})
+        merged = {key: value for key, value in merged.items() if key not in outdated and not key.startswith(emptied)}
         if "train.val_interval" in values:
             merged.pop("train.val_steps", None)
         merged |= values

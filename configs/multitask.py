@@ -29,7 +29,7 @@ class MapData(DataConfig):
     ignore_values: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(listed)] = ()
     """of `semseg` that teach nothing, beside 255"""
     depth_scale: PositiveFloat | None = None
-    """how many of a depth file's units make a metre; needed for whole numbers"""
+    """how many make a metre, in depth files of whole numbers; others are in metres"""
     zoom: Annotated[float, Field(gt=0, le=4)] = 1.0
     """photographs are scaled by this for the model; its maps are scaled back"""
     crop: tuple[Side, Side] = (224, 224)

@@ -25,8 +25,19 @@ from ..errors import suggestion
 from ..registry import Registry
 
 LENGTH_KEYS = ("epochs", "max_steps", "max_minutes")
-# The second of each means another thing when the first changes, and so is not carried over such a change.
-DEPENDENT_KEYS = {"schedule": "decay_epochs", "optimizer": "weight_decay"}
+_COUPLED = ("sgd", "adam")  # their weight decay is a penalty in the loss
+
+
+def outdated_keys(before: Mapping[str, Any], changes: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """Those that mean another thing after `changes` to an optimizer, and so are not carried over."""
+    schedules, optimizers = (
+        (before.get(key), changes.get(key, before.get(key))) for key in (f"{prefix}schedule", f"{prefix}optimizer")
+    )
+    outdated = {
+        "decay_epochs": schedules[0] != schedules[1],
+        "weight_decay": (optimizers[0] in _COUPLED) != (optimizers[1] in _COUPLED),
+    }
+    return [prefix + key for key, changed in outdated.items() if changed]
 
 
 def listed(value: object) -> object:
@@ -128,9 +139,7 @@ class Optimisation(Section):
     @classmethod
     def _no_coupled_decay(cls, keys: Any) -> Any:
         """As a penalty in the loss, the default would be thousands of times too strong."""
-        return (
-            {"weight_decay": 0} | keys if isinstance(keys, dict) and keys.get("optimizer") in ("sgd", "adam") else keys
-        )
+        return {"weight_decay": 0} | keys if isinstance(keys, dict) and keys.get("optimizer") in _COUPLED else keys
 
     @model_validator(mode="after")
     def _usable_schedule(self) -> Self:
@@ -205,9 +214,8 @@ class TrainConfig(Optimisation):
         """What the optimizer of that name does not set for itself is as in this section."""
         own = {key: value for key, value in self.optimizers.get(name, {}).items() if key != "parts"}
         inherited = self.model_dump(include=set(Optimisation.model_fields))
-        for key, dependent in DEPENDENT_KEYS.items():
-            if own.get(key, inherited[key]) != inherited[key]:
-                del inherited[dependent]
+        for key in outdated_keys(inherited, own):
+            del inherited[key]
         return Optimisation.model_validate(inherited | own)
 
     @field_validator("optimizers")
@@ -278,6 +286,7 @@ class Config(Section):
     log: LogConfig
     _notes: tuple[str, ...] = ()
     _seed_drawn: bool = False
+    _overridden: frozenset[str] = frozenset()
 
     @classmethod
     def for_model(cls, name: str | None, source: object) -> type["Config"]:
@@ -288,6 +297,10 @@ class Config(Section):
     def notes(self) -> tuple[str, ...]:
         """What the log should say of the files that this was read from."""
         return self._notes
+
+    def overrides(self, key: str) -> bool:
+        """Of a trained model's config: whether the user has set `key` now, or it only tells of the training."""
+        return key in self._overridden
 
     @property
     def drawn_seed(self) -> int | None:

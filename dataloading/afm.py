@@ -1,6 +1,7 @@
 """Labelled AFM stacks as a dataset."""
 
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,13 +18,12 @@ from .atom_labels import AtomLabels, Atoms
 from .augment import RANDOM_NUMBERS
 from .heights import Wanted
 from .sampling import BatchDataset, Draw
-from .scans import Scans, uniform_windows
+from .scans import Scans, assumed_windows
 from .splits import split_by_group
 from .stack_file import BadPixels
 from .stack_layouts import has_part, joined
 
 DEMO_DATA = Path(__file__).with_name("demo")
-DEFAULT_PIXEL_SIZE = 0.125  # what the field's simulators write, and their files then leave unsaid
 _CHECKSUM_BYTES = 128 << 20
 
 
@@ -47,20 +47,24 @@ class LabelledFile:
         slices: int | None = None,
         steps: tuple[float, float] | None = None,
         parts: tuple[str, ...] = ("train",),
+        inherited: Sequence[str] = (),
     ) -> None:
+        """`inherited` names those of `z_step` and `order` that were set for other data: recorded heights win."""
         file, self.notes = joined(path, config.tip, *parts), []
         if (windows := file.windows()) is None:
-            usual = None if config.pixel_size else file.usual_window
-            assumed = config.pixel_size or (usual.spacing[0] if usual else DEFAULT_PIXEL_SIZE)
-            origin = tuple(usual.origin.tolist()) if usual else config.origin
-            windows = uniform_windows(file.samples, assumed, origin)
+            windows = assumed_windows(file, config.pixel_size, config.origin)
             self.notes.append(
-                f"{path} records no scan window: pixels are taken to be {assumed:g} angstrom (data.pixel_size), "
-                f"with the first at {origin} (data.origin)."
+                f"{path} records no scan window: pixels are taken to be {windows.spacing[0, 0]:g} angstrom "
+                f"(data.pixel_size), with the first at {tuple(windows.origin[0].tolist())} (data.origin)."
             )
         elif config.pixel_size and not windows.has_pixel_size(config.pixel_size):
             self.notes.append(f"{path} records its scan windows, so data.pixel_size does not apply to it.")
         wanted = Wanted(slices or config.model_slices, steps, config.z_step, config.order)
+        if file.heights() is not None and (yielding := [key for key in inherited if getattr(config, key)]):
+            wanted = wanted._replace(**dict.fromkeys(yielding))
+            self.notes.append(
+                f"{path} records its heights, so the run's data.{' and data.'.join(yielding)} do not apply."
+            )
         self.scans = Scans(file, windows, pixel_size or config.model_pixel_size, wanted)
         self.notes += [
             note.replace("--z-step", "data.z_step").replace("--order", "data.order")
@@ -133,8 +137,17 @@ class AfmDataset(BatchDataset):
 
 def open_splits(config: AfmData) -> tuple[AfmDataset, AfmDataset, list[str]]:
     """The training and the validation samples, and what the log should say about them."""
-    file = _with_atoms(LabelledFile(config.data_path, config))
-    if val_path := config.val_path or (config.data_path if has_part(config.data_path, "val") else None):
+    val_path = config.val_path or (config.data_path if has_part(config.data_path, "val") else None)
+    try:
+        file = _with_atoms(LabelledFile(config.data_path, config))
+    except InputError as error:
+        try:  # so that one message has the faults of both
+            if val_path:
+                LabelledFile(val_path, config, parts=("val", "test"))
+        except InputError as also:
+            raise InputError("\n".join(dict.fromkeys(f"{error}\n{also}".splitlines()))) from None
+        raise
+    if val_path:
         heights = file.scans.heights
         val_file = _with_atoms(
             LabelledFile(val_path, config, file.scans.pixel_size, heights.slices, heights.steps, ("val", "test"))

@@ -40,6 +40,10 @@ def find_table(path: Path) -> Path:
     return tables[0]
 
 
+def holds_recordings(folder: Path) -> bool:
+    return any(each.suffix.lower() in SUFFIXES for each in folder.rglob("*"))
+
+
 def read_clips(data: AudioData, notes: list[str]) -> list[Clip]:
     table = find_table(data.data_path)
     try:
@@ -59,8 +63,13 @@ def read_clips(data: AudioData, notes: list[str]) -> list[Clip]:
     faults: list[str] = []
     entries = list(_entries(table, rows, (file_column, label_column, group_column), data, faults))
     recordings = open_recordings([entry.path for entry in entries], faults)
-    if label_column not in ("birds", "labels") and "end" not in columns and len(set(recordings)) == len(recordings):
-        entries = [entry._replace(start=None, end=None) for entry in entries]  # there, `seconds` is a clip's length
+    of_clips = label_column not in ("birds", "labels") and len(set(recordings)) == len(recordings)
+    durations = all(
+        entry.end is None or abs(entry.end - recording.seconds) < 1
+        for entry, recording in zip(entries, recordings, strict=True)
+    ) and len({(entry.path, entry.end) for entry in entries}) == len(set(recordings))
+    if not {"start", "end"} & set(columns) and (of_clips or durations):  # then `seconds` is a clip's length
+        entries = [entry._replace(end=None) for entry in entries]
     ends: dict[Path, set[float]] = defaultdict(set)
     for entry in entries:
         ends[entry.path] |= set() if entry.end is None else {entry.end}
@@ -158,12 +167,7 @@ class _Finder:
     @functools.cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
-        inside = (
-            recordings_in([self._root])
-            if any(each.suffix.lower() in SUFFIXES for each in self._root.rglob("*"))
-            else []
-        )
-        for path in inside:
+        for path in recordings_in([self._root]) if holds_recordings(self._root) else []:
             # BirdCLEF's soundscapes are called ID_SITE_DATE, and its table gives only the first two.
             for name in {path.name, path.stem, path.stem.rpartition("_")[0] + "_"}:
                 index[name.lower()].append(path)

@@ -1,5 +1,6 @@
 """Graphs from whatever a command is given: graph files, masks, or folders of either."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,9 @@ SUFFIXES = (*formats.READERS, *rasters.SUFFIXES)
 class MaskOptions(NamedTuple):
     classes: Values = ()
     ignored: Values = ()
-    shortest_spur: float = 0.0
+    shortest_spur: float = 0.0  # in the unit of `image`, or else the mask's own
+    image: Raster | None = None
+    predicted: bool = False
 
 
 class Found(NamedTuple):
@@ -31,12 +34,15 @@ class Found(NamedTuple):
 
     def on(self, image: Raster | None, *, pixels: bool = False) -> Graph:
         """In the coordinates of `image`, or else of its own mask; or in their pixels."""
+        graph = self.graph
         if image and self.mask:
             require_same_size(self.mask, image)
+            if (own := self.mask.placement).is_unset:
+                graph = own.placed(own.located(graph), in_pixels=True)
         if (image := image or self.mask) is None:
-            return self.graph
+            return graph
         with frames.blamed_on(f"{self.file} and {image.path}"):
-            return frames.on_image(self.graph, image.placement, image.size, pixels=pixels)
+            return frames.on_image(graph, image.placement, image.size, pixels=pixels)
 
     def labelled_part(self, graph: Graph, image: Raster | None) -> Graph:
         """What of `graph`, which `on` has placed, does not lie on ignored pixels."""
@@ -66,6 +72,13 @@ def graphs_at(path: Path, options: MaskOptions) -> list[Found]:
     return found
 
 
+def require_mask(found: Iterable[Found], options: MaskOptions) -> None:
+    if (options.classes or options.ignored or options.shortest_spur) and not any(each.mask for each in found):
+        raise InputError(
+            "--mask-class, --ignore-values and --shortest-spur are for masks, and there is none. Leave them out."
+        )
+
+
 def _graphs_in(path: Path, options: MaskOptions) -> list[Found]:
     if rasters.suffix_of(path) not in rasters.SUFFIXES:
         graphs = formats.read_graphs(path)
@@ -77,12 +90,17 @@ def _graphs_in(path: Path, options: MaskOptions) -> list[Found]:
     from ..graphs.skeleton import mask_to_graph
 
     raster = open_mask(path, (*options.classes, *options.ignored))
-    network, ignored = read_mask(raster, options.classes, options.ignored, ("--mask-class", "--ignore-values"))
+    network, ignored = read_mask(
+        raster, options.classes, options.ignored, ("--mask-class", "--ignore-values"), predicted=options.predicted
+    )
     rasters.close_files()
     if not options.classes and np.count_nonzero(network) > MOSTLY * network.size:
         raise InputError(
             f"{path} marks most of its area. If the network is its black part, give --mask-class 0; "
             "if it is right, its other value."
         )
-    graph = mask_to_graph(network, raster.placement.spacing, options.shortest_spur).described(source=str(path))
+    spur = options.shortest_spur
+    if options.image and raster.placement.is_unset:
+        spur /= float(np.median(options.image.placement.spacing))
+    graph = mask_to_graph(network, raster.placement.spacing, spur).described(source=str(path))
     return [Found(path, rasters.stem_of(path), raster.placement.placed(graph), raster, ignored)]

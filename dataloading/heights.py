@@ -34,6 +34,11 @@ class Heights:
                 f"{file.path} has {file.slices} height(s), and the model needs a series of about {self.slices}. "
                 "Give a folder or a file with all the heights of one scan."
             )
+        if wanted.z_step and not _STEPS[0] <= wanted.z_step <= _STEPS[1]:
+            raise InputError(
+                f"{file.path}: a step of {wanted.z_step:g} between heights is not {_STEPS[0]:g} to {_STEPS[1]:g} "
+                "angstrom. Give --z-step, or data.z_step, in angstrom: 10 pm is 0.1."
+            )
         recorded, certain = file.heights(), file.order_is_certain
         if (
             recorded is not None
@@ -56,9 +61,7 @@ class Heights:
             *(wanted.steps or ((0, np.inf) if self.slices == file.slices else (USUAL_STEP, USUAL_STEP)))
         )
         self.as_stored = self.slices == file.slices and np.abs(self._levels(slice(None)) - self._heights).max() < 0.005
-        self.steps = (
-            (float(self._steps.min()), float(self._steps.max())) if recorded is not None or wanted.z_step else None
-        )
+        self.steps = float(self._steps.min()), float(self._steps.max())
         if recorded is None and not (wanted.z_step and wanted.order):
             assumed = [f"{unknown_step:.3g} angstrom apart (--z-step)"] * (not wanted.z_step) + [
                 "the farthest first (--order)"

@@ -21,6 +21,7 @@ from ..graphs.topology import clipped, expanded
 from ..graphs.welding import as_network
 from .layouts import Layout, Sample
 from .masks import open_mask, read_mask, require_same_size
+from .pairing import named_for
 from .rasters import SUFFIXES, Raster, suffix_of
 
 _KEYS = ("data.mask_class", "data.ignore_values")
@@ -65,18 +66,14 @@ def read_labels(
 
 
 def _graph_of(sample: Sample, graphs: list[Graph], shared: bool) -> Graph:
-    """In a file of several graphs, an image's is the one whose source has its name, or ends as that does."""
+    """In a file of several graphs, an image's is the one whose source has its name."""
     names = [source_name(graph) for graph in graphs]
     if len(graphs) == 1 and not (shared and graphs[0].attributes.get("unit") == PIXEL):
         numbers = {tuple(re.findall(r"(\d+)\D*$", name)) for name in (*names, sample.name)} - {()}
         if sample.labels.suffix.lower() != ".csv" or len(numbers) < 2:
             return graphs[0]
-    for part in (lambda name: name, lambda name: name.split("_")[-1]):
-        if (
-            len(found := [graph for graph, name in zip(graphs, names, strict=True) if part(name) == part(sample.name)])
-            == 1
-        ):
-            return found[0]
+    if len(places := named_for(sample.name, names)) == 1:
+        return graphs[places[0]]
     raise InputError(
         f"{sample.labels} has no graph for {sample.images[0]}, only for {listing(names, 4) or 'no image'}. Name a "
         "graph as its image, or move the image away."
@@ -86,8 +83,7 @@ def _graph_of(sample: Sample, graphs: list[Graph], shared: bool) -> Graph:
 def _from_mask(mask: Raster, image: Raster, data: NetworkData, layout: Layout) -> Labels:
     require_same_size(mask, image)
     ours, theirs = image.placement, mask.placement
-    unset = np.allclose(np.abs(theirs.affine), np.eye(image.axes, image.axes + 1))
-    if PIXEL not in (ours.unit, theirs.unit) and not unset:
+    if ours.unit != PIXEL and not theirs.is_unset:
         corners = np.concatenate([np.diag(image.size), [0 * image.size]]).astype(float)
         if (apart := norms(ours.to_pixels(theirs.to_world(corners)) - corners).max()) > 1:
             raise InputError(

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,6 +98,18 @@ def _nnunet_ignored(description: Path) -> tuple[int, ...]:
         raise InputError(f"{description} is not as nnU-Net writes it ({error}). Mend it, or move it away.") from None
 
 
+def require_apart(images: Iterable[Path], outputs: Iterable[Path]) -> None:
+    """A prediction in a folder of labels would replace them, or be trained on and scored against as the truth."""
+    roots = {
+        folder.parent for folder in {file.absolute().parent for file in images} if folder.name.lower() in _IMAGE_FOLDERS
+    }
+    for folder in {file.absolute().parent for file in outputs}:
+        if folder.name.lower() in _LABEL_FOLDERS and folder.parent.resolve() in {root.resolve() for root in roots}:
+            raise InputError(
+                f"--out: {folder} is where the labels of these images go. Choose another folder, such as found/."
+            )
+
+
 def subfolder(path: Path, names: Sequence[str]) -> Path | None:
     found = {each.name.lower(): each for each in path.iterdir() if each.is_dir()} if path.is_dir() else {}
     return next((found[name] for name in names if name in found), None)
@@ -118,6 +130,11 @@ def _pair(image_path: Path, label_path: Path, suffix: str, key: str) -> list[Sam
     if image_path == label_path:
         labels = [file for file in labels if is_label(file)]
         images = {name: files for name, files in images.items() if not is_label(files[0])}
+        if suffix:  # beside the chosen labels may lie others, such as a second observer's
+            chosen = {stem_of(file).removesuffix(suffix) for file in labels}
+            images = {
+                name: files for name, files in images.items() if name in chosen or name.rpartition("_")[0] not in chosen
+            }
     if not labels or not images:
         raise InputError(
             f"{image_path}: found no {'images beside the ' if labels else ''}labels. Put images in images/ and their "

@@ -3,6 +3,7 @@
 import functools
 import io
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,7 +98,14 @@ def _plain(root: Path) -> list[Labelled]:
     for key, names in _FOLDERS.items():
         if labels := subfolder(root, names):
             files = {file.stem: file for file in files_in(labels, (".png", ".tif", ".tiff", ".bmp", ".npy"))}
-            for name, partners in partners_by_name(list(found), list(files)).items():
+            # Where only some images have labels, a number says too little unless it is all that tells them apart.
+            by_number = len(files) == len(found) or len({re.sub(r"\d+", "", name) for name in found}) == 1
+            paired = partners_by_name(list(found), list(files), by_number=by_number)
+            if not files:
+                raise InputError(f"{labels} holds no label that can be read. Save them as PNG, TIFF, BMP or .npy.")
+            if unused := sorted(files.keys() - {name for partners in paired.values() for name in partners}):
+                raise InputError(f"{folder} has no image for {listing(unused)} in {labels}. Name each as its image.")
+            for name, partners in paired.items():
                 if len(partners) > 1:
                     raise InputError(f"{labels} has {listing(partners)} for {name}. Keep one of them.")
                 found[name].files.update({key: files[partners[0]]} if partners else {})
@@ -147,7 +155,7 @@ def _read_map(path: Path, labelled: Labelled, name: str, data: MapData) -> NDArr
             raise InputError(
                 f"{path} holds whole numbers. Say how many make a metre, as in: --override data.depth_scale 1000"
             )
-        metres = values.astype(np.float32) / (data.depth_scale or 1)
+        metres = values.astype(np.float32) / (1 if values.dtype.kind == "f" else data.depth_scale or 1)
         return np.where(np.isfinite(metres) & (metres > 0), metres, 0)
     if name in ("sal", "edge"):
         return (values > (127 if values.max() > 1 else 0.5)).astype(np.uint8)

@@ -37,8 +37,13 @@ def require_same_size(mask: Raster, image: Raster) -> None:
         raise InputError(f"{mask.path} is {own}, but {image.path}, which it belongs to, is {other}. {cure}")
 
 
-def read_mask(raster: Raster, classes: Values, ignored: Values, keys: tuple[str, str]) -> LabelImage:
-    """Without `classes`, the mask must be of two kinds of pixel. `keys` name the two settings, for messages."""
+def read_mask(
+    raster: Raster, classes: Values, ignored: Values, keys: tuple[str, str], *, predicted: bool = False
+) -> LabelImage:
+    """Without `classes`, the mask must be of two kinds of pixel. `keys` name the two settings, for messages.
+
+    The settings tell of true masks, so a `predicted` one of white on black is read without them.
+    """
     if raster.channels not in (1, 3) or (raster.channels == 3 and raster.dtype != np.uint8):
         raise InputError(f"{raster.path} has {raster.channels} bands. A mask has one, or is 8-bit colour.")
     values, known = raster.read()
@@ -50,17 +55,25 @@ def read_mask(raster: Raster, classes: Values, ignored: Values, keys: tuple[str,
     coloured = len(values) == 3 and not (np.array_equal(values[0], values[1]) and np.array_equal(values[0], values[2]))
     codes = values[0].astype(np.uint32) << 16 | values[1].astype(np.uint32) << 8 | values[2] if coloured else values[0]
     # Masks are often saved with their background as nodata, or transparent.
-    if known is not None and raster.path.suffix.lower() == ".png" and not codes.any():  # black strokes
-        codes, known = known.astype(np.uint8), None
+    if known is not None and raster.path.suffix.lower() == ".png":
+        strokes = np.unique(codes[known])
+        if len(strokes) == 1 and (not codes.any() or known.mean() < MOSTLY):
+            codes, known = np.where(known, np.maximum(strokes[0], 1), 0), None
     if known is not None and not codes[~known].any() and codes[known].all():
         known = None
+    on_white = bool(classes) and _is_any(np.zeros(1, int), classes, coloured=coloured).all()
+    if predicted and not on_white and ((codes == 0) | (codes == 255)).all():
+        classes = ignored = ()
     unknown = None if known is None else ~known
     if ignored and (marked := _is_any(codes, ignored, coloured=coloured)).any():
         unknown = marked if unknown is None else unknown | marked
-    if classes:
-        network = _is_any(codes, classes, coloured=coloured)
+    labelled = codes if unknown is None else codes[~unknown]
+    if not classes:
+        network = codes > _threshold(raster, labelled, coloured, keys)
+    elif on_white and len(classes) == 1 and not coloured and _is_soft(raster, _values_in(labelled)):
+        network = codes <= _threshold(raster, labelled, coloured, keys)
     else:
-        network = codes > _threshold(raster, codes if unknown is None else codes[~unknown], coloured, keys)
+        network = _is_any(codes, classes, coloured=coloured)
     return LabelImage(network if unknown is None else network & ~unknown, unknown)
 
 
@@ -76,21 +89,23 @@ def _is_any(codes: NDArray[Any], wanted: Values, *, coloured: bool) -> Mask:
     return found
 
 
+def _values_in(codes: NDArray[Any]) -> NDArray[Any]:
+    """All but 0."""
+    strips = np.split(flat := codes.ravel(), range(_STRIP, len(flat), _STRIP))
+    return np.unique(np.concatenate([np.unique(strip[strip != 0]) for strip in strips]))
+
+
+def _is_soft(raster: Raster, seen: NDArray[Any]) -> bool:
+    if raster.dtype.kind == "f":
+        return len(seen) > 1 and seen.max() <= 1
+    return len(seen) > _MOST_CLASSES and seen.max() > 0.75 * np.iinfo(raster.dtype).max
+
+
 def _threshold(raster: Raster, codes: NDArray[Any], coloured: bool, keys: tuple[str, str]) -> float:
-    flat = codes.ravel()
-    seen = np.unique(
-        np.concatenate(
-            [flat[:0], *(np.unique(part[part != 0]) for part in np.split(flat, range(_STRIP, len(flat), _STRIP)))]
-        )
-    )
-    if len(seen) <= 1 and (seen > 0).all():
+    if len(seen := _values_in(codes)) <= 1 and (seen > 0).all():
         return 0
-    top = float(seen.max())
-    soft = (
-        top <= 1 if raster.dtype.kind == "f" else len(seen) > _MOST_CLASSES and top > 0.75 * np.iinfo(raster.dtype).max
-    )
-    if soft and not coloured:
-        _require_two_tones(raster, flat, top)
+    if not coloured and _is_soft(raster, seen):
+        _require_two_tones(raster, codes, top := float(seen.max()))
         return top / 2
     names = [f"#{value:06x}" if coloured else f"{value:g}" for value in seen.tolist()]
     raise InputError(

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..errors import InputError, listing
@@ -12,7 +12,7 @@ _IMAGE_ENDING = re.compile(r"(^|[-_. ])(data|sat|image|img|raw)$", re.IGNORECASE
 LABEL_ENDING = re.compile(r"(^|[-_. ])(mask|label|labels|seg|gt|graph|refine_gt_graph)$", re.IGNORECASE)
 
 
-def partners_by_name(names: list[str], labels: list[str]) -> dict[str, list[str]]:
+def partners_by_name(names: list[str], labels: list[str], *, by_number: bool = True) -> dict[str, list[str]]:
     """The first rule that finds labels for most of the images holds for all of them."""
 
     def bare(name: str) -> str:
@@ -27,7 +27,8 @@ def partners_by_name(names: list[str], labels: list[str]) -> dict[str, list[str]
     rules: list[tuple[Callable[[str], object], Callable[[str], list[object]]]] = [
         (bare, lambda stem: [bare(stem)]),
         (str.lower, beginnings),
-        (numbers, lambda stem: [numbers(stem)] if numbers(stem) else []),
+        (lambda name: name.removesuffix("_0000"), lambda stem: [stem]),  # nnU-Net's first channel
+        (numbers, lambda stem: [numbers(stem)] if by_number and numbers(stem) else []),
         (lambda name: re.split("[-_. ]", name)[0], lambda stem: re.findall(r"^(\d+)[-_. ]\D", stem)),  # as DRIVE's
     ]
     attempts = []
@@ -41,6 +42,18 @@ def partners_by_name(names: list[str], labels: list[str]) -> dict[str, list[str]
             if 2 * sum(map(bool, attempts[-1].values())) > len(names):
                 return attempts[-1]
     return attempts[0] if attempts else {name: [name] * (name in labels) for name in names}
+
+
+def named_for(image: str, names: Sequence[str]) -> list[int]:
+    """The places of those `names` in one file of graphs that mean `image`. SpaceNet's leave out some of its words."""
+
+    def is_short_for(short: list[str], full: list[str]) -> bool:
+        rest = iter(full)
+        return short[-1] == full[-1] and all(word in rest for word in short)
+
+    return [place for place, name in enumerate(names) if name == image] or [
+        place for place, name in enumerate(names) if is_short_for(*sorted((name.split("_"), image.split("_")), key=len))
+    ]
 
 
 def paired(

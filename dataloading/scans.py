@@ -1,5 +1,7 @@
 """A file's stacks on the square pixels and at the heights that a model works with."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -12,6 +14,7 @@ from .images import normalise_slices, resample
 from .stack_file import MIN_SIDE, BadPixels, StackFile
 
 MAX_SIDE = 2048
+DEFAULT_PIXEL_SIZE = 0.125  # what the field's simulators write, and their files then leave unsaid
 PIXEL_SIZES = (0.01, 1.0)  # angstrom; beyond these, the unit is surely another
 _CHECK_BYTES = 2 << 30  # larger files would keep a run waiting; their pixels are checked as they are read
 _BLOCK_BYTES = 32 << 20
@@ -97,6 +100,8 @@ class Scans:
         return self.file.shape[0] * self.file.shape[1] * self.file.slices * self.file.dtype.itemsize
 
 
-def uniform_windows(samples: int, pixel_size: float, origin: tuple[float, ...]) -> Frame:
-    """For a file that records no scan windows."""
-    return Frame(np.tile(np.array(origin, np.float64), (samples, 1)), np.full((samples, 2), pixel_size))
+def assumed_windows(file: StackFile, pixel_size: float | Sequence[float] | None, origin: Sequence[float]) -> Frame:
+    """For a file that records none. Its layout's custom stands in for a size that is not given, and an origin of 0."""
+    usual = file.usual_window or Frame(np.zeros(2), np.full(2, DEFAULT_PIXEL_SIZE))
+    first, spacing = origin if any(origin) else usual.origin, pixel_size or usual.spacing
+    return Frame(*(np.full((file.samples, 2), each, np.float64) for each in (first, spacing)))

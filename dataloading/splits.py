@@ -57,3 +57,9 @@ def split_items(
         [item for item, side in zip(items, held_out, strict=True) if side == wanted] for wanted in (False, True)
     )
     return train, val
+
+
+def refuse_both(held_out: Sequence[str], key: str) -> None:
+    """For a run with `data.val_path`."""
+    if held_out:
+        raise InputError(f"{key} holds a part of data.data_path out, but data.val_path is set too. Keep one of them.")

@@ -17,6 +17,7 @@ from .stack_file import MIN_SIDE, BadPixels, StackFile
 
 _ANGSTROMS = 1e10  # in a metre
 _MOST_DRIFT = 0.005  # angstrom from one scan to the next; a smaller change of Z is no step
+_MOST_SHIFT = 0.5  # of the side, by which a series may follow a molecule that drifts
 
 
 class HeldStacks(StackFile):
@@ -75,9 +76,13 @@ def _despiked(stacks: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.where((np.abs(stacks - smooth) > reach) & (reach > 0), smooth, stacks)
 
 
-def of_array(path: Path, values: NDArray[Any], lengths: Any = None, atoms: NDArray[Any] | None = None) -> HeldStacks:
+def of_array(
+    path: Path, values: NDArray[Any], tip: int, lengths: Any = None, atoms: NDArray[Any] | None = None
+) -> HeldStacks:
     """Of the last three axes, the shortest is the heights, and the others are x and y in their order."""
-    values = values[:, 0] if values.ndim == 5 else values[None] if values.ndim == 3 else values
+    if values.ndim == 5 and tip >= values.shape[1]:
+        raise InputError(f"{path} has {values.shape[1]} tip(s), so data.tip is at most {values.shape[1] - 1}.")
+    values = values[:, tip] if values.ndim == 5 else values[None] if values.ndim == 3 else values
     if values.ndim != 4:
         raise InputError(f"{path} has the shape {values.shape}. A stack is (x, y, heights), or (heights, x, y).")
     if values.shape[1] < min(values.shape[2:]):
@@ -91,10 +96,10 @@ def of_array(path: Path, values: NDArray[Any], lengths: Any = None, atoms: NDArr
     )
 
 
-def read_array(path: Path) -> HeldStacks:
+def read_array(path: Path, tip: int) -> HeldStacks:
     try:
         if path.suffix.lower() == ".npy":
-            return of_array(path, np.load(path, mmap_mode="r"))
+            return of_array(path, np.load(path, mmap_mode="r"), tip)
         with np.load(path) as file:
             names = {name.lower(): name for name in file}
             if "data" not in names and len(names) != 1:
@@ -102,7 +107,7 @@ def read_array(path: Path) -> HeldStacks:
                     f"{path} holds {listing(list(file))}. Call the stack `data`, and its size lengthX and lengthY."
                 )
             lengths = [file[names[key]].item() for key in ("lengthx", "lengthy")] if "lengthx" in names else None
-            return of_array(path, file[names.get("data") or next(iter(file))], lengths, file.get("xyz"))
+            return of_array(path, file[names.get("data") or next(iter(file))], tip, lengths, file.get("xyz"))
     except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} cannot be read as arrays of numbers ({error!r}). Save it again with NumPy.") from None
 
@@ -159,7 +164,7 @@ def read_nanonis(path: Path, files: Sequence[Path]) -> HeldStacks:
         except InputError as error:
             faults.append(str(error))
     refuse(faults, 30)
-    images, sizes, recorded = zip(*scans, strict=True)
+    images, sizes, recorded, places = zip(*scans, strict=True)
     if odd := [
         file.name
         for file, image, size in zip(files, images, sizes, strict=True)
@@ -167,6 +172,15 @@ def read_nanonis(path: Path, files: Sequence[Path]) -> HeldStacks:
     ]:
         raise InputError(
             f"{path}: {listing(odd)} differ in size from {files[0].name}. Give only the scans of one series."
+        )
+    if odd := [
+        file.name
+        for file, (*centre, angle) in zip(files, np.array(places) - places[0], strict=True)
+        if np.hypot(*centre) > _MOST_SHIFT * sizes[0].min() or abs((angle + 180) % 360 - 180) > 1
+    ]:
+        raise InputError(
+            f"{path}: {listing(odd)} were scanned at another place or angle than {files[0].name}. "
+            "Give only the scans of one series."
         )
     # The Z channel is what was measured. The header has the height at which the file was saved.
     drift = _MOST_DRIFT * len(files)
@@ -179,8 +193,8 @@ def read_nanonis(path: Path, files: Sequence[Path]) -> HeldStacks:
     return HeldStacks(path, stack[None], sizes[0] / images[0].shape, None if heights is None else heights[order])
 
 
-def _nanonis_scan(path: Path) -> tuple[NDArray[np.float32], NDArray[np.float64], tuple[float, float]]:
-    """The frequency shift as (x, y), the scan's size, and its height by the Z channel and by the header."""
+def _nanonis_scan(path: Path) -> tuple[NDArray[np.float32], NDArray[np.float64], tuple[float, float], list[float]]:
+    """The frequency shift as (x, y); its size; its height by the Z channel and the header; its x, y and angle."""
     from nanonispy2.read import Scan
 
     class EitherWay(Scan):
@@ -205,6 +219,7 @@ def _nanonis_scan(path: Path) -> tuple[NDArray[np.float32], NDArray[np.float64],
             np.median(channels.get("z", np.nan)) * _ANGSTROMS,
             float(header.get("z-controller>z (m)", "nan")) * _ANGSTROMS,
         )
+        place = [*(header["scan_offset"] * _ANGSTROMS), float(header.get("scan_angle", 0))]
     except Exception as error:  # the library has errors of its own, and lets others through
         raise InputError(f"{path} cannot be read as a Nanonis scan ({error!r}). Check that it is whole.") from None
     if not (name := next((name for name in channels if re.search("freq.*shift|^df$", name)), None)):
@@ -215,4 +230,4 @@ def _nanonis_scan(path: Path) -> tuple[NDArray[np.float32], NDArray[np.float64],
         raise InputError(f"{path} was scanned with the feedback on. Give scans at constant height.")
     if not np.isfinite(channels[name]).all():
         raise InputError(f"{path} was stopped before its last line. Leave it out.")
-    return channels[name][:: 1 if upwards else -1].T.astype(np.float32), size, heights
+    return channels[name][:: 1 if upwards else -1].T.astype(np.float32), size, heights, place

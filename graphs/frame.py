@@ -25,7 +25,7 @@ class Frame:
     def to_pixels(self, world: ArrayLike) -> NDArray[np.float64]:
         return (np.asarray(world) - self.origin) / self.spacing
 
-    def has_pixel_size(self, size: float) -> bool:
+    def has_pixel_size(self, size: float | tuple[float, float]) -> bool:
         """Whether every axis steps by `size`, forwards or backwards, to within a thousandth."""
         return bool(np.allclose(np.abs(self.spacing), size, rtol=1e-3))
 

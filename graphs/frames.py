@@ -52,8 +52,18 @@ def on_image(graph: Graph, image: Placement, size: Ints, *, pixels: bool) -> Gra
     raise GeographyError("the graph lies off the image. Check that they belong together, and that x comes first")
 
 
+def within(graph: Graph, image: Placement, size: Ints) -> Graph:
+    """Of a network that reaches beyond the image, as a whole map does, the part that is on it."""
+    located, spacing = image.located(with_axes(graph, len(size))), image.spacing
+    if graph.boxes is not None or (np.abs(located.points / spacing - (size - 1) / 2) < size / 2 + 2).all():
+        return graph
+    from .topology import clipped, contracted
+
+    return image.placed(contracted(clipped(located, -0.5 * spacing, (size - 0.5) * spacing)))
+
+
 def in_metres(graph: Graph, pixel_size: float | None) -> Graph:
-    if pixel_size is None or graph.attributes.get("unit", PIXEL) != PIXEL:
+    if pixel_size is None or graph.attributes.get("unit", PIXEL) not in (PIXEL, "unknown"):
         return graph
     return graph.mapped(lambda points: points * pixel_size, pixel_size).described(unit="m")
 

@@ -39,6 +39,11 @@ class Placement:
         here, *beside = (middle + np.eye(3, 2, -1)) @ affine[:, :2].T + affine[:, 2]
         return cls(affine, geography.metres_between(crs, np.array([here, here]), np.array(beside)), "m", crs)
 
+    @property
+    def is_unset(self) -> bool:
+        """In pixels, or with the identity that many programs give a mask in place of its image's affine."""
+        return self.unit == PIXEL or np.allclose(np.abs(self.affine), np.eye(*self.affine.shape))
+
     def to_world(self, pixels: Floats) -> Floats:
         return pixels @ self.affine[:, :-1].T + self.affine[:, -1]
 

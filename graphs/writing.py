@@ -13,7 +13,7 @@ from .graph import Graph
 
 PICTURE = ".png"
 IN_PIXELS = (".csv", ".p")  # formats that have no other coordinates
-_NAME = "{name}"
+NAME = "{name}"
 
 
 class Answer(Protocol):
@@ -33,8 +33,8 @@ def checked_suffix(out: Path, allowed: Sequence[str]) -> str:
 
 def destinations(out: Path, names: Sequence[str], inputs: Iterable[Path] = ()) -> list[Path]:
     """The file of each graph. Where they cannot share one, a graph's name replaces {name}, or is added to the stem."""
-    if _NAME in str(out):
-        paths = [Path(str(out).replace(_NAME, name)) for name in names]
+    if NAME in str(out):
+        paths = [Path(str(out).replace(NAME, name)) for name in names]
     elif len(names) == 1 or out.suffix.lower() in HEADERS:
         paths = [out] * len(names)
     else:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from itertools import islice
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,7 @@ class Model:
     def predict(self, source: Any, *, index: int | None = None, **options: Any) -> Graph:
         """The graph of an array, or of a file or folder with one image or stack; of several, of that at `index`.
 
-        The options are `pixel_size`, `z_step` and `order`, as for the command.
+        The options are `pixel_size`, `pixel_size_y`, `z_step` and `order`, as for the command.
         """
         graphs = list(islice(self.predict_all(source, indices=None if index is None else [index], **options), 2))
         if len(graphs) > 1:
@@ -58,15 +59,19 @@ class Model:
         *,
         indices: list[int] | None = None,
         pixel_size: float | None = None,
+        pixel_size_y: float | None = None,
         z_step: float | None = None,
         order: str | None = None,
     ) -> Iterator[Graph]:
         """A graph for each sample, made as they are asked for."""
         if order not in (None, "far-first", "near-first") or any(
-            each is not None and not each > 0 for each in (pixel_size, z_step)
+            each is not None and not (isinstance(each, Real) and float(each) > 0)
+            for each in (pixel_size, pixel_size_y, z_step)
         ):
-            raise InputError("order is 'far-first' or 'near-first', and pixel_size and z_step are above 0.")
-        request = Request([], Path(), indices, pixel_size, z_step, order)
+            raise InputError("order is 'far-first' or 'near-first'; pixel_size(_y) and z_step are numbers above 0.")
+        if (pixel_size_y or z_step or order) and not hasattr(self.config.data, "z_step"):
+            raise InputError("pixel_size_y, z_step and order are for AFM stacks. Leave them out.")
+        request = Request([], Path(), indices, pixel_size, z_step, order, pixel_size_y=pixel_size_y)
         if isinstance(source, str | os.PathLike):
             request = request._replace(inputs=[Path(source)])
         else:
@@ -81,7 +86,7 @@ class Model:
                 yield Prediction(**{each.name: getattr(graph, each.name) for each in fields(Graph)}, answer=answer)
         except InputError as error:  # its cure names the command's flag
             message = str(error)
-            for flag in ("pixel-size", "z-step", "order", "index"):
+            for flag in ("pixel-size-y", "pixel-size", "z-step", "order", "index"):
                 message = message.replace(f"--{flag}", f"{flag.replace('-', '_')}=")
             raise InputError(message) from None
 

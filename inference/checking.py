@@ -20,6 +20,7 @@ from ..tasks.application import application_of
 from ..tasks.base import Splits, Task, make_task
 
 _DRAWN, _MOST_HASHED = 8, 20_000
+_UNCHECKED = "Shared samples and the model can be checked only once the data opens, so run this again."
 
 
 class Checked(NamedTuple):
@@ -35,7 +36,7 @@ def check(config: Config) -> Checked:
     try:
         splits = task.datasets()
     except InputError as error:
-        return Checked(list(dict.fromkeys([*str(error).splitlines(), *_of_validation_alone(config)])), [])
+        return Checked(list(dict.fromkeys([*str(error).splitlines(), *_of_validation_alone(config)])), [_UNCHECKED])
     notes = [f"{len(splits.train)} training and {splits.val_samples} validation samples.", *splits.notes]
     if config.run_folder.exists():
         notes.append(f"{config.run_folder} exists, so training needs --resume auto or another log.exp_name.")

@@ -43,7 +43,9 @@ def evaluate(
     dataset = application.test_set(data, labels)
     if data is None and model.validated_on and model.validated_on != fingerprint(dataset):
         # A split that is made again of other data holds samples that were trained on.
-        raise InputError("The run's training or validation data has changed. Name the data to score on.")
+        raise InputError(
+            "The run's training or validation data has changed, or --override changes it. Name the data to score on."
+        )
     loader = DataLoader(**validation_options(dataset, task.collate, task.config))
     evaluator = Evaluator(task, model.net, model.dtype, calibrate=False)
     first, worst, pairs = list[Example](), list[Example](), Counter[tuple[str, str]]()

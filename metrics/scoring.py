@@ -1,7 +1,7 @@
 """Every score of `unraster score`, over pairs of graphs that are in one frame."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
@@ -36,7 +36,7 @@ class Settings:
 class Pair:
     def __init__(self, predicted: Graph, truth: Graph, settings: Settings) -> None:
         self.is_scene = truth.boxes is not None or predicted.boxes is not None
-        prepared = canonical if self.is_scene else as_network
+        prepared = (lambda graph: canonical(replace(graph, directed=True))) if self.is_scene else as_network
         self.graphs, self.settings = (prepared(predicted), prepared(truth)), settings
         self.is_molecule = "angstrom" in (truth.attributes.get("unit"), predicted.attributes.get("unit"))
 

@@ -20,11 +20,12 @@ _ITERATIONS = 4
 def named_groups(
     net: nn.Module, of_task: Mapping[str, Iterable[nn.Parameter]], config: TrainConfig
 ) -> dict[str, list[nn.Parameter]]:
-    """The task's groups, then those of `train.optimizers`, whose parts are taken out of the groups before them."""
+    """The task's groups, then those of `train.optimizers`, whose parts are taken out of those. The innermost wins."""
     of_task = {
         next((key for key in config.optimizers if key == name.lower()), name): group for name, group in of_task.items()
     }
     owners = {parameter: name for name, group in of_task.items() for parameter in group}
+    claims = []
     for name, keys in config.optimizers.items():
         if not keys.get("parts") and name not in of_task:
             raise InputError(
@@ -36,7 +37,9 @@ def named_groups(
             if not inside:
                 known = _parts(net, part.count(".") + 1) or _parts(net, 1)
                 raise InputError(f"train.optimizers.{name}.parts: the model has no {part!r}. {suggestion(part, known)}")
-            owners |= dict.fromkeys(inside, name)
+            claims.append((part.count("."), dict.fromkeys(inside, name)))
+    for _, claim in sorted(claims, key=lambda each: each[0]):
+        owners |= claim
     groups = {
         name: [each for each, owner in owners.items() if owner == name and each.requires_grad]
         for name in (*of_task, *config.optimizers)

@@ -63,6 +63,7 @@ class Viewed(NamedTuple):
 @TASKS.register("afm")
 class AfmTask(Task[AfmConfig, Any]):
     schema, monitor = AfmConfig, "max:quality"
+    fixed_keys = ("model_pixel_size", "model_slices")
 
     def __init__(self, config: AfmConfig, device: torch.device) -> None:
         super().__init__(config, device)
@@ -71,7 +72,7 @@ class AfmTask(Task[AfmConfig, Any]):
         self.measured: Measured
         self.shape: tuple[int, ...] = ()  # of the training images
         self.z_steps: tuple[float, float] | None = None  # the least and the greatest between their slices
-        self._val: AfmDataset | None = None
+        self.scored: AfmDataset | None = None  # the data that validation or `evaluate` goes through
 
     def datasets(self) -> Splits:
         data = self.config.data
@@ -87,7 +88,7 @@ class AfmTask(Task[AfmConfig, Any]):
             notes.append(f"A view can hold {crowd} atoms, so training refines that many queries.")
         if isinstance(model, RelationformerConfig) and crowd > model.obj_token:
             raise InputError(f"{data.data_path} has a sample of {crowd} atoms. Set model.obj_token to that or more.")
-        self.shape, self.z_steps, self._val = scans.shape, scans.heights.steps, val
+        self.shape, self.z_steps, self.scored = scans.shape, scans.heights.steps, val
         self.measured = Measured(
             scans.heights.slices, scans.pixel_size, scans.file.shape, queries, checksum(train, val)
         )
@@ -110,15 +111,16 @@ class AfmTask(Task[AfmConfig, Any]):
             heat_maps=heat_maps,
             queries=measured.queries,
         )
-        name, train = self.config.model.name, self.config.train
+        name = self.config.model.name
         model = MODELS.get(name)(self.config.model, spec).to(self.device)
         self._criterion = CRITERIA.get(name)(self.config.loss, model, self.device)
         self.gauges, self._fixed_size = self._criterion.gauges, model.fixed_size
-        if train.compile or train.cuda_graphs:
-            model.compile_for_training("reduce-overhead" if train.cuda_graphs else None)
-        if self._val:
-            self.require_size(self._val.file.scans)
+        if self.scored:
+            self.require_size(self.scored.file.scans)
         return model
+
+    def compile(self, model: Any, mode: str | None) -> None:
+        model.compile_for_training(mode)
 
     def require_size(self, scans: Scans) -> None:
         if self._fixed_size and (scans.shapes != self.shape).any():
@@ -175,13 +177,13 @@ class AfmTask(Task[AfmConfig, Any]):
         }
 
     def save_validation(self, predictions: list[list[tuple[Graph, Graph]]], stem: Path) -> None:
-        assert self._val is not None
-        scans, pairs = self._val.file.scans, [pair for batch in predictions for pair in batch]
+        assert self.scored is not None
+        scans, pairs = self.scored.file.scans, [pair for batch in predictions for pair in batch]
         predicted, true = [self.molecule(candidates) for candidates, _ in pairs], [truth for _, truth in pairs]
         for name, graphs in (("predicted", predicted), ("true", true)):
             lines = (
                 json_line(self.placed(graph, scans, index))
-                for graph, index in zip(graphs, self._val.samples.tolist(), strict=True)
+                for graph, index in zip(graphs, self.scored.samples.tolist(), strict=True)
             )
             with replacing(stem.with_name(f"{stem.name}_{name}.jsonl")) as partial:
                 partial.write_text("".join(lines))

@@ -14,7 +14,7 @@ from ..configs.elements import SYMBOLS
 from ..dataloading.afm import DEMO_DATA, AfmDataset, LabelledFile, checksum, open_splits
 from ..dataloading.heights import Wanted
 from ..dataloading.images import normalise_slices
-from ..dataloading.scans import Scans, uniform_windows
+from ..dataloading.scans import Scans, assumed_windows
 from ..dataloading.stack_arrays import of_array
 from ..dataloading.stack_file import StackFile
 from ..dataloading.stack_hdf5 import Hdf5Stacks
@@ -23,7 +23,7 @@ from ..errors import InputError, require_extra
 from ..graphs.drawing import Overlay, draw_overlay
 from ..graphs.frame import Frame
 from ..graphs.graph import Graph
-from ..graphs.writing import PICTURE, checked_suffix, destinations, numbered, summary, write_answers
+from ..graphs.writing import NAME, PICTURE, checked_suffix, destinations, numbered, summary, write_answers
 from ..metrics.differences import Mark, of_nodes
 from ..metrics.graph_scores import MOLECULE_RADIUS
 from ..models.portable import Calling, Portable, final_molecule
@@ -56,7 +56,8 @@ class AfmApplication(Application):
         jobs = self._jobs(request)
         count = sum(len(indices) for _, indices in jobs)
         read = [file for path in request.inputs for file in (path.iterdir() if path.is_dir() else [path])]
-        paths = destinations(request.out, numbered(count), read)
+        names = [name for job in jobs for name in _names(*job)] if NAME in str(request.out) else numbered(count)
+        paths = destinations(request.out, names, read)
         overlays = (each for job in jobs for each in self._overlays(net, dtype, *job, simulate=request.simulate))
         with tqdm(overlays, total=count, unit="stack", disable=None, delay=1, leave=False) as counted:
             write_answers(counted, paths)
@@ -67,27 +68,29 @@ class AfmApplication(Application):
             yield from self._overlays(net, dtype, *job, simulate=request.simulate)
 
     def _jobs(self, request: Request) -> list[tuple[Scans, NDArray[np.int64]]]:
-        given = request.array is not None
-        files = (
-            [of_array(Path("array"), request.array)]
-            if given
-            else open_inputs(request.inputs, self.task.config.data.tip)
-        )
+        tip, array = self.task.config.data.tip, request.array
+        files = open_inputs(request.inputs, tip) if array is None else [of_array(Path("array"), array, tip)]
         return [self._open(file, request) for file in files]
 
     def test_set(self, path: Path | None, labels: Path | None) -> AfmDataset:
         if labels:
             raise InputError(f"The labels of stacks are in their own file, {path}. Leave --labels out.")
-        data, measured = self.task.config.data, self.task.measured
+        config, data, measured = self.task.config, self.task.config.data, self.task.measured
         if path is None:
             train, val, _ = open_splits(data)
             if checksum(train, val) != measured.checksum:
                 raise InputError("The run's training or validation data has changed. Name the data to score on.")
-            return val
-        file = LabelledFile(path, data, measured.pixel_size, measured.slices, self.task.z_steps, ("test", "val"))
-        self.task.require_size(file.scans)
-        self.task.say(file.notes)
-        return AfmDataset(file)
+        else:
+            of_run = path.absolute() in (data.data_path, data.val_path)
+            inherited = [key for key in ("z_step", "order") if not (of_run or config.overrides(f"data.{key}"))]
+            file = LabelledFile(
+                path, data, measured.pixel_size, measured.slices, self.task.z_steps, ("test", "val"), inherited
+            )
+            self.task.require_size(file.scans)
+            self.task.say(file.notes)
+            val = AfmDataset(file)
+        self.task.scored = val
+        return val
 
     def examples(self, predictions: list[tuple[Graph, Graph]], batch: AfmBatch) -> Iterator[Example]:
         frame = Frame(np.zeros(2), np.full(2, self.task.measured.pixel_size))
@@ -150,32 +153,37 @@ class AfmApplication(Application):
         return settings, DEMO_DATA / "unseen.h5"
 
     def _open(self, file: StackFile, request: Request) -> tuple[Scans, NDArray[np.int64]]:
-        path, measured, data, notes = file.path, self.task.measured, self.task.config.data, []
+        path, measured, config, notes = file.path, self.task.measured, self.task.config, []
+        data = config.data
+        # The stored values of these keys tell of the training data, and not of this file.
+        size, z_step, order = (
+            getattr(request, key) or (getattr(data, key) if config.overrides(f"data.{key}") else None)
+            for key in ("pixel_size", "z_step", "order")
+        )
+        if request.pixel_size_y and not size:
+            raise InputError("--pixel-size-y goes with --pixel-size, which is then that along x. Give both.")
+        sizes = size and (size, request.pixel_size_y or size)
         if (windows := file.windows()) is None:
-            size, origin = request.pixel_size, data.origin
+            like_training = file.shape == measured.stored_shape and isinstance(file, Hdf5Stacks)
             if not size and (usual := file.usual_window):
-                size, origin = usual.spacing[0], tuple(usual.origin)
-                notes.append(f"{path} records no pixel size. It is taken to be Graph-AFM's, {size:.4f} (--pixel-size).")
-            elif (
-                not size
-                and file.shape == measured.stored_shape
-                and isinstance(file, Hdf5Stacks)
-                and not data.model_pixel_size
-            ):
-                size = measured.pixel_size
+                notes.append(
+                    f"{path} records no pixel size, so Graph-AFM's is taken: {usual.spacing[0]:.4f} (--pixel-size)."
+                )
+            elif not size and like_training and not data.model_pixel_size:
+                sizes = measured.pixel_size
                 notes.append(
                     f"{path} records no scan window, but is shaped like the training stacks: its pixels are taken "
-                    f"to be theirs, {size:g} angstrom. If they are not, give --pixel-size."
+                    f"to be theirs, {sizes:g} angstrom. If they are not, give --pixel-size."
                 )
             elif not size:
                 raise InputError(f"{path} does not record how large its pixels are. Give --pixel-size, in angstrom.")
-            windows = uniform_windows(file.samples, size, origin)
-        elif request.pixel_size and not windows.has_pixel_size(request.pixel_size):
+            windows = assumed_windows(file, sizes, data.origin)
+        elif sizes and not windows.has_pixel_size(sizes):
             raise InputError(f"{path} records a scan size that --pixel-size contradicts. Leave the flag out.")
         indices = np.arange(file.samples) if request.indices is None else np.array(request.indices)
         if not 0 <= indices.min() <= indices.max() < file.samples:
             raise InputError(f"{path} has {file.samples} samples, so --index takes 0 to {file.samples - 1}.")
-        wanted = Wanted(measured.slices, self.task.z_steps, request.z_step, request.order)
+        wanted = Wanted(measured.slices, self.task.z_steps, z_step, order)
         self.task.require_size(scans := Scans(file, windows, measured.pixel_size, wanted))
         self.task.say(notes + scans.heights.notes)
         return scans, indices
@@ -192,6 +200,17 @@ class AfmApplication(Application):
                 molecule = task.molecule(candidates)
                 again = _simulated(molecule, stack.shape, scans.pixel_size) if simulate else None
                 yield Overlay(stack, scans.frame[index], task.placed(molecule, scans, index), simulated=again)
+
+
+def _names(scans: Scans, indices: NDArray[np.int64]) -> list[str]:
+    """The file's or folder's, with each sample's index where there are several."""
+    path = scans.file.path.resolve()
+    name = path.name if path.is_dir() else f"{path.parent.stem}_{path.name}" if path.parent.is_file() else path.stem
+    return (
+        [name] * len(indices)
+        if len(scans) == 1
+        else [f"{name}_{index:0{len(str(len(scans) - 1))}}" for index in indices]
+    )
 
 
 def _simulated(molecule: Graph, shape: tuple[int, ...], pixel_size: float) -> NDArray[np.float32]:

@@ -31,9 +31,10 @@ class Request(NamedTuple):
     out: Path  # its suffix picks the format
     indices: Sequence[int] | None = None  # of each input's samples; None for all
     pixel_size: float | None = None  # for inputs that record none
-    z_step: float | None = None  # this and the next two are for AFM stacks
+    z_step: float | None = None  # this and the next three are for AFM stacks
     order: str | None = None
     simulate: bool = False
+    pixel_size_y: float | None = None
     array: Any = None  # in place of `inputs`, from Python
 
 

@@ -55,7 +55,8 @@ class Assignments:
         with replacing(path) as partial:
             partial.write_text(json.dumps(found))
 
-    def read(self, path: Path) -> None:
+    def read(self, path: Path, *, whole: bool) -> None:
+        """It must be `whole` where no dynamic stage will match the objects that it lacks."""
         unfit, queries = [], self.table.shape[1]
         try:
             given = {
@@ -78,6 +79,8 @@ class Assignments:
                         unfit.append(f"{thing.code} at scale {thing.scale:g}")
                     else:
                         self.record([number], row[None], -1)
+                elif whole:
+                    unfit.append(f"{thing.code} at scale {thing.scale:g}")
         except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
             raise InputError(
                 f"data.assignments: {path} cannot be read ({error!r}). Give a file from a run's assignments/."

@@ -12,9 +12,9 @@ from torch.nn import functional
 
 from ..configs.audio import AudioConfig
 from ..dataloading import clips
-from ..dataloading.clip_table import Clip, read_clips
+from ..dataloading.clip_table import Clip, find_table, holds_recordings, read_clips
 from ..dataloading.clips import ClipBatch, ClipDataset, Hearing
-from ..dataloading.splits import split_items
+from ..dataloading.splits import refuse_both, split_items
 from ..errors import InputError, listing
 from ..graphs.paths import Floats
 from ..metrics.rows import row_f1
@@ -38,6 +38,7 @@ class Heard(NamedTuple):
 @TASKS.register("audio")
 class AudioTask(Task[AudioConfig, ClipBatch]):
     schema, monitor = AudioConfig, "max:f1"
+    fixed_keys = ("classes", "piece_seconds", "sample_rate")
     collate = staticmethod(clips.collate)
     hearing: Hearing
     calibrated = _THRESHOLDS[0]
@@ -54,14 +55,16 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
         data = self.config.data
         found = read_clips(data, notes)
         if data.val_path:
+            refuse_both(data.val_groups, "data.val_groups")
             return found, self.to_score(data.val_path, notes)
         return split_items(found, [clip.group for clip in found], data, data.val_groups)
 
     def to_score(self, path: Path, notes: list[str]) -> list[Clip]:
         data = self.config.data.for_validation
-        return read_clips(
-            data.model_copy(update={"data_path": path, "val_path": path, "audio_path": data.val_audio_path}), notes
-        )
+        # A folder of other recordings may have files of the same names, so the table's own comes first.
+        named = data.val_audio_path and (path == data.val_path or self.config.overrides("data.val_audio_path"))
+        folder = data.audio_path if named or not holds_recordings(find_table(path).parent) else None
+        return read_clips(data.model_copy(update={"data_path": path, "val_path": path, "audio_path": folder}), notes)
 
     def datasets(self) -> Splits:
         data, notes = self.config.data, list[str]()
@@ -88,7 +91,7 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
 
     def build_model(self) -> nn.Module:
         self.mel  # noqa: B018 (its settings are checked before anything is fetched)
-        return self.compiled(PooledPieces(self.config.model, len(self.hearing.classes), fetch=not self.restored))
+        return PooledPieces(self.config.model, len(self.hearing.classes), fetch=not self.restored)
 
     def counts(self, batch: ClipBatch) -> Mapping[str, Tensor | int]:
         # In tenths, the least weight: a count under 1 would be taken as 1.

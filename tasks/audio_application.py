@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -78,16 +79,18 @@ class AudioApplication(Application):
 
     def _write(self, windows: list[Window], out: Path, suffix: str) -> None:
         classes = self.task.hearing.classes
-        between = "; " if any(" " in name for name in classes) else " "
+        # As `read_clips` takes them: under `labels`, a space parts two names.
+        column, between = ("label", "; ") if any(" " in name for name in classes) else ("labels", " ")
         with replacing(out) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
             table = csv.writer(file, lineterminator="\n")
             if suffix == ".csv":
-                table.writerow(["filename", "start", "seconds", "labels", "best", "score"])
+                table.writerow(["filename", "start", "seconds", column, "best", "score"])
             for path, *times, chances in windows:
                 (start, end), names = (round(each, 3) for each in times), self._names(chances)
                 if suffix == ".csv":
                     texts = map(as_text, (between.join(names) or SILENCE, classes[chances.argmax()]))
-                    table.writerow([as_text(str(path)), start, end, *texts, f"{chances.max():.4f}"])
+                    name = str(path) if path.is_absolute() else os.path.relpath(path, out.parent)
+                    table.writerow([as_text(name), start, end, *texts, f"{chances.max():.4f}"])
                 else:
                     scores = dict(zip(classes, chances.astype(float).round(4).tolist(), strict=True))
                     line = {"source": str(path), "start": start, "end": end, "labels": names, "scores": scores}

@@ -73,6 +73,7 @@ class Task(ABC, Generic[TaskConfig, Batch]):
     schema: ClassVar[type[Config]] = OwnConfig  # the keys that a config may have
     application: ClassVar["type[Application] | None"] = None  # of a user's task; those built in are registered
     monitor = "min:loss"  # the validation value that picks best.pt, unless `train.monitor` names another
+    fixed_keys: ClassVar[tuple[str, ...]] = ()  # of `data`, that a trained model cannot change, as with all of `model`
     gauges: Sequence[str] = ()  # terms without a gradient: logged like the others, but no part of `loss`
 
     def __init__(self, config: TaskConfig, device: torch.device) -> None:
@@ -118,11 +119,9 @@ class Task(ABC, Generic[TaskConfig, Batch]):
     def build_model(self) -> nn.Module:
         """One module that holds every parameter, and uses them only inside its `forward`."""
 
-    def compiled(self, model: nn.Module) -> nn.Module:
-        """For `build_model` to return: as `train.compile` and `train.cuda_graphs` ask."""
-        if self.config.train.compile or self.config.train.cuda_graphs:
-            model.compile(mode="reduce-overhead" if self.config.train.cuda_graphs else None)
-        return model
+    def compile(self, model: Any, mode: str | None) -> None:
+        """For `train.compile` and `train.cuda_graphs`, in place. A task may compile only a part of its model."""
+        model.compile(mode=mode)
 
     def parameter_groups(self, model: nn.Module) -> Mapping[str, Iterable[nn.Parameter]]:
         """Each named group gets an optimizer and a schedule of its own."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from ..dataloading.layouts import find_images
+from ..dataloading.layouts import find_images, require_apart
 from ..errors import InputError
 from ..graphs.writing import Answer, checked_suffix, destinations, summary, write_answers, write_graphs
 from ..runtime import collectives
@@ -40,7 +40,8 @@ def jobs_for(request: Request, suffixes: Sequence[str]) -> list[Job]:
         raise InputError("--index picks stacks from a file of many. Name the images that you want instead.")
     checked_suffix(request.out, suffixes)
     found = [each for path in request.inputs for each in find_images(path).items()]
-    paths = destinations(request.out, [name for name, _ in found], (file for _, files in found for file in files))
+    read = [file for _, files in found for file in files]
+    require_apart(read, paths := destinations(request.out, [name for name, _ in found], read))
     return [Job(*each, path) for each, path in zip(found, paths, strict=True)]
 
 

@@ -16,7 +16,7 @@ from ..dataloading import clouds
 from ..dataloading.clouds import CloudBatch, CloudDataset, centre_of
 from ..dataloading.grasp_files import Thing, read_things
 from ..dataloading.hand_files import read_hand
-from ..dataloading.splits import split_items
+from ..dataloading.splits import refuse_both, split_items
 from ..errors import InputError, listing
 from ..graphs.paths import Floats
 from ..graphs.trees import KDTree
@@ -77,6 +77,7 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
         data = self.config.data
         things = self.labelled(data.data_path)
         if data.val_path:
+            refuse_both(data.val_objects, "data.val_objects")
             return things, self.labelled(data.val_path)[: data.max_val_samples]
         return split_items(things, [thing.code for thing in things], data, data.val_objects)
 
@@ -95,14 +96,14 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
             raise InputError(f"{config.data.data_path}: {notes[-1]} Raise it, or give the grasps in metres.")
         self.assignments = Assignments(train, config.model.queries)
         if config.data.assignments:
-            self.assignments.read(config.data.assignments)
+            self.assignments.read(config.data.assignments, whole=not config.stages.dynamic)
         return Splits(self.dataset(train, config.data.min_epoch_samples), self.dataset(val), notes)
 
     def test_set(self, path: Path | None) -> CloudDataset:
         return self.dataset(self.labelled(path) if path else self.split()[1])
 
     def build_model(self) -> nn.Module:
-        return self.compiled(GraspTransformer(self.config.model, self.limits.shape[1]))
+        return GraspTransformer(self.config.model, self.limits.shape[1])
 
     def stage_at(self, step: int, total_steps: int | None) -> str:
         """Never one before the present: a run that is lengthened spends its new steps in the stage it has reached."""

@@ -113,7 +113,7 @@ class GoodnessTask(JudgeTask):
         return self.config.model.sensor
 
     def build_model(self) -> nn.Module:
-        return self.compiled(Goodness(self.config.model.widths, self.shape[0]))
+        return Goodness(self.config.model.widths, self.shape[0])
 
 
 @TASKS.register("outliers")
@@ -122,4 +122,4 @@ class OutlierTask(JudgeTask):
     config: OutlierConfig
 
     def build_model(self) -> nn.Module:
-        return self.compiled(OutlierReduction(self.config.model, self.shape[-1]))
+        return OutlierReduction(self.config.model, self.shape[-1])

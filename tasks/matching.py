@@ -13,7 +13,7 @@ from ..dataloading.match_results import Match, write_results
 from ..dataloading.pairs import PairFiles, find_pairs, open_pairs
 from ..dataloading.splits import split_items
 from ..dataloading.templates import Area, TemplateBatch, TemplateDataset, split_area
-from ..errors import listing
+from ..errors import InputError, listing
 from ..graphs.paths import Floats
 from ..losses.heat_map import heat_map_losses
 from ..models.matching import Correlation, peaks
@@ -41,8 +41,10 @@ class MatchingTask(Task[MatchingConfig, TemplateBatch]):
     def split(self) -> tuple[list[Area], list[Area]]:
         data = self.config.data
         if data.val_path:
-            held_out = find_pairs(data.val_path, data.val_names)
-            return self.areas(find_pairs(data.data_path, data.names), data), self.areas(held_out, data)
+            found, held_out = find_pairs(data.data_path, data.names), find_pairs(data.val_path, data.val_names)
+            if data.val_names and not (found := [each for each in found if each not in held_out]):
+                raise InputError(f"data.val_names takes every pair of {data.data_path}. Leave some to train on.")
+            return self.areas(found, data), self.areas(held_out, data)
         areas = self.areas(find_pairs(data.data_path, data.names and data.names + data.val_names), data)
         if len(areas) == 1 and not data.val_names:
             train, val = split_area(areas[0], data)
@@ -66,7 +68,7 @@ class MatchingTask(Task[MatchingConfig, TemplateBatch]):
 
     def build_model(self) -> nn.Module:
         data, (sar, optical) = self.config.data, self.channels
-        return self.compiled(Correlation(self.config.model, (sar, optical), data.search, data.template))
+        return Correlation(self.config.model, (sar, optical), data.search, data.template)
 
     def counts(self, batch: TemplateBatch) -> Mapping[str, int]:
         terms = [name for name, weight in self.config.train.loss_weights.items() if weight]

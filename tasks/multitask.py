@@ -97,7 +97,8 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
             weights = shares**-self.config.loss.class_balance
             self.class_weights = tuple((weights * shares.sum() / (weights @ shares)).tolist())
         chosen = self.config.train.metrics
-        if scored := [name for name in names if name in maps_of(val) and (chosen is None or name in chosen)]:
+        learned = [name for name in names if self.config.train.loss_weights.get(name, 1)]
+        if scored := [name for name in learned if name in maps_of(val) and (chosen is None or name in chosen)]:
             self.monitor = _MONITORS.get(scored[0], f"max:{scored[0]}_miou")
         notes = [f"Maps: {listing([f'semseg ({classes} classes)' if name == 'semseg' else name for name in names])}."]
         for name in names:
@@ -122,9 +123,7 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
                 )
 
     def build_model(self) -> nn.Module:
-        return self.compiled(
-            MultitaskModel(self.config.model, self.outputs, self.config.data.crop, fetch=not self.restored)
-        )
+        return MultitaskModel(self.config.model, self.outputs, self.config.data.crop, fetch=not self.restored)
 
     def passes(self, batch: MapBatch, progress: Progress | None) -> Sequence[MapBatch]:
         """A model that is told its task takes a pass for each, so that only one's activations are held at a time."""

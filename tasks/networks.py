@@ -48,6 +48,7 @@ class Seen(NamedTuple):
 @TASKS.register("vessels")
 class NetworkTask(Task[NetworkConfig, Any]):
     schema, monitor = NetworkConfig, "max:apls"
+    fixed_keys = ("pixel_size", "normalise", "image_unit")
     patches = Patches
     # The likeliest come first, and so win where validation data cannot tell them apart.
     choices = tuple(
@@ -91,12 +92,10 @@ class NetworkTask(Task[NetworkConfig, Any]):
         return Windows(sites, self.levels.stride, most)
 
     def build_model(self) -> nn.Module:
-        model = CentreLine(
-            self.config.model, self.levels, self.sight.axes, self.sight.channels, fetch=not self.restored
-        )
-        if self.config.train.compile or self.config.train.cuda_graphs:
-            model.encoder.compile_for_training("reduce-overhead" if self.config.train.cuda_graphs else None)
-        return model
+        return CentreLine(self.config.model, self.levels, self.sight.axes, self.sight.channels, fetch=not self.restored)
+
+    def compile(self, model: Any, mode: str | None) -> None:
+        model.encoder.compile_for_training(mode)
 
     @property
     def _criterion(self) -> CentreLineCriterion:

@@ -100,7 +100,8 @@ class NetworkApplication(Application):
     ) -> Traced:
         close_files()
         task, said = self.task, len(notes)
-        canvas = task.sight.canvas(raster, measure_levels(raster), request.pixel_size, notes)
+        given = task.config.data.image_pixel_size if task.config.overrides("data.image_pixel_size") else None
+        canvas = task.sight.canvas(raster, measure_levels(raster), request.pixel_size or given, notes)
         for note in notes[said:]:
             print(f"{raster.path}: {note}", file=sys.stderr)
         with torch.inference_mode(), autocast(task.device, dtype):

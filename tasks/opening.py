@@ -39,6 +39,8 @@ def open_task(config: Config, folder: RunFolder, resume: str | None) -> OpenedTa
         task.restored = True
     seed_all(task.device, config.data.seed, Stream.WEIGHTS)
     net = task.build_model()
+    if config.train.compile or config.train.cuda_graphs:
+        task.compile(net, "reduce-overhead" if config.train.cuda_graphs else None)
     if config.train.init_from and not checkpoint:
         splits.notes.extend(warm_start(net, config.train.init_from))
     return OpenedTask(task, splits, net.to(task.device), checkpoint)

@@ -85,10 +85,10 @@ class SceneTask(Task[SceneConfig, SceneBatch]):
         return SceneDataset(found, self.vocabulary, self.config.data.image_size)
 
     def build_model(self) -> nn.Module:
-        model = SceneGraphModel(self.config.model, *map(len, self.vocabulary), fetch=not self.restored)
-        if self.config.train.compile or self.config.train.cuda_graphs:
-            model.encoder.compile_for_training("reduce-overhead" if self.config.train.cuda_graphs else None)
-        return model
+        return SceneGraphModel(self.config.model, *map(len, self.vocabulary), fetch=not self.restored)
+
+    def compile(self, model: Any, mode: str | None) -> None:
+        model.encoder.compile_for_training(mode)
 
     def counts(self, batch: SceneBatch) -> Mapping[str, Tensor | int]:
         return dict.fromkeys(TERMS, (batch.labels >= 0).sum())

@@ -131,14 +131,13 @@ def _of_stacks(path: Path, given: list[str], said: list[str]) -> Iterator[Settin
 
     data: Any = load_config(["afm"], ["data.data_path", str(path)], given).data
     counts = Counter[int]()
-    for part in ("train", "val"):
-        file = joined(path, data.tip, part)
+    for file in (joined(path, data.tip, "train"), joined(data.val_path or path, data.tip, "val")):
         file.atom_rows()
         for start in range(0, file.samples, 4096):
             numbers = file.atoms(np.arange(start, min(start + 4096, file.samples)))[..., 4]
             counts.update(dict(zip(*(each.tolist() for each in np.unique(numbers, return_counts=True)), strict=True)))
     elements = [SYMBOLS[int(number)] for number in sorted(counts) if number in range(1, len(SYMBOLS))]
-    substrate = [each for each in elements if each in _SUBSTRATES]
+    substrate = [each for each in elements if each in _SUBSTRATES or each in data.ignore_elements]
     learned = [each for each in elements if each not in substrate]
     if unknown := [each for each in learned if each not in data.radii]:
         raise InputError(f"{path} has {listing(unknown)}. Add --override data.bond_radii '{{{unknown[0]}: ANGSTROM}}'.")

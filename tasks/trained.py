@@ -22,7 +22,7 @@ class TrainedModel:
     task: Task[Any, Any]
     net: nn.Module
     dtype: torch.dtype
-    validated_on: dict[str, Any] | None  # the fingerprint of the run's validation data, unless overrides pick other
+    validated_on: dict[str, Any] | None  # the fingerprint of the run's validation data, unless an override names other
 
     @property
     def application(self) -> Application:
@@ -43,6 +43,9 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
     if config.model != (as_stored := stored_config(stored, path, ["task", config.task])).model:
         raise InputError(f"{path}: its weights fix the model keys, so leave them out of --override.")
     task = make_task(config, find_device(device))
+    for key in task.fixed_keys:
+        if getattr(config.data, key) != getattr(as_stored.data, key):
+            raise InputError(f"{path}: its weights fix data.{key}, so leave that out of --override.")
     task.load_state_dict(checkpoint["task"])
     task.restored = True
     net = task.build_model()
@@ -54,5 +57,5 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
             "Use the code that it was trained with, which is in its run's code.zip."
         ) from None
     net = task.for_prediction(net.eval().requires_grad_(False)).to(task.device)
-    validated_on = checkpoint["data"].get("validation") if config.data == as_stored.data else None
+    validated_on = checkpoint["data"].get("validation") if config.data.val_path == as_stored.data.val_path else None
     return TrainedModel(path, task, net, compute_dtype(config.train.precision, task.device), validated_on)

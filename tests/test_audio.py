@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from unraster.dataloading.recordings import open_recordings
 from unraster.errors import InputError
 from unraster.metrics.rows import row_f1
 from unraster.models.audio import GeM, Mel
+from unraster.tasks.trained import load_model
 
 CLEAN = "filename,primary_label,secondary_labels,rating\na.wav,wren,\"['tit', 'owl']\",4.5\nb.wav,tit,[],1\n"
 
@@ -217,3 +219,35 @@ def test_a_detector_of_any_call_pools_with_attention_and_validates_on_a_fold(cli
     assert "1 classes" in cli("train", *flags("audio", tmp_path, tmp_path, **keys)).err
     saved = np.load(run_folder(tmp_path) / "val_samples/step_0000002.npz")
     assert saved["truth"].tolist() == [[False], [True], [False], [True]]
+
+
+def test_seconds_is_an_end_beside_a_start_and_a_length_where_it_is_the_recordings(tmp_path):
+    for name, seconds in (("a", 3), ("b", 2)):
+        tone(tmp_path / f"{name}.wav", 500, seconds)
+    found = clips(tmp_path, "filename,label,start,seconds\na.wav,x,1,2\nb.wav,y,0,1\n")
+    assert [each.span for each in found] == [(1, 2), (0, 1)]
+    found = clips(tmp_path, "filename,label,seconds\na.wav,x,3\na.wav,y,3\nb.wav,y,2\n")
+    assert [each.span for each in found] == [None] * 3
+
+
+def test_its_own_table_reads_back_and_it_scores_only_the_recordings_that_are_meant(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for folder, hertz in (("train", 500), ("val", 900), ("test", 2000)):
+        for number in range(6):
+            tone(Path(folder, f"{number}.wav"), hertz + 300 * number)
+        Path(folder, "a.csv").write_text(
+            "file,label\n" + "".join(f"{n}.wav,{('blue tit', 'owl')[n % 2]}\n" for n in range(6))
+        )
+    keys = {"train__max_steps": 1, "data__val_audio_path": "val", "data__max_val_samples": 1, "data__val_share": 0.5}
+    cli("train", *flags("audio", "train", ".", **keys))
+    cli("predict", "runs/audio_0", "test", "--out", "found/heard.csv", "--override", "output.threshold", 0)
+    read = read_clips(AudioData(data_path="found/heard.csv"), [])
+    assert {(each.recording.path.resolve().parent.name, each.labels) for each in read} == {
+        ("test", ("blue tit", "owl"))
+    }
+    task = load_model(Path("runs/audio_0")).task
+    assert {each.recording.path.parent.name for each in task.to_score(tmp_path / "test", [])} == {"test"}
+    widened = cli("evaluate", "runs/audio_0", "--override", "data.max_val_samples", 9, status=2).err
+    assert "--override changes it" in widened
+    both = {"data__val_path": "val", "data__val_groups": 1}
+    assert "Keep one of them" in cli("train", *flags("audio", "train", "again", **both), status=2).err

@@ -9,7 +9,21 @@ import numpy as np
 import pytest
 import shapely
 from hypothesis import given
-from shapes import TEE, UTM, converted, length, on_map, save, save_geotiff, seeds, similarity, streets
+from scipy import ndimage
+from shapes import (
+    TEE,
+    UTM,
+    converted,
+    length,
+    mask_of,
+    on_map,
+    save,
+    save_geotiff,
+    save_nifti,
+    seeds,
+    similarity,
+    streets,
+)
 from vtkmodules.vtkIOLegacy import vtkPolyDataWriter
 from vtkmodules.vtkIOXML import vtkXMLPolyDataReader, vtkXMLPolyDataWriter
 
@@ -225,3 +239,37 @@ def test_what_a_format_cannot_hold_is_refused_and_no_input_is_overwritten(cli, t
     assert "overwrite" in cli("convert", path, "--out", path, status=2).err
     assert similarity(read_graph(path), TEE) < 1
     assert [each.name for each in tmp_path.iterdir()] == ["a.json"]
+
+
+def test_an_image_places_only_its_own_graph_of_a_table(cli, tmp_path):
+    (tmp_path / "a.csv").write_text(WKT.replace("img1", "AOI_2_img1") + 'AOI_3_img1,"LINESTRING (1 1, 2 2)"\n')
+    image = save_geotiff(tmp_path / "SN3_AOI_2_RGB_img1.tif", np.zeros((20, 20), np.uint8))
+    assert len(converted(cli, tmp_path / "a.csv", tmp_path / "a.json", "--image", image).edges) == 3
+    other = image.rename(tmp_path / "AOI_4_img1.tif")
+    assert (
+        "none is named as"
+        in cli("convert", tmp_path / "a.csv", "--out", tmp_path / "b.json", "--image", other, status=2).err
+    )
+    assert (
+        "for masks"
+        in cli("convert", tmp_path / "a.json", "--out", tmp_path / "b.json", "--shortest-spur", 9, status=2).err
+    )
+
+
+def test_a_mask_with_no_place_of_its_own_takes_its_images(cli, tmp_path):
+    (bar := np.zeros((50, 16, 16), np.uint8))[5:45, 6:9, 6:9] = 1
+    affine = np.diag([0.7, 0.7, 2, 1])
+    image, mask = save_nifti(tmp_path / "image.nii", bar, affine), save(tmp_path / "mask.nii", bar)
+    ends = converted(cli, mask, tmp_path / "a.json", "--image", image).positions
+    assert ends.mean(0) == pytest.approx([4.9, 4.9, 49], abs=1)
+
+
+@pytest.mark.parametrize("stroke", [(0, 0, 0), (255, 0, 0), "soft"])
+def test_strokes_on_white_or_on_transparent_white_give_the_masks_graph(cli, tmp_path, stroke):
+    mask, more = mask_of(TEE, (70, 100)), ()
+    if stroke == "soft":
+        values, more = (255 - ndimage.gaussian_filter(255.0 * mask, 2)).round().astype(np.uint8), ("--mask-class", 0)
+    else:
+        values = np.where(mask[..., None], (*stroke, 255), (255, 255, 255, 0)).astype(np.uint8)
+    graph = converted(cli, save(tmp_path / "a.png", values), tmp_path / "a.json", *more)
+    assert (len(graph.edges), similarity(graph, TEE) > 0.9) == (3, True)

@@ -230,12 +230,12 @@ def test_a_later_stage_can_be_run_alone_from_saved_assignments(cli, staged, smal
     keys = {"data__val_path": data, "data__assignments": run / "assignments/epoch_3.json", "train__init_from": run}
     cli("train", *flags("grasps", data, tmp_path, stages__dynamic=0, train__max_steps=2, **keys))
     assert torch.equal(checkpoint(tmp_path)["task"]["assignments"], checkpoint(staged)["task"]["assignments"])
-    assert (
-        "does not fit"
-        in cli(
-            "train", *flags("grasps", data, tmp_path / "b", model__queries=6, stages__dynamic=0, **keys), status=2
-        ).err
+    (tmp_path / "one.json").write_text(
+        json.dumps({"solid_0": json.loads(keys["data__assignments"].read_text())["solid_0"]})
     )
+    for unfit in ({"model__queries": 6}, {"data__assignments": tmp_path / "one.json"}):
+        words = flags("grasps", data, tmp_path / "b", stages__dynamic=0, **keys | unfit)
+        assert "does not fit" in cli("train", *words, status=2).err
 
 
 @pytest.mark.slow

@@ -60,3 +60,18 @@ def test_check_lists_the_problems_of_config_training_and_validation_data_at_once
         "val.h5: xyz, sample 1",
     ):
         assert part in said
+
+
+def test_init_takes_a_substrate_that_it_is_told_of(cli, molecules, tmp_path):
+    path = write_stacks(tmp_path / "a.h5", [np.vstack([rows, [[1, 1, -3, 0, 11]]]) for rows in molecules])
+    cli("init", path, "--out", tmp_path / "a.yaml", "--override", "data.ignore_elements", "Na")
+    assert load_config([tmp_path / "a.yaml"]).data.ignore_elements == ("Na",)
+
+
+def test_check_looks_at_the_datas_own_validation_part_too(cli, molecules, tmp_path):
+    for name, column, value in (("train", 4, 17), ("val", 0, np.nan)):
+        with h5py.File(write_stacks(tmp_path / f"{name}.h5", molecules[:4]), "r+") as file:
+            file["xyz"][1, 0, column] = value
+    said = cli("check", "--config", "afm", "--override", "data.data_path", tmp_path, status=2).err
+    assert "train.h5" in said
+    assert "val.h5" in said

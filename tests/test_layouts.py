@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from running import logged, train_flags
+from running import checkpoint, logged, run_folder, train_flags
 from scipy import ndimage
 from synthetic import SLICES, render, write_stacks
 from test_predict import assert_finds, predicted
@@ -17,7 +17,7 @@ from test_predict import assert_finds, predicted
 from unraster.dataloading import stack_shards
 from unraster.dataloading.heights import Heights, Wanted
 from unraster.dataloading.stack_arrays import HeldStacks
-from unraster.dataloading.stack_layouts import joined
+from unraster.dataloading.stack_layouts import has_part, joined
 from unraster.errors import InputError
 
 SHAPE, SPACING = (72, 40), (0.125, 0.2)
@@ -204,6 +204,8 @@ def test_graph_afms_groups_are_its_split_and_its_window_is_the_usual_one(cli, tr
         for path, samples in ((tmp_path / "a.h5", 1), (tmp_path / "a.h5/train", 3)):
             assert json.loads(cli("evaluate", trained, path, "--json", "--out", tmp_path).out)["node_f1"] == 1
             assert f"over {samples} samples" in (tmp_path / "report.html").read_text()
+    sized = cli("evaluate", trained, tmp_path / "a.h5", "--json", "--override", "data.pixel_size", 0.126)
+    assert json.loads(sized.out)["node_f1"] == 1
 
 
 def numbered(folder, names):
@@ -249,3 +251,63 @@ def test_files_for_validation_and_test_are_never_trained_on(molecules, tmp_path,
     for count, each in enumerate((name, "validation", "test"), 1):
         write_stacks(tmp_path / f"{each}.h5", molecules[:count])
     assert [joined(tmp_path, 0, part).samples for part in ("train", "val", "test")] == [1, 2, 3]
+
+
+def test_a_folder_is_read_whole_or_asks_what_a_file_is_for(molecules, tmp_path):
+    stack = render(molecules[0], *SQUARE)
+    np.savez(tmp_path / "a.npz", data=stack)
+    np.save(tmp_path / "b.npy", stack)
+    assert joined(tmp_path, 0).samples == 2
+    with h5py.File(tmp_path / "c.h5", "w") as file:
+        file["train/X"], file["val/X"] = stack[None, None], np.array([[stack]] * 3)
+    assert (has_part(tmp_path, "val"), joined(tmp_path, 0, "val").samples) == (True, 3)
+    with pytest.raises(InputError, match=r"a\.npz, b\.npy do not say whether they are to train on"):
+        joined(tmp_path, 0, "train")
+
+
+def test_an_array_gives_the_tip_that_is_asked_for(tmp_path):
+    np.save(tmp_path / "a.npy", np.random.default_rng(0).normal(size=(1, 2, 20, 20, 4)) * [[[[1]]], [[[100]]]])
+    assert [joined(tmp_path / "a.npy", tip).pixels(np.arange(1)).std() for tip in (0, 1)] == pytest.approx(
+        [1, 100], 0.1
+    )
+    with pytest.raises(InputError, match="2 tip"):
+        joined(tmp_path / "a.npy", 2)
+
+
+@pytest.mark.parametrize("elsewhere", [b"SCAN_OFFSET:\n5E-8 0", b"SCAN_ANGLE:\n90\n:SCAN_OFFSET:\n0 0"])
+def test_scans_of_another_place_or_angle_are_no_part_of_a_series(chiral, tmp_path, elsewhere):
+    (folder,) = written("sxm up both", chiral, tmp_path)
+    last = max(folder.iterdir())
+    last.write_bytes(last.read_bytes().replace(b"SCAN_OFFSET:\n0 0", elsewhere))
+    with pytest.raises(InputError, match=f"{last.name} were scanned at another place or angle"):
+        joined(folder, 0)
+
+
+def test_what_an_array_lacks_may_be_given_by_flags_or_by_keys(cli, trained, chiral, tmp_path):
+    np.save(path := tmp_path / "a.npy", render(chiral, SHAPE, SPACING)[..., ::-1])
+    keys = ("--override", "data.pixel_size", 0.125, "data.order", "near-first")
+    by_keys = predicted(cli, trained, path, "--pixel-size-y", 0.2, *keys)
+    assert_finds(*by_keys, chiral, tolerance=0.3)
+    refused = cli("predict", trained, path, "--out", tmp_path / "a.json", "--z-step", 10, *keys, status=2).err
+    assert "in angstrom: 10 pm is 0.1" in refused
+
+
+def test_a_run_that_assumed_its_step_remembers_it_and_does_not_impose_its_order(
+    cli, trained, stacks, molecules, tmp_path
+):
+    with h5py.File(stacks) as file:
+        turned = write_stacks(tmp_path / "turned.h5", molecules, x=file["x"][:][..., ::-1], sw=file["sw"][:][..., :2])
+        windows = file["sw"][:] * [1, 1, 0] + [[0, 0, 7], [0, 0, 6.5]]
+    keys = {"data__order": "near-first", "train__init_from": trained, "train__base_lr": 1e-6}
+    cli("train", *train_flags(turned, tmp_path, train__max_steps=1, **keys))
+    assert checkpoint(tmp_path)["task"]["z_steps"] == pytest.approx((0.1, 0.1))
+    for path in (turned, write_stacks(tmp_path / "recorded.h5", molecules, sw=windows)):
+        assert json.loads(cli("evaluate", run_folder(tmp_path), path, "--json").out)["node_f1"] > 0.9
+
+
+def test_answers_are_named_after_their_files_and_samples(cli, trained, stacks, chiral, tmp_path):
+    cli("predict", trained, *written("npz", chiral, tmp_path), "--out", tmp_path / "found/{name}.xyz")
+    cli("predict", trained, stacks, "--index", 5, 12, "--out", tmp_path / "found/{name}.xyz")
+    assert sorted(each.stem for each in (tmp_path / "found").iterdir()) == ["scan", "stacks_05", "stacks_12"]
+    cli("evaluate", trained, stacks, "--save-outputs", "--out", tmp_path / "scored")
+    assert len((tmp_path / "scored/outputs_predicted.jsonl").read_text().splitlines()) == 24

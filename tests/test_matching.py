@@ -8,9 +8,10 @@ from hypothesis import given
 from running import logged, run_folder
 from scipy import ndimage
 from shapes import seeds
-from small_tasks import flags
+from small_tasks import flags, words
 
 from unraster.commands import main
+from unraster.configs.loader import load_config
 from unraster.configs.matching import PairAugment, PairData
 from unraster.dataloading.generated.landscapes import landscape, write_geotiff, write_pairs
 from unraster.dataloading.pairs import find_pairs, open_pairs
@@ -20,6 +21,7 @@ from unraster.graphs.formats import read_graph
 from unraster.losses.heat_map import heat_map_losses
 from unraster.models.matching import correlate, peaks
 from unraster.runtime.seeding import seed_host
+from unraster.tasks.base import make_task
 
 CORNER = (500_000, 5_300_000)
 DATA = PairData(data_path=".", search=40, template=24, sar_range=(-1, 1), optical_range=(-1, 1))
@@ -171,3 +173,11 @@ def test_further_runs_on_its_results_learn_to_drop_wrong_matches(cli, matcher, t
         assert wrong(f"output.{task}", run_folder(tmp_path / task)) < 0.7 * unfiltered
     cli("predict", run_folder(tmp_path / "outliers"), tmp_path / "results", "--out", tmp_path / "chances.csv")
     assert len((tmp_path / "chances.csv").read_text().splitlines()) == 1001
+
+
+def test_a_pair_that_is_named_for_validation_is_not_trained_on(small_data):
+    data = small_data("matching")
+    first, *others = (pair.group for pair in find_pairs(data))
+    keys = words({"data.data_path": data, "data.val_path": data, "data.val_names": first})
+    train, val = make_task(load_config(["matching"], keys), torch.device("cpu")).split()
+    assert [[area.pair.files.group for area in side] for side in (train, val)] == [others, [first]]

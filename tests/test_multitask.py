@@ -14,8 +14,9 @@ from small_tasks import SWIN, flags
 
 from unraster.configs.multitask import MapAugment, MapData, MapModelConfig
 from unraster.dataloading.generated.rooms import write_rooms
-from unraster.dataloading.map_files import find_labelled, maps_of
+from unraster.dataloading.map_files import find_labelled, maps_of, read_map
 from unraster.dataloading.maps import MapDataset
+from unraster.errors import InputError
 from unraster.losses.maps import map_loss
 from unraster.metrics import maps as scores
 from unraster.models.conditioning import PromptedAttention
@@ -233,3 +234,37 @@ def test_it_learns_its_maps_and_writes_them_as_labels_are_laid_out(cli, tmp_path
     shutil.copytree(data / "images", tmp_path / "maps/images")
     again = json.loads(cli("evaluate", run_folder(tmp_path), tmp_path / "maps", "--json").out)
     assert (again["semseg_miou"], again["normals_angle"] < 0.5, again["depth_rmse"] < 1e-4) == (1, True, True)
+
+
+def test_only_depth_in_whole_numbers_is_scaled(tmp_path):
+    for name, values in {"a.png": HALVES.astype(np.uint16) * 5000, "b.npy": HALVES * 1.0}.items():
+        save(tmp_path / "images" / f"{name[0]}.png", HALVES)
+        save(tmp_path / "depth" / name, values)
+    for each in find_labelled(tmp_path)[0]:
+        assert np.array_equal(read_map(each, "depth", DATA.model_copy(update={"depth_scale": 5000})), HALVES)
+
+
+@pytest.mark.parametrize(
+    ("labels", "said"),
+    [(["hall_1.png", "hall_2.png"], "no image for hall_1, hall_2"), (["office_3.jpg"], "holds no label")],
+)
+def test_labels_that_fit_no_image_or_cannot_be_read_are_named(tmp_path, labels, said):
+    for path in (
+        "images/kitchen_1.png",
+        "images/kitchen_2.png",
+        "images/office_3.png",
+        *(f"sal/{each}" for each in labels),
+    ):
+        save(tmp_path / path, HALVES)
+    with pytest.raises(InputError, match=said):
+        find_labelled(tmp_path)
+
+
+def test_a_resume_does_not_rank_old_scores_by_another_metric(cli, small_data, tmp_path):
+    keys = {"data__maps": "[semseg, depth]", "train__max_steps": 1}
+    cli("train", *flags("multitask", small_data("multitask"), tmp_path, **keys))
+    keys |= {"train__max_steps": 2, "train__metrics": "depth"}
+    said = cli(
+        "train", *flags("multitask", small_data("multitask"), tmp_path, **keys), "--resume", "auto", status=2
+    ).err
+    assert "ranks its checkpoints by max:semseg_miou" in said

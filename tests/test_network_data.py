@@ -11,6 +11,7 @@ from shapes import TEE, drawn, flags, mask_of, on_map, save, save_geotiff, save_
 from unraster.configs.networks import NetworkData, PatchAugment
 from unraster.dataloading.canvas import Canvas, Levels
 from unraster.dataloading.generated.vessels import vessel_tree
+from unraster.dataloading.layouts import find_layout
 from unraster.dataloading.patches import Patches
 from unraster.dataloading.rasters import open_raster
 from unraster.dataloading.sampling import Draw
@@ -409,3 +410,17 @@ def test_a_resume_refuses_changed_labels(cli, tmp_path):
         in cli("train", *flags("roads", data, tmp_path, train__max_steps=4), "--resume", "auto", status=2).err
     )
     assert "has changed" in cli("evaluate", tmp_path / "runs/roads_0", status=2).err
+
+
+def test_an_image_that_a_table_lacks_is_not_given_anothers_graph(tmp_path):
+    for name in ("tile_0_0", "tile_0_1", "tile_1_0"):
+        save(tmp_path / f"images/{name}.png", IMAGE)
+    rows = "".join(f'{name},"LINESTRING (10 20, 85 20)"\n' for name in ("tile_0_0", "tile_0_1"))
+    (tmp_path / "a.csv").write_text(f"ImageId,WKT_Pix\n{rows}")
+    with pytest.raises(InputError, match=r"no graph for .*tile_1_0"):
+        opened(tmp_path / "images", label_path=tmp_path / "a.csv")
+
+
+def test_a_second_observers_masks_in_the_same_folder_are_no_images(tmp_path):
+    files(tmp_path, {"eye_{}L.png": IMAGE, "eye_{}L_1stHO.png": MASK, "eye_{}L_2ndHO.png": MASK})
+    assert [each.name for each in find_layout(tmp_path, None, "_1stHO").samples] == ["eye_1L", "eye_2L"]

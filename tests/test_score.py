@@ -244,3 +244,35 @@ def test_molecules_are_scored_as_in_validation(cli, tmp_path):
     paths = [save(tmp_path / f"{n}.json", graph.described(unit="angstrom")) for n, graph in enumerate((top, truth))]
     found = json.loads(cli("score", *paths, "--json").out)
     assert (found["node_f1"], found["edge_f1"], found["label_accuracy"], found["exact"]) == (1, 1, 0.5, 0)
+
+
+def scored(cli, *words):
+    return json.loads(cli("score", *words, "--json").out)
+
+
+def test_a_scenes_edges_have_a_direction_whether_or_not_its_file_says_so():
+    right, wrong = (
+        scene([[5, 5, 9, 9], [0, 0, 4, 4]], ["man", "hat"], [(*ends, "wears")]) for ends in ((0, 1), (1, 0))
+    )
+    assert [scores("recall", each, replace(right, directed=False))["R@20"] for each in (right, wrong)] == [1, 0]
+
+
+def test_the_truths_mask_values_do_not_erase_a_black_and_white_prediction(cli, tmp_path):
+    truth = 2 * (mask := mask_of(TEE, (70, 100)))
+    truth[:5, :5], truth[-5:, :5] = 255, 1
+    paths = save(tmp_path / "a.png", 255 * mask), save(tmp_path / "b.png", truth)
+    assert scored(cli, *paths, "--mask-class", 2, "--ignore-values", 255)["apls"] > 0.99
+
+
+def test_a_map_is_scored_only_where_the_image_is(cli, tmp_path):
+    image = save_geotiff(tmp_path / "half.tif", half := mask_of(TOWN, (500, 500))[:, :250])
+    paths = save(tmp_path / "a.png", half), save(tmp_path / "map.geojson", on_map(TOWN))
+    assert scored(cli, *paths, "--image", image, "--metrics", "topo")["topo_recall"] > 0.9
+    assert "Leave --pixel-size out" in cli("score", paths[1], paths[1], "--pixel-size", 2, status=2).err
+
+
+def test_nnunets_first_channel_pairs_with_its_case(cli, tmp_path):
+    for number, graph in enumerate((TEE, TOWN)):
+        save(tmp_path / f"found/case_{number}_0000.json", graph)
+        save(tmp_path / f"true/case_{number}.json", graph)
+    assert scored(cli, tmp_path / "found", tmp_path / "true", "--metrics", "apls")["apls"] == pytest.approx(1)

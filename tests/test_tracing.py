@@ -233,3 +233,14 @@ def test_a_demo_learns_and_ends_in_a_picture(cli, tmp_path, recipe, steps, score
     picture = matplotlib.image.imread(tmp_path / "samples.png")
     assert ((picture[..., 0] > 0.85) & (picture[..., 1] > 0.5) & (picture[..., 2] < 0.2)).sum() > 1000
     assert "there already" in cli("demo", recipe, "--out", tmp_path, status=2).err
+
+
+def test_predictions_stay_out_of_the_labels_folder_and_no_key_is_ignored(cli, predict, roads, tmp_path):
+    images = roads.parents[1] / "data/images"
+    said = cli("predict", roads, images, "--out", images.with_name("graphs") / "{name}.json", status=2).err
+    assert "where the labels of these images go" in said
+    fine = TOWN.mapped(lambda points: 3 * points + 1, 3)
+    image = save(tmp_path / "a.png", drawn(fine, (900, 900)))
+    assert similarity(predict(roads, image, "--override", "data.image_pixel_size", 1 / 3), fine, 15) > 0.9
+    said = cli("predict", roads, image, "--out", tmp_path / "a.json", "--override", "data.pixel_size", 2, status=2).err
+    assert "its weights fix data.pixel_size" in said

@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from ignite.metrics import MeanAbsoluteError
 from running import TROUBLE, checkpoint, logged, python, run_folder, toy_flags
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toy_task import TwoHeads
@@ -173,3 +174,34 @@ def test_weights_and_gradients_can_be_watched(toy, tmp_path):
 def test_a_wrong_choice_is_refused_before_anything_is_written(toy, tmp_path, key, value, message):
     assert message in toy(tmp_path, status=2, **{key: value})
     assert not (tmp_path / "runs").exists()
+
+
+def test_the_innermost_part_decides_which_optimizer_trains_it(toy, tmp_path):
+    toy(tmp_path, train__optimizers="{first: {parts: trunk.0}, rest: {parts: trunk}}", train__max_steps=1)
+    stored = checkpoint(tmp_path)["optimizers"]
+    assert {name: len(each["state"]) for name, each in stored.items()} == {"heads": 4, "first": 2, "rest": 2}
+
+
+def test_ignites_composed_and_vector_metrics_and_named_outputs_work(toy, tmp_path, monkeypatch):
+    def tenfold(pair):
+        return {"y_pred": 10 * pair[0], "y": 10 * pair[1]}
+
+    def metrics(self, *, calibrate):
+        error = MeanAbsoluteError(tenfold)
+        return {"error": MeanAbsoluteError(), "tenth": error / 10, "both": error * torch.tensor([1.0, 2.0])}
+
+    monkeypatch.setattr("toy_task.ToyTask.metrics", metrics)
+    toy(tmp_path, train__max_steps=1)
+    (line,) = logged(tmp_path, "val_loss")
+    assert [line["val_tenth"], line["val_both_0"] / 10, line["val_both_1"] / 20] == pytest.approx(
+        [line["val_error"]] * 3
+    )
+
+
+def test_any_tasks_model_is_compiled_when_that_is_asked_for(toy, tmp_path, monkeypatch):
+    graphs, real = [], torch.compile
+    monkeypatch.setattr(
+        torch, "compile", lambda work, **_: real(work, backend=lambda graph, _: graphs.append(graph) or graph)
+    )
+    toy(tmp_path, train__compile=True, train__max_steps=1)
+    assert graphs
