@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     pixels = writing.checked_suffix(arguments.out, list(formats.WRITERS)) in writing.IN_PIXELS
     image = arguments.image and open_raster(arguments.image)
-    options = MaskOptions(arguments.mask_class, arguments.ignore_values, arguments.shortest_spur, image)
+    options = MaskOptions(arguments.mask_class, arguments.ignore_values, arguments.shortest_spur)
     if not (found := graphs_at(arguments.input, options)):
         raise InputError(f"{arguments.input} holds no graph. Check that it is the right file.")
     require_mask(found, options)
@@ -43,7 +43,8 @@ def run(arguments: argparse.Namespace) -> None:
             )
     graphs = []
     for each in found:
-        graph = each.on(image, pixels=pixels).described(source=each.graph.attributes.get("source", str(each.file)))
+        graph = each.on(image, pixels=pixels)
+        graph = graph.described(source=graph.attributes.get("source", str(each.file)))
         with frames.blamed_on(each.file):
             graphs.append(frames.with_lengths(frames.in_crs(graph, arguments.crs) if arguments.crs else graph))
     names = [each.name for each in found]

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, listing
 from .flags import add_overrides, positive_int
 
 
@@ -34,8 +34,9 @@ def run(arguments: argparse.Namespace) -> None:
 
     model = load_model(arguments.model, "cpu", arguments.override)
     if out.suffix.lower() == ".pt":
-        write_weights(model, out, arguments.override)
-        print(f"Wrote {out}.", file=sys.stderr)
+        needed = write_weights(model, out, arguments.override)
+        more = f" It does not hold the files of {listing(needed)}: name them with --override when you use it."
+        print(f"Wrote {out}.{more * bool(needed)}", file=sys.stderr)
     else:
         gap = write_onnx(model, out, max(8, arguments.nodes))
         print(f"Wrote {out}. Under onnxruntime its results are within {gap:.1g} of PyTorch's.", file=sys.stderr)

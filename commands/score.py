@@ -53,7 +53,9 @@ def run(arguments: argparse.Namespace) -> None:
     pairs, scaled = [], False
     for predicted, truth in paired(arguments.predicted, arguments.truth, *found, subset=arguments.subset):
         with frames.blamed_on(f"{predicted.file} and {truth.file}"):
-            graphs = [truth.labelled_part(each.on(image or truth.mask), image) for each in (predicted, truth)]
+            unplaced = predicted.mask and truth.mask and truth.mask.placement.is_unset
+            grid = image or (predicted.mask if unplaced else truth.mask)
+            graphs = [truth.labelled_part(each.on(grid), grid) for each in (predicted, truth)]
             if image:
                 graphs = [frames.within(graph, image.placement, image.size) for graph in graphs]
             measured = [frames.in_metres(graph, arguments.pixel_size) for graph in graphs]

@@ -19,6 +19,7 @@ train:
   max_steps: 26000
   val_steps: 2000
   warmup_epochs: 0.3
+  optimizer: muon
   weight_decay: 0.1
   base_lr: 0.005
 log:

@@ -127,6 +127,8 @@ def _resolve(layers: list[Layer], noted: list[str] | None = None) -> Config:
         if any(values.get(key) is not None for key in lengths):
             merged = {key: value for key, value in merged.items() if key not in lengths}
         outdated = outdated_keys(merged, values, "train.")
+        if origin.get("train.weight_decay") != origin.get("train.optimizer"):  # it was not chosen for that optimizer
+            outdated = [key for key in outdated if key != "train.weight_decay"]
         emptied = tuple(f"{key}." for key, value in values.items() if value == {})
         merged = {key: value for key, value in merged.items() if key not in outdated and not key.startswith(emptied)}
         if "train.val_interval" in values:

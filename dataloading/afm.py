@@ -49,10 +49,11 @@ class LabelledFile:
         parts: tuple[str, ...] = ("train",),
         inherited: Sequence[str] = (),
     ) -> None:
-        """`inherited` names those of `z_step` and `order` that were set for other data: recorded heights win."""
+        """`inherited` names the keys that were set for other data, and yield to what this file says."""
         file, self.notes = joined(path, config.tip, *parts), []
         if (windows := file.windows()) is None:
-            windows = assumed_windows(file, config.pixel_size, config.origin)
+            size = None if file.usual_window and "pixel_size" in inherited else config.pixel_size
+            windows = assumed_windows(file, size, config.origin, inherited="origin" in inherited)
             self.notes.append(
                 f"{path} records no scan window: pixels are taken to be {windows.spacing[0, 0]:g} angstrom "
                 f"(data.pixel_size), with the first at {tuple(windows.origin[0].tolist())} (data.origin)."
@@ -60,7 +61,9 @@ class LabelledFile:
         elif config.pixel_size and not windows.has_pixel_size(config.pixel_size):
             self.notes.append(f"{path} records its scan windows, so data.pixel_size does not apply to it.")
         wanted = Wanted(slices or config.model_slices, steps, config.z_step, config.order)
-        if file.heights() is not None and (yielding := [key for key in inherited if getattr(config, key)]):
+        if file.heights() is not None and (
+            yielding := [key for key in ("z_step", "order") if key in inherited and getattr(config, key)]
+        ):
             wanted = wanted._replace(**dict.fromkeys(yielding))
             self.notes.append(
                 f"{path} records its heights, so the run's data.{' and data.'.join(yielding)} do not apply."

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..graphs import formats, frames
@@ -20,29 +21,39 @@ SUFFIXES = (*formats.READERS, *rasters.SUFFIXES)
 class MaskOptions(NamedTuple):
     classes: Values = ()
     ignored: Values = ()
-    shortest_spur: float = 0.0  # in the unit of `image`, or else the mask's own
-    image: Raster | None = None
+    shortest_spur: float = 0.0
     predicted: bool = False
 
 
 class Found(NamedTuple):
     file: Path
     name: str  # its file's, or among several in one file that of its source; empty if it has none
-    graph: Graph
-    mask: Raster | None = None  # that it is the centre lines of
+    graph: Graph | None  # None for a mask, which is traced only once its spacing is known
+    mask: Raster | None = None
     ignored: Mask | None = None
+    network: NDArray[np.uint8] | None = None  # the mask's marked pixels, eight to a byte
+    shortest_spur: float = 0.0
 
     def on(self, image: Raster | None, *, pixels: bool = False) -> Graph:
         """In the coordinates of `image`, or else of its own mask; or in their pixels."""
-        graph = self.graph
-        if image and self.mask:
-            require_same_size(self.mask, image)
-            if (own := self.mask.placement).is_unset:
-                graph = own.placed(own.located(graph), in_pixels=True)
+        graph = self._traced(image) if self.graph is None else self.graph
         if (image := image or self.mask) is None:
             return graph
         with frames.blamed_on(f"{self.file} and {image.path}"):
             return frames.on_image(graph, image.placement, image.size, pixels=pixels)
+
+    def _traced(self, image: Raster | None) -> Graph:
+        from ..graphs.skeleton import mask_to_graph
+
+        assert self.mask is not None
+        assert self.network is not None
+        placement, size = self.mask.placement, self.mask.size
+        if image:
+            require_same_size(self.mask, image)
+            placement = image.placement if placement.is_unset else placement
+        network = np.unpackbits(self.network, count=size.prod()).view(bool).reshape(size[::-1])
+        graph = mask_to_graph(network, placement.spacing, self.shortest_spur)
+        return placement.placed(graph.described(source=str(self.file)))
 
     def labelled_part(self, graph: Graph, image: Raster | None) -> Graph:
         """What of `graph`, which `on` has placed, does not lie on ignored pixels."""
@@ -66,8 +77,8 @@ def graphs_at(path: Path, options: MaskOptions) -> list[Found]:
         if not files:
             raise InputError(f"{path} holds no graph file or mask. Those end in {', '.join(SUFFIXES)}.")
     found = [each for file in files for each in _graphs_in(file, options)]
-    masks = [each for each in found if each.mask]
-    if options.classes and masks and not any(len(each.graph.edges) for each in masks):
+    masks = [each.network for each in found if each.network is not None]
+    if options.classes and masks and not any(each.any() for each in masks):
         raise InputError(f"{path} has no curve of the values that --mask-class names. Leave it out to see its values.")
     return found
 
@@ -87,8 +98,6 @@ def _graphs_in(path: Path, options: MaskOptions) -> list[Found]:
         if own or (len(graphs) == 1 and not names[0]):
             names = [path.stem]
         return [Found(path, name, graph) for name, graph in zip(names, graphs, strict=True)]
-    from ..graphs.skeleton import mask_to_graph
-
     raster = open_mask(path, (*options.classes, *options.ignored))
     network, ignored = read_mask(
         raster, options.classes, options.ignored, ("--mask-class", "--ignore-values"), predicted=options.predicted
@@ -99,8 +108,4 @@ def _graphs_in(path: Path, options: MaskOptions) -> list[Found]:
             f"{path} marks most of its area. If the network is its black part, give --mask-class 0; "
             "if it is right, its other value."
         )
-    spur = options.shortest_spur
-    if options.image and raster.placement.is_unset:
-        spur /= float(np.median(options.image.placement.spacing))
-    graph = mask_to_graph(network, raster.placement.spacing, spur).described(source=str(path))
-    return [Found(path, rasters.stem_of(path), raster.placement.placed(graph), raster, ignored)]
+    return [Found(path, rasters.stem_of(path), None, raster, ignored, np.packbits(network), options.shortest_spur)]

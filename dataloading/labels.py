@@ -15,7 +15,7 @@ from ..graphs.formats import source_name
 from ..graphs.frames import blamed_on, with_axes
 from ..graphs.graph import Graph
 from ..graphs.paths import Mask, norms
-from ..graphs.placement import PIXEL
+from ..graphs.placement import METRES, PIXEL
 from ..graphs.skeleton import mask_to_graph
 from ..graphs.topology import clipped, expanded
 from ..graphs.welding import as_network
@@ -61,6 +61,11 @@ def read_labels(
     if "crs" in graph.attributes and image.placement.unit == PIXEL:
         raise InputError(
             f"{path} is in map coordinates, but {image.path} has no georeference. Use the GeoTIFF, or labels in pixels."
+        )
+    if (unit := graph.attributes.get("unit")) in METRES and image.placement.unit == PIXEL:
+        raise InputError(
+            f"{path} is in {unit}, but {image.path} records no pixel size. Save the image with it; or if the labels "
+            "count pixels, set data.label_space to pixel."
         )
     return Labels(_on_image(graph, path, image, shared))
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -98,16 +98,34 @@ def _nnunet_ignored(description: Path) -> tuple[int, ...]:
         raise InputError(f"{description} is not as nnU-Net writes it ({error}). Mend it, or move it away.") from None
 
 
-def require_apart(images: Iterable[Path], outputs: Iterable[Path]) -> None:
-    """A prediction in a folder of labels would replace them, or be trained on and scored against as the truth."""
-    roots = {
-        folder.parent for folder in {file.absolute().parent for file in images} if folder.name.lower() in _IMAGE_FOLDERS
+def require_apart(images: Collection[Path], outputs: Collection[Path]) -> None:
+    """A prediction among labels would replace them, or be trained on and scored against as the truth."""
+
+    def folders(files: Collection[Path]) -> set[Path]:
+        found = {each.resolve() for each in {file.parent for file in files}}
+        return found | {each.parent for each in found if each.name.lower() in (*TRAINING, *VALIDATION, "test")}
+
+    beside = {
+        (folder.parent, name)
+        for folder in folders(images)
+        for name in (*(_LABEL_FOLDERS * (folder.name.lower() in _IMAGE_FOLDERS)), f"{folder.name.lower()}_labels")
     }
-    for folder in {file.absolute().parent for file in outputs}:
-        if folder.name.lower() in _LABEL_FOLDERS and folder.parent.resolve() in {root.resolve() for root in roots}:
+    for folder in folders(outputs):
+        if (folder.parent, folder.name.lower()) in beside:
+            raise InputError(f"--out: {folder} is where the labels of these images go. Choose another, such as found/.")
+    named = {image.resolve().with_name(stem_of(image)) for image in images}
+    for path in (each for each in outputs if each.suffix.lower() in formats.READERS and each.is_file()):
+        if path.resolve().with_suffix("") in named and not _is_prediction(path):
             raise InputError(
-                f"--out: {folder} is where the labels of these images go. Choose another folder, such as found/."
+                f"--out: {path} may be the labels of the image beside it. Choose another name, or delete it."
             )
+
+
+def _is_prediction(path: Path) -> bool:
+    try:
+        return all(graph.edge_scores is not None or not len(graph.edges) for graph in formats.read_graphs(path))
+    except InputError:
+        return False
 
 
 def subfolder(path: Path, names: Sequence[str]) -> Path | None:

@@ -12,6 +12,7 @@ from ..graphs.paths import Mask
 from .rasters import Raster, open_raster
 
 _MOST_CLASSES = 32  # a mask with more values, nearly all close to black or white, has soft edges
+_SLENDER = 30  # the square of the outline over the area: 16 for a square, and 30 for a stroke of 5 by 1
 _STRIP = 1 << 24
 _GREY = 0x010101
 MOSTLY = 0.6  # a mask that marks more of its image than this has probably been inverted
@@ -57,7 +58,7 @@ def read_mask(
     # Masks are often saved with their background as nodata, or transparent.
     if known is not None and raster.path.suffix.lower() == ".png":
         strokes = np.unique(codes[known])
-        if len(strokes) == 1 and (not codes.any() or known.mean() < MOSTLY):
+        if len(strokes) == 1 and (known.mean() < MOSTLY if strokes[0] else _is_slender(known)):
             codes, known = np.where(known, np.maximum(strokes[0], 1), 0), None
     if known is not None and not codes[~known].any() and codes[known].all():
         known = None
@@ -75,6 +76,12 @@ def read_mask(
     else:
         network = _is_any(codes, classes, coloured=coloured)
     return LabelImage(network if unknown is None else network & ~unknown, unknown)
+
+
+def _is_slender(marked: Mask) -> bool:
+    """Black on a transparent ground may be strokes, or the labelled part of a tile that has none."""
+    outline = sum(np.count_nonzero(np.diff(marked, axis=axis)) for axis in range(marked.ndim))
+    return bool(outline**2 > _SLENDER * np.count_nonzero(marked))
 
 
 def _is_any(codes: NDArray[Any], wanted: Values, *, coloured: bool) -> Mask:

@@ -39,7 +39,9 @@ def _opened(path: Path | Image.Image) -> Iterator[Image.Image]:
         return
     try:
         with Image.open(path, formats=_FORMATS) as image:
-            if image.mode.startswith(("I", "F")):
+            # Pillow gives 16-bit colour as its top bytes, which of a 12-bit camera's are nearly black.
+            deep = np.max(getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, 8)) > 8
+            if deep or image.mode.startswith(("I", "F")) or any(";16B" in str(tile.args) for tile in image.tile):
                 raise InputError(f"{path} has more than 8 bits a channel. Save it as an ordinary JPEG or PNG.")
             yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

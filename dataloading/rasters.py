@@ -202,6 +202,10 @@ class _Nifti(Raster):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         image = self._image()
+        if image.get_data_dtype().kind not in "uif":
+            raise InputError(
+                f"{path} holds colours or complex numbers. Save plain numbers, with channels on a fourth axis."
+            )
         axes = 3 if image.ndim > 2 and image.shape[2] > 1 else 2
         self.size, self.channels = np.array(image.shape[:axes]), int(np.prod(image.shape[axes:]))
         self.dtype = image.get_data_dtype() if image.dataobj.slope == 1 else np.dtype(np.float32)

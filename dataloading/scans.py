@@ -100,8 +100,14 @@ class Scans:
         return self.file.shape[0] * self.file.shape[1] * self.file.slices * self.file.dtype.itemsize
 
 
-def assumed_windows(file: StackFile, pixel_size: float | Sequence[float] | None, origin: Sequence[float]) -> Frame:
-    """For a file that records none. Its layout's custom stands in for a size that is not given, and an origin of 0."""
+def assumed_windows(
+    file: StackFile, pixel_size: float | Sequence[float] | None, origin: Sequence[float], *, inherited: bool
+) -> Frame:
+    """For a file that records none. Its layout's custom stands in for a size that is not given.
+
+    So it does for an origin of 0, and for one that is `inherited` from a run on other data.
+    """
     usual = file.usual_window or Frame(np.zeros(2), np.full(2, DEFAULT_PIXEL_SIZE))
-    first, spacing = origin if any(origin) else usual.origin, pixel_size or usual.spacing
+    first = usual.origin if file.usual_window and (inherited or not any(origin)) else origin
+    spacing = pixel_size or usual.spacing
     return Frame(*(np.full((file.samples, 2), each, np.float64) for each in (first, spacing)))

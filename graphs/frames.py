@@ -34,6 +34,10 @@ def on_image(graph: Graph, image: Placement, size: Ints, *, pixels: bool) -> Gra
     unit, crs = graph.attributes.get("unit"), graph.attributes.get("crs")
     if crs and image.unit == PIXEL:
         raise GeographyError("the graph is in map coordinates, but the image has no georeference. Name the GeoTIFF")
+    if unit in METRES and image.unit == PIXEL:
+        raise GeographyError(
+            f"the graph is in {unit}, but the image records no pixel size. Name one that does with --image"
+        )
     for reading in (graph, *[graph.described(unit=PIXEL)] * (unit is None and crs is None)):
         located = image.located(with_axes(reading, len(size)))
         starts, ends = (
@@ -58,8 +62,10 @@ def within(graph: Graph, image: Placement, size: Ints) -> Graph:
     if graph.boxes is not None or (np.abs(located.points / spacing - (size - 1) / 2) < size / 2 + 2).all():
         return graph
     from .topology import clipped, contracted
+    from .trees import KDTree
 
-    return image.placed(contracted(clipped(located, -0.5 * spacing, (size - 0.5) * spacing)))
+    cut = clipped(located, -0.5 * spacing, (size - 0.5) * spacing)
+    return image.placed(contracted(cut, keep=KDTree(located.positions).query(cut.positions)[0] == 0))
 
 
 def in_metres(graph: Graph, pixel_size: float | None) -> Graph:

@@ -60,14 +60,21 @@ def write_onnx(model: TrainedModel, out: Path, nodes: int) -> float:
     return gap
 
 
-def write_weights(model: TrainedModel, out: Path, overrides: Sequence[str]) -> None:
-    """It names no folder of the machine that it was trained on."""
-    checkpoint = load_checkpoint(model.path)
+def write_weights(model: TrainedModel, out: Path, overrides: Sequence[str]) -> list[str]:
+    """It names no folder of the machine that it was trained on. Gives the keys of files that predicting may need."""
+
+    def bare(value: object) -> object:
+        if isinstance(value, list):
+            return [bare(each) for each in value]
+        return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
+
+    checkpoint, needed = load_checkpoint(model.path), []
     checkpoint["config"] = stored_config(checkpoint["config"], model.path, overrides).model_dump(mode="json")
-    for section in checkpoint["config"].values():
+    for name, section in checkpoint["config"].items():
         for key, value in section.items() if isinstance(section, dict) else ():
-            if isinstance(value, str) and Path(value).is_absolute():
-                section[key] = "." if key == "save_path" else Path(value).name
+            section[key] = "." if key == "save_path" else bare(value)
+            needed += [f"{name}.{key}"] * (section[key] != value and name in ("output", "hand"))
     del checkpoint["format_version"]
     with replacing(out) as partial:
         write_checkpoint(checkpoint | {"optimizers": {}, "schedulers": {}, "scaler": {}}, partial)
+    return needed

@@ -1,6 +1,6 @@
 """Parts that let one network serve several tasks: prompts (Lu et al., TMM 2024) and adapters (ICASSP 2024)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,15 +10,18 @@ from ..configs.multitask import MapModelConfig
 
 
 class Conditioned(nn.Module):
-    """The model sets `task` before each pass, as timm's blocks hand nothing on but the features."""
+    """The model sets `task` before each pass, as timm's blocks hand nothing on but the features.
 
-    task = 0
+    Weights go by the task's name, so that a run with other tasks can start from them.
+    """
+
+    task: str
 
 
 class PerTask(Conditioned):
-    def __init__(self, make: Callable[[], nn.Module], tasks: int) -> None:
+    def __init__(self, make: Callable[[], nn.Module], tasks: Sequence[str]) -> None:
         super().__init__()
-        self.of_task = nn.ModuleList(make() for _ in range(tasks))
+        self.of_task = nn.ModuleDict({task: make() for task in tasks})
 
     def forward(self, values: Tensor) -> Tensor:
         return self.of_task[self.task](values)
@@ -27,10 +30,12 @@ class PerTask(Conditioned):
 class PromptedAttention(Conditioned):
     """Swin's attention with the task's tokens in each window. They need no query, as their output is dropped."""
 
-    def __init__(self, attention: Any, tasks: int, prompts: int) -> None:
+    def __init__(self, attention: Any, tasks: Sequence[str], prompts: int) -> None:
         super().__init__()
         self.attention = attention
-        self.prompts = nn.Parameter(nn.init.trunc_normal_(torch.empty(tasks, prompts, attention.dim), std=0.02))
+        self.prompts = nn.ParameterDict(
+            {task: nn.init.trunc_normal_(torch.empty(prompts, attention.dim), std=0.02) for task in tasks}
+        )
 
     def forward(self, windows: Tensor, mask: Tensor | None = None) -> Tensor:
         attention, prompts = self.attention, self.prompts[self.task][None]
@@ -48,7 +53,7 @@ class PromptedAttention(Conditioned):
 class Adapted(nn.Module):
     """A block's attention or MLP, then a residual bottleneck that starts as nothing."""
 
-    def __init__(self, inner: nn.Module, width: int, tasks: int, config: MapModelConfig) -> None:
+    def __init__(self, inner: nn.Module, width: int, tasks: Sequence[str], config: MapModelConfig) -> None:
         super().__init__()
         hidden = max(1, width // config.down_ratio)
         middle = max(1, hidden // config.reduction_ratio)
@@ -77,7 +82,7 @@ class Adapted(nn.Module):
         return values + self.adapter(values)
 
 
-def condition(swin: nn.Module, tasks: int, config: MapModelConfig) -> None:
+def condition(swin: nn.Module, tasks: Sequence[str], config: MapModelConfig) -> None:
     """Rework every block of a timm Swin in place, keeping its weights."""
     blocks: list[Any] = [each for each in swin.modules() if type(each).__name__ == "SwinTransformerBlock"]
     for block in blocks:

@@ -25,7 +25,7 @@ class Fusion(nn.Module):
     enlarged, and adding them, is the same function for a third of the work.
     """
 
-    def __init__(self, channels: Sequence[int], width: int, tasks: int) -> None:
+    def __init__(self, channels: Sequence[int], width: int, tasks: Sequence[str]) -> None:
         super().__init__()
         self.scales = nn.ModuleList(
             nn.Sequential(nn.Conv2d(each, width, 1), nn.Conv2d(width, width, 1, bias=False)) for each in channels
@@ -39,7 +39,7 @@ class Fusion(nn.Module):
 
 
 class PromptedBlocks(nn.Module):
-    def __init__(self, width: int, tasks: int, prompts: int) -> None:
+    def __init__(self, width: int, tasks: Sequence[str], prompts: int) -> None:
         super().__init__()
         from timm.models.swin_transformer import SwinTransformerBlock
 
@@ -57,10 +57,10 @@ class PromptedBlocks(nn.Module):
 class TaskGate(Conditioned):
     """A gated unit, as in a GRU, whose input is a coarse map that is learned for each task."""
 
-    def __init__(self, width: int, tasks: int, crop: tuple[int, int]) -> None:
+    def __init__(self, width: int, tasks: Sequence[str], crop: tuple[int, int]) -> None:
         super().__init__()
         self._shape = (1, 16, *(-(-side // 32) for side in crop))
-        self.codes = nn.Parameter(torch.randn(tasks, 64))
+        self.codes = nn.ParameterDict({task: torch.randn(64) for task in tasks})
         self.to_map = nn.Linear(64, torch.Size(self._shape).numel())
         self.gates, self.proposal = (nn.Conv2d(16 + width, each, 3, padding=1) for each in (2 * width, width))
 
@@ -88,7 +88,7 @@ class MultitaskModel(nn.Module):
         self, config: MapModelConfig, outputs: Mapping[str, int], crop: tuple[int, int], *, fetch: bool
     ) -> None:
         super().__init__()
-        self._names, self._conditional = list(outputs), config.name == "task_conditional"
+        self._conditional = config.name == "task_conditional"
         options: dict[str, object] = {}
         if config.backbone.startswith("swin_"):
             options = {"strict_img_size": False, "always_partition": True}
@@ -102,19 +102,19 @@ class MultitaskModel(nn.Module):
             raise InputError(
                 f"model.backbone, {config.backbone}, takes images of one size only. Choose a swin_ or a CNN."
             )
-        channels, tasks = self.backbone.feature_info.channels(), len(outputs)
+        channels, tasks = self.backbone.feature_info.channels(), list(outputs)
         width = config.width or min(channels[0], 192)
         if self._conditional:
             condition(self.backbone, tasks, config)
-            self.decoders = nn.ModuleList([decoder := nn.Sequential(Fusion(channels, width, tasks))])
+            self.decoders = nn.ModuleDict({"shared": (decoder := nn.Sequential(Fusion(channels, width, tasks)))})
             if config.decoder == "light_prompt":
                 decoder.append(PromptedBlocks(width, tasks, config.prompts))
             elif config.decoder == "task_gate":
                 decoder.append(TaskGate(width, tasks, crop))
         else:
-            self.decoders = nn.ModuleList(Fusion(channels, width, 1) for _ in outputs)
+            self.decoders = nn.ModuleDict({name: Fusion(channels, width, [name]) for name in outputs})
         self.heads = nn.ModuleDict({name: _head(config.head, width, count) for name, count in outputs.items()})
-        self._told = [each for each in self.modules() if isinstance(each, Conditioned) and self._conditional]
+        self._told = [each for each in self.modules() if isinstance(each, Conditioned)]
         self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
@@ -124,8 +124,8 @@ class MultitaskModel(nn.Module):
         shared, maps = None if self._conditional else self._levels(images), {}
         for name in names:
             for module in self._told:
-                module.task = self._names.index(name)
-            decoder = self.decoders[0 if self._conditional else self._names.index(name)]
+                module.task = name
+            decoder = self.decoders["shared" if self._conditional else name]
             found = self.heads[name](decoder(shared or self._levels(images))).float()
             maps[name] = resized(found.contiguous(), images.shape[2:])[..., :height, :width]
         return maps

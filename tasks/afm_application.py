@@ -82,7 +82,11 @@ class AfmApplication(Application):
                 raise InputError("The run's training or validation data has changed. Name the data to score on.")
         else:
             of_run = path.absolute() in (data.data_path, data.val_path)
-            inherited = [key for key in ("z_step", "order") if not (of_run or config.overrides(f"data.{key}"))]
+            inherited = [
+                key
+                for key in ("z_step", "order", "pixel_size", "origin")
+                if not (of_run or config.overrides(f"data.{key}"))
+            ]
             file = LabelledFile(
                 path, data, measured.pixel_size, measured.slices, self.task.z_steps, ("test", "val"), inherited
             )
@@ -177,7 +181,7 @@ class AfmApplication(Application):
                 )
             elif not size:
                 raise InputError(f"{path} does not record how large its pixels are. Give --pixel-size, in angstrom.")
-            windows = assumed_windows(file, sizes, data.origin)
+            windows = assumed_windows(file, sizes, data.origin, inherited=not config.overrides("data.origin"))
         elif sizes and not windows.has_pixel_size(sizes):
             raise InputError(f"{path} records a scan size that --pixel-size contradicts. Leave the flag out.")
         indices = np.arange(file.samples) if request.indices is None else np.array(request.indices)

@@ -30,13 +30,14 @@ class JudgeApplication(Application):
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
         """A chance for each row of a matcher's results."""
-        checked_out(request, (".csv",), request.inputs)
         if len(request.inputs) > 1:
             raise InputError(
                 "This model judges one file of a matcher's results. To use it on images, predict with the matcher, and "
                 f"add: --override output.{self.task.config.model.name} THIS_RUN"
             )
-        inputs, chances = self.task.opened(request.inputs[0]).file[self.task.key], []
+        results = self.task.opened(request.inputs[0])
+        checked_out(request, (".csv",), [results.path.with_suffix(".csv")])
+        inputs, chances = results.file[self.task.key], []
         for start in range(0, len(inputs), _AT_ONCE):
             with torch.inference_mode(), autocast(self.task.device, dtype):
                 logits = net(torch.from_numpy(inputs[start : start + _AT_ONCE]).float().to(self.task.device))

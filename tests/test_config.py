@@ -127,7 +127,9 @@ def test_a_key_that_means_another_thing_after_a_change_is_not_carried_over(tmp_p
 
 @pytest.mark.parametrize(("optimizer", "decay"), [("adamw", 0.3), ("adam", 0)])
 def test_a_decoupled_decay_does_not_become_a_penalty(tmp_path, optimizer, decay):
-    assert layered(tmp_path, "train: {weight_decay: 0.3}", ["train.optimizer", optimizer]).train.weight_decay == decay
+    assert layered(tmp_path, "train: {weight_decay: 0.3}", ["train.optimizer", optimizer]).train.weight_decay == 0.3
+    text = "train: {optimizer: muon, weight_decay: 0.3}"
+    assert layered(tmp_path, text, ["train.optimizer", optimizer]).train.weight_decay == decay
 
 
 def test_an_empty_mapping_takes_back_earlier_entries(tmp_path):

@@ -273,3 +273,15 @@ def test_strokes_on_white_or_on_transparent_white_give_the_masks_graph(cli, tmp_
         values = np.where(mask[..., None], (*stroke, 255), (255, 255, 255, 0)).astype(np.uint8)
     graph = converted(cli, save(tmp_path / "a.png", values), tmp_path / "a.json", *more)
     assert (len(graph.edges), similarity(graph, TEE) > 0.9) == (3, True)
+
+
+@pytest.mark.parametrize("ground", [0, 255])
+def test_a_partly_labelled_tile_with_no_road_has_none(cli, tmp_path, ground):
+    values = np.full((200, 200, 4), (ground, ground, ground, 0), np.uint8)
+    values[:, :60] = 0, 0, 0, 255
+    assert len(converted(cli, save(tmp_path / "a.png", values), tmp_path / "a.json").edges) == 0
+
+
+def test_vtk_lines_that_share_no_point_meet_where_their_ends_coincide(tmp_path):
+    apart = Graph.plain(TEE.positions[TEE.edges].reshape(-1, 2), np.arange(6).reshape(3, 2))
+    assert sorted(read_graph(save(tmp_path / "a.vtp", apart)).degrees) == [1, 1, 1, 3]

@@ -206,6 +206,9 @@ def test_graph_afms_groups_are_its_split_and_its_window_is_the_usual_one(cli, tr
             assert f"over {samples} samples" in (tmp_path / "report.html").read_text()
     sized = cli("evaluate", trained, tmp_path / "a.h5", "--json", "--override", "data.pixel_size", 0.126)
     assert json.loads(sized.out)["node_f1"] == 1
+    cli("export", trained, "--out", tmp_path / "b.pt", "--override", "data.origin", "[-8, -8]", "data.pixel_size", 0.25)
+    assert json.loads(cli("evaluate", tmp_path / "b.pt", tmp_path / "a.h5", "--json").out)["node_f1"] == 1
+    assert_finds(*predicted(cli, tmp_path / "b.pt", tmp_path / "a.h5")[-1:], molecules[5] + np.array([5, 5, 0, 0, 0]))
 
 
 def numbered(folder, names):

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tifffile
 import timm
 import torch
 from hypothesis import given
@@ -10,18 +11,21 @@ from PIL import Image
 from running import logged, run_folder
 from scipy.io import savemat
 from shapes import seeds
-from small_tasks import SWIN, flags
+from small_tasks import KEYS, SWIN, flags, words
 
+from unraster.configs.loader import load_config
 from unraster.configs.multitask import MapAugment, MapData, MapModelConfig
 from unraster.dataloading.generated.rooms import write_rooms
 from unraster.dataloading.map_files import find_labelled, maps_of, read_map
 from unraster.dataloading.maps import MapDataset
+from unraster.dataloading.photos import photo_size
 from unraster.errors import InputError
 from unraster.losses.maps import map_loss
 from unraster.metrics import maps as scores
 from unraster.models.conditioning import PromptedAttention
 from unraster.models.multitask import MultitaskModel
 from unraster.runtime.seeding import seed_host
+from unraster.runtime.warm_start import warm_start
 
 DATA = MapData(data_path=".", crop=(40, 48))
 HALVES = np.repeat([[1, 2]], 10, 1).repeat(16, 0).astype(np.uint8)
@@ -172,12 +176,12 @@ def test_edges_are_thinned_and_matched_one_to_one_within_reach():
 
 def test_prompts_act_as_tokens_in_front_of_each_window_with_no_bias_or_mask():
     plain = timm.models.swin_transformer.WindowAttention(12, 3, window_size=2)
-    prompted, windows, mask = PromptedAttention(plain, 2, 5), torch.randn(4, 4, 12), torch.randn(2, 4, 4)
-    prompted.task, bias = 1, plain._get_rel_pos_bias()
-    torch.nn.init.normal_(prompted.prompts)
+    prompted, windows, mask = PromptedAttention(plain, "ab", 5), torch.randn(4, 4, 12), torch.randn(2, 4, 4)
+    prompted.task, bias = "b", plain._get_rel_pos_bias()
+    torch.nn.init.normal_(prompted.prompts["b"])
     found = prompted(windows, mask)
     plain._get_rel_pos_bias = lambda: torch.nn.functional.pad(bias, (5, 0, 5, 0))
-    longer = torch.cat([prompted.prompts[1].expand(4, -1, -1), windows], 1)
+    longer = torch.cat([prompted.prompts["b"].expand(4, -1, -1), windows], 1)
     torch.testing.assert_close(found, plain(longer, torch.nn.functional.pad(mask, (5, 0, 5, 0)))[:, 5:])
 
 
@@ -195,7 +199,7 @@ def test_a_conditional_model_takes_any_size_and_a_task_trains_only_its_own_parts
     assert found.shape == (2, 1, 45, 70)
     found.square().sum().backward()
     unused = [name for name, each in model.named_parameters() if each.grad is None]
-    assert unused == [name for name, _ in model.named_parameters() if "of_task.0" in name or "heads.semseg" in name]
+    assert unused == [name for name, _ in model.named_parameters() if "semseg" in name]
     for name, each in model.named_parameters():
         if name.endswith(("prompts", "codes")):
             assert each.grad.flatten(1).any(1).tolist() == [False, True]
@@ -268,3 +272,21 @@ def test_a_resume_does_not_rank_old_scores_by_another_metric(cli, small_data, tm
         "train", *flags("multitask", small_data("multitask"), tmp_path, **keys), "--resume", "auto", status=2
     ).err
     assert "ranks its checkpoints by max:semseg_miou" in said
+
+
+@pytest.mark.parametrize("keys", [{}, SWIN | {"model.decoder": "task_gate"}], ids=["decoders", "conditional"])
+def test_a_map_starts_from_its_own_weights_whatever_other_maps_there_are(tmp_path, keys):
+    config = load_config(["multitask"], words(KEYS["multitask"] | keys | {"data.data_path": "."})).model
+    both, one = (
+        MultitaskModel(config, maps, (64, 64), fetch=False).eval() for maps in ({"sal": 2, "edge": 1}, {"edge": 1})
+    )
+    torch.save(both.state_dict(), tmp_path / "both.pt")
+    warm_start(one, tmp_path / "both.pt")
+    images = torch.randn(1, 3, 64, 64)
+    assert torch.equal(*(model(images, ["edge"])["edge"] for model in (both, one)))
+
+
+def test_sixteen_bit_colour_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.full((20, 20, 3), 4000, np.uint16))
+    with pytest.raises(InputError, match="more than 8 bits"):
+        photo_size(tmp_path / "a.tif")

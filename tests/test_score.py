@@ -7,8 +7,9 @@ import networkx
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from shapes import TEE, mask_of, on_map, save, save_geotiff, seeds, shuffled, streets
+from shapes import TEE, mask_of, on_map, save, save_geotiff, save_nifti, seeds, shuffled, streets
 
+from unraster.dataloading.generated.vessels import vessel_tree
 from unraster.graphs import crs
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import contracted, expanded, subdivided
@@ -276,3 +277,20 @@ def test_nnunets_first_channel_pairs_with_its_case(cli, tmp_path):
         save(tmp_path / f"found/case_{number}_0000.json", graph)
         save(tmp_path / f"true/case_{number}.json", graph)
     assert scored(cli, tmp_path / "found", tmp_path / "true", "--metrics", "apls")["apls"] == pytest.approx(1)
+
+
+def test_a_graph_that_is_cut_to_the_image_keeps_its_nodes(cli, tmp_path):
+    inside, beyond = (road([5, 5], [30, 9], [50, 5], [70, 9], [end, 9]) for end in (99, 130))
+    paths = save(tmp_path / "a.json", beyond), save(tmp_path / "b.json", inside)
+    assert scored(cli, *paths, "--image", save(tmp_path / "a.png", np.zeros((20, 100), np.uint8)))["edge_f1"] == 1
+
+
+def test_a_mask_without_a_voxel_size_takes_the_others_and_places_no_graph(cli, tmp_path):
+    mask = mask_of(vessel_tree(np.random.default_rng(0), 48), (48,) * 3)
+    paths = save_nifti(tmp_path / "a.nii", mask, np.diag([0.7, 0.7, 2, 1])), save(tmp_path / "b.nii", mask)
+    assert [scored(cli, *order, "--metrics", "apls")["apls"] for order in (paths, paths[::-1])] == pytest.approx([1, 1])
+    in_mm, plain = (
+        save(tmp_path / "a.json", TEE.described(unit="mm")),
+        save(tmp_path / "a.png", mask_of(TEE, (70, 100))),
+    )
+    assert "records no pixel size" in cli("score", in_mm, plain, status=2).err

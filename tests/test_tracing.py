@@ -240,7 +240,14 @@ def test_predictions_stay_out_of_the_labels_folder_and_no_key_is_ignored(cli, pr
     said = cli("predict", roads, images, "--out", images.with_name("graphs") / "{name}.json", status=2).err
     assert "where the labels of these images go" in said
     fine = TOWN.mapped(lambda points: 3 * points + 1, 3)
-    image = save(tmp_path / "a.png", drawn(fine, (900, 900)))
+    image = save(tmp_path / "images/val/a.png", drawn(fine, (900, 900)))
+    assert "where the labels" in cli("predict", roads, image, "--out", tmp_path / "masks/val/a.png", status=2).err
+    for _ in range(2):
+        cli("predict", roads, image, "--out", image.with_suffix(".geojson"))
+    assert (
+        "may be the labels"
+        in cli("predict", roads, image, "--out", save(image.with_suffix(".json"), fine), status=2).err
+    )
     assert similarity(predict(roads, image, "--override", "data.image_pixel_size", 1 / 3), fine, 15) > 0.9
     said = cli("predict", roads, image, "--out", tmp_path / "a.json", "--override", "data.pixel_size", 2, status=2).err
     assert "its weights fix data.pixel_size" in said

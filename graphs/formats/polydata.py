@@ -16,9 +16,11 @@ _LINE_CELLS = (3, 4)  # VTK_LINE and VTK_POLY_LINE
 
 
 def read(path: Path) -> list[Graph]:
-    """A polyline's ends, and points that several lines use, are nodes. Points at one place are not joined."""
+    """A polyline's ends, and points that several lines use, are nodes."""
     data = _load(path)
     from vtkmodules.util.numpy_support import vtk_to_numpy
+
+    from ..welding import welded
 
     points = (
         vtk_to_numpy(data.GetPoints().GetData()).astype(np.float64) if data.GetNumberOfPoints() else np.zeros((0, 3))
@@ -44,9 +46,15 @@ def read(path: Path) -> list[Graph]:
         ]
         return np.nan_to_num(vtk_to_numpy(named[0]).astype(np.float64), posinf=0, neginf=0) if named else None
 
-    graph, lines = joined(
-        points, array(data.GetPointData(), "radius"), rows[np.repeat(counts > 1, counts)], counts[counts > 1]
-    )
+    radii, rows = array(data.GetPointData(), "radius"), rows[np.repeat(counts > 1, counts)]
+    graph, lines = joined(points, radii, rows, counts[counts > 1])
+    # Where no two lines share a point, as after vtkAppendPolyData, only their coordinates say where they meet.
+    if len(np.unique(rows)) == len(rows) > 0 and welded(graph) is graph:
+        _, first, places = np.unique(points, axis=0, return_index=True, return_inverse=True)
+        lasts = np.cumsum(counts[counts > 1]) - 1
+        at_end = np.isin(places[rows], places[rows[np.concatenate([lasts, lasts + 1 - counts[counts > 1]])]])
+        graph, lines = joined(points, radii, np.where(at_end, first[places[rows]], rows), counts[counts > 1])
+        graph = graph.subgraph(graph.degrees > 0)
     whole_lines = len(lines) == len(np.unique(lines))
     lines = skipped + (counts > 1).nonzero()[0][lines]
     for field, word in (("edge_radii", "radius"), ("edge_scores", "score"), ("lengths", "length")):
