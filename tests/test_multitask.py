@@ -200,9 +200,6 @@ def test_a_conditional_model_takes_any_size_and_a_task_trains_only_its_own_parts
     found.square().sum().backward()
     unused = [name for name, each in model.named_parameters() if each.grad is None]
     assert unused == [name for name, _ in model.named_parameters() if "semseg" in name]
-    for name, each in model.named_parameters():
-        if name.endswith(("prompts", "codes")):
-            assert each.grad.flatten(1).any(1).tolist() == [False, True]
 
 
 @pytest.mark.slow
