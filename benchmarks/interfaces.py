@@ -2,11 +2,12 @@
 
     python benchmarks/interfaces.py TEST.h5 SCAN.npz SHARD.tar OUT
 
-The large inputs are made of copies: 10,000 stacks in HDF5, and a shard of 30,000.
+The large inputs are made of copies: 10,000 stacks in HDF5, and ten shards of 30,000.
 """
 
 import io
 import os
+import shutil
 import sys
 import tarfile
 import time
@@ -20,9 +21,9 @@ from timing import python
 from timing import unraster as command
 
 import unraster
-from unraster.dataloading.stack_shards import Shard
+from unraster.dataloading.stack_layouts import joined
 
-LARGE, SHARD = 10_000, 30_000
+LARGE, SHARD, SHARDS = 10_000, 30_000, 10
 
 
 def each_call(call, times: int = 30) -> float:
@@ -51,19 +52,29 @@ def from_python(test: Path, out: Path) -> None:
 
 
 def from_shard(sample: Path, out: Path) -> None:
-    with tarfile.open(sample) as source, tarfile.open(out / "large.tar", "w") as large:
+    (folder := out / "shards").mkdir()
+    with tarfile.open(sample) as source, tarfile.open(folder / "0.tar", "w") as large:
         members = [(each.name[1:], source.extractfile(each).read()) for each in source if each.name.startswith("0.")]
         for number in range(SHARD):
             for name, contents in members:
                 (member := tarfile.TarInfo(f"{number}{name}")).size = len(contents)
                 large.addfile(member, io.BytesIO(contents))
+    for number in range(1, SHARDS):
+        shutil.copy(folder / "0.tar", folder / f"{number}.tar")
     os.environ["XDG_CACHE_HOME"] = str(out.absolute() / "cache")
     for name in ("indexed", "opened again"):
-        start, shard = time.perf_counter(), Shard(out / "large.tar", 0)
-        print(f"{SHARD} stacks {name}: {time.perf_counter() - start:.2f} s")
-    for name, indices in (("in order", np.arange(200)), ("shuffled", np.random.default_rng(0).integers(0, SHARD, 200))):
-        print(f"read {name}: {each_call(lambda: shard.pixels(indices), 2) / 200:.2f} ms a stack")  # noqa: B023
-    (out / "large.tar").unlink()
+        start, shard = time.perf_counter(), joined(folder, 0)
+        print(f"{shard.samples} stacks {name}: {time.perf_counter() - start:.2f} s")
+    order = np.arange(2000)
+    for name, indices in (
+        ("in order", order),
+        ("shuffled", np.random.default_rng(0).permutation(shard.samples)[order]),
+    ):
+        start = time.perf_counter()
+        for batch in indices.reshape(-1, 16):
+            shard.pixels(batch)
+        print(f"read {name}: {1000 * (time.perf_counter() - start) / len(indices):.2f} ms a stack")
+    shutil.rmtree(folder)
 
 
 def from_commands(test: Path, scan: Path, out: Path) -> None:

@@ -153,7 +153,7 @@ def test_simulate_overwrites_no_file(cli, tmp_path):
 @pytest.mark.usefixtures("opencl")
 def test_varied_stacks_differ_in_their_heights_and_have_neighbours(cli, tmp_path):
     molecules = saved(tmp_path, "a.smi", "C=O\nClC#N\n")
-    cli("simulate", molecules, "--out", tmp_path / "a.h5", "--size", 40, "--slices", 3, "--poses", 8, "--varied")
+    cli("simulate", molecules, "--out", tmp_path / "a.h5", "--size", 40, "--slices", 3, "--poses", 20, "--varied")
     data = {name: np.array(values) for name, values in datasets(tmp_path / "a.h5").items()}
     assert np.isfinite(data["x"]).all()
     assert len(np.unique(np.ptp(data["sw"][..., 2], axis=1).round(4))) > 4

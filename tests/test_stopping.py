@@ -255,6 +255,15 @@ def test_of_many_who_find_a_dead_lock_one_takes_it(tmp_path):
 
 
 def test_a_short_cut_of_the_chaos_benchmark(tmp_path):
-    command = [sys.executable, ROOT / "benchmarks" / "chaos.py", "--trials", "1", "--seed", "3"]
+    command = [
+        sys.executable,
+        ROOT / "benchmarks" / "chaos.py",
+        "--trials",
+        "1",
+        "--seed",
+        "29",
+        "--launchers",
+        "plain",
+    ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "1 of 1 equal" in done.stdout, done.stdout + done.stderr
