@@ -57,10 +57,11 @@ class ProposeRefine(GraphModel):
             self._compiled = torch.compile(self._propose_and_refine, mode=mode, dynamic=False)
 
     def _propose_and_refine(self, images: Tensor) -> GraphOutput:
-        cells = [-(-side // self.stride) for side in images.shape[2:]]
         fine, coarse = self.encoder(self.encoder.padded(images))
         # Each head's output leaves autocast's 16 bits at once: positions need more digits than those.
-        dense = self.dense_head(fine)[:, *map(slice, cells)].float().unflatten(-1, (self.spec.maps, -1))
+        dense = self.dense_head(fine).float().unflatten(-1, (self.spec.maps, -1))
+        for axis, side in enumerate(images.shape[2:], 1):  # torch 2.11 cannot export a slice of a free size
+            dense = dense.narrow(axis, 0, (side + self.stride - 1) // self.stride)
         peaks, valid = self._peaks(dense.detach()[..., 0])
         # A constant image shows nothing, whatever the convolutions make of its border.
         valid &= (images.flatten(2).amax(2) > images.flatten(2).amin(2)).any(1, keepdim=True)
