@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from timing import unraster
 
-SWIN = "swin_tiny_patch4_window7_224.ms_in1k"
+SWIN = "swin_tiny_patch4_window7_224"
 
 
 def train(recipe: str, out: Path, name: str, settings: dict[str, object]) -> tuple[Path, float]:
@@ -93,9 +93,9 @@ def nyud(data: Path, out: Path) -> None:
     settings |= {"augment.scale": [1, 1], "augment.mirror": False, "augment.colour": 0, "model.head": "transpose"}
     modes = {
         "multi_decoder": {"train.max_steps": 600},
-        "task_conditional": {"train.max_steps": 130, "train.base_lr": 3e-3, "model.backbone": SWIN},
+        "task_conditional": {"train.max_steps": 950, "train.base_lr": 4e-3, "model.backbone": SWIN, "model.width": 64},
     }
-    modes["task_conditional"] |= {"train.optimizers": "{backbone: {parts: backbone, base_lr: 3e-4}}"}
+    modes["task_conditional"] |= {"model.swin_width": 48, "model.swin_depths": [2, 1, 1, 1], "model.pretrained": False}
     for mode, own in modes.items():
         run, minutes = train("multitask", out, mode, settings | {"model.name": mode} | own)
         report(f"nyud, {mode}", run, data / "dense/nyud", minutes)
