@@ -27,6 +27,7 @@ SERIES, MOST_COPIES = 4, 4  # stacks that are cut from one varied scene; molecul
 _VARIED_HEIGHTS, _VARIED_STEP, _CLOSER = 27, 0.125, 0.35  # its approach ends so much nearer than the plain one
 # Lennard-Jones halogens stand far higher above a ring than measured ones. So much may come off their radii.
 _OVERSIZE = {17: 0.25, 35: 0.5}
+_MOST_HOLE, _HOLE_REACH = 0.14, 1.5  # their sigma hole, which makes them oval: its charge, and its distance
 _BENDING = 2.5  # how far the probe may swing out of the scan window
 _APEX = 10.0  # the molecule is moved, not the tip, so that one force grid serves every sample
 
@@ -119,7 +120,7 @@ class Microscope:
         self._radii = self._varied_radii(random)
         plain_end = self._top(scene.positions, scene.numbers) + APEX_GAP - 18 * HEIGHT_STEP
         apex = plain_end - _CLOSER + (heights - 1) * _VARIED_STEP
-        gradients, atoms = self._approach(scene, apex, 0.5, random)
+        gradients, atoms = self._approach(scene, apex, 0.5, random, random.uniform(0, _MOST_HOLE))
         levels, scans = apex - (np.arange(heights - 1) + 0.5) * _VARIED_STEP, []
         for number in range(SERIES):
             wide = number > 0  # the first stays near the usual settings, and each of the others ends nearer
@@ -149,16 +150,18 @@ class Microscope:
         return np.array([[0, 0, farthest], [self.settings.width, self.settings.width, nearest]], np.float32)
 
     def _approach(
-        self, sample: Geometry, apex: float, most_offset: float, random: np.random.Generator
+        self, sample: Geometry, apex: float, most_offset: float, random: np.random.Generator, hole: float = 0
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         from ppafm.common import getAtomsREA
 
-        pairs = getAtomsREA(PROBE, sample.numbers, self._afm.typeParams)
-        pairs[:, 0] += (self._radii - self._usual_radii)[sample.numbers - 1]
+        felt = _with_holes(sample, hole) if hole else sample
+        pairs = getAtomsREA(PROBE, felt.numbers, self._afm.typeParams)
+        pairs[:, 0] += (self._radii - self._usual_radii)[felt.numbers - 1]
+        pairs[len(sample.numbers) :, 1] = 0  # a hole is only a charge
         angle, reach = random.uniform(0, 2 * np.pi), most_offset * np.sqrt(random.random())
         offset = reach * np.array([np.cos(angle), np.sin(angle), 0])
         self._afm.tipR0 = [*offset[:2], PROBE_LENGTH]
-        stack = self._afm(sample.positions + np.array([0, 0, _APEX - apex]), sample.numbers, sample.charges, REAs=pairs)
+        stack = self._afm(felt.positions + np.array([0, 0, _APEX - apex]), felt.numbers, felt.charges, REAs=pairs)
         # A probe that rests off its axis shifts the whole image. The labels follow, to sit on what it shows.
         return stack, np.column_stack([sample.positions - offset, sample.charges, sample.numbers]).astype(np.float32)
 
@@ -201,3 +204,18 @@ def _bent(flat: NDArray[np.float64], random: np.random.Generator) -> NDArray[np.
     outwards = flat[:, :2] / np.maximum(np.abs(flat[:, :2]).max(0), 3)
     lift = outwards**2 @ random.normal(0, 0.12, 2) + random.normal(0, 0.03, len(flat))
     return flat + random.random() * lift[:, None] * [0, 0, 1]
+
+
+def _with_holes(sample: Geometry, charge: float) -> Geometry:
+    """With some of each Cl's and Br's charge moved out along its bond, as further atoms."""
+    halogens = np.isin(sample.numbers, list(_OVERSIZE))
+    if not halogens.any() or len(halogens) == 1:
+        return sample
+    places = sample.positions[halogens]
+    lengths, partners = KDTree(sample.positions).query(places, [2])
+    holes = places + _HOLE_REACH * (places - sample.positions[partners[:, 0]]) / lengths
+    return Geometry(
+        np.concatenate([sample.positions, holes]),
+        np.append(sample.numbers, [1] * len(holes)),
+        np.append(sample.charges - charge * halogens, [charge] * len(holes)),
+    )
