@@ -8,7 +8,7 @@ data:
   cache_mb: 1024
   max_val_samples: 256
 augment:
-  scale: 0.1
+  scale: 0.16
   grain: 0.6
   drift: 0.75
   tilt: 0.8
