@@ -28,7 +28,7 @@ demo-data: .venv/installed-dev system
 	$(BIN)/unraster simulate dataloading/demo/unseen.smi --size 48 --seed 1 --out dataloading/demo/unseen.h5
 
 # An OpenCL driver for the simulator, SLURM, and Chromium for the report. Tests that lack theirs are skipped; in CI,
-# those of SLURM and Chromium fail instead.
+# they fail instead.
 MISSING := $(if $(wildcard /etc/OpenCL/vendors/*.icd),,pocl-opencl-icd) \
 	$(if $(shell command -v slurmd),,slurm-wlm munge) \
 	$(if $(shell command -v ip),,iproute2) \

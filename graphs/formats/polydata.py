@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import require_extra
 from ..graph import Graph
-from ..paths import Floats
+from ..paths import Floats, Ints
 from ..placement import METRES, PIXEL
 from .parts import FormatError, joined, without_flat_z
 
@@ -46,22 +46,28 @@ def read(path: Path) -> list[Graph]:
         ]
         return np.nan_to_num(vtk_to_numpy(named[0]).astype(np.float64), posinf=0, neginf=0) if named else None
 
-    radii, rows = array(data.GetPointData(), "radius"), rows[np.repeat(counts > 1, counts)]
-    graph, lines = joined(points, radii, rows, counts[counts > 1])
+    radii, long = array(data.GetPointData(), "radius"), counts > 1
+    rows, counts = rows[np.repeat(long, counts)], counts[long]
+    graph, lines = joined(points, radii, rows, counts)
     # Where no two lines share a point, as after vtkAppendPolyData, only their coordinates say where they meet.
     if len(np.unique(rows)) == len(rows) > 0 and welded(graph) is graph:
-        _, first, places = np.unique(points, axis=0, return_index=True, return_inverse=True)
-        lasts = np.cumsum(counts[counts > 1]) - 1
-        at_end = np.isin(places[rows], places[rows[np.concatenate([lasts, lasts + 1 - counts[counts > 1]])]])
-        graph, lines = joined(points, radii, np.where(at_end, first[places[rows]], rows), counts[counts > 1])
+        graph, lines = joined(points, radii, _met_at_ends(points, rows, counts), counts)
         graph = graph.subgraph(graph.degrees > 0)
     whole_lines = len(lines) == len(np.unique(lines))
-    lines = skipped + (counts > 1).nonzero()[0][lines]
+    lines = skipped + long.nonzero()[0][lines]
     for field, word in (("edge_radii", "radius"), ("edge_scores", "score"), ("lengths", "length")):
         if (values := array(data.GetCellData(), word)) is not None and (field != "lengths" or whole_lines):
             graph = replace(graph, **{field: values[lines]})
     unit = next((unit for unit in (*METRES, PIXEL) if data.GetFieldData().HasArray(f"unit_{unit}")), None)
     return [without_flat_z(graph).described(unit=unit)]
+
+
+def _met_at_ends(points: Floats, rows: Ints, counts: Ints) -> Ints:
+    """`rows`, with one number for all the points at a place where some line ends."""
+    _, first, places = np.unique(points, axis=0, return_index=True, return_inverse=True)
+    lasts, visited = np.cumsum(counts) - 1, places[rows]
+    at_end = np.isin(visited, visited[np.concatenate([lasts, lasts + 1 - counts])])
+    return np.where(at_end, first[visited], rows)
 
 
 def _load(path: Path) -> Any:
