@@ -34,6 +34,13 @@ class Stopped(Exit):
         self.exit_status = exit_status
 
 
+class Terminated(KeyboardInterrupt):
+    """A signal that ends a command as Ctrl-C does, so that its temporary files are removed. The argument names it."""
+
+
+OUT_OF_MEMORY = "needs more memory than there is. Use a machine with more, or cut the input into parts."
+
+
 def verdict(error: BaseException, above_traceback: str = "") -> tuple[int, str]:
     """The exit status for an exception, and what to print."""
     if isinstance(error, Exit):
@@ -50,6 +57,12 @@ def exit_status(command: Callable[[], None]) -> int:
         if message:
             print(message, file=sys.stderr)
         return status
+    except MemoryError:
+        print(f"error: This {OUT_OF_MEMORY}", file=sys.stderr)
+        return 1
+    except Terminated as stop:
+        print(f"Stopped by {stop.args[0].name}.", file=sys.stderr)
+        return 128 + stop.args[0]
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

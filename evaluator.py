@@ -1,7 +1,7 @@
 """The validation engine: a task's loss and metrics over a dataset, with each sample counted once."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -29,13 +29,26 @@ class Scored(NamedTuple):
 class Evaluator(Engine):
     """`net` is the bare model: a wrapper for several ranks would wait for those that have fewer batches."""
 
-    def __init__(self, task: Task[Any, Any], net: nn.Module, dtype: torch.dtype, *, calibrate: bool) -> None:
+    def __init__(
+        self,
+        task: Task[Any, Any],
+        net: nn.Module,
+        dtype: torch.dtype,
+        *,
+        calibrate: bool,
+        without: Collection[str] = (),
+    ) -> None:
+        """`without` names metrics that are not to be computed."""
         super().__init__(self._step)
         self._task, self._net, self._dtype = task, net, dtype
         offered, chosen = task.metrics(calibrate=calibrate), task.config.train.metrics
         for name in set(chosen or ()) - offered.keys():
             raise InputError(f"train.metrics: the task has no metric {name!r}. {suggestion(name, offered)}")
-        self._metrics = {name: metric for name, metric in offered.items() if chosen is None or name in chosen}
+        self._metrics = {
+            name: metric
+            for name, metric in offered.items()
+            if (chosen is None or name in chosen) and name not in without
+        }
         self._fed = list({id(leaf): leaf for metric in self._metrics.values() for leaf in _leaves(metric)}.values())
         self._keeps = task.config.train.save_val
         self.kept: list[Any] = []  # with `train.save_val`: the predictions of all ranks, batch by batch
@@ -124,7 +137,7 @@ class Evaluator(Engine):
             sums.update(own_sums)
             counts.update(own_counts)
         weights = self._task.config.train.loss_weights
-        terms = {f"loss_{name}": sums[name] / max(counts[name], 1) for name in counts if weights.get(name.lower(), 1)}
+        terms = {f"loss_{name}": sums[name] / (counts[name] or 1) for name in counts if weights.get(name.lower(), 1)}
         return {"loss": self._task.total(terms), **terms}
 
 
@@ -139,12 +152,22 @@ def _leaves(metric: Metric) -> Iterator[Metric]:
 
 
 def check_names(task: Task[Any, Any], net: nn.Module, splits: Splits, dtype: torch.dtype) -> None:
-    """Score one batch, so that a misspelt score or term is found now and not at the first validation."""
+    """If the user has named scores or terms, find a misspelt one now and not at the first validation."""
     config = task.config.train
-    watched = {"train.monitor": config.monitor or task.monitor, "train.stop_monitor": config.stop_monitor}
-    chosen = config.monitor or config.stop_monitor or config.loss_weights or config.metrics is not None
-    if not (chosen or is_own(task.config.task)):
-        return
+    if (
+        config.monitor
+        or config.stop_monitor
+        or config.loss_weights
+        or config.metrics is not None
+        or is_own(task.config.task)
+    ):
+        score_one_batch(task, net, splits, dtype)
+
+
+def score_one_batch(task: Task[Any, Any], net: nn.Module, splits: Splits, dtype: torch.dtype) -> None:
+    """Raises InputError if the config names a score or a term that this does not give."""
+    config = task.config.train
+    watched = {"train.monitor": task.ranked_by, "train.stop_monitor": config.stop_monitor}
     dataset = splits.val if splits.val_samples else splits.train
     draws = validation_draws(len(dataset), task.config.data.for_validation.batch_size)[0]
     evaluator = Evaluator(task, net, dtype, calibrate=False)

@@ -14,17 +14,16 @@ from .configs.own_task import is_own
 from .dataloading.sampling import describe
 from .errors import Exit, RunError, Stopped, verdict
 from .evaluator import Evaluator
-from .runtime import collectives, slurm
+from .runtime import collectives, cores, launch, slurm
 from .runtime.checkpoints import Checkpoint
 from .runtime.logs import Line, RunLog
 from .runtime.run_folder import RunFolder
-from .runtime.schedule import Stopwatch
 from .runtime.sentry import CAUSES, Cause, Sentry
 from .tasks.application import Example, application_of
 from .trainer import Run, StepReport
 
 LOG_EVERY = 20  # steps whose losses are gathered from the ranks and written in one go
-_LONG_STEP, _DRAW_EVERY = 0.3, 60  # seconds
+_LONG_STEP, _DRAW_EVERY, _COUNT_CORES_EVERY = 0.3, 60, 2  # seconds
 
 
 def resumed_to_its_end(run: Run, checkpoint: Checkpoint, folder: RunFolder) -> bool:
@@ -32,7 +31,7 @@ def resumed_to_its_end(run: Run, checkpoint: Checkpoint, folder: RunFolder) -> b
     run.load_state_dict(checkpoint)
     collectives.from_first_rank(lambda: folder.mend(run.scores.ranked()))
     if not run.ending or run.validation_due:
-        if checkpoint["computed_with"] not in (None, run.computed_with):
+        if checkpoint["computed_with"] not in (None, run.computed_with) and not run.plan.timed:
             folder.notes.append(
                 f"So far it ran as {checkpoint['computed_with']}. It sees the same batches and rates, but will not "
                 "end with the same bits as an unbroken run."
@@ -59,6 +58,8 @@ class Recorder:
         self._drawn_at, self._stage = -float("inf"), run.task.stage
         self._cause: Cause | None = None
         self._vote_called, self._voted_at = True, time.monotonic()
+        self._clock_zero = self._cores_counted_at = self._step_began = time.monotonic()
+        self._warmups_told: set[str] = set()
 
     def __enter__(self) -> Self:
         run, trainer, per_epoch = self._run, self._trainer, self._run.plan.steps_per_epoch
@@ -67,7 +68,6 @@ class Recorder:
             self._log = RunLog(self._folder, run.step, run.plan.total_steps, validation_due=run.validation_due)
         trainer.add_event_handler(Events.STARTED, self._begin)
         trainer.add_event_handler(Events.ITERATION_COMPLETED, self._note_step)
-        self._attach_time_budget()
         # A checkpoint owes nothing: at an epoch's end it comes after the task's handlers for that, too.
         trainer.add_event_handler(Events.ITERATION_COMPLETED(lambda _, step: step % per_epoch > 0), self._after_step)
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self._after_step)
@@ -109,11 +109,16 @@ class Recorder:
         # So that there is one to fall back to, and that a disk with no room for it shows now.
         if collectives.from_first_rank(lambda: run.step == 0 or not folder.checkpoints.holds(run.step)):
             self._save()
+        if note := collectives.from_first_rank(lambda: folder.keep_best(run.scores)):
+            self._say(note)
         run.validation_due &= run.validates
         if run.validation_due:
             self._validate_step()
             self._save()
+        self._tell_of_warmups()
         self._sentry.arm()
+        self._step_began = self._voted_at = time.monotonic()
+        self._clock_zero = self._step_began - run.plan.seconds
         if run.ending:
             self._trainer.terminate()
 
@@ -144,36 +149,20 @@ class Recorder:
                     "fp32 or a greater train.max_skipped_steps, or lower train.base_lr under a new log.exp_name."
                 )
 
-    def _attach_time_budget(self) -> None:
-        """Fix the length of a `max_minutes` run from its early pace."""
-        run, plan = self._run, self._run.plan
-        if plan.total_steps is not None or plan.config.max_minutes is None:
-            return
-        stopwatch = Stopwatch(60 * plan.config.max_minutes)
-        # In steps: scoring a sample takes about half as long as training on it.
-        scored = len(run.splits.val) * run.splits.val_weight if run.validates else 0
-        validation_cost = scored / run.task.config.data.batch_size / 2
-
-        @self._trainer.on(Events.ITERATION_COMPLETED(lambda *_: plan.total_steps is None))
-        def measure() -> None:
-            stopwatch.lap()
-            left = collectives.from_first_rank(lambda: stopwatch.steps_left(plan.steps_per_validation, validation_cost))
-            if left is not None:
-                plan.total_steps = run.step + left
-                run.refresh_rates()
-                self._say(f"At this pace, {plan.config.max_minutes:g} minutes are {plan.total_steps} steps.")
-                self._saved_at = -float("inf")  # a resume must keep this length
-
     def _after_step(self) -> None:
         run, config = self._run, self._run.plan.config
         run.ended_by_task = bool(self._trainer.should_terminate)
+        # A launcher kills its ranks some time after a signal, which may be before the next such step is over.
+        slow = time.monotonic() - self._step_began > launch.seconds_until_killed() / 2
         scheduled = run.step % run.plan.steps_per_validation == 0
         run.validation_due = run.validates and (scheduled or bool(run.ending)) and run.step not in run.scores.by_step
         validated = run.validation_due and self._validate_step()
         if run.step % LOG_EVERY == 0:
             self._write_reports()
 
-        level, overdue = self._vote(held=self._vote_called or run.validation_due or validated)
+        if run.plan.timed:
+            self._follow_clock()
+        level, overdue = self._vote(slow, held=self._vote_called or run.validation_due or validated)
         if run.validation_due or not run.ending:
             self._cause = CAUSES[level]
         routine = validated or overdue or run.step % config.checkpoint_every == 0
@@ -183,11 +172,32 @@ class Recorder:
             self._save()
         if self._cause or run.ending:
             self._trainer.terminate(skip_completed=self._cause is not None)
+        self._step_began = time.monotonic()
 
-    def _vote(self, *, held: bool) -> list[int]:
+    def _follow_clock(self) -> None:
+        """Move a `max_minutes` run along its schedule, by a time that all ranks agree on."""
+        run, now = self._run, time.monotonic()
+        (microseconds,) = collectives.highest(int(1e6 * (now - self._clock_zero)))
+        run.plan.spend(run.step, microseconds / 1e6)
+        run.refresh_rates()
+        self._tell_of_warmups()
+        # Such a run is not repeatable anyway, so its number of threads may follow the machine's load.
+        if collectives.world_size() == 1 and cores.most_threads() and now - self._cores_counted_at > _COUNT_CORES_EVERY:
+            self._cores_counted_at, threads = now, min(cores.most_threads(), cores.free_cores())
+            if threads != torch.get_num_threads():
+                torch.set_num_threads(threads)
+                self._say(f"From step {run.step} on, {threads} core(s) are free to compute on.", show=False)
+
+    def _tell_of_warmups(self) -> None:
+        for name, own in self._run.optimisations.items():
+            if name not in self._warmups_told and (note := self._run.plan.shortened_warmup(self._run.step, own)):
+                self._warmups_told.add(name)
+                self._say(note if len(self._run.optimizers) == 1 else f"For the optimizer {name}: {note}")
+
+    def _vote(self, slow: bool, *, held: bool) -> list[int]:
         """The strongest cause to stop on any rank, and whether a save is overdue. Held only if a rank has called."""
         now, level = time.monotonic(), self._sentry.level
-        overdue = now - self._saved_at > 60 * self._run.plan.config.checkpoint_minutes
+        overdue = slow or now - self._saved_at > 60 * self._run.plan.config.checkpoint_minutes
         # A call takes a step to arrive. Where steps are long that matters, and a vote at each costs nothing.
         self._run.calls_for_vote = level > 0 or overdue or now - self._voted_at > _LONG_STEP
         self._voted_at = now
@@ -201,7 +211,7 @@ class Recorder:
         if scores is None:
             return False
         if self._log:
-            self._log.validation(run.step, scores)
+            self._log.validation(run.step, scores, run.task.scored_on(run.splits.val_samples))
             if examples:
                 self._log.picture(run.step, application_of(run.task).contact_sheet(examples))
                 self._drawn_at = time.monotonic()

@@ -10,6 +10,7 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
+from unraster.configs.own_task import is_own
 from unraster.errors import exit_status
 from unraster.runtime import launch
 from unraster.runtime.sentry import Sentry
@@ -27,7 +28,7 @@ def train(
     import ignite.distributed as idist
 
     with launch.parallel_options(ranks, device, sentry) as options, idist.Parallel(**options) as parallel:
-        parallel.run(launch.as_rank, sentry, worker, config, resume)
+        parallel.run(launch.as_rank, sentry, is_own(config.task), worker, config, resume)
 
 
 def worker(sentry: Sentry, config: "Config", resume: str | None) -> None:
@@ -48,7 +49,7 @@ def worker(sentry: Sentry, config: "Config", resume: str | None) -> None:
     with closing(RunFolder(config, sentry.job)) as folder:
         task, splits, net, checkpoint = open_task(config, folder, resume)
 
-        model = idist.auto_model(net, **ddp_options(net, task)) if idist.get_world_size() > 1 else net
+        model = idist.auto_model(net, **ddp_options(net)) if idist.get_world_size() > 1 else net
         groups = optimizers.named_groups(net, task.parameter_groups(net), config.train)
         own = {name: config.train.optimisation(name) for name in groups}
         optims = {name: idist.auto_optim(optimizers.build(group, own[name])) for name, group in groups.items()}
@@ -68,7 +69,8 @@ def worker(sentry: Sentry, config: "Config", resume: str | None) -> None:
         task.attach(trainer, evaluator)
         # Events of the trainer run the evaluator, save checkpoints, and on rank 0 feed the logs and the progress bar.
         recorder = Recorder(trainer, run, folder, sentry, evaluator, val_loader)
-        with recorder, closing(hardware.ahead_on_device(train_loader, task.device)) as batches:
+        batches = hardware.ahead_on_device(train_loader, task.device)
+        with recorder, loaders.worker_deaths_explained("Go on with --resume auto"), closing(batches):
             trainer.run(batches)
 
 

@@ -14,13 +14,13 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
-from torch.utils._pytree import tree_leaves
 
 from .dataloading.sampling import Loaded
 from .errors import InputError
 from .runtime import collectives
 from .runtime.checkpoints import Checkpoint
-from .runtime.hardware import autocast, compute_dtype, to_device
+from .runtime.hardware import autocast, compute_dtype, to_device, without_tf32
+from .runtime.nested import tensors_in
 from .runtime.schedule import Plan
 from .runtime.scores import Scores
 from .runtime.seeding import Stream, seed_all
@@ -46,12 +46,16 @@ class Run:
     def __post_init__(self) -> None:
         self.dtype = compute_dtype(self.plan.config.precision, self.task.device)
         self.scaler = torch.amp.GradScaler(self.task.device.type, enabled=self.dtype == torch.float16)
-        self.scores = Scores(self.plan.config.monitor or self.task.monitor)
+        self.scores = Scores(self.task.ranked_by)
         self.stop_scores = Scores(self.plan.config.stop_monitor or self.scores.monitor)
+        self.optimisations = {name: self.plan.config.optimisation(name) for name in self.optimizers}
         self.validates = self.splits.val_samples > 0 and self.plan.config.validation != "never"
-        # Another of these, and sums round differently.
+
+    @property
+    def computed_with(self) -> str:
+        """With another of these, sums round differently."""
         ranks, threads, device = collectives.world_size(), torch.get_num_threads(), self.task.device.type
-        self.computed_with = f"{ranks} rank(s) on {device} with {threads} thread(s) each, in {self.dtype}"
+        return f"{ranks} rank(s) on {device} with {threads} thread(s) each, in {self.dtype}"
 
     @property
     def ending(self) -> str | None:
@@ -70,8 +74,11 @@ class Run:
             "config": self.task.config.model_dump(mode="json"),
             "data": self.splits.fingerprint,
             "computed_with": self.computed_with,
+            "ranks": collectives.world_size(),
+            "threads": torch.get_num_threads(),
             "step": self.step,
             "total_steps": self.plan.total_steps,
+            "clock": self.plan.state_dict(),
             "validation_due": self.validation_due,
             "skipped_in_a_row": self.skipped_in_a_row,
             "ended_by_task": self.ended_by_task,
@@ -88,7 +95,8 @@ class Run:
         }
 
     def load_state_dict(self, checkpoint: Checkpoint) -> None:
-        if (monitor := checkpoint.get("monitor", self.scores.monitor)) != self.scores.monitor:
+        monitor = self.plan.config.as_validated(checkpoint.get("monitor"))
+        if monitor not in (None, self.scores.monitor):
             raise InputError(
                 f"This run ranks its checkpoints by {monitor}, and would go on with {self.scores.monitor}. "
                 "Keep that score among train.metrics, and first among the task's."
@@ -96,7 +104,7 @@ class Run:
         self.step, self.validation_due = checkpoint["step"], checkpoint["validation_due"]
         self.skipped_in_a_row, self.ended_by_task = checkpoint["skipped_in_a_row"], checkpoint["ended_by_task"]
         self.scores.by_step, self.stop_scores.by_step = dict(checkpoint["scores"]), dict(checkpoint["stop_scores"])
-        self.plan.resume(checkpoint["total_steps"], checkpoint["config"]["train"]["max_minutes"])
+        self.plan.resume(checkpoint)
         self.net.load_state_dict(checkpoint["net"])
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(checkpoint["optimizers"][name])
@@ -124,7 +132,7 @@ class StepReport:
     gradients: dict[str, Tensor]  # by parameter, at the steps that `log.histogram_every` picks
 
 
-def ddp_options(net: nn.Module, task: Task[Any, Any]) -> dict[str, Any]:
+def ddp_options(net: nn.Module) -> dict[str, Any]:
     """Also marks the buffers that need not be sent each step: constants, and statistics that training never reads."""
     saved, modules = net.state_dict(), dict(net.named_modules())
     unsent = [
@@ -135,13 +143,15 @@ def ddp_options(net: nn.Module, task: Task[Any, Any]) -> dict[str, Any]:
     DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(net, unsent)
     # Without the search, a rank whose batch leaves a head unused makes the others wait for ever. And DDP would regroup
     # its buckets after one step, so that on three ranks a resumed run adds gradients in another order.
-    options = {"find_unused_parameters": True, "gradient_as_bucket_view": True}
-    return options | {"sync_bn": task.config.train.sync_norm and task.device.type == "cuda"}  # a CPU has none
+    return {"find_unused_parameters": True, "gradient_as_bucket_view": True}
 
 
 def create_trainer(run: Run, model: nn.Module) -> Engine:
     """An engine whose iteration is one optimizer step of `model`, which is `run.net` or its wrapper."""
     task, config, parameters = run.task, run.task.config, list(run.net.parameters())
+    optimised = {each for one in run.optimizers.values() for group in one.param_groups for each in group["params"]}
+    # The gradients of the others change nothing, and in fp16 they are never unscaled.
+    clipped = [each for each in parameters if each in optimised]
     rank, ranks = collectives.rank(), collectives.world_size()
     buffers, zero = _BufferBackup(run.net), torch.zeros((), device=task.device)
 
@@ -159,7 +169,8 @@ def create_trainer(run: Run, model: nn.Module) -> Engine:
                 totals = task.weighted_losses(outputs, batch)
                 if uncounted := totals.keys() - counts.keys():
                     raise KeyError(f"{type(task).__name__}.counts gives no count for {sorted(uncounted)}")
-                shares = torch.stack([totals.get(name, zero) for name in counts]) / summed()[:-1].clamp(min=1)
+                divisors = summed()[:-1]  # they may be sums of weights, and so below 1
+                shares = torch.stack([totals.get(name, zero) for name in counts]) / divisors.where(divisors > 0, 1)
                 # DDP averages the ranks' gradients, but shares of one mean must add up.
                 run.scaler.scale(shares.sum() * ranks if shares.requires_grad else _nothing_from(outputs)).backward()
             terms = terms + shares.detach()
@@ -170,11 +181,18 @@ def create_trainer(run: Run, model: nn.Module) -> Engine:
         progress = Progress(run.step, run.plan.total_steps, run.step // run.plan.steps_per_epoch)
         buffers.save()
         batches = to_device(loaded.received(), task.device)
-        names, numbers = backward([each for batch in batches for each in task.passes(batch, progress)])
+        passes = [each for batch in batches for each in task.passes(batch, progress)]
+        if config.train.cuda_graphs and len(passes) > 1:
+            raise InputError(
+                f"train.cuda_graphs takes one pass a step, as each overwrites the gradients of the one before, "
+                f"but this task takes {len(passes)}. Use train.compile in its place."
+            )
+        with without_tf32(task.device, run.dtype):
+            names, numbers = backward(passes)
 
         for optimizer in run.optimizers.values():
             run.scaler.unscale_(optimizer)
-        total_norm = nn.utils.clip_grad_norm_(parameters, config.train.clip_grad or math.inf, foreach=True)
+        total_norm = nn.utils.clip_grad_norm_(clipped, config.train.clip_grad or math.inf, foreach=True)
         *terms, callers, norm = torch.cat([numbers, total_norm[None]]).tolist()  # one copy to the host
         # The gradient is the same on all ranks, and so is the decision to skip it.
         finite = math.isfinite(norm)
@@ -235,7 +253,7 @@ def _counts(task: Task[Any, Any], passes: list[Any], zero: Tensor) -> dict[str, 
 
 def _nothing_from(outputs: Any) -> Tensor:
     """A batch with nothing to learn from still owes the other ranks a backward pass."""
-    learned = [each for each in tree_leaves(outputs) if isinstance(each, Tensor) and each.requires_grad]
+    learned = [each for each in tensors_in(outputs) if each.requires_grad]
     return torch.stack([each.flatten()[:0].sum() for each in learned]).sum()
 
 

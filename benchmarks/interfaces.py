@@ -21,7 +21,8 @@ from timing import python
 from timing import unraster as command
 
 import unraster
-from unraster.dataloading.stack_layouts import joined
+from unraster.dataloading.stack_file import ReadOptions
+from unraster.dataloading.stack_layouts import open_part
 
 LARGE, SHARD, SHARDS = 10_000, 30_000, 10
 
@@ -63,7 +64,7 @@ def from_shard(sample: Path, out: Path) -> None:
         shutil.copy(folder / "0.tar", folder / f"{number}.tar")
     os.environ["XDG_CACHE_HOME"] = str(out.absolute() / "cache")
     for name in ("indexed", "opened again"):
-        start, shard = time.perf_counter(), joined(folder, 0)
+        start, shard = time.perf_counter(), open_part(folder, ReadOptions()).file
         print(f"{shard.samples} stacks {name}: {time.perf_counter() - start:.2f} s")
     order = np.arange(2000)
     for name, indices in (

@@ -82,7 +82,7 @@ class UNetSkeleton(NetworkTask):
     )
 
     def build_model(self):
-        return UNet(self.levels, self.sight.axes, self.sight.channels, fetch=not self._restored)
+        return UNet(self.levels, self.sight.axes, self.sight.channels, fetch=not self.restored)
 
     def forward(self, model, batch):
         return model(batch.images)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ..errors import exit_status
+from ..runtime.signals import ending_like_ctrl_c
 
 # Each module has `add_arguments(parser)` and `run(arguments)`.
 COMMANDS = {
@@ -33,4 +34,5 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
     arguments = parser.parse_args(argv)
-    return exit_status(lambda: arguments.run(arguments))
+    with ending_like_ctrl_c():
+        return exit_status(lambda: arguments.run(arguments))

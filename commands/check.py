@@ -5,19 +5,23 @@ import sys
 from pathlib import Path
 
 from ..errors import InputError
-from .flags import add_overrides
+from ..runtime.files import require_new, write_bytes
+from .flags import add_overrides, add_overwrite
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--config", nargs="+", action="extend", required=True, metavar="FILE", help="YAML files or recipe names")
     add("--out", type=Path, default=Path("check.png"), metavar="FILE.png", help="labelled samples (default: check.png)")
+    add("--device", choices=("auto", "cuda", "cpu"), default="auto", help="on which a step is tried")
+    add_overwrite(parser)
     add_overrides(parser, "data.data_path train.h5")
 
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.out.suffix.lower() != ".png":
         raise InputError(f"--out {arguments.out} is a picture, so end its name with .png.")
+    require_new([arguments.out], arguments.overwrite)
 
     from ..configs.loader import load_config
 
@@ -25,13 +29,11 @@ def run(arguments: argparse.Namespace) -> None:
     config = load_config(arguments.config, arguments.override, problems=problems)
 
     from ..inference.checking import check
-    from ..runtime.files import replacing
 
-    checked = check(config)
+    checked = check(config, arguments.device)
     print(*config.notes, *checked.notes, sep="\n", end="\n" * bool(checked.notes), file=sys.stderr)
     if checked.picture:
-        with replacing(arguments.out) as partial:
-            partial.write_bytes(checked.picture)
+        write_bytes(arguments.out, checked.picture)
         print(f"See in {arguments.out} whether the labels lie where they should.", file=sys.stderr)
     if problems := problems + checked.problems:
         raise InputError("\n".join([f"{len(problems)} problem(s):", *problems]))

@@ -2,10 +2,13 @@
 
 import argparse
 import sys
+from collections import Counter
+from itertools import groupby
 from pathlib import Path
 
 from ..errors import InputError, listing
-from .flags import add_mask_flags, positive_float
+from ..runtime.files import require_new, require_not_inputs
+from .flags import add_mask_flags, add_overwrite, positive_float
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--image", type=Path, metavar="FILE", help="the image that the graph is of, to go between pixels and the world")
     add("--crs", help="reproject to this, such as EPSG:4326; a graph without a CRS is declared to be in it")
+    add_overwrite(parser)
     add_mask_flags(parser)
     add(
         "--shortest-spur", type=positive_float, default=0.0, metavar="LENGTH", help="drop a mask's dead ends under this"
@@ -23,12 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..dataloading.graph_sources import MaskOptions, graphs_at, require_mask
+    from ..dataloading.graph_sources import Found, MaskOptions, graphs_at, require_mask
     from ..dataloading.pairing import named_for
     from ..dataloading.rasters import open_raster, stem_of
     from ..graphs import formats, frames, writing
+    from ..graphs.graph import Graph
 
     pixels = writing.checked_suffix(arguments.out, list(formats.WRITERS)) in writing.IN_PIXELS
+    # Before the input is read, unless only that can tell whether the graphs get names of their own.
+    holds_one = arguments.input.is_file() and arguments.input.suffix.lower() not in formats.HEADERS
+    if holds_one or arguments.out.suffix.lower() in formats.HEADERS:
+        require_new([arguments.out], arguments.overwrite)
     image = arguments.image and open_raster(arguments.image)
     options = MaskOptions(arguments.mask_class, arguments.ignore_values, arguments.shortest_spur)
     if not (found := graphs_at(arguments.input, options)):
@@ -41,16 +50,24 @@ def run(arguments: argparse.Namespace) -> None:
                 f"{arguments.input} has the graphs of {listing(sorted(sources), 4)}, and none is named as "
                 f"{image.path}. Name the image as its graph."
             )
-    graphs = []
-    for each in found:
-        graph = each.on(image, pixels=pixels)
-        graph = graph.described(source=graph.attributes.get("source", str(each.file)))
-        with frames.blamed_on(each.file):
-            graphs.append(frames.with_lengths(frames.in_crs(graph, arguments.crs) if arguments.crs else graph))
     names = [each.name for each in found]
     if arguments.input.is_file() and ("" in names or len(set(names)) < len(names)) and not pixels:
         names = writing.numbered(len(names))
-    paths = writing.destinations(arguments.out, names, (each.file for each in found))
-    writing.write_graphs(graphs, paths)
-    nodes, edges = sum(len(graph.positions) for graph in graphs), sum(len(graph.edges) for graph in graphs)
-    print(f"{writing.summary(paths)}: {nodes} nodes and {edges} edges", file=sys.stderr)
+    paths, files = writing.graph_destinations(arguments.out, names), [each.file for each in found]
+    require_not_inputs(paths, [*files, *filter(None, map(formats.other_half, set(files)))])
+    require_new(paths, arguments.overwrite)
+    counts, lost = Counter[str](), set[str]()
+
+    def converted(each: Found) -> Graph:
+        graph = each.on(image, pixels=pixels)
+        graph = graph.described(source=graph.attributes.get("source", str(each.file)))
+        counts.update(nodes=len(graph.positions), edges=len(graph.edges))
+        with frames.blamed_on(each.file):
+            return frames.with_lengths(frames.in_crs(graph, arguments.crs) if arguments.crs else graph)
+
+    for path, together in groupby(zip(paths, found, strict=True), key=lambda pair: pair[0]):
+        lost |= writing.write_graphs((converted(each) for _, each in together), path)
+    edges = "" if "edges" in lost else f" and {counts['edges']} edges"
+    print(f"Wrote {len(paths)} graph(s) to {writing.span_of(paths)}: {counts['nodes']} nodes{edges}", file=sys.stderr)
+    if lost:
+        print(writing.loss_note(lost, arguments.out), file=sys.stderr)

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from ..configs.loader import load_config
 from ..errors import InputError
+from ..runtime.files import require_new
+from .evaluate import REPORT_FILES
 from .flags import add_overrides
-from .tables import score_table
+from .tables import print_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="afm (the default), roads, vessels, scenes, audio, grasps, matching or multitask",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under demo/")
+    parser.add_argument("--overwrite", action="store_true", help="replace a report that exists; never data or a run")
     add_overrides(parser, "train.max_minutes 5")
 
 
@@ -40,6 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
     application = APPLICATIONS.get(arguments.recipe, "unraster demo")
     if taken := [out / name for name in application.demo_folders if (out / name).exists()]:
         raise InputError(f"{taken[0]} is there already, and the demo would write into it. Choose another --out.")
+    require_new((out / name for name in REPORT_FILES), arguments.overwrite)
     settings, unseen = application.demo(out)
     overrides = [str(word) for pair in {**settings, "train.save_path": out}.items() for word in pair]
     config = with_seed(load_config([arguments.recipe], overrides, arguments.override), jobs.current(), None)
@@ -51,7 +55,8 @@ def run(arguments: argparse.Namespace) -> None:
     model = load_model(config.run_folder)
     evaluation = evaluate(model, unseen, examples=True)
     write_report(evaluation, model, f"The {arguments.recipe} demo, on samples it never saw", out)
-    print(f"\nOn {evaluation.samples} unseen samples:\n{score_table(headline(evaluation.scores))}")
+    print("\nOn samples that it never saw:")
+    print_scores(headline(evaluation.scores), evaluation.scored_on)
     print(f"\nPictures: {out / 'samples.png'}\nReport:   {out / 'report.html'}")
     # Without a desktop, a text browser would take over the terminal.
     desktop = sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ

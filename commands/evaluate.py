@@ -5,9 +5,13 @@ import sys
 from pathlib import Path
 
 from ..errors import InputError
-from .flags import add_overrides
-from .tables import score_table
+from ..runtime.files import require_new
+from .flags import add_overrides, add_overwrite
+from .tables import print_scores
 from .with_model import add_model, on_ranks, open_model
+
+REPORT_FILES = ("report.html", "samples.png", "scores.json")
+_OUTPUTS = "outputs"  # begins the names that --save-outputs writes, of files or of a folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="write report.html, samples.png and scores.json there")
     add("--save-outputs", action="store_true", help="write every prediction to --out as well")
     add("--json", action="store_true", help="print the scores as one JSON object, and nothing else")
+    add_overwrite(parser)
     add_overrides(parser, "data.ignore_elements Cu")
 
 
@@ -28,11 +33,14 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("--save-outputs needs a folder to save to. Give --out DIR.")
     if arguments.labels and not arguments.data:
         raise InputError("--labels are those of DATA. Name that too, after the model.")
+    if out := arguments.out:
+        saved = [*out.glob(f"{_OUTPUTS}*"), *out.glob(f"{_OUTPUTS}/**/*")] if arguments.save_outputs else []
+        require_new([*(out / name for name in REPORT_FILES), *filter(Path.is_file, saved)], arguments.overwrite)
     on_ranks(score_model, arguments)
 
 
 def score_model(_: object, arguments: argparse.Namespace) -> None:
-    from ..inference.evaluation import as_json, evaluate, headline
+    from ..inference.evaluation import evaluate, headline
     from ..runtime.collectives import rank
 
     if arguments.save_outputs:
@@ -41,12 +49,16 @@ def score_model(_: object, arguments: argparse.Namespace) -> None:
     evaluation = evaluate(model, arguments.data, arguments.labels, examples=arguments.out is not None)
     if rank() > 0:
         return
-    print(as_json(evaluation.scores) if arguments.json else score_table(headline(evaluation.scores)))
+    print_scores(
+        evaluation.scores if arguments.json else headline(evaluation.scores),
+        evaluation.scored_on,
+        as_json=arguments.json,
+    )
     if arguments.out:
         from ..inference.report import write_report
 
         title = f"{arguments.model} on {arguments.data or 'its validation data'}"
         write_report(evaluation, model, title, arguments.out)
         if arguments.save_outputs:
-            model.task.save_validation(evaluation.kept, arguments.out / "outputs")
+            evaluation.save_outputs(arguments.out / _OUTPUTS)
         print(f"Report: {arguments.out / 'report.html'}", file=sys.stderr)

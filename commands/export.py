@@ -5,7 +5,10 @@ import sys
 from pathlib import Path
 
 from ..errors import InputError, listing
-from .flags import add_overrides, positive_int
+from ..runtime.files import require_new, require_not_inputs
+from .flags import add_overrides, add_overwrite, add_task, overrides_with_task, positive_int
+
+_FEWEST_NODES = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,24 +22,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=".onnx, or .pt for a small checkpoint that cannot resume",
     )
     add("--nodes", type=positive_int, default=128, help="the most atoms that an ONNX model finds (default: 128)")
-    add_overrides(parser, "task FILE.py:CLASS")
+    add_task(parser)
+    add_overwrite(parser)
+    add_overrides(parser, "output.rotations 8")
 
 
 def run(arguments: argparse.Namespace) -> None:
     out = arguments.out
     if out.suffix.lower() not in (".onnx", ".pt"):
         raise InputError(f"--out {out}: the suffix picks the format, so end the name with .onnx or .pt.")
-    if out.suffix.lower() == ".pt" and out.exists():
-        raise InputError(f"{out} exists, and may be a checkpoint. Remove it, or choose another --out.")
+    if arguments.nodes < _FEWEST_NODES:
+        raise InputError(f"--nodes is {arguments.nodes}, and an atom is compared with seven others. Give 8 or more.")
+    require_new([out], arguments.overwrite)
 
     from ..inference.export import write_onnx, write_weights
     from ..tasks.trained import load_model
 
-    model = load_model(arguments.model, "cpu", arguments.override)
+    model = load_model(arguments.model, "cpu", overrides := overrides_with_task(arguments))
+    require_not_inputs([out], [model.path])
     if out.suffix.lower() == ".pt":
-        needed = write_weights(model, out, arguments.override)
+        needed = write_weights(model, out, overrides)
         more = f" It does not hold the files of {listing(needed)}: name them with --override when you use it."
         print(f"Wrote {out}.{more * bool(needed)}", file=sys.stderr)
     else:
-        gap = write_onnx(model, out, max(8, arguments.nodes))
+        gap = write_onnx(model, out, arguments.nodes)
         print(f"Wrote {out}. Under onnxruntime its results are within {gap:.1g} of PyTorch's.", file=sys.stderr)

@@ -43,3 +43,17 @@ def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
     parser.add_argument(
         "--override", nargs="+", action="extend", default=[], metavar="KEY VALUE", help=f"such as {example}"
     )
+
+
+def add_overwrite(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace files that exist")
+
+
+def add_task(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--task", metavar="FILE.py:CLASS", help="the task of a model that was trained with one of your own"
+    )
+
+
+def overrides_with_task(arguments: argparse.Namespace) -> list[str]:
+    return [*arguments.override, *(["task", arguments.task] if arguments.task else [])]

@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 from ..errors import InputError
-from .flags import add_overrides
+from ..runtime.files import replacing, require_new, require_not_inputs
+from .flags import add_overrides, add_overwrite
 
 _TASKS = ("afm", "roads", "vessels", "scenes", "audio", "grasps", "matching", "multitask")
 
@@ -15,19 +16,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", type=Path, metavar="DATA", help="labelled data: a file or a folder")
     add("--out", type=Path, default=Path("config.yaml"), metavar="FILE", help="default: config.yaml")
     add("--task", choices=_TASKS, help="default: what the files look like")
+    add_overwrite(parser)
     add_overrides(parser, "data.pixel_size 0.125")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.out.exists():
-        raise InputError(f"{arguments.out} exists. Remove it, or choose another --out.")
+    require_new([arguments.out], arguments.overwrite)
+    require_not_inputs([arguments.out], [arguments.data])
     if len(arguments.override) % 2:
         raise InputError("--override takes pairs, as in `data.pixel_size 0.125`.")
 
-    from ..runtime.files import replacing
     from ..tasks.survey import config_text, kind_of
 
-    text = config_text(arguments.data, arguments.task or kind_of(arguments.data), arguments.override)
+    text = config_text(
+        arguments.data, arguments.task or kind_of(arguments.data, arguments.override), arguments.override
+    )
     with replacing(arguments.out) as partial:
         partial.write_text(text, encoding="utf-8", errors="replace")
     print(f"{text}\nWrote {arguments.out}. Next: unraster check --config {arguments.out}", file=sys.stderr)

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from ..errors import InputError
-from .flags import add_overrides, natural, positive_float
+from .flags import add_overrides, add_overwrite, natural, positive_float
 from .with_model import add_model, on_ranks, open_model
 
 
@@ -27,7 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pixel-size-y", type=positive_float, help="along y, for AFM stacks whose pixels are not square")
     add("--z-step", type=positive_float, help="angstrom between the slices of AFM stacks, in place of what is recorded")
     add("--order", choices=("far-first", "near-first"), help="of those slices, likewise")
+    add("--axes", choices=("xyz", "yxz", "zxy", "zyx"), help="the order of the axes of AFM stacks in NumPy arrays")
     add("--simulate", action="store_true", help="in a .png, show the molecule simulated again beside the scan")
+    add_overwrite(existing := parser.add_mutually_exclusive_group())
+    existing.add_argument(
+        "--skip-existing", action="store_true", help="predict only the inputs that have no result yet"
+    )
     add_overrides(parser, "train.precision fp32")
 
 
@@ -36,14 +41,27 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def predict(_: object, arguments: argparse.Namespace) -> None:
-    from ..runtime.collectives import rank
+    from ..runtime.collectives import from_first_rank, rank
+    from ..runtime.files import require_new, require_not_inputs
     from ..tasks.application import Request
 
-    model = open_model(arguments)
-    of_stacks = arguments.z_step, arguments.order, arguments.simulate, arguments.pixel_size_y
+    model, out = open_model(arguments), arguments.out
+    of_stacks = arguments.z_step, arguments.order, arguments.simulate, arguments.pixel_size_y, arguments.axes
     if any(of_stacks) and not hasattr(model.task.config.data, "z_step"):
-        raise InputError("--pixel-size-y, --z-step, --order and --simulate are for AFM stacks. Leave them out.")
-    request = Request(arguments.inputs, arguments.out, arguments.index, arguments.pixel_size, *of_stacks)
-    written = model.application.predict(model.net, model.dtype, request)
-    if rank() == 0 and written:
-        print(written, file=sys.stderr)
+        raise InputError("--pixel-size-y, --z-step, --order, --axes and --simulate are for AFM stacks. Leave them out.")
+    request = Request(arguments.inputs, out, arguments.index, arguments.pixel_size, *of_stacks)
+    request = request._replace(overwrite=arguments.overwrite, skip_existing=arguments.skip_existing)
+
+    def is_done() -> bool:
+        """For a task that does not say which files it writes, all that is known is `--out` itself."""
+        require_not_inputs([out], request.inputs)
+        if not (request.skip_existing and out.is_file()):
+            require_new(filter(Path.is_file, out.rglob("*")) if out.is_dir() else [out], request.overwrite)
+        return request.skip_existing and out.is_file()
+
+    if not model.application.checks_outputs and from_first_rank(is_done):
+        said = f"Skipped, as {out} is there already."
+    else:
+        said = model.application.predict(model.net, model.dtype, request)
+    if rank() == 0 and said:
+        print(said, file=sys.stderr)

@@ -1,15 +1,13 @@
 """`unraster score PREDICTED TRUTH [--metrics NAME ...] [--json]`"""
 
 import argparse
-import json
-import sys
 from pathlib import Path
 
 from ..errors import InputError
 from .flags import add_mask_flags, non_negative_float, positive_float
-from .tables import score_table
+from .tables import print_scores
 
-_NAMES = "apls, apls_sat2graph, topo, smd, f1, map, recall"
+_NAMES = "apls, apls_sat2graph, topo, smd, coverage, f1, map, recall"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,10 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"of {_NAMES} (default: those that suit the graphs)",
     )
     add("--json", action="store_true", help="print the scores as one JSON object, and nothing else")
-    add("--snap", type=positive_float, default=5.0, help="APLS: how far a control point may move (default: 5)")
-    add("--spacing", type=positive_float, default=50.0, help="APLS: between control points (default: 50)")
+    add("--snap", type=positive_float, help="APLS: how far a control point may move (default: by the pixel size)")
+    add("--spacing", type=positive_float, help="APLS: between control points (default: ten times the default snap)")
     add("--curve", type=non_negative_float, default=0.0, help="APLS: edges straighter than this get none (default: 0)")
     add("--radius", type=positive_float, help="F1: within which nodes match (default: the snap; 0.35 for molecules)")
+    add("--depth", type=positive_float, default=0.8, help="molecules: atoms this far below the top must be found (0.8)")
+    add("--crop-to-labels", action="store_true", help="leave out what is predicted beyond the truth's bounding box")
     add("--extent", type=positive_float, help="the image's side (default: that of the truth's bounding box)")
     add("--image", type=Path, metavar="FILE", help="the image that places graphs which are in pixels")
     add("--pixel-size", type=positive_float, help="or else the metres in a pixel (default: 1)")
@@ -40,18 +40,20 @@ def run(arguments: argparse.Namespace) -> None:
     from ..dataloading.pairing import paired
     from ..dataloading.rasters import open_raster
     from ..graphs import frames
-    from ..metrics.scoring import METRICS, Pair, Settings, require_scale, usual_metrics
+    from ..metrics import scoring
 
-    names = [_metric_of(name) for name in arguments.metrics or ()]
-    for name in names:
-        METRICS.get(name, "unraster score")
+    names = [scoring.metric_giving(name) for name in arguments.metrics or ()]
     image = arguments.image and open_raster(arguments.image)
-    settings = Settings(arguments.snap, arguments.spacing, arguments.curve, arguments.radius, arguments.extent)
     options = MaskOptions(arguments.mask_class, arguments.ignore_values)
-    found = graphs_at(arguments.predicted, options._replace(predicted=True)), graphs_at(arguments.truth, options)
-    require_mask([*found[0], *found[1]], options)
-    pairs, scaled = [], False
-    for predicted, truth in paired(arguments.predicted, arguments.truth, *found, subset=arguments.subset):
+    sides = []
+    for path, own in ((arguments.predicted, options._replace(predicted=True)), (arguments.truth, options)):
+        sides.append(graphs_at(path, own))
+        for each in sides[-1] if not names or set(names) & set(scoring.OF_PATHS) else ():
+            if each.graph:
+                scoring.require_few_junctions(each.graph, each.file)
+    require_mask([*sides[0], *sides[1]], options)
+    compared, scaled = [], False
+    for predicted, truth in paired(arguments.predicted, arguments.truth, *sides, subset=arguments.subset):
         with frames.blamed_on(f"{predicted.file} and {truth.file}"):
             unplaced = predicted.mask and truth.mask and truth.mask.placement.is_unset
             grid = image or (predicted.mask if unplaced else truth.mask)
@@ -60,20 +62,12 @@ def run(arguments: argparse.Namespace) -> None:
                 graphs = [frames.within(graph, image.placement, image.size) for graph in graphs]
             measured = [frames.in_metres(graph, arguments.pixel_size) for graph in graphs]
             scaled |= any(new is not old for new, old in zip(measured, graphs, strict=True))
-            pairs.append(Pair(*frames.comparable(*measured), settings))
+            compared.append(frames.comparable(*measured))
     if arguments.pixel_size and not scaled:
         raise InputError(f"{arguments.truth} and {arguments.predicted} have a unit of length. Leave --pixel-size out.")
-    names = names or usual_metrics(pairs)
-    require_scale(pairs, names, arguments.truth)
-    scores = {name: value for metric in names for name, value in METRICS.get(metric)(pairs).items()}
-    print(json.dumps(scores) if arguments.json else score_table(scores))
-    if not arguments.json:
-        print(f"Over {len(pairs)} pair(s) of graphs.", file=sys.stderr)
-
-
-def _metric_of(name: str) -> str:
-    """A score's own name, such as node_f1 or R@20, asks for the metric that gives it."""
-    for metric, marks in {"topo": ["topo_"], "f1": ["_f1"], "map": ["_map", "mar"], "recall": ["r@"]}.items():
-        if any(mark in name for mark in marks):
-            return metric
-    return name
+    lengths = (getattr(arguments, name) for name in ("snap", "spacing", "curve", "radius", "extent", "depth"))
+    pairs = scoring.pairs_of(compared, scoring.Settings(*lengths, crop=arguments.crop_to_labels))  # type: ignore[misc]
+    names = names or scoring.usual_metrics(pairs)
+    scoring.require_scale(pairs, names, arguments.truth)
+    scored_on = {"data": str(arguments.truth), "samples": len(pairs), "predicted": str(arguments.predicted)}
+    print_scores(scoring.scores(pairs, names), scored_on | scoring.tolerances(pairs, names), as_json=arguments.json)

@@ -4,12 +4,18 @@ import argparse
 from pathlib import Path
 
 from ..errors import InputError, require_extra
-from .flags import natural, positive_float, positive_int
+from .flags import add_overwrite, natural, positive_float, positive_int
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("molecules", type=Path, nargs="+", metavar="MOLECULES", help="SMILES (.smi, .txt) or XYZ (.xyz, .extxyz) files")
+    add(
+        "molecules",
+        type=Path,
+        nargs="+",
+        metavar="MOLECULES",
+        help="SMILES (.smi, .txt, .csv) or XYZ (.xyz, .extxyz) files",
+    )
     add("--out", type=Path, required=True, metavar="FILE.h5", help="the same command continues an unfinished file")
     add("--poses", type=positive_int, default=1, help="stacks for each molecule (default: 1)")
     add("--size", type=positive_int, default=64, help="pixels a side (default: 64)")
@@ -20,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--varied", action="store_true", help="vary tip, heights and amplitude, and add neighbours; use --poses 4")
     add("--seed", type=natural, default=0)
     add("--shard", type=natural, default=0, metavar="I", help="this job's number, from 0")
+    add_overwrite(parser)
     add("--shards", type=positive_int, default=1, metavar="N", help="jobs that share the work; the last joins it")
 
 
@@ -40,7 +47,9 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.size, arguments.pixel_size, arguments.slices, arguments.keep_orientation, arguments.varied
     )
     molecules = [molecule for path in arguments.molecules for molecule in read_molecules(path)]
-    simulation = Simulation(molecules, arguments.out, settings, arguments.poses, arguments.seed, arguments.bits)
+    simulation = Simulation(
+        molecules, arguments.out, settings, arguments.poses, arguments.seed, arguments.bits, arguments.overwrite
+    )
     if owed := simulation.run(arguments.shard, arguments.shards):
         print(f"Shard {arguments.shard} is done. {arguments.out} appears once the others have done {owed} more blocks.")
     else:

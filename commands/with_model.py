@@ -5,8 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..runtime import launch
+from ..runtime import cores, launch
 from ..runtime.sentry import Sentry
+from .flags import add_task, overrides_with_task
 
 if TYPE_CHECKING:
     from ..tasks.trained import TrainedModel
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 def add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="a checkpoint, a run folder for its best one, or afm-co")
-    add("--task", metavar="FILE.py:CLASS", help="the task of a model that was trained with one of your own")
+    add_task(parser)
     add("--device", choices=("auto", "cuda", "cpu"), default="auto")
     add("--nproc_per_node", type=int, metavar="N", help="spawn N ranks, which share the work")
 
@@ -23,15 +24,16 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 def open_model(arguments: argparse.Namespace) -> "TrainedModel":
     from ..tasks.trained import load_model
 
-    task = ["task", arguments.task] if arguments.task else []
-    return load_model(arguments.model, arguments.device, [*arguments.override, *task])
+    return load_model(arguments.model, arguments.device, overrides_with_task(arguments))
 
 
 def on_ranks(work: Callable[[Any, argparse.Namespace], None], arguments: argparse.Namespace) -> None:
+    own_task = "task" in map(str.lower, overrides_with_task(arguments)[::2])  # a checkpoint cannot name one by itself
     if (ranks := launch.world_size(arguments.nproc_per_node)) == 1:
         from ..runtime.hardware import tune_process
 
-        tune_process()
+        tune_process(own_task=own_task)
+        cores.choose_threads()
         work(None, arguments)
         return
     with Sentry() as sentry:
@@ -40,4 +42,4 @@ def on_ranks(work: Callable[[Any, argparse.Namespace], None], arguments: argpars
         import ignite.distributed as idist
 
         with launch.parallel_options(ranks, arguments.device, sentry) as options, idist.Parallel(**options) as parallel:
-            parallel.run(launch.as_rank, sentry, work, arguments)
+            parallel.run(launch.as_rank, sentry, own_task, work, arguments)

@@ -45,6 +45,10 @@ class AfmData(DataConfig):
     """between slices, in place of what the files record"""
     order: Literal["far-first", "near-first"] | None = None
     """of the slices, likewise: `far-first` or `near-first`"""
+    axes: Literal["xyz", "yxz", "zxy", "zyx"] | None = None
+    """the order of the axes of NumPy arrays; if unset, the heights are first or last, and x comes before y"""
+    scan_pass: PositiveInt | None = None
+    """the pass to read of Nanonis scans that were recorded in several"""
     tip: NonNegativeInt = 0
     """which to read, of a file with several"""
     model_pixel_size: PositiveFloat | None = None

@@ -18,6 +18,7 @@ from .schema import (
     AbsolutePath,
     Config,
     DataConfig,
+    LabelChoice,
     LogConfig,
     Names,
     ScheduleName,
@@ -28,7 +29,7 @@ from .schema import (
 )
 
 
-class AudioData(DataConfig):
+class AudioData(LabelChoice, DataConfig):
     audio_path: AbsolutePath | None = None
     """the folder that the recordings are in or below; if unset, the table's"""
     val_audio_path: AbsolutePath | None = None

@@ -1,41 +1,28 @@
 """YAML files and `--override` pairs, merged into one checked config."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from ..errors import InputError, suggestion
-from . import original_format, own_task
-from .schema import LENGTH_KEYS, SCHEMAS, Config, Section, outdated_keys
+from . import original_format, own_task, relocation, yaml_text
+from .own_values import fields_of, typed
+from .schema import LENGTH_KEYS, SCHEMAS, Config, Section, TrainConfig, outdated_keys
 
 RECIPES = Path(__file__).parent
-Layer = tuple[str, dict[str, Any]]  # where it came from, and its values by dotted key
+_OVERRIDES = "--override"
+_LARGEST_FILE = 4 << 20  # bytes
+_INNER_DOT = "\0"  # stands for a dot that is part of a key, as in {"layer1.0": 0.1}
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves every value but null as text, for the schema to convert.
-
-    YAML's own guesses are wrong for settings: `1e-4` is a string to it, `010` is 8 and nobelium (`No`) is False.
-    """
-
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 (PyYAML's own way to start from none)
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if (name := str(key.value).lower()) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-            seen.add(name)
-        return super().construct_mapping(node, deep)
-
-
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(~|[Nn]ull|NULL|None|)$"), None)
-_TextLoader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["<"])
+class Layer(NamedTuple):
+    source: str
+    values: Mapping[str, Any]  # nested, and spelled as they were written
+    by_user: bool = True  # and not a recipe's
 
 
 def load_config(files: Sequence[str | Path], *overrides: Sequence[str], problems: list[str] | None = None) -> Config:
@@ -43,49 +30,42 @@ def load_config(files: Sequence[str | Path], *overrides: Sequence[str], problems
 
     With `problems`, the keys that are at fault are noted there and left out, if a config is left without them.
     """
-    layers, notes = [], []
-    for source, values in map(_read_file, files):
-        if original_format.is_original(values):
-            values, said = original_format.translated(Path(source), values)
-            notes += said
-        layers.append((source, values))
-    config = _resolve([*layers, *map(_read_overrides, overrides)], problems)
-    config._notes = tuple(notes)
+    layers = [*map(_read_file, files), *map(_read_overrides, overrides)]
+    folders = [relocation.run_folder_of(layer.source) for layer in layers]
+    for number, folder in enumerate(folders):
+        if folder:
+            layers[number] = layers[number]._replace(values=_relocated(layers[number].values, folder))
+    config = _resolve(layers, problems)
+    if any(folders):
+        last = max(number for number, folder in enumerate(folders) if folder)
+        _place(config, folders[last], layers[last], layers[last + 1 :])
     return config
 
 
 def stored_config(values: Mapping[str, Any], source: object, overrides: Sequence[str] = ()) -> Config:
     """The config that a checkpoint holds, with overrides on top. Only those can name a file to import."""
-    stored, given = flatten(values), _read_overrides(overrides)
-    if own_task.is_own(task := str(stored.get("task"))) and given[1].get("task") is None:
+    given = _read_overrides(overrides)
+    if own_task.is_own(task := str(flatten(values).get("task"))) and _lower_case(given).get("task") is None:
         raise InputError(
             f"{source} is of a task from a file, {task!r}, and a checkpoint never makes a file run. "
             "If you trust that file, name it yourself: --task FILE.py:CLASS"
         )
-    config = _resolve([(str(source), stored), given])
-    config._overridden = frozenset(given[1])
+    config = _resolve([Layer(str(source), values, by_user=False), given])
+    config._overridden = frozenset(_lower_case(given))
     return config
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested sections as lower-case dotted keys."""
+    """Nested sections as dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        name = prefix + str(key).lower()
+        name = prefix + str(key)
         flat.update(flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value})
     return flat
 
 
-def _with_emptied(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Flattened. A key that is set to {} stays, to take back the entries that earlier layers gave it."""
-    flat = flatten(values)
-    keys = {
-        f"{name}.{key}": value
-        for name, inner in values.items()
-        if isinstance(inner, dict)
-        for key, value in inner.items()
-    }
-    return {key.lower(): {} for key, value in (keys | dict(values)).items() if value == {} and "." in str(key)} | flat
+def _lower_case(layer: Layer) -> dict[str, Any]:
+    return {key.lower(): value for key, value in flatten(layer.values).items()}
 
 
 def _read_file(name: str | Path) -> Layer:
@@ -95,78 +75,187 @@ def _read_file(name: str | Path) -> Layer:
         if str(name) not in recipes:
             raise InputError(f"--config {name}: no such file, and no such recipe. {suggestion(str(name), recipes)}")
         path = recipes[str(name)]
+    if path.stat().st_size > _LARGEST_FILE:
+        raise InputError(f"{name} is over {_LARGEST_FILE >> 20} MB, which no config is. Give data as data.data_path.")
     try:
         with path.open("rb") as stream:
-            values = yaml.load(stream, _TextLoader) or {}
+            values = yaml_text.load(stream) or {}
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"{name} cannot be read as YAML: {error}") from None
     if not isinstance(values, dict):
         raise InputError(f"{name}: a config is made of `key: value` lines, such as `task: afm`.")
-    return str(name), _with_emptied(values)
+    return Layer(str(name), values, by_user=path.parent != RECIPES)
 
 
 def _read_overrides(words: Sequence[str]) -> Layer:
     if len(words) % 2 or any("=" in key for key in words[::2]):
         raise InputError(f"--override takes pairs, as in `train.epochs 10`, but got: {' '.join(words)}")
-    values = {}
+    values: dict[str, Any] = {}
     for key, text in zip(words[::2], words[1::2], strict=True):
         # Only lists, mappings and null are YAML, so that a path or a name may hold `#` or `: `.
         structured = text.startswith(("[", "{")) or text in ("null", "None", "~")
         try:
-            values[key] = yaml.load(text, _TextLoader) if structured else text
+            values[key] = yaml_text.load(text) if structured else yaml_text.Unquoted(text)
         except yaml.YAMLError as error:
-            raise InputError(f"--override {key}: {text!r} cannot be read as YAML: {error}") from None
-    return "--override", {original_format.RENAMED.get(key, key): value for key, value in _with_emptied(values).items()}
+            raise InputError(f"--override {key}: {text[:200]!r} cannot be read as YAML: {error}") from None
+    return Layer(_OVERRIDES, values)
+
+
+def _relocated(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Down to the keys of sections, below which keys keep their nesting."""
+    keys: dict[str, Any] = {}
+    for name, section in values.items():
+        keys |= (
+            {f"{name}.{key}": each for key, each in section.items()} if isinstance(section, dict) else {name: section}
+        )
+    return relocation.relocated(keys, folder)
+
+
+def _place(config: Config, folder: Any, stored: Layer, later: list[Layer]) -> None:
+    """Keep the run in `folder`, or a branch beside it, unless a later layer says where runs go."""
+    given, before = {key: value for layer in later for key, value in _lower_case(layer).items()}, _lower_case(stored)
+    if "train.save_path" not in given:
+        naming = given.keys() & {"log.exp_name", "log.suffix", "data.seed"}
+        renamed = any(str(given[key]) != str(before.get(key)) for key in naming)
+        config._runs, config._run_name = folder.parent, None if renamed else folder.name
+
+
+def _schema(layers: list[Layer]) -> tuple[type[Config], dict[str, str]]:
+    """The schema, and the values of the keys that pick it."""
+    flat = [(layer.source, _lower_case(layer)) for layer in layers]
+    picked: dict[str, Any] = {}
+    origin: dict[str, str] = {}
+    names_other_task = any(values.get("task") not in (None, "afm") for _, values in flat)
+    for source, values in flat:
+        if original_format.is_whole_original(values) and not names_other_task:
+            values = original_format.PICKS | values
+        for key in values.keys() & {"task", "model.name"}:
+            picked[key], origin[key] = values[key] and str(values[key]), source
+    if not picked.get("task"):
+        first = layers[0].source
+        raise InputError(f"{first}: task is not set. Add `task: afm`, or put a recipe first: --config afm {first}")
+    if own_task.is_own(picked["task"]):
+        picked["task"] = own_task.located(picked["task"], origin["task"])
+        schema = own_task.own_class(picked["task"]).schema
+    else:
+        schema = SCHEMAS.get(picked["task"], origin["task"])
+    return schema.for_model(picked.get("model.name"), origin.get("model.name")), picked
+
+
+def _dotted(
+    values: Mapping[Any, Any], schema: type[Config], own: bool, above: tuple[str, ...] = ()
+) -> Iterator[tuple[str, Any]]:
+    """Each value under its dotted key, in the schema's spelling. The keys of a user's own dictionary keep theirs.
+
+    A key that is set to {} stays, to take back the entries that earlier layers gave it.
+    """
+    for written, value in values.items():
+        path = above
+        for part in [str(written)] if own and _is_own_dictionary(schema, above) else str(written).split("."):
+            if own and _is_own_dictionary(schema, path):
+                path += (part.replace(".", _INNER_DOT),)
+            else:
+                path += (
+                    next((name for name in _fields_at(schema, path) if name.lower() == part.lower()), part.lower()),
+                )
+        if isinstance(value, Mapping) and (value or len(path) == 1):
+            yield from _dotted(value, schema, own, path)
+        else:
+            yield ".".join(path), value
+
+
+def _fields_at(schema: type[Config], path: Sequence[str]) -> dict[str, Any]:
+    fields = fields_of(schema)
+    for name in path:
+        fields = fields_of(fields.get(name))
+    return fields
+
+
+def _is_own_dictionary(schema: type[Config], path: tuple[str, ...]) -> bool:
+    """Whether `path` lies within a key that is no section, and not one of ours."""
+    return bool(path) and not _is_ours(path) and not _fields_at(schema, path) and path[0] in schema.model_fields
+
+
+def _is_ours(path: Sequence[str]) -> bool:
+    return len(path) > 1 and path[0] == "train" and path[1] in TrainConfig.model_fields
+
+
+def _keys_of(layer: Layer, schema: type[Config], picked: dict[str, str], notes: list[str]) -> dict[str, Any]:
+    keys: dict[str, Any] = {}
+    for key, value in _dotted(layer.values, schema, own_task.is_own(picked["task"])):
+        if key in keys and layer.source != _OVERRIDES:
+            raise InputError(f"{layer.source}: {key} is given twice, in different spellings. Keep one.")
+        keys[key] = value
+    if picked.items() >= original_format.PICKS.items():
+        if original_format.has_original_keys(keys) and layer.source != _OVERRIDES:
+            keys, said = original_format.translated(Path(layer.source), keys)
+            notes += said
+        keys = {original_format.RENAMED.get(key, key): value for key, value in keys.items()}
+    return keys
+
+
+def _displaced(merged: dict[str, Any], origin: dict[str, Layer], values: dict[str, Any]) -> dict[str, str]:
+    """The earlier keys that cannot stand beside the new `values`, each with the key that displaces it."""
+    displaced: dict[str, str] = {}
+    lengths = [f"train.{key}" for key in LENGTH_KEYS]
+    if new_length := next((key for key in lengths if values.get(key) is not None), None):
+        displaced |= dict.fromkeys(lengths, new_length)
+    outdated = outdated_keys(merged, values, "train.")
+    if "train.decay_epochs" in outdated:
+        displaced["train.decay_epochs"] = "train.schedule"
+    # Only a decay that was chosen for the earlier optimizer is out of date.
+    if "train.weight_decay" in outdated and origin.get("train.weight_decay") is origin.get("train.optimizer"):
+        displaced["train.weight_decay"] = "train.optimizer"
+    if "train.val_interval" in values:
+        displaced["train.val_steps"] = "train.val_interval"
+    return {key: by for key, by in displaced.items() if key in merged and key not in values}
 
 
 def _resolve(layers: list[Layer], noted: list[str] | None = None) -> Config:
-    lengths = [f"train.{key}" for key in LENGTH_KEYS]
+    schema, picked = _schema(layers)
     merged: dict[str, Any] = {}
-    origin: dict[str, str] = {}
-    for source, values in layers:
-        if any(values.get(key) is not None for key in lengths):
-            merged = {key: value for key, value in merged.items() if key not in lengths}
-        outdated = outdated_keys(merged, values, "train.")
-        if origin.get("train.weight_decay") != origin.get("train.optimizer"):  # it was not chosen for that optimizer
-            outdated = [key for key in outdated if key != "train.weight_decay"]
+    origin: dict[str, Layer] = {}
+    notes: list[str] = []
+    for layer in layers:
+        values = _keys_of(layer, schema, picked, notes)
+        for key, by in _displaced(merged, origin, values).items():
+            if (value := merged.pop(key)) not in (None, []) and origin[key].by_user:
+                notes.append(f"{key} {value}, from {origin[key].source}, is dropped, as {layer.source} sets {by}.")
         emptied = tuple(f"{key}." for key, value in values.items() if value == {})
-        merged = {key: value for key, value in merged.items() if key not in outdated and not key.startswith(emptied)}
-        if "train.val_interval" in values:
-            merged.pop("train.val_steps", None)
-        merged |= values
-        origin |= dict.fromkeys(values, source)
+        merged = {key: value for key, value in merged.items() if not key.startswith(emptied)} | values
+        origin |= dict.fromkeys(values, layer)
+    sources = {key: layer.source for key, layer in origin.items()}
+    config = _validated(schema, merged | picked, sources, layers[0].source, noted)
+    config._notes = (*notes, *config.train.not_inherited())
+    return config
 
-    first = layers[0][0]
-    if merged.get("task") is None:
-        raise InputError(f"{first}: task is not set. Add `task: afm`, or put a recipe first: --config afm {first}")
-    if own_task.is_own(str(merged["task"])):
-        merged["task"] = own_task.located(str(merged["task"]), origin["task"])
-        schema = own_task.own_class(merged["task"]).schema
-    else:
-        schema = SCHEMAS.get(str(merged["task"]), origin["task"])
-    model = merged.get("model.name")
-    schema = schema.for_model(model and str(model), origin.get("model.name"))
-    sections = _sections(schema)
+
+def _validated(
+    schema: type[Config], merged: dict[str, Any], origin: dict[str, str], first: str, noted: list[str] | None
+) -> Config:
+    sections, own = _sections(schema), own_task.is_own(merged["task"])
     nested: dict[str, Any] = {name: {} for name in sections}
     problems = []
     for key, value in merged.items():
-        section, *inner = key.split(".")
-        if section in sections and inner:  # a user's schema may have capitals
-            inner[0] = next((name for name in sections[section].model_fields if name.lower() == inner[0]), inner[0])
-        if key in schema.model_fields and key not in sections:
-            nested[key] = value
-        elif key in sections:
+        section, *inner = path = [part.replace(_INNER_DOT, ".") for part in key.split(".")]
+        if key in sections:
             if value is not None:  # a heading with nothing under it is harmless
                 problems.append(f"{origin[key]}: {key} is a section, not a value. Set a key in it: {key}.KEY")
-        elif section not in sections or inner[0] not in sections[section].model_fields:
-            problems.append(f"{origin[key]}: {key} is not a key. {_nearest_key(key, sections)}")
+        elif section not in schema.model_fields or (
+            section in sections and inner[0] not in sections[section].model_fields
+        ):
+            problems.append(f"{origin.get(key, first)}: {key} is not a key. {_nearest_key(key, sections)}")
         else:
-            entries = nested[section]
-            for name in inner[:-1]:
+            entries = nested
+            for name in path[:-1]:
                 if not isinstance(entries.get(name), dict):
                     entries[name] = {}
                 entries = entries[name]
-            entries[inner[-1]] = value
+            entries[path[-1]] = {} if value == {} else value
+    if own:
+        ours = {key: value for key, value in nested["train"].items() if _is_ours(["train", key])}
+        nested = typed(nested, schema)
+        nested["train"] |= ours
     for last_try in (noted is None, True):
         try:
             config = schema.model_validate(nested)

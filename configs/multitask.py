@@ -13,7 +13,19 @@ from pydantic import (
 )
 
 from .graphs import BackboneConfig
-from .schema import SCHEMAS, Config, DataConfig, LogConfig, Section, Share, TrainConfig, Weights, listed, weights_of
+from .schema import (
+    SCHEMAS,
+    Config,
+    DataConfig,
+    LabelChoice,
+    LogConfig,
+    Section,
+    Share,
+    TrainConfig,
+    Weights,
+    listed,
+    weights_of,
+)
 
 MapName = Literal["semseg", "human_parts", "sal", "normals", "edge", "depth"]
 WEIGHTS = {"semseg": 1, "human_parts": 2, "sal": 5, "normals": 10, "edge": 50, "depth": 1}
@@ -21,7 +33,7 @@ IGNORE = 255  # the label of a pixel that teaches nothing
 Side = Annotated[int, Field(ge=32, le=4096)]
 
 
-class MapData(DataConfig):
+class MapData(LabelChoice, DataConfig):
     maps: Annotated[tuple[MapName, ...], BeforeValidator(listed)] = ()
     """to learn; if empty, all that have labels. The first ranks the checkpoints"""
     classes: Annotated[int, Field(ge=2, le=255)] | None = None

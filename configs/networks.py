@@ -20,6 +20,7 @@ from .schema import (
     AbsolutePath,
     Config,
     DataConfig,
+    LabelChoice,
     LogConfig,
     OptimizerName,
     Section,
@@ -41,13 +42,13 @@ Colour = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
 MaskValues = Annotated[tuple[int | Colour, ...], BeforeValidator(listed)]
 
 
-class NetworkData(DataConfig):
+class NetworkData(LabelChoice, DataConfig):
     label_path: AbsolutePath | None = None
     """the labels, where they are not in the data's folder"""
     val_label_path: AbsolutePath | None = None
     """those of `data.val_path`"""
     label_suffix: str = ""
-    """how the names of the right label files end"""
+    """how the names of the right label files end, such as `_1stHO` or `.geojson`"""
     label_space: Literal["auto", "pixel", "lps"] = "auto"
     """what the coordinates of graph files are in"""
     mask_class: MaskValues = ()
@@ -93,6 +94,7 @@ class NetworkTrain(TrainConfig):
     warmup_epochs: NonNegativeFloat = 0.2
     weight_decay: NonNegativeFloat = 0.1
     val_interval: PositiveInt = 5
+    estimate_prefix, estimated = "window_", ("apls", "correctness", "completeness")
 
 
 class PatchAugment(Section):
@@ -154,7 +156,7 @@ class CentreLineLoss(Section):
 
 class ScoreConfig(Section):
     snap: PositiveFloat | None = None
-    """of APLS in validation, in the images' unit; if unset, 5 m for roads, else 5 pixels or 3 voxels"""
+    """APLS's snap, in the model's unit; if unset, it [follows the pixel size](graph_scores.md#tolerances)"""
     spacing: PositiveFloat | None = None
     """if unset, ten times the snap"""
 

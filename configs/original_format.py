@@ -5,6 +5,7 @@ from typing import Any
 
 from ..errors import InputError, suggestion
 
+PICKS = {"task": "afm", "model.name": "relationformer"}  # what such a file stands for
 _DECODER = (
     "hidden_dim nheads dec_layers dim_feedforward dropout activation num_feature_levels "
     "obj_token rln_token dummy_token rln_attn"
@@ -30,17 +31,22 @@ _DEAD = {
     "train.optimizer": "name eps betas momentum",
 }
 IGNORED = {f"{section}.{key}" for section, keys in _DEAD.items() for key in keys.split()}
-_TELLTALE = ("model.encoder.", "model.decoder.", "model.matcher.")
-_OWN_SECTIONS = (*_TELLTALE, "train.lr_scheduler.", "train.optimizer.")
+_MODEL_SECTIONS = ("model.encoder.", "model.decoder.", "model.matcher.")
+_OWN_SECTIONS = (*_MODEL_SECTIONS, "train.lr_scheduler.", "train.optimizer.")
 
 
-def is_original(values: dict[str, Any]) -> bool:
-    return any(key.startswith(_TELLTALE) for key in values)
+def is_whole_original(values: dict[str, Any]) -> bool:
+    """Other programs' configs have an encoder or a decoder too, but not all three sections."""
+    return all(any(key.startswith(section) for key in values) for section in _MODEL_SECTIONS)
+
+
+def has_original_keys(values: dict[str, Any]) -> bool:
+    return any(key.startswith(_MODEL_SECTIONS) for key in values)
 
 
 def translated(path: Path, values: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """A file's values under our keys, and what the log should say of it. Our own keys pass, for the loader to check."""
-    ours: dict[str, Any] = {"task": "afm", "model.name": "relationformer"}
+    ours: dict[str, Any] = {}
     for key, value in values.items():
         if key in _FIXED:
             if str(value).lower() != _FIXED[key].lower():

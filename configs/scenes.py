@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from .graphs import EncoderConfig, Widths
-from .schema import SCHEMAS, Config, DataConfig, LogConfig, OptimizerName, Section, Share, TrainConfig
+from .schema import SCHEMAS, Config, DataConfig, LabelChoice, LogConfig, OptimizerName, Section, Share, TrainConfig
 
 
-class SceneData(DataConfig):
+class SceneData(LabelChoice, DataConfig):
     classes: PositiveInt = 150
     """so many of the commonest are learned"""
     predicates: PositiveInt = 50
@@ -23,6 +23,8 @@ class SceneTrain(TrainConfig):
     optimizer: OptimizerName = "muon"
     base_lr: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.1
+    estimate_prefix = "candidate_"
+    estimated = ("R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100", "node_map", "node_mar")
 
 
 class SceneModelConfig(EncoderConfig):

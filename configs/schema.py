@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -24,6 +24,7 @@ from pydantic import (
 from ..errors import suggestion
 from ..registry import Registry
 
+SHIPPED = Path(__file__).parents[1] / "weights"
 LENGTH_KEYS = ("epochs", "max_steps", "max_minutes")
 _COUPLED = ("sgd", "adam")  # their weight decay is a penalty in the loss
 
@@ -65,8 +66,17 @@ def weights_of(**defaults: float) -> Any:
     return BeforeValidator(completed)
 
 
-# A stored config must mean the same files from any working folder. Path.expanduser would raise on `~typo`.
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)).absolute())]  # noqa: PTH111
+def _absolute(path: Path) -> Path:
+    """A stored config must mean the same files from any working folder."""
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path.expanduser would raise on `~typo`)
+
+
+def _absolute_unless_shipped(path: Path) -> Path:
+    shipped = len(path.parts) == 1 and (SHIPPED / f"{path}.pt").is_file() and not path.exists()
+    return path if shipped else _absolute(path)
+
+
+AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 OptimizerName = Literal["sgd", "adam", "adamw", "muon"]
 ScheduleName = Literal["polynomial", "cosine", "step", "one_cycle", "constant"]
@@ -105,6 +115,13 @@ class DataConfig(Section):
         sources = {name: "val_path" if name == "data_path" else f"val_{name}" for name in type(self).model_fields}
         values = {name: getattr(self, source, None) for name, source in sources.items()}
         return self.model_copy(update={name: value for name, value in values.items() if value is not None})
+
+
+class LabelChoice(Section):
+    """For a task that finds labels by the names of folders, files or columns."""
+
+    labels_in: Names = ()
+    """the name of the folder, file or column with the labels to use, where the data has several kinds"""
 
 
 class Optimisation(Section):
@@ -155,7 +172,7 @@ class Optimisation(Section):
 class TrainConfig(Optimisation):
     save_path: AbsolutePath = Path()
     """where `runs/` goes"""
-    init_from: AbsolutePath | None = None
+    init_from: Annotated[Path, AfterValidator(_absolute_unless_shipped)] | None = None
     """a model whose weights the run [starts from](training.md#starting-from-other-weights)"""
     epochs: PositiveInt | None = None
     """the run's length; give this or one of the next two"""
@@ -210,6 +227,17 @@ class TrainConfig(Optimisation):
     keep_best: PositiveInt = 1
     """and of the best"""
 
+    # Validation's estimates of these scores, which configs and checkpoints of format 3 and before call by their names.
+    estimate_prefix: ClassVar[str] = ""
+    estimated: ClassVar[tuple[str, ...]] = ()
+
+    @field_validator("monitor", "stop_monitor")
+    @classmethod
+    def as_validated(cls, monitor: str | None) -> str | None:
+        """`monitor`, with the name that its score has in validation."""
+        direction, _, name = (monitor or "").partition(":")
+        return f"{direction}:{cls.estimate_prefix}{name}" if name in cls.estimated else monitor
+
     def optimisation(self, name: str) -> Optimisation:
         """What the optimizer of that name does not set for itself is as in this section."""
         own = {key: value for key, value in self.optimizers.get(name, {}).items() if key != "parts"}
@@ -217,6 +245,16 @@ class TrainConfig(Optimisation):
         for key in outdated_keys(inherited, own):
             del inherited[key]
         return Optimisation.model_validate(inherited | own)
+
+    def not_inherited(self) -> list[str]:
+        """What the log should say of the keys that are set here, but mean another thing to one of `optimizers`."""
+        return [
+            f"train.{key} {getattr(self, key)} does not apply to the optimizer {name}, which is of another kind. "
+            f"To have it, set train.optimizers.{name}.{key}."
+            for name, own in self.optimizers.items()
+            for key in outdated_keys(dict(self), own)
+            if key in self.model_fields_set and getattr(self, key) and key not in own
+        ]
 
     @field_validator("optimizers")
     @classmethod
@@ -285,6 +323,8 @@ class Config(Section):
     model: ModelConfig
     log: LogConfig
     _notes: tuple[str, ...] = ()
+    _runs: Path | None = None  # where this run's folder lies, and its name, if it was read from there
+    _run_name: str | None = None
     _seed_drawn: bool = False
     _overridden: frozenset[str] = frozenset()
 
@@ -309,7 +349,7 @@ class Config(Section):
     @property
     def run_folder(self) -> Path:
         name = f"{self.log.exp_name}_{self.data.seed}" + (f"_{self.log.suffix}" if self.log.suffix else "")
-        return self.train.save_path / "runs" / name
+        return (self._runs or self.train.save_path / "runs") / (self._run_name or name)
 
 
 class OwnData(DataConfig):

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,8 +21,8 @@ from .heights import Wanted
 from .sampling import BatchDataset, Draw
 from .scans import Scans, assumed_windows
 from .splits import split_by_group
-from .stack_file import BadPixels
-from .stack_layouts import has_part, joined
+from .stack_file import BadPixels, ReadOptions
+from .stack_layouts import has_part, open_part
 
 DEMO_DATA = Path(__file__).with_name("demo")
 _CHECKSUM_BYTES = 128 << 20
@@ -50,7 +51,9 @@ class LabelledFile:
         inherited: Sequence[str] = (),
     ) -> None:
         """`inherited` names the keys that were set for other data, and yield to what this file says."""
-        file, self.notes = joined(path, config.tip, *parts), []
+        options = ReadOptions(config.tip, config.axes, config.scan_pass)
+        file, self.description, said = open_part(path, options, parts, config.val_path if "train" in parts else None)
+        self.notes = list[str]()
         if (windows := file.windows()) is None:
             size = None if file.usual_window and "pixel_size" in inherited else config.pixel_size
             windows = assumed_windows(file, size, config.origin, inherited="origin" in inherited)
@@ -70,8 +73,8 @@ class LabelledFile:
             )
         self.scans = Scans(file, windows, pixel_size or config.model_pixel_size, wanted)
         self.notes += [
-            note.replace("--z-step", "data.z_step").replace("--order", "data.order")
-            for note in self.scans.heights.notes
+            note.replace("--z-step", "data.z_step").replace("--order", "data.order").replace("--axes", "data.axes")
+            for note in (*said, *self.scans.heights.notes)
         ]
         try:
             self.labels = AtomLabels(self.scans, config)
@@ -137,6 +140,20 @@ class AfmDataset(BatchDataset):
         random = torch.from_numpy(uniform(draw.seeds, RANDOM_NUMBERS))
         return StoredBatch(stacks, atoms, torch.from_numpy(indices), random)
 
+    def without_padding(self, batch: StoredBatch) -> list[StoredBatch]:
+        """The batch in runs of scans of one size, each cut back to that size, as `predict` sees them."""
+        scans = self.file.scans
+        if not scans.differ_in_size:
+            return [batch]
+        parts, start = [], 0
+        for (rows, columns), run in groupby(scans.shapes[batch.indices.cpu().numpy()].tolist()):
+            own = slice(start, start := start + len(list(run)))
+            atoms = Atoms(*(part[own] for part in batch.atoms))
+            parts.append(
+                StoredBatch(batch.stacks[own, :, :rows, :columns], atoms, batch.indices[own], batch.random[own])
+            )
+        return parts
+
 
 def open_splits(config: AfmData) -> tuple[AfmDataset, AfmDataset, list[str]]:
     """The training and the validation samples, and what the log should say about them."""
@@ -157,10 +174,20 @@ def open_splits(config: AfmData) -> tuple[AfmDataset, AfmDataset, list[str]]:
         )
         return AfmDataset(file), AfmDataset(val_file), file.notes + val_file.notes
     groups, notes = file.labels.molecules, file.notes
-    if len(groups) == 1:
-        raise InputError(f"{config.data_path} has one sample, and validation needs another. Set data.val_path.")
     if (groups == groups[0]).all():
-        groups = np.arange(len(groups), dtype=np.uint64)
+        first_copy: dict[object, int] = {}
+        scenes = (
+            each.tobytes()
+            for block in file.scans.blocks(np.arange(len(groups)))
+            for each in file.scans.file.atoms(block)
+        )
+        groups = np.array(
+            [first_copy.setdefault(hash(scene), number) for number, scene in enumerate(scenes)], np.uint64
+        )
+        if len(first_copy) == 1:
+            raise InputError(
+                f"{config.data_path} has one pose of one molecule, and validation needs another. Set data.val_path."
+            )
         notes = [*notes, f"{config.data_path} shows one molecule only, so validation is on other poses of it."]
     held_out = split_by_group(groups, config.val_share, config.max_val_samples, config.seed)
     return AfmDataset(file, np.flatnonzero(~held_out)), AfmDataset(file, np.flatnonzero(held_out)), notes

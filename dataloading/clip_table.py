@@ -3,7 +3,8 @@
 import functools
 import math
 import re
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,11 +13,12 @@ import numpy as np
 
 from ..configs.audio import AudioData
 from ..errors import InputError, listing
-from ..runtime.spreadsheets import Row, TableError, from_text, plain, read_table
+from ..runtime.spreadsheets import Row, TableError, from_text, is_missing, parse_number, plain, read_table
 from .recordings import SUFFIXES, Recording, open_recordings, recordings_in
 
 SILENCE = "nocall"
 _FILE_COLUMNS = ("filename", "file", "filepath", "path", "fname", "itemid", "audioid")
+_TIME_COLUMNS = {"start": "start|begin|onset", "end": "end|stop|offset"}
 _NO = ("0", "0.0", "false", "no")
 _LABEL_COLUMNS = ("primarylabel", "label", "labels", "birds", "species", "class", "category", "hasbird")
 
@@ -53,8 +55,8 @@ def read_clips(data: AudioData, notes: list[str]) -> list[Clip]:
     except UnicodeDecodeError:
         raise InputError(f"{table} is not UTF-8 text. Save it as CSV UTF-8.") from None
     file_column = next(name for name in _FILE_COLUMNS if name in columns)
-    if not (label_column := next((name for name in _LABEL_COLUMNS if name in columns), None)):
-        raise InputError(f"{table} has no column of labels among {listing(columns)}. Call it label or primary_label.")
+    label_column = _label_column(table, columns, data.labels_in)
+    columns, rows = _with_usual_times(table, columns, rows)
     group_column = plain(data.group_by or "fold")
     if (data.group_by or data.val_groups) and group_column not in columns and not data.val_path:
         raise InputError(
@@ -93,13 +95,64 @@ def read_clips(data: AudioData, notes: list[str]) -> list[Clip]:
         raise InputError(
             f"{table} has windows that are empty or after their recording: {places}. Give them in seconds."
         )
-    if blank := [line for line, cells in rows if not cells.get(label_column)]:
+    clips = in_one_spelling(clips, data.classes, notes)
+    if blank := [line for line, cells in rows if is_missing(cells.get(label_column, ""))]:
         notes.append(f"{table.name}: line {listing(blank, 3)} has no label, and counts as {SILENCE}.")
     if not clips:
         raise InputError(f"{table} lists no clip" + (" with that rating. Lower data.min_rating." if rows else "."))
     if len(clips) < len(rows):
         notes.append(f"{table.name}: {len(rows) - len(clips)} clips are rated below {data.min_rating:g}, and left out.")
     return clips
+
+
+def _label_column(table: Path, columns: list[str], chosen: Sequence[str]) -> str:
+    found = [name for name in map(plain, chosen) if name in columns] or [
+        name for name in _LABEL_COLUMNS if name in columns
+    ]
+    if not found:
+        raise InputError(
+            f"{table} has no column of labels among {listing(columns)}. Call it label, or set data.labels_in."
+        )
+    if len(found) > 1:
+        raise InputError(
+            f"{table} has {len(found)} kinds of label: {listing(found)}. Say which to use, as in --override "
+            f"data.labels_in {found[0]}."
+        )
+    return found[0]
+
+
+def _with_usual_times(table: Path, columns: list[str], rows: list[Row]) -> tuple[list[str], list[Row]]:
+    """With columns such as `Begin Time (s)` or `offset` under the names `start` and `end`."""
+    renamed: dict[str, str] = {}
+    for usual, pattern in _TIME_COLUMNS.items():
+        found = [
+            name for name in columns if re.fullmatch(f"t?({pattern})(time)?(s|secs?|seconds)?|time({pattern})", name)
+        ]
+        others = [name for name in columns if re.fullmatch(f"({pattern})(time)?(ms|msec|samples?|frames?|min)", name)]
+        if len(found) > 1 or (others and not found):
+            raise InputError(f"{table} has the column(s) {listing(found + others)}. Give one {usual}, in seconds.")
+        renamed |= dict.fromkeys(found, usual)
+    if "end" in renamed.values() and "offset" in renamed and "start" not in renamed.values():
+        renamed["offset"] = "start"  # without an onset, it is where the stretch begins
+    columns = [renamed.get(name, name) for name in columns]
+    if "start" in columns and not {"end", "seconds", "duration"} & set(columns):
+        raise InputError(
+            f"{table} says where its rows start, but not where they end. Add a column `end` or `duration`."
+        )
+    return columns, [(line, {renamed.get(name, name): cell for name, cell in cells.items()}) for line, cells in rows]
+
+
+def in_one_spelling(clips: list[Clip], known: Sequence[str], notes: list[str]) -> list[Clip]:
+    """Labels that differ only in letter case become one: that among `known`, or else the commonest."""
+    uses = Counter(label for clip in clips for label in clip.labels)
+    spelling = {name.casefold(): name for name in (*sorted(uses, key=lambda name: (uses[name], name)), *known)}
+    changed = {
+        name: spelling[name.casefold()] for name in uses if name not in known and spelling[name.casefold()] != name
+    }
+    if changed:
+        pairs = listing([f"{old!r} as {new!r}" for old, new in sorted(changed.items())], 4)
+        notes.append(f"Letter case does not tell labels apart, unless data.classes lists both: read {pairs}.")
+    return [clip._replace(labels=tuple(sorted({changed.get(name, name) for name in clip.labels}))) for clip in clips]
 
 
 class _Entry(NamedTuple):
@@ -125,6 +178,8 @@ def _entries(
             rating, start, end = (
                 _number(cells, name) for name in ("rating", "start", "end" if "end" in cells else "seconds")
             )
+            if start is not None and end is None and (duration := _number(cells, "duration")) is not None:
+                end = start + duration
             if rating is not None and rating < data.min_rating:
                 continue
             labels = _labels(cells.get(label_column, ""), spaced) + _labels(cells.get("secondarylabels", ""), one_word)
@@ -138,10 +193,11 @@ def _entries(
 
 
 def _number(cells: dict[str, str], name: str) -> float | None:
-    if not (text := cells.get(name)):
+    if is_missing(text := cells.get(name, "")):
         return None
     try:
-        value = float(text.replace(",", "."))
+        # A time may be given as on a clock: 00:01:05.
+        value = sum(parse_number(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
     except ValueError:
         value = math.nan
     if not 0 <= value < math.inf:
@@ -151,11 +207,11 @@ def _number(cells: dict[str, str], name: str) -> float | None:
 
 def _labels(cell: str, spaced: bool) -> tuple[str, ...]:
     """From one name, a list as Python prints it, or names with separators between them."""
-    cell = from_text(cell)
+    cell = re.sub(r"\s+", " ", unicodedata.normalize("NFC", from_text(cell)))  # also a space that does not break
     quoted = [one or other for one, other in re.findall(r"'([^']*)'|\"([^\"]*)\"", cell)] if cell[:1] == "[" else []
     separators = r"[,;|]" if re.search("[,;|]", cell) or not spaced else r"\s+"
     names = quoted or re.split(separators, cell.strip("[]"))
-    return tuple(name.strip() for name in names if name.strip() and name.strip().lower() != SILENCE)
+    return tuple(name.strip() for name in names if not is_missing(name) and name.strip().lower() != SILENCE)
 
 
 class _Finder:

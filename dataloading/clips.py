@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ..configs.audio import AudioAugment, AudioData
-from ..runtime.files import content_key
 from .clip_table import Clip
+from .contents import content_key, media_checksum
 from .recordings import Recording, Wave, open_recordings, recordings_in
 
 _HIGHEST_RATE, _LONGEST_PIECE, _MOST_PIECES = 32000, 5.0, 6  # of what is measured; a config may ask for more
@@ -93,7 +93,12 @@ class ClipDataset:
             for clip in self.clips
         ]
         noises = [[(each.path.name, each.frames) for each in pool] for pool in self._noises]
-        return {"clips or labels": zlib.crc32(repr(rows).encode()), "noise": zlib.crc32(repr(noises).encode())}
+        recordings = [*(clip.recording for clip in self.clips), *(each for pool in self._noises for each in pool)]
+        return {
+            "clips or labels": zlib.crc32(repr(rows).encode()),
+            "noise": zlib.crc32(repr(noises).encode()),
+            "sound": media_checksum(each.path for each in recordings),
+        }
 
     def identities(self) -> list[tuple[str, object]]:
         return [(str(clip.recording.path), (content_key(clip.recording.path), clip.span)) for clip in self.clips]

@@ -63,7 +63,11 @@ class CloudDataset:
 
     def checksums(self) -> dict[str, int]:
         grasps = [(thing.code, thing.scale, zlib.crc32(thing.poses.tobytes())) for thing in self.things]
-        return {"grasps": zlib.crc32(repr(grasps).encode()), "joint limits": zlib.crc32(self._limits.tobytes())}
+        return {
+            "grasps": zlib.crc32(repr(grasps).encode()),
+            "joint limits": zlib.crc32(self._limits.tobytes()),
+            "points": zlib.crc32(repr([zlib.crc32(thing.points.tobytes()) for thing in self.things]).encode()),
+        }
 
     def identities(self) -> list[tuple[str, object]]:
         return [(thing.code, hash(thing.points.tobytes())) for thing in self.things]

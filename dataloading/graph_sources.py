@@ -12,7 +12,7 @@ from ..graphs import formats, frames
 from ..graphs.graph import Graph
 from ..graphs.paths import Mask
 from . import rasters
-from .masks import MOSTLY, Values, open_mask, read_mask, require_same_size
+from .masks import MOSTLY, Values, in_blocks, labelled_part, open_mask, read_mask, require_same_size
 from .rasters import Raster
 
 SUFFIXES = (*formats.READERS, *rasters.SUFFIXES)
@@ -30,7 +30,7 @@ class Found(NamedTuple):
     name: str  # its file's, or among several in one file that of its source; empty if it has none
     graph: Graph | None  # None for a mask, which is traced only once its spacing is known
     mask: Raster | None = None
-    ignored: Mask | None = None
+    ignored: Mask | None = None  # by block of the mask's pixels
     network: NDArray[np.uint8] | None = None  # the mask's marked pixels, eight to a byte
     shortest_spur: float = 0.0
 
@@ -57,17 +57,8 @@ class Found(NamedTuple):
 
     def labelled_part(self, graph: Graph, image: Raster | None) -> Graph:
         """What of `graph`, which `on` has placed, does not lie on ignored pixels."""
-        if self.mask is None or self.ignored is None:
-            return graph
-        from scipy.ndimage import maximum_filter
-
-        from ..graphs.topology import contracted, subdivided
-
-        placement = (image or self.mask).placement
-        dense = subdivided(placement.located(graph), float(placement.spacing.min()))
-        pixels = (dense.positions / placement.spacing).round().astype(int).clip(0, self.mask.size - 1)
-        kept = ~maximum_filter(self.ignored, 9)[*pixels.T[::-1]]  # a curve seems to end a little before them
-        return placement.placed(contracted(dense.subgraph(kept)))
+        grid = image or self.mask
+        return labelled_part(graph, self.ignored, grid.placement) if grid else graph
 
 
 def graphs_at(path: Path, options: MaskOptions) -> list[Found]:
@@ -108,4 +99,8 @@ def _graphs_in(path: Path, options: MaskOptions) -> list[Found]:
             f"{path} marks most of its area. If the network is its black part, give --mask-class 0; "
             "if it is right, its other value."
         )
-    return [Found(path, rasters.stem_of(path), None, raster, ignored, np.packbits(network), options.shortest_spur)]
+    return [
+        Found(
+            path, rasters.stem_of(path), None, raster, in_blocks(ignored), np.packbits(network), options.shortest_spur
+        )
+    ]

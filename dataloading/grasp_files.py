@@ -13,6 +13,8 @@ from ..errors import InputError, listing, refuse, require_extra
 from ..graphs.formats.parts import FormatError
 from ..graphs.formats.plain_pickle import load_plain_pickle
 from ..graphs.paths import Floats
+from ..runtime.spreadsheets import parse_number, words_of
+from .array_files import MOST_BYTES, array_header, require_loadable
 from .layouts import subfolder
 from .rasters import files_in
 from .stack_hdf5 import open_hdf5
@@ -35,7 +37,7 @@ class Thing(NamedTuple):
 def read_things(paths: Sequence[Path], data: GraspData, joints: Sequence[str], *, labelled: bool) -> list[Thing]:
     """One error lists all files that cannot be used."""
     things, faults = [], []
-    for file in (file for path in paths for file in _files(path)):
+    for file in (file for path in paths for file in object_files(path)):
         try:
             found = list(_read(file, data, joints))
             for thing in found:
@@ -63,22 +65,35 @@ def read_things(paths: Sequence[Path], data: GraspData, joints: Sequence[str], *
     return things
 
 
-def _files(path: Path) -> list[Path]:
+def object_files(path: Path) -> list[Path]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
     files = files_in(subfolder(path, ("npz", "dataset")) or path, SUFFIXES) if path.is_dir() else [path]
-    if parts := [
-        each for each in files if each.stem.endswith("_test") and each.with_stem(f"{each.stem[:-5]}_train") in files
-    ]:
+    if path.is_dir() and (
+        parts := [
+            each for each in files if each.stem.endswith("_test") and each.with_stem(f"{each.stem[:-5]}_train").exists()
+        ]
+    ):
         raise InputError(f"{path} holds both a training file and {parts[0].name}. Name the one that you mean.")
+    if not files:
+        raise InputError(f"{path} holds no object. Files of them end in {', '.join(SUFFIXES)}.")
     return files
+
+
+def object_name(path: Path) -> str:
+    """DexGraspNet's meshes all have one name, under a folder that is named for the object."""
+    return path.absolute().parts[-3] if path.parent.name == "coacd" else path.stem
 
 
 def _read(path: Path, data: GraspData, joints: Sequence[str]) -> Iterator[Thing]:
     suffix, none = path.suffix.lower(), np.zeros((0, len(joints) + 6))
+    if suffix in (".npz", ".npy"):
+        require_loadable(path)
     if suffix in (".h5", ".hdf5"):
         with open_hdf5(path) as file:
             for key in sorted(file, key=lambda key: (len(key), key)):
+                if getattr(file[key], "nbytes", 0) > MOST_BYTES:
+                    raise FormatError(f"{key} declares over {MOST_BYTES >> 30} GB of points. Keep fewer of them")
                 code, poses = (given := file[key].attrs).get("obj_code", key), given.get("hand_pose", none)
                 yield Thing(
                     code.decode() if isinstance(code, bytes) else str(code), _scale(given["scale"]), file[key][:], poses
@@ -104,9 +119,9 @@ def _read(path: Path, data: GraspData, joints: Sequence[str]) -> Iterator[Thing]
             if suffix in _MESHES
             else np.load(path)
             if suffix == ".npy"
-            else np.loadtxt(path, usecols=(0, 1, 2))
+            else _text_points(path)
         )
-        yield Thing(path.parts[-3] if path.parent.name == "coacd" else path.stem, data.scale or 1.0, points, none)
+        yield Thing(object_name(path), data.scale or 1.0, points, none)
     else:
         raise FormatError(f"it is not a file of objects. Those end in {', '.join(SUFFIXES)}")
 
@@ -114,10 +129,7 @@ def _read(path: Path, data: GraspData, joints: Sequence[str]) -> Iterator[Thing]
 def _records(path: Path) -> list[dict[str, Any]] | None:
     """DexGraspNet's array of dicts; None for an array of numbers."""
     with path.open("rb") as file:
-        first = np.lib.format.read_magic(file) == (1, 0)
-        if not (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(file)[
-            2
-        ].hasobject:
+        if not array_header(file)[1].hasobject:
             return None
         return list(load_plain_pickle(file, "DexGraspNet's files hold only dicts of numbers. Save the grasps as .npz"))
 
@@ -138,6 +150,20 @@ def _by_scale(code: str, points: Floats, poses: Floats, scales: Any) -> Iterator
     scales = np.array([_scale(each) for each in np.ravel(scales)])
     for scale in np.unique(scales):
         yield Thing(code, float(scale), points, poses[scales == scale] if len(scales) == len(poses) else poses)
+
+
+def _text_points(path: Path) -> Floats:
+    """The first three numbers of each line. A title or the names of columns may stand above them."""
+    rows: list[list[float]] = []
+    with path.open(encoding="utf-8-sig") as lines:
+        for place, line in enumerate(lines, 1):
+            try:
+                x, y, z = map(parse_number, words_of(line.partition("#")[0])[:3])
+                rows.append([x, y, z])
+            except ValueError:
+                if rows and words_of(line.partition("#")[0]):
+                    raise FormatError(f"line {place} is not `x y z`. Mend or remove it") from None
+    return np.array(rows)
 
 
 def _mesh_points(path: Path, count: int) -> Floats:

@@ -1,6 +1,7 @@
 """An image's mask or graph file as centre lines on that image, or the reason why they do not belong together."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 from ..configs.networks import NetworkData
 from ..errors import InputError, listing
 from ..graphs.crs import GeographyError
-from ..graphs.formats import source_name
+from ..graphs.formats import read_graphs, source_name
 from ..graphs.frames import blamed_on, with_axes
 from ..graphs.graph import Graph
 from ..graphs.paths import Mask, norms
@@ -38,7 +39,7 @@ def read_labels(
     image: Raster,
     data: NetworkData,
     layout: Layout,
-    graphs_in: Callable[[Path], list[Graph]],
+    graphs_in: Callable[[Path], "NamedGraphs"],
     shared: bool,
 ) -> Labels:
     """A `shared` file labels other images too, so that nothing of it need lie on this one."""
@@ -70,14 +71,29 @@ def read_labels(
     return Labels(_on_image(graph, path, image, shared))
 
 
-def _graph_of(sample: Sample, graphs: list[Graph], shared: bool) -> Graph:
+class NamedGraphs:
+    """The graphs of a file, to be found by the names of their images."""
+
+    def __init__(self, path: Path) -> None:
+        self.graphs = read_graphs(path)
+        self.names = [source_name(graph) for graph in self.graphs]
+        self._by_last_word = defaultdict(list)
+        for place, name in enumerate(self.names):
+            self._by_last_word[name.rpartition("_")[2]].append(place)
+
+    def places_of(self, image: str) -> list[int]:
+        near = self._by_last_word[image.rpartition("_")[2]]
+        return [near[place] for place in named_for(image, [self.names[place] for place in near])]
+
+
+def _graph_of(sample: Sample, file: NamedGraphs, shared: bool) -> Graph:
     """In a file of several graphs, an image's is the one whose source has its name."""
-    names = [source_name(graph) for graph in graphs]
+    graphs, names = file.graphs, file.names
     if len(graphs) == 1 and not (shared and graphs[0].attributes.get("unit") == PIXEL):
         numbers = {tuple(re.findall(r"(\d+)\D*$", name)) for name in (*names, sample.name)} - {()}
         if sample.labels.suffix.lower() != ".csv" or len(numbers) < 2:
             return graphs[0]
-    if len(places := named_for(sample.name, names)) == 1:
+    if len(places := file.places_of(sample.name)) == 1:
         return graphs[places[0]]
     raise InputError(
         f"{sample.labels} has no graph for {sample.images[0]}, only for {listing(names, 4) or 'no image'}. Name a "

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,12 +13,12 @@ from .pairing import LABEL_ENDING, partners_by_name
 from .rasters import SUFFIXES, files_in, stem_of, suffix_of
 
 _IMAGE_FOLDERS = ("images", "imagestr", "raw", "image", "img", "imgs", "ps-rgb", "rgb-pansharpen")
-# Graphs come first: where both are there, the mask was drawn from the graph.
 _LABEL_FOLDERS = (
     *("graphs", "vtp", "vtk", "geojson", "geojson_roads", "swc"),
     *("labels", "labelstr", "1st_manual", "masks", "seg", "mask", "label", "gt"),
 )
 TRAINING, VALIDATION = ("train", "training", "train_data"), ("val", "valid", "validation", "val_data")
+HELD_OUT = (*VALIDATION, "test", "testing", "test_data")  # what is scored of data with a split: the first that it has
 
 
 class Sample(NamedTuple):
@@ -32,6 +32,16 @@ class Layout(NamedTuple):
     validation: list[Sample] | None = None  # the data's own
     patches: bool = False  # Relationformer's: graphs are in shares of the image, and neighbours in number overlap
     ignored: tuple[int, ...] = ()  # mask values
+    note: str = ""  # on a split that the names of its files imply
+
+
+class LabelSearch(NamedTuple):
+    """What the user has said of where the labels are."""
+
+    path: Path | None = None  # a file or a folder, where they are not in the data's own
+    suffix: str = ""
+    chosen: Sequence[str] = ()  # names of folders, where there are several
+    key: str = "data.label_path"  # the setting that gives `path`, for messages
 
 
 def find_images(path: Path) -> dict[str, tuple[Path, ...]]:
@@ -52,24 +62,26 @@ def find_images(path: Path) -> dict[str, tuple[Path, ...]]:
     return {name: tuple(files) for name, files in found.items()}
 
 
-def find_layout(path: Path, labels: Path | None, suffix: str, key: str = "data.label_path") -> Layout:
-    """`labels` is a file or folder, where they are not in `path`. `key` names that setting, for messages."""
+def find_layout(path: Path, search: LabelSearch = LabelSearch(), held_out_names: Sequence[str] = VALIDATION) -> Layout:  # noqa: B008
+    """The images in `path` with their labels. `held_out_names` are those of folders that may be its `validation`."""
+    labels, suffix, key = search.path, search.suffix, search.key
     for given in (path, labels):
         if given and not given.exists():
             raise InputError(f"{given}: no such file or folder.")
     if labels is None and (training := subfolder(path, TRAINING)):
 
         def part(folder: Path) -> Layout:
-            return find_layout(folder, subfolder(path, [f"{folder.name.lower()}_labels"]), suffix, key)
+            beside = subfolders(path, [f"{folder.name.lower()}_labels"])
+            return find_layout(folder, search._replace(path=one_kind([*beside, *label_folders(folder)], search.chosen)))
 
-        layout, held_out = part(training), subfolder(path, VALIDATION)
+        layout, held_out = part(training), subfolder(path, held_out_names)
         return layout._replace(validation=part(held_out).samples if held_out else None)
     image_path = subfolder(path, _IMAGE_FOLDERS) or path
-    labels = labels or subfolder(path, _LABEL_FOLDERS) or (path if path.is_dir() else None)
+    labels = labels or one_kind(label_folders(path), search.chosen) or (path if path.is_dir() else None)
     if labels is None:
         raise InputError(f"{path} is one image. Name its mask or graph with {key}.")
     if labels.is_dir() and (split := subfolder(image_path, TRAINING)) and (own := subfolder(labels, TRAINING)):
-        held_out, its_own = subfolder(image_path, VALIDATION), subfolder(labels, VALIDATION)
+        held_out, its_own = subfolder(image_path, held_out_names), subfolder(labels, held_out_names)
         return Layout(
             _pair(split, own, suffix, key), _pair(held_out, its_own or labels, suffix, key) if held_out else None
         )
@@ -85,7 +97,12 @@ def find_layout(path: Path, labels: Path | None, suffix: str, key: str = "data.l
 def _twenty_cities(samples: list[Sample]) -> Layout:
     """Sat2Graph's standard split. Its test tiles are in neither part."""
     numbered = [(int(sample.name.split("_")[1]), sample) for sample in samples]
-    return Layout([each for n, each in numbered if n % 10 < 8], [each for n, each in numbered if n % 20 == 18] or None)
+    train, val = [each for n, each in numbered if n % 10 < 8], [each for n, each in numbered if n % 20 == 18]
+    note = (
+        f"By their names these are Sat2Graph's regions, so its split is used: {len(train)} to train on, {len(val)} to "
+        f"validate on, and {len(samples) - len(train) - len(val)} test regions that are left out."
+    )
+    return Layout(train, val or None, note=note)
 
 
 def _nnunet_ignored(description: Path) -> tuple[int, ...]:
@@ -98,42 +115,46 @@ def _nnunet_ignored(description: Path) -> tuple[int, ...]:
         raise InputError(f"{description} is not as nnU-Net writes it ({error}). Mend it, or move it away.") from None
 
 
-def require_apart(images: Collection[Path], outputs: Collection[Path]) -> None:
-    """A prediction among labels would replace them, or be trained on and scored against as the truth."""
-
-    def folders(files: Collection[Path]) -> set[Path]:
-        found = {each.resolve() for each in {file.parent for file in files}}
-        return found | {each.parent for each in found if each.name.lower() in (*TRAINING, *VALIDATION, "test")}
-
-    beside = {
-        (folder.parent, name)
-        for folder in folders(images)
-        for name in (*(_LABEL_FOLDERS * (folder.name.lower() in _IMAGE_FOLDERS)), f"{folder.name.lower()}_labels")
-    }
-    for folder in folders(outputs):
-        if (folder.parent, folder.name.lower()) in beside:
-            raise InputError(f"--out: {folder} is where the labels of these images go. Choose another, such as found/.")
-    named = {image.resolve().with_name(stem_of(image)) for image in images}
-    for path in (each for each in outputs if each.suffix.lower() in formats.READERS and each.is_file()):
-        if path.resolve().with_suffix("") in named and not _is_prediction(path):
-            raise InputError(
-                f"--out: {path} may be the labels of the image beside it. Choose another name, or delete it."
-            )
-
-
-def _is_prediction(path: Path) -> bool:
-    try:
-        return all(graph.edge_scores is not None or not len(graph.edges) for graph in formats.read_graphs(path))
-    except InputError:
-        return False
+def subfolders(path: Path, names: Sequence[str]) -> list[Path]:
+    """Those that `path` has, in the order of `names`, whatever their letter case."""
+    found = sorted(each for each in path.iterdir() if each.name.lower() in names) if path.is_dir() else []
+    return sorted(filter(Path.is_dir, found), key=lambda each: names.index(each.name.lower()))
 
 
 def subfolder(path: Path, names: Sequence[str]) -> Path | None:
-    found = {each.name.lower(): each for each in path.iterdir() if each.is_dir()} if path.is_dir() else {}
-    return next((found[name] for name in names if name in found), None)
+    return next(iter(subfolders(path, names)), None)
+
+
+def part_to_score(path: Path) -> Path:
+    """Of a folder that is split into train/ and others, the validation part, or else the test part."""
+    training = subfolder(path, TRAINING)
+    return (subfolder(path, HELD_OUT) or training) if training else path
+
+
+def label_folders(path: Path) -> list[Path]:
+    found = subfolders(path, _LABEL_FOLDERS)
+    if subfolder(path, ["1st_manual"]):  # DRIVE's mask/ holds the field of view
+        found = [each for each in found if each.name.lower() != "mask"]
+    return [each for each in found if any(each.glob("[!.]*"))] or found[:1]
+
+
+def one_kind(places: Sequence[Path], chosen: Sequence[str]) -> Path | None:
+    """The one of `places` that holds the labels. Of several, any might be a prediction, so the user must choose."""
+    named = [each for each in places if each.name.lower() in map(str.lower, chosen)]
+    if len(named or places) > 1:
+        names = [each.name for each in named or places]
+        raise InputError(
+            f"{places[-1].parent} has {len(names)} kinds of label for its images: {listing(names)}. Say which are the "
+            f"truth, as in --override data.labels_in {names[-1]}, or move the others away."
+        )
+    return next(iter(named or places), None)
 
 
 def _pair(image_path: Path, label_path: Path, suffix: str, key: str) -> list[Sample]:
+    # The ending may include the file's type, which then tells a mask from a graph of the same name.
+    file_type = next((each for each in (*SUFFIXES, *formats.READERS) if suffix.lower().endswith(each)), "")
+    ending, suffix = suffix, suffix[: len(suffix) - len(file_type)]
+
     def is_label(file: Path) -> bool:
         stem = stem_of(file)
         return suffix_of(file) not in SUFFIXES or bool(LABEL_ENDING.search(stem) or (suffix and stem.endswith(suffix)))
@@ -158,9 +179,14 @@ def _pair(image_path: Path, label_path: Path, suffix: str, key: str) -> list[Sam
             f"{image_path}: found no {'images beside the ' if labels else ''}labels. Put images in images/ and their "
             f"labels in masks/ or graphs/, or name the labels' folder with {key}."
         )
-    if suffix and not (labels := [file for file in labels if stem_of(file).endswith(suffix)]):
-        raise InputError(f"{label_path}: no file's name ends in {suffix!r}, as data.label_suffix says.")
+    labels = [file for file in labels if stem_of(file).endswith(suffix) and file_type in ("", suffix_of(file))]
+    if not labels:
+        raise InputError(f"{label_path}: no file's name ends in {ending!r}, as data.label_suffix says.")
     partners = _partners(list(images), labels, suffix)
+    # Two kinds of label may follow different rules of naming.
+    used = {file for found in partners.values() for file in found}
+    for name, found in _partners(list(images), [file for file in labels if file not in used], suffix).items():
+        partners[name] += found if partners[name] else []
     if lonely := [images[name][0] for name, found in partners.items() if not found]:
         raise InputError(
             f"{label_path} has no labels for {listing(lonely)}. Name a label file as its image, or move the image away."
@@ -169,10 +195,9 @@ def _pair(image_path: Path, label_path: Path, suffix: str, key: str) -> list[Sam
         if len(found) > 1:
             raise InputError(
                 f"{images[name][0]} could be labelled by {listing([file.name for file in found])}. Keep one, or give "
-                f"the end of the right names, as in data.label_suffix {stem_of(found[0]).removeprefix(name) or '_gt'}."
+                f"the end of the right names, as in --override data.label_suffix {_own_ending(found[-1], found)}."
             )
-    used = {stem_of(found[0]) for found in partners.values()}
-    unused = [file for file in labels if stem_of(file) not in used and file.parent != image_path]
+    unused = [file for file in labels if file not in used and file.parent != image_path]
     if unused and image_path.is_dir():
         raise InputError(f"{image_path} has no image for {listing(unused)}. Add it, or move the labels away.")
     return [Sample(name, images[name], found[0]) for name, found in partners.items()]
@@ -183,8 +208,12 @@ def _partners(names: list[str], labels: list[Path], suffix: str) -> dict[str, li
     for file in labels:
         by_stem[stem_of(file).removesuffix(suffix)].append(file)
     partners = partners_by_name(names, list(by_stem))
-    return {name: _graphs_first([file for stem in stems for file in by_stem[stem]]) for name, stems in partners.items()}
+    return {name: [file for stem in stems for file in by_stem[stem]] for name, stems in partners.items()}
 
 
-def _graphs_first(files: list[Path]) -> list[Path]:
-    return [file for file in files if suffix_of(file) not in SUFFIXES] or files
+def _own_ending(file: Path, rivals: list[Path]) -> str:
+    """What tells `file` from the other labels of its image."""
+    if sum(suffix_of(each) == suffix_of(file) for each in rivals) == 1:
+        return suffix_of(file)
+    last_word = re.search(r"[-_. ][^-_. ]*$", stem_of(file))
+    return last_word[0] if last_word else stem_of(file)

@@ -1,14 +1,15 @@
 """The DataLoader arguments that keep a run a function of its config and step."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from ..configs.own_task import is_own
 from ..configs.schema import Config
-from ..errors import InputError
+from ..errors import InputError, RunError
 from ..runtime.collectives import rank, world_size
 from ..runtime.signals import shielded_forks
 from .sampling import Batches, Draw, TrainingDraws, validation_draws
@@ -33,6 +34,24 @@ def validation_options(dataset: Any, collate: Collate, config: Config) -> dict[s
         raise InputError(f"{world_size()} ranks cannot share {samples} validation sample(s). Start fewer ranks.")
     draws = validation_draws(samples, size, rank(), world_size())
     return _options(Batches(dataset, collate), draws, config.data.num_workers)
+
+
+@contextmanager
+def worker_deaths_explained(cure: str) -> Iterator[None]:
+    """PyTorch reports a dead loader worker from a signal handler, and so with the traceback of any line at all."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not (isinstance(cause, RuntimeError) and str(cause).startswith("DataLoader worker (pid")):
+            cause = cause.__context__
+        if cause is None:
+            raise
+        reported = str(cause).split(". ")[0].strip(". ")
+        raise RunError(
+            f"A loader worker has died, which often means that memory ran out: {reported}. "
+            f"{cure}, perhaps with a lower data.num_workers."
+        ) from None
 
 
 def _options(batches: Batches, draws: Iterable[list[Draw]], workers: int) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from PIL import Image
 from ..configs.multitask import IGNORE, WEIGHTS, MapData
 from ..errors import InputError, listing
 from ..graphs.thinning import thin_image
-from ..runtime.files import replacing
-from .layouts import TRAINING, VALIDATION, find_images, subfolder
+from .array_files import require_loadable
+from .layouts import TRAINING, VALIDATION, find_images, one_kind, subfolder, subfolders
 from .pairing import partners_by_name
 from .rasters import files_in
 
@@ -29,7 +29,6 @@ _FOLDERS = {
     "edge": ("edge", "edges"),
     "depth": ("depth",),
 }
-LABEL_FOLDERS = [name for names in _FOLDERS.values() for name in names]
 # PASCAL-Part's names, by the class that they are merged into.
 _PARTS = (
     "hair head lear rear leye reye lebrow rebrow mouth nose",
@@ -47,8 +46,8 @@ class Labelled(NamedTuple):
     layout: str = "plain"
 
 
-def find_labelled(path: Path) -> tuple[list[Labelled], list[Labelled] | None]:
-    """The training images, and the validation images if the data has its own."""
+def find_labelled(path: Path, chosen: Sequence[str] = ()) -> tuple[list[Labelled], list[Labelled] | None]:
+    """The training images, and the validation images if the data has its own. `chosen` is `data.labels_in`."""
     if not path.is_dir():
         raise InputError(f"{path} is not a folder. Give one that holds images/ and a folder for each kind of label.")
     for lists, of_name in ((path / "gt_sets", _nyud), (path / "ImageSets" / "Context", _pascal)):
@@ -57,8 +56,8 @@ def find_labelled(path: Path) -> tuple[list[Labelled], list[Labelled] | None]:
             return train or val, val if train else None
     if training := subfolder(path, TRAINING):
         held_out = subfolder(path, VALIDATION)
-        return _plain(training), _plain(held_out) if held_out else None
-    return _plain(path), None
+        return _plain(training, chosen), _plain(held_out, chosen) if held_out else None
+    return _plain(path, chosen), None
 
 
 def _names(path: Path) -> list[str]:
@@ -68,7 +67,7 @@ def _names(path: Path) -> list[str]:
 def _nyud(root: Path, name: str) -> Labelled:
     folders = {"semseg": "segmentation", "normals": "normals", "edge": "edge", "depth": "depth"}
     files = {
-        key: _first(root / folder / f"{name}.png", root / folder / f"{name}.npy")
+        key: _only(root / folder / f"{name}.png", root / folder / f"{name}.npy")
         for key, folder in folders.items()
         if (root / folder).is_dir()
     }
@@ -91,13 +90,22 @@ def _first(*paths: Path) -> Path:
     return next((path for path in paths if path.is_file()), paths[0])
 
 
-def _plain(root: Path) -> list[Labelled]:
+def _only(*paths: Path) -> Path:
+    """The one of these label files that exists."""
+    if len(found := sorted({path for path in paths if path.is_file()})) > 1:
+        raise InputError(f"{listing(found)} both label one image. Keep one of them.")
+    return _first(*paths)
+
+
+def _plain(root: Path, chosen: Sequence[str]) -> list[Labelled]:
     if not (folder := subfolder(root, ("images", "image", "rgb"))):
         raise InputError(f"{root} has no folder images/. Put the photographs there, and each kind of label beside it.")
     found = {name: Labelled(files[0], {}) for name, files in find_images(folder).items()}
     for key, names in _FOLDERS.items():
-        if labels := subfolder(root, names):
-            files = {file.stem: file for file in files_in(labels, (".png", ".tif", ".tiff", ".bmp", ".npy"))}
+        if labels := one_kind(subfolders(root, names), chosen):
+            files: dict[str, Path] = {}
+            for file in files_in(labels, (".png", ".tif", ".tiff", ".bmp", ".npy")):
+                _only(files.setdefault(file.stem, file), file)
             # Where only some images have labels, a number says too little unless it is all that tells them apart.
             by_number = len(files) == len(found) or len({re.sub(r"\d+", "", name) for name in found}) == 1
             paired = partners_by_name(list(found), list(files), by_number=by_number)
@@ -141,9 +149,11 @@ def _read_map(path: Path, labelled: Labelled, name: str, data: MapData) -> NDArr
         return class_borders(_read_map(path, labelled, "semseg", data))
     if path.suffix == ".mat":
         return _human_parts(path)
-    values = (
-        np.load(path) if path.suffix.lower() == ".npy" else np.asarray(Image.open(path, formats=("PNG", "TIFF", "BMP")))
-    )
+    if path.suffix.lower() == ".npy":
+        require_loadable(path)
+        values = np.load(path)
+    else:
+        values = np.asarray(Image.open(path, formats=("PNG", "TIFF", "BMP")))
     if name == "normals":
         return _normals(values, path, labelled)
     if values.ndim == 3:
@@ -234,7 +244,6 @@ def encoded_map(name: str, values: NDArray[Any]) -> bytes:
     return file.getvalue()
 
 
-def write_map(folder: Path, stem: str, name: str, values: NDArray[Any] | bytes) -> None:
-    """Into `folder`'s folder for that map."""
-    with replacing(folder / name / f"{stem}.{'npy' if name == 'depth' else 'png'}") as partial:
-        partial.write_bytes(values if isinstance(values, bytes) else encoded_map(name, values))
+def map_file(folder: Path, stem: str, name: str) -> Path:
+    """Where the map `name` of the image `stem` goes, in a folder that is laid out as labels are."""
+    return folder / name / f"{stem}.{'npy' if name == 'depth' else 'png'}"

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from ..configs.multitask import IGNORE, MapAugment, MapData
 from ..errors import InputError
 from ..runtime.collectives import rank
-from ..runtime.files import content_key
+from .contents import content_key, media_checksum
 from .map_files import Labelled, read_map
 from .photos import normalised, read_upright
 
@@ -68,7 +68,7 @@ class MapDataset:
         return str(self.found[index].image)
 
     def checksums(self) -> dict[str, int]:
-        return {"labels": self._checksum}
+        return {"labels": self._checksum, "images": media_checksum(each.image for each in self.found)}
 
     def identities(self) -> list[tuple[str, object]]:
         return [(str(each.image), content_key(each.image)) for each in self.found]

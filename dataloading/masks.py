@@ -1,5 +1,6 @@
 """Which pixels of a label image are the network, and which say nothing."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,13 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, listing
+from ..graphs.graph import Graph
 from ..graphs.paths import Mask
+from ..graphs.placement import Placement
 from .rasters import Raster, open_raster
 
 _MOST_CLASSES = 32  # a mask with more values, nearly all close to black or white, has soft edges
 _SLENDER = 30  # the square of the outline over the area: 16 for a square, and 30 for a stroke of 5 by 1
 _STRIP = 1 << 24
 _GREY = 0x010101
+BLOCK = 4  # pixels along each axis that are ignored together
+MOST_MASK_PIXELS = 2**33  # a mask is read whole
 MOSTLY = 0.6  # a mask that marks more of its image than this has probably been inverted
 
 Values = Sequence[int | str]  # grey levels or indices, and colours as in "#ff8000"
@@ -47,6 +52,11 @@ def read_mask(
     """
     if raster.channels not in (1, 3) or (raster.channels == 3 and raster.dtype != np.uint8):
         raise InputError(f"{raster.path} has {raster.channels} bands. A mask has one, or is 8-bit colour.")
+    if math.prod(raster.size.tolist()) > MOST_MASK_PIXELS:
+        raise InputError(
+            f"{raster.path} is {' x '.join(map(str, raster.size))}, and a mask may have {MOST_MASK_PIXELS:,} pixels. "
+            "Cut it into tiles."
+        )
     values, known = raster.read()
     if raster.path.suffix.lower() in (".jpg", ".jpeg"):
         if 0 < values.max() < 128 or set(classes) - {0, 255} or ignored:
@@ -76,6 +86,29 @@ def read_mask(
     else:
         network = _is_any(codes, classes, coloured=coloured)
     return LabelImage(network if unknown is None else network & ~unknown, unknown)
+
+
+def in_blocks(ignored: Mask | None) -> Mask | None:
+    """The blocks of pixels that are ignored, with a margin, as a curve that runs into them seems to end before."""
+    if ignored is None:
+        return None
+    from scipy.ndimage import maximum_filter
+
+    for axis, size in enumerate(ignored.shape):
+        ignored = np.logical_or.reduceat(ignored, np.arange(0, size, BLOCK), axis)
+    return maximum_filter(ignored, 3)
+
+
+def labelled_part(graph: Graph, ignored_blocks: Mask | None, placement: Placement) -> Graph:
+    """What of `graph`, which is in an image's coordinates, does not lie on its ignored pixels."""
+    if ignored_blocks is None:
+        return graph
+    from ..graphs.topology import contracted, subdivided
+
+    dense = subdivided(placement.located(graph), float(placement.spacing.min()))
+    blocks = ((dense.positions / placement.spacing + 0.5) // BLOCK).astype(int)
+    kept = ~ignored_blocks[*blocks.clip(0, np.array(ignored_blocks.shape[::-1]) - 1).T[::-1]]
+    return placement.placed(contracted(dense.subgraph(kept)))
 
 
 def _is_slender(marked: Mask) -> bool:

@@ -18,6 +18,7 @@ from ..errors import InputError, listing
 from ..graphs.paths import Floats, Ints, Mask
 from ..runtime.files import replacing
 from ..runtime.spreadsheets import as_text
+from .contents import media_checksum
 from .templates import Place
 
 
@@ -114,7 +115,8 @@ class ResultDataset:
         return 2 * min(map(len, self._classes)) if self._classes else len(self._rows)
 
     def checksums(self) -> dict[str, int]:
-        return {"results": zlib.crc32(self._results.errors[self._rows].tobytes())}
+        errors = zlib.crc32(self._results.errors[self._rows].tobytes())
+        return {"results": errors, "patches": media_checksum([self._results.path])}
 
     def identities(self) -> list[tuple[str, object]]:
         return [(f"row {row}", (self._results.pairs[row], *self._results.places[row])) for row in self._rows]

@@ -1,5 +1,6 @@
 """Molecules to simulate, from SMILES or XYZ files."""
 
+import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,13 +12,17 @@ from numpy.typing import NDArray
 
 from ..configs.elements import SYMBOLS, symbol
 from ..errors import InputError
+from ..runtime.spreadsheets import parse_number, plain, words_of
 
 if TYPE_CHECKING:
     from rdkit.Chem import Mol
 
-SMILES_SUFFIXES = (".smi", ".smiles", ".txt")
+SMILES_SUFFIXES = (".smi", ".smiles", ".txt", ".csv", ".tsv")
 XYZ_SUFFIXES = (".xyz", ".extxyz")
+_SMILES_COLUMNS = ("smiles", "canonicalsmiles", "isomericsmiles")
+_HEADER_WITHIN = 10  # lines, as a title may stand above it
 _CONFORMERS = 6
+_QM9_FOOTER = 3  # lines after the atoms: frequencies, SMILES and InChI
 _GREATEST_CHARGE = 4.0  # e
 
 
@@ -55,19 +60,36 @@ def read_molecules(path: Path) -> list[Molecule]:
     return molecules
 
 
+def _smiles_column(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Each line's number and SMILES: its first word, or under a header that has a column `smiles`, that cell."""
+    rows = [(number, line) for number, line in enumerate(lines, 1) if line.strip(" \t,;") and line.lstrip()[0] != "#"]
+    for place, (_, line) in enumerate(rows[:_HEADER_WITHIN]):
+        separator = max(",;\t ", key=lambda each: (each != " " and each in line, line.count(each)))
+
+        def cells(line: str, separator: str = separator) -> list[str]:
+            return [
+                cell.strip() for cell in next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
+            ]
+
+        names = [plain(cell) for cell in cells(line)]
+        if column := next(([at] for at, name in enumerate(names) if name in _SMILES_COLUMNS), None):
+            for number, row in rows[place + 1 :]:
+                if [plain(cell) for cell in cells(row)] != names:
+                    yield number, "".join(cells(row)[column[0] : column[0] + 1]).partition(" ")[0]
+            return
+    # No SMILES holds a comma, a semicolon or a quote.
+    yield from ((number, re.split(r"[\s,;]", line.strip())[0].strip("\"'")) for number, line in rows)
+
+
 def _read_smiles(path: Path, lines: list[str]) -> list[Molecule]:
     from rdkit import Chem, rdBase
 
     molecules: list[Molecule] = []
     bad = []
-    for number, line in enumerate(lines, 1):
-        # A name may follow. No SMILES starts with #, or holds a comma, a semicolon or a quote.
-        word = re.split(r"[\s,;]", line.strip())[0].strip("\"'")
-        if not word or word.startswith("#") or (word.lower() == "smiles" and not molecules):
-            continue
+    for number, word in _smiles_column(lines):
         with rdBase.BlockLogs():
             parsed = Chem.MolFromSmiles(word)
-        if parsed is None or not all(0 < atom.GetAtomicNum() < len(SYMBOLS) for atom in parsed.GetAtoms()):
+        if not word or parsed is None or not all(0 < atom.GetAtomicNum() < len(SYMBOLS) for atom in parsed.GetAtoms()):
             bad.append(f"{path}, line {number}: {word!r} is not a valid SMILES. Mend it, or put # before it.")
         elif "." in word:
             bad.append(f"{path}, line {number}: {word!r} is several molecules. Keep one, or give the cluster as XYZ.")
@@ -94,13 +116,13 @@ def _read_xyz(path: Path, lines: list[str]) -> Iterator[Molecule]:
             raise InputError(f"{place}: a frame starts with its number of atoms, but this line is {lines[at]!r}.")
         if at + 2 + count > len(lines):
             raise InputError(f"{place}: the file ends before this frame's {count} atoms do. Copy it again.")
-        columns, smiles = _xyz_comment(lines[at + 1], len(lines[at + 2].split()), place)
+        columns, smiles = _xyz_comment(lines[at + 1], len(words_of(lines[at + 2])), place)
         numbers, values = [], []
         for number, line in enumerate(lines[at + 2 : at + 2 + count], at + 3):
-            words = line.split()
+            words = words_of(line)
             try:
                 numbers.append(SYMBOLS.index(symbol(words[columns[0]])))
-                values.append(np.asarray_chkfinite([float(words[column]) for column in columns[1:]]))
+                values.append(np.asarray_chkfinite([parse_number(words[column]) for column in columns[1:]]))
                 if abs(values[-1][3:]).sum() > _GREATEST_CHARGE:
                     raise ValueError("no partial charge is that large")
             except (ValueError, IndexError) as error:
@@ -110,13 +132,14 @@ def _read_xyz(path: Path, lines: list[str]) -> Iterator[Molecule]:
         table, elements = np.array(values), np.array(numbers)
         charges = table[:, 3] if len(columns) == 5 else _charges_from_geometry(elements, table, place)
         yield Molecule(place, count, smiles, Geometry(table[:, :3], elements, charges))
-        at += 2 + count
+        at += 2 + count + _QM9_FOOTER * lines[at + 1].startswith("gdb ")
 
 
 def _xyz_comment(comment: str, words: int, place: str) -> tuple[list[int], str]:
     """The columns of the element, x, y, z and any charge; and the frame's SMILES, if it names one."""
     if "properties=" not in comment.lower():
-        return list(range(5 if words == 5 else 4)), ""
+        # Three columns after the position are a force or a velocity. Any other number begins with the charge.
+        return list(range(4 if words <= 4 or words == 7 else 5)), ""
     from ase.io.extxyz import key_val_str_to_dict
 
     try:

@@ -16,7 +16,7 @@ from ..graphs.graph import Graph
 from ..graphs.paths import Floats, Ints, norms
 from ..graphs.topology import subdivided
 from ..graphs.trees import KDTree
-from ..runtime.files import content_key
+from .contents import content_key
 from .line_targets import NEAR, PatchBatch, grid, with_targets
 from .sampling import BatchDataset, Draw
 from .site import Site, checksums
@@ -151,7 +151,7 @@ class Windows(BatchDataset):
     """Each site once, unchanged, in windows of at most SCORED_SIDE. Of more than `most`, an even selection."""
 
     def __init__(self, sites: Sequence[Site], stride: int, most: int | None = None) -> None:
-        self._stride = stride
+        self.sites, self._stride = sites, stride
         boxes: list[tuple[Site, Ints]] = []
         for site in sites:
             parts = -(-site.size // SCORED_SIDE[site.graph.axes])

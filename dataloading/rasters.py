@@ -4,6 +4,7 @@ Sizes and corners are (x, y[, z]); arrays are indexed (channel, [z,] y, x).
 """
 
 import functools
+import math
 import os
 import warnings
 from abc import ABC, abstractmethod
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError, listing, require_extra
+from ..errors import OUT_OF_MEMORY, InputError, listing, require_extra
 from ..graphs import crs as geography
 from ..graphs.paths import Ints, Mask
 from ..graphs.placement import METRES, Placement
@@ -23,6 +24,7 @@ from ..graphs.placement import METRES, Placement
 _GDAL_DRIVERS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".tif": "GTiff", ".tiff": "GTiff"}
 _GDAL_DRIVERS |= {".gif": "GIF", ".bmp": "BMP", ".ppm": "PNM", ".pgm": "PNM", ".jp2": "JP2OpenJPEG"}
 SUFFIXES = (*_GDAL_DRIVERS, ".nii", ".nii.gz")
+MOST_VALUES, MOST_SEQUENTIAL_VALUES = 2**37, 2**33  # pixels times bands
 _GDAL_CACHE = 160 << 20  # bytes. Its own default is a twentieth of the machine's memory
 _UNITS = {
     "meter": "m",
@@ -131,7 +133,14 @@ def open_raster(path: Path, bands: Sequence[int] = (), *, palette: bool = True) 
         elif _GDAL_DRIVERS[suffix] == "GTiff" and _is_stack(path):
             raster = _TiffStack(path)
         else:
-            return _Gdal(path, bands, palette)
+            raster, bands = _Gdal(path, bands, palette), ()
+    # Of the formats that can only be decoded from their start, huge ones are not made.
+    most = MOST_VALUES if suffix in (".tif", ".tiff", ".nii", ".jp2") else MOST_SEQUENTIAL_VALUES
+    if math.prod([raster.channels, *raster.size.tolist()]) > most:
+        raise InputError(
+            f"{path} declares {' x '.join(map(str, raster.size))} pixels in {raster.channels} band(s), and a "
+            f"{suffix} file may have {most:,} values. Check that it is whole, and cut it into tiles."
+        )
     return _Stacked([raster], bands) if bands else raster
 
 
@@ -139,8 +148,10 @@ def open_raster(path: Path, bands: Sequence[int] = (), *, palette: bool = True) 
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError:
         raise
+    except MemoryError:
+        raise InputError(f"{path} {OUT_OF_MEMORY}") from None
     except geography.GeographyError as error:
         raise InputError(f"{path}: {error}.") from None
     except Exception as error:  # each decoder has errors of its own
@@ -262,7 +273,7 @@ class _TiffStack(Raster):
                 raise InputError(f"{path} holds several volumes (axes {self._names}). Save each in a file of its own.")
             self._order = [self._names.index("X"), self._names.index("Y"), *depth]  # of the file's axes
             self.size = np.array(shape)[self._order]
-            self.channels = int(np.prod(shape) // self.size.prod())
+            self.channels = math.prod(shape) // math.prod(self.size.tolist())
             self.placement = self._placement(file)
 
     def _placement(self, file: Any) -> Placement:

@@ -42,6 +42,7 @@ class Scans:
         self.frame = Frame(np.minimum(windows.origin, far_corner), np.full_like(extents, self.pixel_size))
         self.shapes = np.floor(extents / self.pixel_size + 0.05).astype(np.int64) + 1
         self.shape = (int(self.shapes[:, 0].max()), int(self.shapes[:, 1].max()))
+        self.differ_in_size = bool((self.shapes != self.shape).any())
         if (bad := ((self.shapes < MIN_SIDE) | (self.shapes > MAX_SIDE)).any(1)).any():
             sample = int(bad.argmax())
             raise InputError(

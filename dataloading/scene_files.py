@@ -1,6 +1,7 @@
 """Photographs with their scene graphs: in Visual Genome's layout, or as images/ and graphs/."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from ..errors import InputError, listing, refuse
 from ..graphs.formats import read_graph, read_graphs
 from ..graphs.graph import Graph
-from .layouts import TRAINING, VALIDATION, find_images, find_layout, subfolder
+from .layouts import TRAINING, VALIDATION, LabelSearch, find_images, find_layout, label_folders, one_kind, subfolder
 from .photos import photo_size
 
 _IMAGE_FOLDERS = ("images", "images2", "VG_100K", "VG_100K_2")
@@ -27,13 +28,15 @@ def own_split(path: Path) -> tuple[Path, Path | None]:
     return training or path, training and subfolder(path, VALIDATION)
 
 
-def read_scenes(path: Path, notes: list[str]) -> list[Scene]:
-    described = [
-        path / name for name in ("objects.json", "relationships.json", "scene_graphs.json") if (path / name).is_file()
-    ]
-    if described:
-        pairs, sizes = _visual_genome(described[0], notes)
-    elif (layout := find_layout(path, None, "")).validation:
+def read_scenes(path: Path, chosen: Sequence[str], notes: list[str]) -> list[Scene]:
+    """`chosen` names the labels to use, where `path` has several kinds."""
+    # Either half of Visual Genome's pair of files stands for both.
+    halves = [path / name for name in ("objects.json", "relationships.json") if (path / name).is_file()]
+    files = [*halves[:1], *filter(Path.is_file, [path / "scene_graphs.json"])]
+    labels = one_kind([*label_folders(path), *files], chosen)
+    if labels and labels.is_file():
+        pairs, sizes = _visual_genome(labels, notes)
+    elif (layout := find_layout(path, LabelSearch(chosen=chosen))).validation:
         raise InputError(f"{path} is split inside images/. For scenes, lay it out as train/images and val/images.")
     else:
         pairs, sizes = [(each.images[0], each.labels, read_graph(each.labels)) for each in layout.samples], {}

@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..configs.scenes import SceneAugment
 from ..graphs.graph import Graph
-from ..runtime.files import content_key
+from .contents import content_key, media_checksum
 from .photos import Fit, read_square
 from .scene_files import Scene
 
@@ -91,6 +91,7 @@ class SceneDataset:
     def __init__(
         self, scenes: Sequence[Scene], vocabulary: Vocabulary, side: int, augment: SceneAugment | None = None
     ) -> None:
+        self.labelled = scenes  # also with the words that the vocabulary lacks
         self.scenes = [Scene(image, vocabulary.known(graph)) for image, graph in scenes]
         self._vocabulary, self._side, self._augment = vocabulary, side, augment
         self._mirrored = mirror_images(self.scenes, vocabulary) if augment and augment.mirror else None
@@ -107,7 +108,7 @@ class SceneDataset:
             parts = (graph.boxes, graph.labels, graph.edges, graph.edge_labels)
             labels = zlib.crc32(repr([np.asarray(part).tolist() for part in parts]).encode(), labels)
             images = zlib.crc32(str(image.stat().st_size).encode(), images)
-        return {"labels": labels, "images": images}
+        return {"labels": labels, "images": images, "pixels": media_checksum(scene.image for scene in self.scenes)}
 
     def identities(self) -> list[tuple[str, object]]:
         return [(str(image), content_key(image)) for image, _ in self.scenes]

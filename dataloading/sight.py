@@ -60,8 +60,8 @@ class Sight:
             fixed_levels={"auto": eight_bit, "image": "none", "dataset": "all"}[data.normalise],
         )
 
-    def check(self, raster: Raster) -> None:
-        """All that its header can tell against an image."""
+    def check(self, raster: Raster, pixel_size: float | None) -> None:
+        """All that its header, and the `pixel_size` that the user gives it, can tell against an image."""
         if raster.axes != self.axes:
             kinds = {2: "flat image", 3: "volume"}
             raise InputError(f"{raster.path} is a {kinds[raster.axes]}, but this model reads {kinds[self.axes]}s.")
@@ -74,16 +74,20 @@ class Sight:
             raise InputError(
                 f"{raster.path} has {raster.channels} band(s), but the model reads {self.channels}. {cure}."
             )
-        spacing = _spacing(raster, self.unit, self.stored_pixel_size)
+        spacing = _spacing(raster, self.unit, pixel_size or self.stored_pixel_size)
         if not 1 / _WIDEST_ZOOM / 4 < np.median(spacing) / self.pixel_size < _WIDEST_ZOOM:
+            recorded = {self.unit, raster.placement.unit} <= METRES.keys()
+            culprit = (
+                "the unit and the pixel size in its header" if recorded else "--pixel-size or data.image_pixel_size"
+            )
             raise InputError(
                 f"{raster.path} has pixels of {np.median(spacing):.3g} {self.unit}, and the model of "
-                f"{self.pixel_size:g}. Check the unit and the pixel size in its header, and data.pixel_size."
+                f"{self.pixel_size:g}. Check {culprit}, and data.pixel_size."
             )
 
     def canvas(self, raster: Raster, own: Levels, pixel_size: float | None, notes: list[str]) -> Canvas:
         """`pixel_size` is for a raster that records none. What had to be assumed is added to `notes`, once."""
-        self.check(raster)
+        self.check(raster, pixel_size)
         assumed = []
         if self.unit in METRES and raster.placement.unit not in METRES and pixel_size is None:
             assumed.append(

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from ..errors import InputError
-from ..runtime.files import replacing
+from ..runtime.files import replacing, require_new
 from .microscope import MOST_COPIES, SERIES, Microscope, ScanSettings
 from .molecules import Molecule
 from .stack_hdf5 import open_hdf5
@@ -37,6 +37,7 @@ class Simulation:
     poses: int = 1
     seed: int = 0
     bits: int = 8  # 32 keeps the frequency shift in Hz
+    overwrite: bool = False  # whether an `out` that another job made is replaced
 
     @property
     def samples(self) -> int:
@@ -88,11 +89,10 @@ class Simulation:
         return max(molecule.atoms for molecule in self.molecules) * (MOST_COPIES if self.settings.varied else 1)
 
     def _finished(self) -> bool:
-        if self.out.exists() and _made_by(self.out) != self._identity:
-            raise InputError(
-                f"{self.out} exists, and this command did not make it. Delete it, or choose another --out."
-            )
-        return self.out.exists()
+        if self.out.is_file() and _made_by(self.out) == self._identity:
+            return True
+        require_new([self.out], self.overwrite)
+        return False
 
     def _path(self, block: int) -> Path:
         return self.folder / f"{block:07}.h5"
@@ -145,7 +145,7 @@ class Simulation:
                     for row, sample in enumerate(rows):  # copied as they are, without unpacking
                         chunk = part["x"].id.read_direct_chunk((row, 0, 0, 0, 0))[1]
                         whole["x"].id.write_direct_chunk((sample, 0, 0, 0, 0), chunk)
-        except FileNotFoundError:
+        except InputError:
             if not self._finished():  # two shards can end together, and the quicker one clears the blocks away
                 raise
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections import Counter
+from collections.abc import Hashable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,20 +12,20 @@ from tqdm import tqdm
 
 from ..configs.networks import NetworkData
 from ..errors import InputError, listing, refuse
-from ..graphs.formats import read_graphs
 from ..graphs.graph import Graph
 from ..graphs.paths import Mask
 from ..graphs.topology import subdivided
 from ..runtime import collectives
 from .alignment import require_aligned
 from .canvas import Levels, measure_levels
-from .labels import read_labels
-from .layouts import Layout, Sample, find_layout
-from .masks import MOSTLY
+from .contents import copy_keys
+from .labels import NamedGraphs, read_labels
+from .layouts import HELD_OUT, LabelSearch, Layout, Sample, find_layout
+from .masks import MOSTLY, in_blocks
 from .rasters import Raster, close_files, open_image
 from .sight import Sight
-from .site import Site, in_blocks
-from .splits import split_by_group
+from .site import Site
+from .splits import joined_by_copies, split_by_group
 
 
 class _Found(NamedTuple):
@@ -41,21 +42,28 @@ class NetworkSplits(NamedTuple):
     val: list[Site]
     sight: Sight
     notes: list[str]
+    val_source: str  # where the validation images and their labels lie; empty if the seed has picked them
 
 
 def open_splits(data: NetworkData, sight: Sight | None = None) -> NetworkSplits:
     """Without `sight`, that is measured on the training images."""
-    layout = find_layout(data.data_path, data.label_path, data.label_suffix)
-    notes: list[str] = []
+    layout = find_layout(data.data_path, LabelSearch(data.label_path, data.label_suffix, data.labels_in))
+    notes = [layout.note] if layout.note else []
     found = _read_all(layout, layout.samples, data, notes)
-    held_out = None
+    held_out, source = None, ""
     if data.val_path:
-        other = find_layout(data.val_path, data.val_label_path, data.label_suffix, "data.val_label_path")
-        held_out = _read_all(other, other.validation or other.samples, data, notes)
+        other = _to_score(data.val_path, data.val_label_path, "data.val_label_path", data, notes)
+        held_out, source = _read_all(other, other.samples, data, notes), _source(other.samples)
+        # Validation images that were named one by one, or as a folder of links, may lie among the training images.
+        taken = {each.raster.path.resolve() for each in held_out}
+        rest = [each for each in found if each.raster.path.resolve() not in taken]
+        if 0 < len(rest) < len(found):
+            notes.append(f"{len(found) - len(rest)} image(s) of data.val_path are left out of the training data.")
+            found = rest
     elif layout.validation:
-        held_out = _read_all(layout, layout.validation, data, notes)
-    elif len(found) > 1:
-        chosen = _validation_images(layout._replace(samples=[each.sample for each in found]), data, notes)
+        held_out, source = _read_all(layout, layout.validation, data, notes), _source(layout.validation)
+    elif len(set(contents := copy_keys([each.raster.path for each in found]))) > 1:
+        chosen = _validation_images(layout._replace(samples=[each.sample for each in found]), contents, data, notes)
         found, held_out = (
             [each for each, side in zip(found, chosen, strict=True) if side == wanted] for wanted in (False, True)
         )
@@ -64,24 +72,40 @@ def open_splits(data: NetworkData, sight: Sight | None = None) -> NetworkSplits:
     train = _sites(found, sight, data, notes)
     if held_out is None:
         first, second = _two_regions(train[0], data.val_share)
+        copies = " and copies of it" if len(train) > 1 else ""
         notes.append(
-            f"There is one image, so validation uses its pixels from {second.low.tolist()} to {second.high.tolist()}."
+            f"There is one image{copies}, so validation uses its pixels from {second.low.tolist()} "
+            f"to {second.high.tolist()}."
         )
-        return NetworkSplits([first], [second], sight, notes)
-    return NetworkSplits(train, _sites(held_out, sight, data, notes), sight, notes)
+        return NetworkSplits([first], [second], sight, notes, source)
+    return NetworkSplits(train, _sites(held_out, sight, data, notes), sight, notes, source)
 
 
-def open_sites(path: Path, labels: Path | None, data: NetworkData, sight: Sight, notes: list[str]) -> list[Site]:
-    """Data to score on. Of a folder with a split of its own, that is the validation part."""
-    layout = find_layout(path, labels, data.label_suffix, "--labels")
+def open_sites(
+    path: Path, labels: Path | None, data: NetworkData, sight: Sight, notes: list[str]
+) -> tuple[list[Site], str]:
+    """Whole images to score on, and where they and their labels lie."""
+    layout, whole = _to_score(path, labels, "--labels", data, notes), data.model_copy(update={"crop_to_labels": False})
+    return _sites(_read_all(layout, layout.samples, data, notes), sight, whole, notes), _source(layout.samples)
+
+
+def _to_score(path: Path, labels: Path | None, key: str, data: NetworkData, notes: list[str]) -> Layout:
+    """Of a folder with a split of its own, the validation part, or else the test part."""
+    layout = find_layout(path, LabelSearch(labels, data.label_suffix, data.labels_in, key), HELD_OUT)
     if layout.validation:
-        notes.append(f"{path} has a split of its own, so its validation part is scored.")
-    return _sites(_read_all(layout, layout.validation or layout.samples, data, notes), sight, data, notes)
+        notes.append(layout.note or f"{path} has a split of its own, so only its held-out part is scored.")
+    return layout._replace(samples=layout.validation or layout.samples)
+
+
+def _source(samples: list[Sample]) -> str:
+    images, labels = {each.images[0] for each in samples}, {each.labels for each in samples}
+    places = [min(files) if len(files) == 1 else min(files).parent for files in (images, labels)]
+    return f"{places[0]}, labelled by {places[1]}" + (f" ({min(labels).suffix})" if len(labels) > 1 else "")
 
 
 def _read_all(layout: Layout, samples: list[Sample], data: NetworkData, notes: list[str]) -> list[_Found]:
     """The ranks share the work, and all faults are told at once."""
-    graphs_in, uses = functools.lru_cache(maxsize=1)(read_graphs), Counter(sample.labels for sample in samples)
+    graphs_in, uses = functools.lru_cache(maxsize=1)(NamedGraphs), Counter(sample.labels for sample in samples)
 
     def read(sample: Sample) -> _Found | str:
         try:
@@ -115,7 +139,7 @@ def _read_all(layout: Layout, samples: list[Sample], data: NetworkData, notes: l
     return found
 
 
-def _validation_images(layout: Layout, data: NetworkData, notes: list[str]) -> Mask:
+def _validation_images(layout: Layout, contents: list[Hashable], data: NetworkData, notes: list[str]) -> Mask:
     samples = layout.samples
     if layout.patches and data.subject is None:
         notes.append("Patches do not say which image they are from. The last ones by number are held out, as a block.")
@@ -132,6 +156,10 @@ def _validation_images(layout: Layout, data: NetworkData, notes: list[str]) -> M
             raise InputError(
                 f"By data.subject, all of {data.data_path} is one subject. Narrow it, or give data.val_path."
             )
+    if len(set(subjects := joined_by_copies(subjects, contents))) == 1:
+        raise InputError(
+            f"In {data.data_path}, all subjects share copies of images. Remove those, or give data.val_path."
+        )
     chosen = split_by_group(
         np.unique(subjects, return_inverse=True)[1], data.val_share, data.max_val_samples, data.seed
     )

@@ -1,6 +1,6 @@
 """The seeded split into training and validation samples."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -32,20 +32,47 @@ def split_by_group(groups: NDArray[np.integer], share: float, most: int, seed: i
     return held_out[group_of]
 
 
+def joined_by_copies(groups: Sequence[object], contents: Sequence[Hashable]) -> list[str]:
+    """Each sample's group, after groups that hold copies of one sample have become one, under the first's name."""
+    leader = {str(group): str(group) for group in groups}
+
+    def first(name: str) -> str:
+        while leader[name] != name:
+            leader[name] = leader[leader[name]]
+            name = leader[name]
+        return name
+
+    owners: dict[Hashable, str] = {}
+    for group, content in zip(map(str, groups), contents, strict=True):
+        earlier, later = sorted((first(group), first(owners.setdefault(content, group))))
+        leader[later] = earlier
+    return [first(str(group)) for group in groups]
+
+
 def split_items(
-    items: Sequence[Item], groups: Sequence[object], data: DataConfig, chosen: Collection[str] = ()
+    items: Sequence[Item],
+    groups: Sequence[object],
+    data: DataConfig,
+    chosen: Collection[str] = (),
+    contents: Sequence[Hashable] | None = None,
 ) -> tuple[list[Item], list[Item]]:
-    """The training and the validation items: those of the `chosen` groups, or else of groups that the seed picks."""
-    names = np.array([str(group) for group in groups])
+    """The training and the validation items: those of the `chosen` groups, or else of groups that the seed picks.
+
+    The seed keeps items with equal `contents` on one side.
+    """
+    names = np.array(
+        [str(group) for group in groups] if chosen or contents is None else joined_by_copies(groups, contents)
+    )
     if unknown := set(chosen) - set(names):
         name = min(unknown)
         raise InputError(
             f"{data.data_path} has no {name!r} to validate on. {suggestion(name, sorted(set(names))[:20])}"
         )
     if len(set(names) - set(chosen)) < (1 if chosen else 2):
+        copies = " and copies of it" if len(set(names)) < len(set(map(str, groups))) else ""
         raise InputError(
-            f"{data.data_path} has only {listing(sorted(set(names)))}, which cannot be both trained and validated on. "
-            "Add more, or give data.val_path."
+            f"{data.data_path} has only {listing(sorted(set(names)))}{copies}, which cannot be both trained and "
+            "validated on. Add more, or give data.val_path."
         )
     ranks = np.unique(names, return_inverse=True)[1]
     held_out = (

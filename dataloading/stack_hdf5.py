@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import InputError, listing
 from ..graphs.frame import Frame
-from .stack_file import MIN_SIDE, BadPixels, StackFile
+from .stack_file import MIN_SIDE, MOST_ATOM_ROWS, BadPixels, StackFile, require_within_limits
 
 _MOST_TIPS = 4
 LAYOUTS = {
@@ -51,6 +51,7 @@ class Hdf5Stacks(StackFile):
             raise InputError(f"{self.path}: x holds no samples. Give a file with stacks in it.")
         if tip >= x.shape[1]:
             raise InputError(f"{self.path}: x has {x.shape[1]} tip(s), so data.tip is at most {x.shape[1] - 1}.")
+        require_within_limits(self.path, len(x), x.shape[2:])
         self.samples, self.shape, self.slices = len(x), x.shape[2:4], x.shape[4]
         self.dtype = np.dtype(np.uint8 if x.dtype == np.uint8 else np.float32)
         self.can_hold_nan = x.dtype.kind == "f"
@@ -59,6 +60,9 @@ class Hdf5Stacks(StackFile):
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_handles": None}
+
+    def close(self) -> None:
+        self._handles = None
 
     def heights(self) -> NDArray[np.float64] | None:
         if self.windows() is None or self._dataset("sw").shape[2] == 2:
@@ -89,6 +93,11 @@ class Hdf5Stacks(StackFile):
         xyz = self._dataset("xyz")
         if xyz.ndim != 3 or len(xyz) != self.samples or xyz.shape[2] != 5:
             raise self._wrong_shape("xyz")
+        if xyz.shape[1] > MOST_ATOM_ROWS:
+            raise InputError(
+                f"{self.path}: xyz has {xyz.shape[1]:,} rows for a sample, and may have {MOST_ATOM_ROWS:,}. "
+                "Leave out the padding and the substrate."
+            )
         return int(xyz.shape[1])
 
     def atoms(self, indices: NDArray[np.int64]) -> NDArray[np.float32]:

@@ -72,7 +72,7 @@ class Shard(StackFile):
     def _slices(self, index: int) -> list[NDArray[Any]]:
         with self.path.open("rb", buffering=0) as file:
             stored = [(file.seek(offset), file.read(size))[1] for offset, size in self._index["places"][index].tolist()]
-        return [read_slice(io.BytesIO(each), f"{self.path}, sample {index},") for each in stored]
+        return [read_slice(io.BytesIO(each), f"{self.path}, sample {index},", self.slices) for each in stored]
 
 
 def _index(path: Path, tip: int) -> dict[str, NDArray[Any]]:

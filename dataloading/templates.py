@@ -11,7 +11,7 @@ from torch import Tensor
 from ..configs.matching import PairAugment, PairData
 from ..errors import InputError, listing
 from ..graphs.paths import Floats, Ints
-from ..runtime.files import content_key
+from .contents import content_key, media_checksum
 from .pairs import Pair
 
 _TRIES = 200
@@ -80,7 +80,8 @@ class TemplateDataset:
 
     def checksums(self) -> dict[str, int]:
         listed = [(area.pair.files.sar.name, area.low.tolist(), area.high.tolist()) for area in self._areas]
-        return {"pairs": zlib.crc32(repr(listed).encode())}
+        images = (path for area in self._areas for path in (area.pair.files.sar, area.pair.files.optical))
+        return {"pairs": zlib.crc32(repr(listed).encode()), "images": media_checksum(images)}
 
     def identities(self) -> list[tuple[str, object]]:
         return [(str(pair.files.sar), (content_key(pair.files.sar), *low, *high)) for pair, low, high in self._areas]

@@ -1,6 +1,6 @@
 """A graph drawn over its image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
@@ -31,6 +31,9 @@ class Overlay:
     def image(self) -> NDArray[np.floating]:
         """The slice nearest to the sample, which shows the most."""
         return self.stack[-1]
+
+    def showing(self, graph: Graph) -> "Overlay":
+        return replace(self, graph=graph)
 
     def draw(self, axes: "Axes") -> None:
         draw_overlay(self, axes)

@@ -1,6 +1,7 @@
 """A graph as the objects of other libraries, as a file and as a plot."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,7 @@ from ..errors import InputError, require_extra
 from .formats import WRITERS, molecules, node_link
 from .formats.parts import FormatError
 from .graph import Graph
-from .writing import checked_suffix, write_graphs
+from .writing import checked_suffix, loss_note, write_graphs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +43,8 @@ def to_rdkit(graph: Graph) -> Any:
 
 def save(graph: Graph, path: Path) -> None:
     checked_suffix(path, list(WRITERS))
-    write_graphs([graph], [path])
+    if lost := write_graphs([graph], path):
+        warnings.warn(loss_note(lost, path), stacklevel=3)
 
 
 def _molfile(graph: Graph) -> str:

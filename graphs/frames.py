@@ -51,7 +51,7 @@ def on_image(graph: Graph, image: Placement, size: Ints, *, pixels: bool) -> Gra
                 and crs in (None, image.crs)
                 and unit in (None, image.unit)
             ):
-                return graph.described(crs=image.crs, unit=image.unit)
+                return graph.described(crs=image.crs, unit=image.unit, pixel_size=image.pixel_size)
             return image.placed(located, in_pixels=pixels)
     raise GeographyError("the graph lies off the image. Check that they belong together, and that x comes first")
 
@@ -71,7 +71,14 @@ def within(graph: Graph, image: Placement, size: Ints) -> Graph:
 def in_metres(graph: Graph, pixel_size: float | None) -> Graph:
     if pixel_size is None or graph.attributes.get("unit", PIXEL) not in (PIXEL, "unknown"):
         return graph
-    return graph.mapped(lambda points: points * pixel_size, pixel_size).described(unit="m")
+    return _scaled(graph.described(pixel_size=graph.attributes.get("pixel_size", 1)), pixel_size, "m")
+
+
+def _scaled(graph: Graph, factor: float, unit: str) -> Graph:
+    pixel_size = graph.attributes.get("pixel_size")
+    return graph.mapped(lambda points: points * factor, factor).described(
+        unit=unit, pixel_size=pixel_size and pixel_size * factor
+    )
 
 
 def in_crs(graph: Graph, name: str) -> Graph:
@@ -117,6 +124,6 @@ def _in_one_frame(predicted: Graph, truth: Graph) -> tuple[Graph, Graph]:
         return geography.reprojected(graphs[0], target), geography.reprojected(graphs[1], target)
     if len(units) > 1:
         factor = METRES[predicted.attributes["unit"]] / METRES[truth.attributes["unit"]]
-        predicted = predicted.mapped(lambda points: points * factor, factor)
+        predicted = _scaled(predicted, factor, truth.attributes["unit"])
     axes = max(predicted.axes, truth.axes)
     return with_axes(predicted, axes), with_axes(truth, axes)

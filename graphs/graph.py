@@ -26,14 +26,17 @@ def _exchange() -> Any:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """A graph over one image; N and E may be 0. What does not apply is None, as the scores of a true graph are."""
+    """A graph over one image; N and E may be 0. What does not apply is None, as the scores of a true graph are.
+
+    A score, radius or length that a file gives for only some of its nodes or edges is NaN for the others.
+    """
 
     positions: Floats  # (N, D): x, y and perhaps z
     labels: NDArray[np.str_]  # (N,); empty text where nodes have no class
     edges: Ints  # (E, 2) rows of `positions`. Curved edges may share both their ends, or be loops
     node_scores: Floats | None = None  # (N,) in [0, 1]
     edge_scores: Floats | None = None  # (E,) in [0, 1]
-    attributes: dict[str, Any] = field(default_factory=dict)  # source, index, unit, crs
+    attributes: dict[str, Any] = field(default_factory=dict)  # source, index, unit, crs, pixel_size
     radii: Floats | None = None  # (N,)
     boxes: Floats | None = None  # (N, 2 D): the lowest corner, then the highest
     edge_labels: NDArray[np.str_] | None = None  # (E,)
@@ -141,7 +144,7 @@ class Graph:
         return _exchange().to_rdkit(self)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """The suffix picks the format."""
+        """The suffix picks the format. A file of that name is replaced, and a warning names what it cannot hold."""
         _exchange().save(self, Path(path))
 
     def plot(self, axes: "Axes | None" = None) -> "Axes":

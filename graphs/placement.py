@@ -44,6 +44,11 @@ class Placement:
         """In pixels, or with the identity that many programs give a mask in place of its image's affine."""
         return self.unit == PIXEL or np.allclose(np.abs(self.affine), np.eye(*self.affine.shape))
 
+    @property
+    def pixel_size(self) -> float | None:
+        """A typical side of a pixel in `unit`, unless that is the pixel."""
+        return None if self.unit == PIXEL else float(f"{np.median(self.spacing):.6g}")
+
     def to_world(self, pixels: Floats) -> Floats:
         return pixels @ self.affine[:, :-1].T + self.affine[:, -1]
 
@@ -58,7 +63,7 @@ class Placement:
         measured = replace(graph, lengths=graph.polylines.lengths)
         decimals = 3 - int(np.floor(np.log10(norms(self.affine[:, :-1].T).min())))
         world = measured.mapped(lambda points: self.to_world(points / self.spacing)).rounded(decimals)
-        return world.described(unit=self.unit, crs=self.crs)
+        return world.described(unit=self.unit, crs=self.crs, pixel_size=self.pixel_size)
 
     def located(self, graph: Graph) -> Graph:
         """From its own coordinates to pixels times `spacing`. A graph that names no frame is in this one."""

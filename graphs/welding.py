@@ -13,7 +13,8 @@ _TOGETHER = 0.25  # of the radius
 
 def as_network(graph: Graph) -> Graph:
     """Undirected, in canonical order, and with each curve once."""
-    graph = canonical(replace(welded(graph), directed=False))
+    radii = None if graph.radii is None else np.nan_to_num(graph.radii)  # 0 stands for one that is not known
+    graph = canonical(replace(welded(replace(graph, radii=radii)), directed=False))
     paths = graph.polylines
     alike = 1 + np.flatnonzero((np.diff(graph.edges, axis=0) == 0).all(1) & (np.diff(paths.counts) == 0))
     later, earlier = paths.select(alike), paths.select(alike - 1)

@@ -8,6 +8,7 @@ from typing import IO, Protocol
 from ..errors import InputError
 from ..runtime.files import replacing
 from .formats import HEADERS, WRITERS
+from .formats.losses import not_held
 from .formats.parts import FormatError
 from .graph import Graph
 
@@ -31,53 +32,40 @@ def checked_suffix(out: Path, allowed: Sequence[str]) -> str:
     return suffix
 
 
-def destinations(out: Path, names: Sequence[str], inputs: Iterable[Path] = ()) -> list[Path]:
-    """The file of each graph. Where they cannot share one, a graph's name replaces {name}, or is added to the stem."""
+def destinations(out: Path, names: Sequence[str], shareable: bool) -> list[Path]:
+    """The file of each result. Unless they share one, a result's name replaces {name}, or is added to the stem."""
     if NAME in str(out):
         paths = [Path(str(out).replace(NAME, name)) for name in names]
-    elif len(names) == 1 or out.suffix.lower() in HEADERS:
-        paths = [out] * len(names)
+    elif len(names) == 1 or shareable:
+        return [out] * len(names)
     else:
         paths = [out.with_stem(f"{out.stem}_{name}") for name in names]
-    twice = [name for name, uses in Counter(names).items() if uses > 1]
-    if twice and (out not in paths or out.suffix.lower() == ".csv"):
-        raise InputError(
-            f"Two inputs are named {twice[0]!r}, and {out} tells graphs by name. Rename one, or write a .jsonl."
-        )
-    if read := {path.resolve() for path in inputs} & {path.resolve() for path in set(paths)}:
-        raise InputError(f"--out {out} would overwrite the input {min(read)}. Choose another place.")
+    require_distinct(names, out)
     return paths
+
+
+def graph_destinations(out: Path, names: Sequence[str]) -> list[Path]:
+    if out.suffix.lower() == ".csv":  # its rows are told apart by name
+        require_distinct(names, out)
+    return destinations(out, names, out.suffix.lower() in HEADERS)
+
+
+def require_distinct(names: Sequence[str], out: Path) -> None:
+    if twice := [name for name, uses in Counter(names).items() if uses > 1]:
+        raise InputError(f"Two inputs are named {twice[0]!r}, and {out} tells their results by name. Rename one.")
 
 
 def numbered(count: int) -> list[str]:
     return [f"{number:0{len(str(count - 1))}}" for number in range(count)]
 
 
-def summary(paths: Sequence[Path]) -> str:
-    where = paths[0] if paths[0] == paths[-1] else f"{paths[0]} ... {paths[-1].name}"
-    return f"Wrote {len(paths)} graph(s) to {where}"
+def span_of(paths: Sequence[Path]) -> str:
+    return str(paths[0]) if paths[0] == paths[-1] else f"{paths[0]} ... {paths[-1].name}"
 
 
-def write_answers(answers: Iterable[Answer], paths: Sequence[Path]) -> None:
-    """`paths` is what `destinations` gave."""
-    if paths and paths[0].suffix.lower() != PICTURE:
-        write_graphs((answer.graph for answer in answers), paths)
-        return
-    for answer, path in zip(answers, paths, strict=True):
-        with replacing(path) as partial, partial.open("wb") as stream:
-            answer.save_picture(stream)
-
-
-def write_graphs(graphs: Iterable[Graph], paths: Sequence[Path]) -> None:
-    if len(set(paths)) == 1:
-        _write_file(graphs, paths[0])
-        return
-    for graph, path in zip(graphs, paths, strict=True):
-        _write_file([graph], path)
-
-
-def _write_file(graphs: Iterable[Graph], path: Path) -> None:
-    suffix = path.suffix.lower()
+def write_graphs(graphs: Iterable[Graph], path: Path) -> set[str]:
+    """Write them into one file, and give the names of what its format could not hold."""
+    suffix, lost = path.suffix.lower(), set[str]()
     with replacing(path) as partial, partial.open("wb") as stream:
         stream.write(HEADERS.get(suffix, "").encode())
         for graph in graphs:
@@ -86,3 +74,15 @@ def _write_file(graphs: Iterable[Graph], path: Path) -> None:
             except FormatError as error:
                 raise InputError(f"{path} cannot hold this graph: {error}.") from None
             stream.write(contents.encode(errors="replace") if isinstance(contents, str) else contents)
+            lost |= not_held(graph, suffix)
+    return lost
+
+
+def loss_note(lost: set[str], path: Path) -> str:
+    return f"The {path.suffix.lower()} format cannot hold {'; '.join(sorted(lost))}. A .json keeps everything."
+
+
+def write_pairs(pairs: Sequence[tuple[Graph, Graph]], stem: Path) -> None:
+    """The predicted and the true graphs, as two files that `unraster score` takes."""
+    for side, name in enumerate(("predicted", "true")):
+        write_graphs((pair[side] for pair in pairs), stem.with_name(f"{stem.name}_{name}.jsonl"))

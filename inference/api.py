@@ -13,7 +13,8 @@ import torch
 
 from ..errors import InputError
 from ..graphs.graph import Graph
-from ..graphs.writing import PICTURE, write_answers
+from ..graphs.writing import PICTURE
+from ..runtime.files import replacing
 from ..tasks.application import Request
 from ..tasks.trained import TrainedModel, load_model
 
@@ -29,12 +30,13 @@ class Prediction(Graph):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         if Path(path).suffix.lower() == PICTURE:
-            write_answers([self.answer], [Path(path)])
+            with replacing(Path(path)) as partial, partial.open("wb") as stream:
+                self.answer.showing(self).save_picture(stream)
         else:
             super().save(path)
 
     def _draw(self, axes: "Axes") -> None:
-        self.answer.draw(axes)
+        self.answer.showing(self).draw(axes)
 
 
 class Model:
@@ -43,9 +45,9 @@ class Model:
         self.config, self.net = trained.task.config, trained.net
 
     def predict(self, source: Any, *, index: int | None = None, **options: Any) -> Graph:
-        """The graph of an array, or of a file or folder with one image or stack; of several, of that at `index`.
+        """The graph of an array, or of a file, folder or list of files with one sample; of several, of that at `index`.
 
-        The options are `pixel_size`, `pixel_size_y`, `z_step` and `order`, as for the command.
+        The options are `pixel_size`, `pixel_size_y`, `z_step`, `order` and `axes`, as for the command.
         """
         graphs = list(islice(self.predict_all(source, indices=None if index is None else [index], **options), 2))
         if len(graphs) > 1:
@@ -62,6 +64,7 @@ class Model:
         pixel_size_y: float | None = None,
         z_step: float | None = None,
         order: str | None = None,
+        axes: str | None = None,
     ) -> Iterator[Graph]:
         """A graph for each sample, made as they are asked for."""
         if order not in (None, "far-first", "near-first") or any(
@@ -69,13 +72,17 @@ class Model:
             for each in (pixel_size, pixel_size_y, z_step)
         ):
             raise InputError("order is 'far-first' or 'near-first'; pixel_size(_y) and z_step are numbers above 0.")
-        if (pixel_size_y or z_step or order) and not hasattr(self.config.data, "z_step"):
-            raise InputError("pixel_size_y, z_step and order are for AFM stacks. Leave them out.")
-        request = Request([], Path(), indices, pixel_size, z_step, order, pixel_size_y=pixel_size_y)
-        if isinstance(source, str | os.PathLike):
-            request = request._replace(inputs=[Path(source)])
+        if axes not in (None, "xyz", "yxz", "zxy", "zyx"):
+            raise InputError(f"axes is {axes!r}. Give 'xyz', 'yxz', 'zxy' or 'zyx'.")
+        if (pixel_size_y or z_step or order or axes) and not hasattr(self.config.data, "z_step"):
+            raise InputError("pixel_size_y, z_step, order and axes are for AFM stacks. Leave them out.")
+        request = Request([], Path(), indices, pixel_size, z_step, order, pixel_size_y=pixel_size_y, axes=axes)
+        sources = list(source) if isinstance(source, list | tuple | Iterator) else [source]
+        if sources and all(isinstance(each, str | os.PathLike) for each in sources):
+            request = request._replace(inputs=[Path(each) for each in sources])
         else:
             try:
+                source = sources if isinstance(source, Iterator) else source
                 array = np.asarray(source.detach().cpu() if isinstance(source, torch.Tensor) else source)
             except ValueError as error:
                 raise InputError(f"This is no array ({error}). Give slices of one size, or a path.") from None
@@ -86,13 +93,15 @@ class Model:
                 yield Prediction(**{each.name: getattr(graph, each.name) for each in fields(Graph)}, answer=answer)
         except InputError as error:  # its cure names the command's flag
             message = str(error)
-            for flag in ("pixel-size-y", "pixel-size", "z-step", "order", "index"):
+            for flag in ("pixel-size-y", "pixel-size", "z-step", "order", "axes", "index"):
                 message = message.replace(f"--{flag}", f"{flag.replace('-', '_')}=")
             raise InputError(message) from None
 
 
 def load(
-    model: str | os.PathLike[str], *, device: str = "auto", overrides: Mapping[str, object] | None = None
+    model: str | os.PathLike[str], *, device: str | torch.device = "auto", overrides: Mapping[str, object] | None = None
 ) -> Model:
     """`model` is a checkpoint, a run folder or `afm-co`. `overrides` are keys, as in {"output.rotations": 1}."""
-    return Model(load_model(Path(model), device, [str(word) for pair in (overrides or {}).items() for word in pair]))
+    return Model(
+        load_model(Path(model), str(device), [str(word) for pair in (overrides or {}).items() for word in pair])
+    )

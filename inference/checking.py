@@ -1,25 +1,34 @@
 """All that is wrong with a config and its data, found without training."""
 
 import hashlib
+import traceback
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
+from ignite.engine import Events
+from torch.optim.lr_scheduler import LambdaLR
 from torch.utils._pytree import tree_leaves
 
 from ..configs.schema import Config
-from ..dataloading.sampling import Batches, describe, validation_draws
-from ..errors import InputError, listing
-from ..evaluator import check_names
-from ..runtime.launch import quiet_ignite
-from ..runtime.optimizers import named_groups
-from ..runtime.seeding import Stream, seed_all, seed_host
-from ..runtime.warm_start import warm_start
+from ..dataloading.sampling import Batches, TrainingDraws, describe, steps_per_epoch, validation_draws
+from ..errors import InputError, RunError, listing
+from ..evaluator import score_one_batch
+from ..runtime import optimizers
+from ..runtime.checkpoints import serialise_checkpoint
+from ..runtime.hardware import choose_kernels, find_device, to_device
+from ..runtime.launch import quiet_ignite, require_even_shares
+from ..runtime.schedule import Plan
+from ..runtime.seeding import seed_host
 from ..tasks.application import application_of
 from ..tasks.base import Splits, Task, make_task
+from ..tasks.opening import build_for_training, open_data
+from ..trainer import Run, StepReport, create_trainer
 
 _DRAWN, _MOST_HASHED = 8, 20_000
+_CPU = torch.device("cpu")
 _UNCHECKED = "Shared samples and the model can be checked only once the data opens, so run this again."
 
 
@@ -29,12 +38,13 @@ class Checked(NamedTuple):
     picture: bytes | None = None
 
 
-def check(config: Config) -> Checked:
+def check(config: Config, device: str = "auto") -> Checked:
     quiet_ignite()
-    problems, task = list[str](), make_task(config, torch.device("cpu"))
-    seed_all(task.device, abs(config.data.seed), Stream.SPLIT)
+    config = config.model_copy(update={"data": config.data.model_copy(update={"seed": abs(config.data.seed)})})
+    choose_kernels(deterministic=config.train.deterministic, autotune=False)
+    problems, task = list[str](), make_task(config, find_device(device))
     try:
-        splits = task.datasets()
+        splits = open_data(task)
     except InputError as error:
         return Checked(list(dict.fromkeys([*str(error).splitlines(), *_of_validation_alone(config)])), [_UNCHECKED])
     notes = [f"{len(splits.train)} training and {splits.val_samples} validation samples.", *splits.notes]
@@ -48,13 +58,47 @@ def check(config: Config) -> Checked:
     picture = None
     try:
         picture = _picture(task, splits)
-        net = task.build_model()
-        notes += warm_start(net, config.train.init_from) if config.train.init_from else []
-        named_groups(net, task.parameter_groups(net), config.train)
-        check_names(task, net, splits, torch.float32)
-    except InputError as error:
+        run = _as_training_builds(task, splits, notes)
+        score_one_batch(task, run.net, splits, run.dtype)
+        notes.append(_take_step(run))
+    except (InputError, RunError) as error:
         problems += str(error).splitlines()
+    except Exception as error:  # the task may be the user's own, and this is what training would have raised
+        place = [each for each in traceback.extract_tb(error.__traceback__) if "site-packages" not in each.filename][-1]
+        problems.append(
+            f"A step of training fails at {place.filename}, line {place.lineno}: {type(error).__name__}: {error}"
+        )
     return Checked(problems, notes, picture)
+
+
+def _as_training_builds(task: Task[Any, Any], splits: Splits, notes: list[str]) -> Run:
+    config, net = task.config, build_for_training(task, notes)
+    plan = Plan(config.train, steps_per_epoch(len(splits.train), config.data.batch_size))
+    groups = optimizers.named_groups(net, task.parameter_groups(net), config.train)
+    own = {name: config.train.optimisation(name) for name in groups}
+    optims = {name: optimizers.build(group, own[name]) for name, group in groups.items()}
+    schedulers = {name: LambdaLR(optims[name], partial(plan.rate_factor, own=own[name])) for name in groups}
+    notes += dict.fromkeys(note for each in own.values() if (note := plan.shortened_warmup(0, each)))
+    return Run(task, splits, net, optims, schedulers, plan)
+
+
+def _take_step(run: Run) -> str:
+    """The first step of the run, and its checkpoint, of which nothing is kept."""
+    config = run.task.config
+    require_even_shares(config, 1)
+    draws = TrainingDraws(
+        len(run.splits.train), config.data.batch_size, config.data.seed, parts=config.train.accumulate
+    )
+    trainer = create_trainer(run, run.net)
+    trainer.add_event_handler(Events.ITERATION_COMPLETED, trainer.terminate)
+    report = trainer.run(map(Batches(run.splits.train, run.task.collate).__getitems__, draws)).output
+    assert isinstance(report, StepReport)
+    if report.suspects:
+        samples = listing([describe(run.splits.train, sample) for sample in report.suspects])
+        raise InputError(f"The first step's gradient is not finite. Check {samples}, and train.precision.")
+    serialise_checkpoint(run.state_dict())
+    loss = run.task.total({f"loss_{name}": value for name, value in report.terms.items()})
+    return f"One batch was scored, and one step of training ran on {run.task.device}, with a loss of {loss:.4g}."
 
 
 def _of_validation_alone(config: Config) -> list[str]:
@@ -62,7 +106,7 @@ def _of_validation_alone(config: Config) -> list[str]:
     if config.data.val_path is None:
         return []
     try:
-        make_task(config.model_copy(update={"data": config.data.for_validation}), torch.device("cpu")).datasets()
+        make_task(config.model_copy(update={"data": config.data.for_validation}), _CPU).datasets()
     except InputError as error:
         return str(error).splitlines()
     return []
@@ -96,7 +140,12 @@ def _picture(task: Task[Any, Any], splits: Splits) -> bytes | None:
     )
     examples = list(
         islice(
-            (each for whole in loaded for batch in task.passes(whole, None) for each in application.labelled(batch)),
+            (
+                each
+                for whole in loaded
+                for batch in task.passes(to_device(whole, task.device), None)
+                for each in application.labelled(to_device(batch, _CPU))
+            ),
             _DRAWN,
         )
     )

@@ -1,10 +1,10 @@
 """Scoring a trained model on labelled data."""
 
 import heapq
-import json
-import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,14 @@ from ignite.engine import Events
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from ..dataloading.loaders import validation_options
+from ..dataloading.loaders import validation_options, worker_deaths_explained
 from ..errors import InputError
 from ..evaluator import Evaluator
+from ..graphs.writing import write_pairs
 from ..runtime.collectives import gather, rank
 from ..runtime.launch import quiet_ignite
 from ..tasks.application import Example
-from ..tasks.base import fingerprint
+from ..tasks.base import data_change, fingerprint
 from ..tasks.trained import TrainedModel
 
 _FIRST, _WORST = 12, 50
@@ -27,11 +28,11 @@ _FIRST, _WORST = 12, 50
 @dataclass(frozen=True)
 class Evaluation:
     scores: dict[str, float]
-    samples: int
+    scored_on: dict[str, Any]  # the data, the number of its samples, and the tolerances and thresholds
     first: list[Example]
     worst: list[Example]  # only those with a fault
     labels: Counter[tuple[str, str]]  # of all nodes: the true and the predicted
-    kept: list[Any]  # with `train.save_val`: all predictions
+    save_outputs: Callable[[Path], None]  # with `train.save_val`: writes all predictions to files named after a stem
 
 
 def evaluate(
@@ -41,13 +42,13 @@ def evaluate(
     quiet_ignite()
     task, application = model.task, model.application
     dataset = application.test_set(data, labels)
-    if data is None and model.validated_on and model.validated_on != fingerprint(dataset):
+    if data is None and model.validated_on and data_change(model.validated_on, fingerprint(dataset)):
         # A split that is made again of other data holds samples that were trained on.
         raise InputError(
             "The run's training or validation data has changed, or --override changes it. Name the data to score on."
         )
     loader = DataLoader(**validation_options(dataset, task.collate, task.config))
-    evaluator = Evaluator(task, model.net, model.dtype, calibrate=False)
+    evaluator = Evaluator(task, model.net, model.dtype, calibrate=False, without=application.estimates)
     first, worst, pairs = list[Example](), list[Example](), Counter[tuple[str, str]]()
 
     def keep_examples() -> None:
@@ -62,10 +63,15 @@ def evaluate(
         evaluator.add_event_handler(Events.ITERATION_COMPLETED, keep_examples)
     with tqdm(total=len(loader), unit="batch", disable=rank() > 0 or None, delay=1, leave=False) as bar:
         evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update())
-        scores = evaluator.scores(loader)
+        with worker_deaths_explained("Run the command again"):
+            scores = evaluator.scores(loader)
     shares = gather((worst, pairs))
     worst, pairs = _worst([each for some, _ in shares for each in some]), sum((some for _, some in shares), Counter())
-    return Evaluation(scores, len(dataset), first, worst, pairs, evaluator.kept)
+    scored_on, save = task.scored_on(len(dataset), data), partial(task.save_validation, evaluator.kept)
+    if final := application.final_scores(model.net, model.dtype, dataset):
+        scores, save = scores | final.scores, partial(write_pairs, final.pairs)
+        scored_on = {"data": scored_on["data"], "samples": len(final.pairs), **final.settings}
+    return Evaluation(scores, scored_on | {"model": str(model.path)}, first, worst, pairs, save)
 
 
 def _worst(examples: list[Example]) -> list[Example]:
@@ -75,8 +81,3 @@ def _worst(examples: list[Example]) -> list[Example]:
 def headline(scores: dict[str, float]) -> dict[str, float]:
     """The scores without the loss and its terms, unless there are no others."""
     return {name: value for name, value in scores.items() if not name.startswith("loss")} or scores
-
-
-def as_json(scores: dict[str, float], indent: int | None = None) -> str:
-    """A score that the data gives no ground for is null, as JSON has no NaN."""
-    return json.dumps({name: value if math.isfinite(value) else None for name, value in scores.items()}, indent=indent)

@@ -66,6 +66,8 @@ def write_weights(model: TrainedModel, out: Path, overrides: Sequence[str]) -> l
     def bare(value: object) -> object:
         if isinstance(value, list):
             return [bare(each) for each in value]
+        if isinstance(value, dict):
+            return {key: bare(each) for key, each in value.items()}
         return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
     checkpoint, needed = load_checkpoint(model.path), []
@@ -74,6 +76,7 @@ def write_weights(model: TrainedModel, out: Path, overrides: Sequence[str]) -> l
         for key, value in section.items() if isinstance(section, dict) else ():
             section[key] = "." if key == "save_path" else bare(value)
             needed += [f"{name}.{key}"] * (section[key] != value and name in ("output", "hand"))
+    checkpoint["config"]["task"] = bare(checkpoint["config"]["task"])
     del checkpoint["format_version"]
     with replacing(out) as partial:
         write_checkpoint(checkpoint | {"optimizers": {}, "schedulers": {}, "scaler": {}}, partial)

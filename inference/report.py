@@ -15,20 +15,22 @@ from PIL import Image
 
 from ..graphs.paths import Floats
 from ..metrics.differences import NOTHING
-from ..runtime.files import replacing
+from ..runtime.files import write_bytes
+from ..runtime.scores import describe_scoring, scores_as_json
 from ..tasks.application import Application, Example
 from ..tasks.trained import TrainedModel
-from .evaluation import Evaluation, as_json, headline
+from .evaluation import Evaluation, headline
 
 _MOST_LABELS, _CURVE_POINTS, _LARGEST_FRAME, _PLAIN_PICTURES = 30, 200, 640, 12
 
 
 def write_report(evaluation: Evaluation, model: TrainedModel, title: str, folder: Path) -> None:
     scores, application = headline(evaluation.scores), model.application
-    files = {"scores.json": (as_json(evaluation.scores, indent=2) + "\n").encode()}
+    scoring = describe_scoring(evaluation.scored_on)
+    files = {"scores.json": (scores_as_json(evaluation.scores, 2, scored_on=evaluation.scored_on) + "\n").encode()}
     if evaluation.first:
         caption = "    ".join(f"{name} {value:.3f}" for name, value in scores.items())
-        files["samples.png"] = application.contact_sheet(evaluation.first, caption)
+        files["samples.png"] = application.contact_sheet(evaluation.first, caption, scoring)
     cards = [card for example in evaluation.worst if (card := _card(example, application))]
     sheets = {"The first samples": files["samples.png"]} if evaluation.first else {}
     if evaluation.worst and not cards:
@@ -36,10 +38,10 @@ def write_report(evaluation: Evaluation, model: TrainedModel, title: str, folder
     template = jinja2.Template(Path(__file__).with_name("report.html").read_text(encoding="utf-8"), autoescape=True)
     page = template.render(
         title=title,
-        samples=evaluation.samples,
+        scoring=scoring,
         scores=scores,
         legend=application.legend,
-        curves=list(_curves(model.path.parent.parent / "metrics.jsonl", scores))
+        curves=list(_curves(model.path.parent.parent / "metrics.jsonl"))
         if model.path.parent.name == "checkpoints"
         else [],
         confusion=_confusion(evaluation.labels),
@@ -47,8 +49,7 @@ def write_report(evaluation: Evaluation, model: TrainedModel, title: str, folder
         sheets={heading: base64.b64encode(png).decode() for heading, png in sheets.items()},
     )
     for name, contents in (files | {"report.html": page.encode(errors="replace")}).items():
-        with replacing(folder / name) as partial:
-            partial.write_bytes(contents)
+        write_bytes(folder / name, contents)
 
 
 def _card(example: Example, application: Application) -> dict[str, Any] | None:
@@ -86,19 +87,17 @@ def _confusion(pairs: Counter[tuple[str, str]]) -> dict[str, Any] | None:
     return {"names": names, "rows": counts.tolist()} if pairs else None
 
 
-def _curves(log: Path, scores: dict[str, float]) -> Iterator[dict[str, Any]]:
-    """A chart for the loss, and one for each score."""
+def _curves(log: Path) -> Iterator[dict[str, Any]]:
+    """A chart for the loss, and one for each score of validation."""
     series: dict[str, list[tuple[int, float]]] = defaultdict(list)
     with suppress(OSError), log.open("rb") as lines:
         for text in lines:
             with suppress(ValueError):  # the last line of a run that still writes
                 line = json.loads(text)
-                for name in (
-                    ("loss", "val_loss", *(f"val_{each}" for each in scores)) if "val_loss" in line else ("loss",)
-                ):
-                    if line.get(name) is not None:
-                        series[name].append((line["step"], line[name]))
-    for name in dict.fromkeys(["loss", *scores]):
+                for name, value in line.items():
+                    if value is not None and name.startswith(("loss", "val_")) and "loss_" not in name:
+                        series[name].append((line["step"], value))
+    for name in dict.fromkeys(["loss", *(name.removeprefix("val_") for name in series)]):
         found = {
             kind: np.array(series[key])
             for kind, key in (("training", name), ("validation", f"val_{name}"))

@@ -19,9 +19,9 @@ def map_loss(
 ) -> Tensor:
     """`outputs` are (B, channels, H, W)."""
     if name in ("semseg", "human_parts"):
-        return functional.cross_entropy(
-            outputs, labels.long(), class_weights if name == "semseg" else None, ignore_index=IGNORE, reduction="sum"
-        )
+        weights = class_weights if name == "semseg" else None
+        # Summed afterwards: on a GPU, its own sum has no deterministic kernel.
+        return functional.cross_entropy(outputs, labels.long(), weights, ignore_index=IGNORE, reduction="none").sum()
     valid = known(name, labels)
     if name == "normals":
         lengths = (outputs.square().sum(1, keepdim=True) + 1e-12).sqrt()

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from ..graphs.paths import Floats, Ints, norms
 from .routes import Near, Places, Routes, in_blocks
 
+SPACENET_SNAP = 5.0  # metres
 MOST_SOURCES = 5000  # a 2048 m city tile has about 2000 control points
 
 
@@ -19,6 +21,13 @@ class Apls(NamedTuple):
     def total(self) -> float:
         """Their harmonic mean."""
         return 2 * self.onto_predicted * self.onto_truth / sum(self) if sum(self) else 0.0
+
+
+def default_snap(unit: str | None, pixel_size: float, axes: int) -> float:
+    """Five pixels, or three voxels. For a flat image in metres SpaceNet's 5 m, as long as that is 5 to 20 pixels."""
+    if axes == 3:
+        return 3 * pixel_size
+    return float(np.clip(SPACENET_SNAP, 5 * pixel_size, 20 * pixel_size)) if unit == "m" else 5 * pixel_size
 
 
 def apls(predicted: Routes, truth: Routes, snap: float = 5.0, spacing: float = 50.0, curve: float = 0.0) -> Apls:
@@ -68,7 +77,10 @@ def paired_lengths(
     partner = np.full(count, -1)
     partner[snapped.points] = np.arange(len(snapped.points))
     starts = np.argsort(controls.edges, kind="stable")[:: -(-count // MOST_SOURCES) or 1]
-    for rows in in_blocks(starts, max(count, len(other.graph.positions))):
+    blocks = list(in_blocks(starts, max(count, len(other.graph.positions))))
+    for rows in tqdm(
+        blocks, "Comparing paths", bar_format="{l_bar}{bar}| [{remaining}]", delay=5, mininterval=2, leave=False
+    ):
         others = np.full((len(rows), count), np.inf)
         found = (partner[rows] >= 0).nonzero()[0]
         others[found[:, None], snapped.points] = other.distances(

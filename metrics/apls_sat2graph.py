@@ -7,7 +7,7 @@ from ..graphs.trees import KDTree
 from .apls import length_errors, paired_lengths
 from .routes import Near, Routes
 
-_HOP, _SNAP, _CANDIDATES = 2.0, 10.0, 10
+_HOP, SAT2GRAPH_SNAP, _CANDIDATES = 2.0, 10.0, 10
 _SMALL_TILE = 1100
 
 
@@ -51,7 +51,7 @@ def _hops(routes: Routes) -> Ints:
 def _snapped(points: Floats, other: Routes, hops: int) -> Near:
     """Each point in turn takes the nearest free stop of the other graph, which blocks those within `hops`."""
     stops = other.nodes().and_(other.cuts(_hops(other)))
-    nearest = KDTree(other.points(stops)).query(points, _CANDIDATES, distance_upper_bound=_SNAP)[1]
+    nearest = KDTree(other.points(stops)).query(points, _CANDIDATES, distance_upper_bound=SAT2GRAPH_SNAP)[1]
     wanted, nearest = np.unique(nearest, return_inverse=True)
     offered = stops.rows(wanted[wanted < len(stops.edges)])
     blocks = other.within(offered, offered, hops * _HOP)

@@ -6,7 +6,9 @@ from .routes import Routes
 
 
 def coverage(predicted: Routes, truth: Routes, tolerance: float) -> dict[str, float]:
-    """Shares of length."""
+    """Shares of length. Two empty graphs score 1, and one empty graph 0."""
+    if not len(predicted.lengths) and not len(truth.lengths):
+        return {"correctness": 1.0, "completeness": 1.0}
     return {
         "correctness": _share_near(predicted, truth, tolerance),
         "completeness": _share_near(truth, predicted, tolerance),

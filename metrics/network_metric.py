@@ -17,7 +17,10 @@ NAMES = ("apls", "correctness", "completeness")
 
 
 class NetworkScores(Metric):
-    """Means over the images. Of `choices`, the first with the best APLS is reported, and told to `chosen`."""
+    """Means over windows of images, which are named apart from the scores of whole images.
+
+    Of `choices`, the first with the best APLS is reported, and told to `chosen`.
+    """
 
     def __init__(self, judge: Judge, choices: Sequence[Cutoffs], chosen: Callable[[Cutoffs], None]) -> None:
         self._judge, self._choices, self._chosen = judge, choices, chosen
@@ -39,4 +42,4 @@ class NetworkScores(Metric):
         ]
         best = max(range(len(means)), key=lambda choice: means[choice]["apls"])
         self._chosen(self._choices[best])
-        return means[best]
+        return {f"window_{name}": value for name, value in means[best].items()}

@@ -10,7 +10,10 @@ from .triplets import Recalled, recalled, recalls
 
 
 class SceneScores(Metric):
-    """Updated with lists of things that have a `ranked` graph and a `truth`."""
+    """Updated with lists of things that have a `ranked` graph and a `truth`.
+
+    These are scores of all candidates, before any threshold, and so are named apart from those of a prediction.
+    """
 
     def reset(self) -> None:
         self._images: list[tuple[Recalled, Detections]] = []
@@ -21,4 +24,5 @@ class SceneScores(Metric):
 
     def compute(self) -> dict[str, float]:
         triplets, boxes = zip(*(image for share in gather(self._images) for image in share), strict=True)
-        return recalls(triplets) | dict(zip(("node_map", "node_mar"), average_precision(boxes), strict=True))
+        scores = recalls(triplets) | dict(zip(("node_map", "node_mar"), average_precision(boxes), strict=True))
+        return {f"candidate_{name}": value for name, value in scores.items()}

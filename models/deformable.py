@@ -1,4 +1,4 @@
-"""The deformable transformer (Zhu et al., 2021) for two or three axes, on `grid_sample` alone.
+"""The deformable transformer (Zhu et al., 2021) for two or three axes, with no compiled extension.
 
 Places are (..., axes) in [0, 1], in the order of the array's axes. A level is one feature map's shape.
 """
@@ -67,13 +67,33 @@ class DeformableAttention(nn.Module):
                 references[:, None, axis] + offsets[:, :, level, :, axis] / size for axis, size in enumerate(shape)
             ]
             grid = 2 * torch.stack(places[::-1], -1) - 1  # grid_sample takes the last axis first
-            read = nn.functional.grid_sample(
-                values.reshape(batch * self.heads, -1, *shape),
-                grid if self.axes == 2 else grid[:, None],
-                align_corners=False,
+            read = _interpolate(
+                values.reshape(batch * self.heads, -1, *shape), grid if self.axes == 2 else grid[:, None]
             )
             mixed.append((read.view(len(read), -1, count, POINTS) * weights[..., level, :]).sum(-1))
         return self.merge(sum(mixed[1:], mixed[0]).view(batch, -1, count).mT)
+
+
+def _interpolate(maps: Tensor, grid: Tensor) -> Tensor:
+    """`grid_sample`, whose backward pass on a GPU has no deterministic kernel."""
+    if maps.is_cuda and torch.are_deterministic_algorithms_enabled():
+        return grid_sample_by_gathering(maps, grid)
+    return nn.functional.grid_sample(maps, grid, align_corners=False)
+
+
+def grid_sample_by_gathering(maps: Tensor, grid: Tensor) -> Tensor:
+    """Linear `grid_sample` of (B, C, *size) at (B, ..., axes), with zeros outside and without aligned corners."""
+    size = maps.shape[2:]
+    places = [((grid[..., -1 - axis].flatten(1) + 1) * side - 1) / 2 for axis, side in enumerate(size)]
+    total = maps.new_zeros(())
+    for corner in itertools.product((0, 1), repeat=len(size)):
+        cells, weights = torch.zeros_like(places[0], dtype=torch.long), torch.ones_like(places[0])
+        for place, side, step in zip(places, size, corner, strict=True):
+            cell, beyond = place.floor() + step, place - place.floor()
+            weights = weights * (beyond if step else 1 - beyond) * ((cell >= 0) & (cell < side))
+            cells = cells * side + cell.long().clamp(0, side - 1)
+        total = total + maps.flatten(2).gather(2, cells[:, None].expand(-1, maps.shape[1], -1)) * weights[:, None]
+    return total.unflatten(2, grid.shape[1:-1])
 
 
 def _directions(heads: int, axes: int) -> Tensor:

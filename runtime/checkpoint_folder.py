@@ -6,7 +6,8 @@ on under its step's name for as long as it is among the last or the best.
 
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ..configs.schema import TrainConfig
@@ -57,7 +58,7 @@ class CheckpointFolder:
         step = checkpoint["step"]
         # Untrained weights are something to fall back to, but nothing that `predict` should find.
         path = self.last if step else self._named(0)
-        with replacing(path, just_before=lambda: self._retire(path, step)) as partial:
+        with replacing(path, lambda: self._retire(path, step), through_link=False) as partial:
             write_checkpoint(checkpoint, partial)
         self._steps[path] = step
         self.mend(ranked)
@@ -82,6 +83,21 @@ class CheckpointFolder:
         self._set_damaged_aside()
         sync_folder(self.path)
 
+    def adopt(self, others: Path, scores: Mapping[int, float | None], ranked: Sequence[int]) -> None:
+        """Copy the best checkpoints of the run that this one has branched off from, which lie in `others`."""
+        wanted = [step for step in ranked[: self._config.keep_best] if not self.holds(step)]
+        for source in (others / "best.pt", others / "last.pt", *(others / self._named(step).name for step in wanted)):
+            with suppress(InputError):  # missing or damaged
+                checkpoint = load_checkpoint(source)
+                step = checkpoint["step"]
+                # A file that lies there may be of another run altogether.
+                same_run = checkpoint["scores"].get(step, checkpoint["best"]) == scores.get(step)
+                if step in wanted and same_run and checkpoint["optimizers"] and not self.holds(step):
+                    with replacing(self._named(step), self._require_lock) as partial:
+                        shutil.copyfile(source, partial)
+                    self._steps[self._named(step)] = step
+        self.mend(ranked)
+
     def _named(self, step: int) -> Path:
         return self.path / f"step_{step:07d}.pt"
 
@@ -96,7 +112,7 @@ class CheckpointFolder:
     def _copy(self, source: Path, path: Path) -> bool:
         if source != self.last and not self._read(source):  # last.pt has just been written or read
             return False
-        with replacing(path, just_before=lambda: self._retire(path, self._steps[source])) as partial:
+        with replacing(path, lambda: self._retire(path, self._steps[source]), through_link=False) as partial:
             shutil.copyfile(source, partial)
         self._steps[path] = self._steps[source]
         return True

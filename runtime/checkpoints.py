@@ -3,6 +3,7 @@
 import errno
 import io
 import pickle
+import re
 import zipfile
 import zlib
 from pathlib import Path
@@ -10,10 +11,10 @@ from typing import Any, BinaryIO
 
 import torch
 
+from ..configs.schema import SHIPPED
 from ..errors import InputError, RunError
 
-FORMAT_VERSION = 3
-SHIPPED = Path(__file__).parents[1] / "weights"
+FORMAT_VERSION = 4
 Checkpoint = dict[str, Any]
 
 _SEAL = b"unraster crc32 %08x"
@@ -25,6 +26,10 @@ class Damaged(InputError):
 
 
 def write_checkpoint(contents: Checkpoint, path: Path) -> None:
+    path.write_bytes(serialise_checkpoint(contents))
+
+
+def serialise_checkpoint(contents: Checkpoint) -> memoryview:
     """torch's zip archive, with a checksum of the whole file as its comment."""
     # Through memory: on a full disk, torch's writer would hide the system's error behind one of its own.
     buffer = io.BytesIO()
@@ -35,11 +40,10 @@ def write_checkpoint(contents: Checkpoint, path: Path) -> None:
             f"The task's state holds {', '.join(sorted(foreign))}, which a checkpoint cannot. "
             "Have state_dict give tensors and plain values, with float(), str() or tolist()."
         )
-    archive = buffer.getbuffer()
-    archive[-2:] = _SEAL_LENGTH.to_bytes(2, "little")  # an archive ends with its comment's length
-    with path.open("wb") as stream:
-        stream.write(archive)
-        stream.write(_SEAL % zlib.crc32(archive))
+    buffer.seek(-2, io.SEEK_END)
+    buffer.write(_SEAL_LENGTH.to_bytes(2, "little"))  # an archive ends with its comment's length
+    buffer.write(_SEAL % zlib.crc32(buffer.getbuffer()))
+    return buffer.getbuffer()
 
 
 def load_plain(path: Path) -> Any:
@@ -76,7 +80,18 @@ def load_checkpoint(path: Path) -> Checkpoint:
         contents |= {"data": {}, "computed_with": None}
     if contents["format_version"] <= 2:  # one score both ranked and stopped
         contents["stop_scores"] = contents["scores"]
+    if contents["format_version"] <= 3:
+        contents |= _new_in_format_4(contents)
     return contents
+
+
+def _new_in_format_4(old: Checkpoint) -> Checkpoint:
+    """Earlier formats turned minutes into a number of steps once, and had their threads only in `computed_with`."""
+    minutes, total_steps = old["config"]["train"].get("max_minutes"), old.get("total_steps")
+    seconds = 60 * minutes * old["step"] / total_steps if minutes and total_steps else 0.0
+    counts = re.findall(r"(\d+) (?:rank|thread)", old["computed_with"] or "")
+    ranks, threads = map(int, counts or (0, 0))
+    return {"clock": {"seconds": seconds, "seconds_before_epoch": seconds}, "ranks": ranks, "threads": threads}
 
 
 def find_checkpoint(model: Path, name: str) -> Path:

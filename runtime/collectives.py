@@ -9,6 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from .nested import map_tensors
+
 Result = TypeVar("Result")
 
 _host: Any = None
@@ -56,12 +58,17 @@ def highest(*numbers: int) -> list[int]:
 
 
 def gather(value: Result) -> list[Result]:
-    """Every rank's value, in the order of the ranks."""
+    """Every rank's value, in the order of the ranks. Among several, tensors arrive on the CPU."""
     if world_size() == 1:
         return [value]
     values: list[Any] = [None] * world_size()
-    dist.all_gather_object(values, value, _host)
+    dist.all_gather_object(values, map_tensors(Tensor.cpu, value), _host)  # or they stay on their sender's GPU
     return values
+
+
+def wait_for_all() -> None:
+    """Wait as long as it takes. A collective on GPUs gives up after ten minutes."""
+    highest(0)
 
 
 def from_first_rank(work: Callable[[], Result]) -> Result:

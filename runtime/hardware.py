@@ -5,14 +5,16 @@ import functools
 import gc
 import os
 import platform
-from collections.abc import Generator, Iterable
+import re
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from ..configs.schema import Precision
 from ..errors import InputError
+from .nested import map_tensors, tensors_in
 
 Nested = TypeVar("Nested")
 
@@ -21,16 +23,21 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def require_device(choice: str) -> None:
-    if choice == "cuda" and not torch.cuda.is_available():
-        raise InputError("--device is cuda, but PyTorch sees no GPU. Check the driver, or pass --device cpu.")
+    if not (named := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", choice)):
+        raise InputError(f"The device is {choice!r}, which unraster does not run on. Give auto, cpu, cuda or cuda:N.")
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if choice.startswith("cuda") and int(named[1] or 0) >= gpus:
+        raise InputError(
+            f"The device is {choice}, but PyTorch sees {gpus or 'no'} GPU(s). Check the driver, or use cpu."
+        )
 
 
 def find_device(choice: str = "auto") -> torch.device:
-    """The CPU, or this rank's GPU (Ignite selects it by local rank)."""
+    """The CPU, the GPU that `choice` names, or else this rank's GPU (Ignite selects it by local rank)."""
     require_device(choice)
     if choice == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
-    return torch.device("cuda", torch.cuda.current_device())
+    return torch.device(choice) if ":" in choice else torch.device("cuda", torch.cuda.current_device())
 
 
 def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
@@ -43,10 +50,25 @@ def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native and torch.ops.mkldnn._is_mkldnn_bf16_supported() else torch.float32
 
 
-def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    if dtype == torch.float32:
-        return torch.autocast(device.type, enabled=False)
-    return torch.autocast(device.type, dtype)
+@contextmanager
+def autocast(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    """Compute a forward pass in `dtype`."""
+    mixed = dtype != torch.float32
+    with without_tf32(device, dtype), torch.autocast(device.type, dtype if mixed else None, enabled=mixed):
+        yield
+
+
+@contextmanager
+def without_tf32(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    """Make fp32 mean fp32. By default cuDNN convolves it as TF32, which has the 10 bits of fp16."""
+    if device.type != "cuda" or dtype != torch.float32:
+        yield
+        return
+    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
 
 
 @functools.lru_cache(maxsize=256)
@@ -57,7 +79,7 @@ def constant(values: tuple[float, ...], device: torch.device) -> torch.Tensor:
 
 
 def to_device(batch: Nested, device: torch.device) -> Nested:
-    """Move the tensors in any nest of named tuples, tuples, lists and dicts."""
+    """Move the tensors in any nest of tuples, lists, mappings and dataclasses."""
 
     def move(tensor: torch.Tensor) -> torch.Tensor:
         # Only from pinned memory does a copy leave the host free.
@@ -65,7 +87,7 @@ def to_device(batch: Nested, device: torch.device) -> Nested:
             device, non_blocking=device.type != "cpu"
         )
 
-    return tree_map_only(torch.Tensor, move, batch)
+    return map_tensors(move, batch)
 
 
 def ahead_on_device(batches: Iterable[Nested], device: torch.device) -> Generator[Nested, None, None]:
@@ -86,7 +108,8 @@ def ahead_on_device(batches: Iterable[Nested], device: torch.device) -> Generato
 def _arrived(batch: Nested, copied: Any) -> Nested:
     stream = torch.cuda.current_stream()
     stream.wait_event(copied)
-    tree_map_only(torch.Tensor, lambda tensor: tensor.record_stream(stream), batch)  # or its memory is reused too soon
+    for tensor in tensors_in(batch):
+        tensor.record_stream(stream)  # or its memory is reused too soon
     return batch
 
 
@@ -99,11 +122,16 @@ def choose_kernels(*, deterministic: bool, autotune: bool) -> None:
         torch.use_deterministic_algorithms(deterministic)
 
 
-@functools.cache
-def tune_process() -> None:
+def tune_process(*, own_task: bool) -> None:
     """Settings of the whole process, for a command that does nothing but run a network."""
-    # Tiny Gaussian tails and Adam moments become denormal, which some CPUs compute with a hundred times slower.
-    torch.set_flush_denormal(True)
+    # Tiny Gaussian tails and Adam moments become denormal, which some CPUs compute with a hundred times slower. But a
+    # user's code may rely on them: SciPy's KDTree crashes when they are flushed to zero.
+    torch.set_flush_denormal(not own_task)
+    _tune_memory()
+
+
+@functools.cache
+def _tune_memory() -> None:
     # What has been imported stays to the end. Searched for cycles, it costs each exit half a second.
     gc.freeze()
     if platform.libc_ver()[0] == "glibc":

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InputError, RunError, Stopped
-from . import slurm
+from ..errors import InputError, RunError, Stopped, listing
+from . import cores, slurm
 from .sentry import CAUSES, TIME_LIMIT, Sentry
 from .signals import held_back
 
@@ -42,7 +42,11 @@ def world_size(nproc_per_node: int | None) -> int:
 
 def checked_world_size(config: "Config", nproc_per_node: int | None) -> int:
     """The number of ranks, if they can share the batch."""
-    ranks = world_size(nproc_per_node)
+    require_even_shares(config, ranks := world_size(nproc_per_node))
+    return ranks
+
+
+def require_even_shares(config: "Config", ranks: int) -> None:
     size, accumulate = config.data.batch_size, config.train.accumulate
     if size % (parts := ranks * accumulate):
         raise InputError(
@@ -50,7 +54,6 @@ def checked_world_size(config: "Config", nproc_per_node: int | None) -> int:
             f"equally. It counts the samples of one step over all ranks: use a multiple of {parts}, "
             f"such as {-(-size // parts) * parts}."
         )
-    return ranks
 
 
 def select_devices(device: str, visible: Sequence[int] | None = None) -> None:
@@ -58,7 +61,20 @@ def select_devices(device: str, visible: Sequence[int] | None = None) -> None:
     if device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif visible:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, visible))
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(_among_granted_gpus(visible))
+
+
+def _among_granted_gpus(numbers: Sequence[int]) -> list[str]:
+    """Count within CUDA_VISIBLE_DEVICES, by which SLURM assigns GPUs, so that another job's is never taken."""
+    if (variable := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return [str(number) for number in numbers]
+    granted = [name for name in variable.split(",") if name]
+    if not all(0 <= number < len(granted) for number in numbers):
+        raise InputError(
+            f"--cuda_visible_device counts from 0 among the {len(granted)} GPU(s) that this job was given "
+            f"(CUDA_VISIBLE_DEVICES={variable}), so it cannot be {listing(numbers)}. Give lower numbers, or none."
+        )
+    return [granted[number] for number in numbers]
 
 
 @contextmanager
@@ -80,14 +96,10 @@ def parallel_options(ranks: int, device: str, sentry: Sentry) -> Iterator[dict[s
     quiet_ignite()
     # With this variable set, Ignite expects srun to have started every rank.
     os.environ.pop("SLURM_JOB_ID", None)
+    cores.choose_threads(local_ranks, launched=ranks > 1 and launched_as_rank())
     if ranks == 1:
         yield {}
         return
-    if "OMP_NUM_THREADS" not in os.environ:  # left alone, every rank takes every core
-        # srun may have bound this rank to cores of its own already.
-        granted = int(os.environ.get("SLURM_CPUS_PER_TASK", 0)) if launched_as_rank() else 0
-        torch.set_num_threads(min(granted, torch.get_num_threads()) or max(1, torch.get_num_threads() // local_ranks))
-        os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())
     backend = "nccl" if gpus else "gloo"
     if launched_as_rank():
         try:
@@ -127,14 +139,14 @@ def _spawning(sentry: Sentry) -> Iterator[None]:
         raise
 
 
-def as_rank(local_rank: int, sentry: Sentry, worker: Callable[..., None], *arguments: Any) -> None:
+def as_rank(local_rank: int, sentry: Sentry, own_task: bool, worker: Callable[..., None], *arguments: Any) -> None:
     """Run `worker` in a process that is set up for it, and leave together with the other ranks."""
     from . import collectives
     from .hardware import tune_process
     from .peers import Peers
 
     quiet_ignite()
-    tune_process()
+    tune_process(own_task=own_task)
     if collectives.world_size() == 1:
         worker(sentry, *arguments)
         return
@@ -142,6 +154,11 @@ def as_rank(local_rank: int, sentry: Sentry, worker: Callable[..., None], *argum
         worker(sentry, *arguments)
     # The engines' reference cycles keep the process group alive, and its threads can abort an exiting Python.
     gc.collect()
+
+
+def seconds_until_killed() -> float:
+    """How long a rank may take to save after a signal. The default is both torchrun's and SLURM's."""
+    return float(os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", 30))
 
 
 def requeue_near_time_limit(sentry: Sentry) -> None:

@@ -18,7 +18,9 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
 from tqdm import tqdm
 
+from .files import write_bytes
 from .run_folder import RunFolder
+from .scores import describe_scoring
 
 Line = Mapping[str, Any]  # of metrics.jsonl
 
@@ -30,7 +32,7 @@ class RunLog:
     """
 
     def __init__(self, folder: RunFolder, step: int, total_steps: int | None, *, validation_due: bool) -> None:
-        self._folder = folder
+        self._folder, self._scoring = folder, ""
         events = f"events.out.tfevents.{int(time.time()):010d}.{socket.gethostname()}.{os.getpid()}.{step}"
         with folder.writing():
             self._metrics = (folder.path / "metrics.jsonl").open("a+b")
@@ -58,10 +60,17 @@ class RunLog:
         self._write(lines)
         self._bar.set_postfix_str(f"loss {lines[-1]['loss']:.3f}", refresh=False)
 
-    def validation(self, step: int, values: Mapping[str, float]) -> None:
+    def validation(self, step: int, values: Mapping[str, float], scored_on: Mapping[str, Any]) -> None:
+        """The terminal shows what was scored when that changes, and train.log every time."""
         self._write([{"step": step} | {f"val_{name}": value for name, value in values.items()}])
         shown = (f"{name} {value:.4f}" for name, value in values.items() if not name.startswith("loss_"))
         self.say(f"Step {step}, validation: {'  '.join(shown)}")
+        self.say(sentence := describe_scoring(scored_on), show=sentence != self._scoring)
+        self._scoring = sentence
+        with self._folder.writing():
+            write_bytes(
+                self._folder.path / "validation.json", json.dumps({"step": step, **scored_on}, indent=2).encode()
+            )
 
     def picture(self, step: int, png: bytes) -> None:
         width, height = struct.unpack(">II", png[16:24])

@@ -1,12 +1,12 @@
 """A run's folder: claiming a new one, or finding where an old one left off. Only rank 0 looks at it."""
 
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import yaml
-
+from ..configs import yaml_text
 from ..configs.loader import flatten, stored_config
 from ..configs.own_task import is_own
 from ..configs.schema import LENGTH_KEYS, Config
@@ -17,6 +17,7 @@ from .checkpoints import Checkpoint, find_checkpoint, load_checkpoint
 from .files import PARTIAL, replacing, sync_folder, writing_to
 from .jobs import Job
 from .lock import CLAIMS, FolderLock
+from .scores import Scores
 
 # These may change on a resume: they say where and for how long a run goes, or how its work is divided.
 _FREE_KEYS = {
@@ -24,7 +25,7 @@ _FREE_KEYS = {
     *(f"train.{key}" for key in ("checkpoint_every", "checkpoint_minutes", "keep_last", "keep_best")),
     *(f"train.{key}" for key in ("accumulate", "precision", "compile", "cuda_graphs", "deterministic", "save_val")),
     *("data.data_path", "data.val_path", "data.num_workers", "data.val_batch_size", "data.cache_mb"),
-    *("data.label_path", "data.val_label_path", "model.backbone_weights"),
+    *("data.label_path", "data.val_label_path", "data.labels_in", "model.backbone_weights"),
     *(f"train.{key}" for key in ("validation", "val_steps", "metrics", "init_from", "autotune")),
     *(
         "data.audio_path",
@@ -48,6 +49,7 @@ class RunFolder:
         self._config, self._job = config, job
         self._origin = self.path / "origin.json"
         self._lock: FolderLock | None = None
+        self._resumed_from: Path | None = None
 
     def close(self) -> None:
         if self._lock:
@@ -86,7 +88,21 @@ class RunFolder:
                 f"{found[0]} holds weights only, and cannot be resumed. Start from it with train.init_from."
             )
         self._compare_settings(*found)
+        self._resumed_from = found[0]
         return found[1]
+
+    def keep_best(self, scores: Scores) -> str | None:
+        """Give a branch the best checkpoints of the run that it is from. If the very best is gone, say so."""
+        ranked = scores.ranked()
+        if self._resumed_from and self._resumed_from.parent != self.checkpoints.path:
+            with self.writing():
+                self.checkpoints.adopt(self._resumed_from.parent, scores.by_step, ranked)
+        if not ranked or self.checkpoints.holds(ranked[0]):
+            return None
+        return (
+            f"The best {scores.name} so far, {scores.best():.4g}, is of step {ranked[0]}, whose checkpoint is gone. "
+            "best.pt is the best of those that are left, until a later step does better."
+        )
 
     def mend(self, ranked: list[int]) -> None:
         """After damage, or a kill in the middle of a save. An intact run is left as it is."""
@@ -104,13 +120,14 @@ class RunFolder:
         with self.writing():
             self._keep_earlier_logs()
             # First, so that whenever this job is killed, its restart finds the folder to be its own.
-            if not self._origin.exists():
+            afresh = self._resumed_from is None  # then what is here is of a start that failed
+            if afresh or not self._origin.exists():
                 origin.write_origin(self._origin, self._config, self._job.names)
             self.checkpoints.path.mkdir(exist_ok=True)
             self._remove_partial_files()
-            with replacing(self.path / "config.yaml") as partial:
-                partial.write_text(yaml.safe_dump(self._config.model_dump(mode="json"), sort_keys=False))
-            if not (self.path / "code.zip").exists():
+            with replacing(self.path / "config.yaml", through_link=False) as partial:
+                partial.write_text(yaml_text.dump(self._config.model_dump(mode="json")))
+            if afresh or not (self.path / "code.zip").exists():
                 origin.copy_code(self.path / "code.zip", self._config.task)
             sync_folder(self.path)
 
@@ -138,7 +155,16 @@ class RunFolder:
         if metrics.exists() and metrics.stat().st_size and not self.checkpoints.holds_any():
             aside = self.path / time.strftime("until_%Y%m%d_%H%M%S")
             aside.mkdir()
-            for pattern in ("config.yaml", "train.log", "events.out.tfevents.*", metrics.name):
+            if self._origin.exists():
+                shutil.copy(self._origin, aside)
+            for pattern in (
+                "config.yaml",
+                "code.zip",
+                "validation.json",
+                "train.log",
+                "events.out.tfevents.*",
+                metrics.name,
+            ):
                 for path in list(self.path.glob(pattern)):
                     path.rename(aside / path.name)
             self.notes.append(f"The run that was here has no checkpoint left. Its logs and config are now in {aside}.")

@@ -2,8 +2,8 @@
 
 import math
 import sys
-import time
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,24 +11,34 @@ from ..configs.schema import Optimisation, TrainConfig
 
 POWER = 0.9
 _CYCLE_PEAK = 0.45  # of the run
+_SHORTENED_WARMUP = 10  # a warm-up that does not fit takes one part in so many of the run
 
 
 @dataclass
 class Plan:
-    """A run's length in optimizer steps. `total_steps` is None until `max_minutes` has been measured."""
+    """A run's length in optimizer steps.
+
+    That of a `max_minutes` run is estimated again after every step, such that the share of its steps that are done is
+    the share of its time that is spent. So a schedule that is written for steps follows the clock.
+    """
 
     config: TrainConfig
     steps_per_epoch: int
-    total_steps: int | None = None
 
     def __post_init__(self) -> None:
-        if self.config.max_minutes is None:
-            self.total_steps = self.config.max_steps or (self.config.epochs or 0) * self.steps_per_epoch
+        self.seconds = self._seconds_before_epoch = 0.0  # spent so far; only counted for `max_minutes`
+        self._length: float | None = None
+        if not self.timed:
+            self._length = self.config.max_steps or (self.config.epochs or 0) * self.steps_per_epoch
 
-    def resume(self, total_steps: int | None, max_minutes: float | None) -> None:
-        """Keep the pace that a stored run measured, also if its minutes have been raised since."""
-        if total_steps and max_minutes and self.config.max_minutes:
-            self.total_steps = round(total_steps * self.config.max_minutes / max_minutes)
+    @property
+    def timed(self) -> bool:
+        return self.config.max_minutes is not None
+
+    @property
+    def total_steps(self) -> int | None:
+        """None before the first step of a `max_minutes` run."""
+        return None if self._length is None else math.ceil(self._length)
 
     @property
     def steps_per_validation(self) -> int:
@@ -37,21 +47,39 @@ class Plan:
         return self.config.val_steps or self.config.val_interval * self.steps_per_epoch
 
     def finished(self, step: int) -> bool:
-        return self.total_steps is not None and step >= self.total_steps
+        return self._length is not None and step >= self._length
+
+    def spend(self, steps_done: int, seconds: float) -> None:
+        """Note that a `max_minutes` run has taken `seconds` so far. If its time is up, the next step is its last."""
+        self.seconds = min(seconds, self._budget)
+        if steps_done % self.steps_per_epoch == 0:
+            self._seconds_before_epoch = self.seconds
+        if not self.finished(steps_done):
+            self._length = self._estimate(steps_done, self.seconds)
+
+    def state_dict(self) -> dict[str, float]:
+        return {"seconds": self.seconds, "seconds_before_epoch": self._seconds_before_epoch}
+
+    def resume(self, checkpoint: dict[str, Any]) -> None:
+        """Go on with the time that is left. A run that had a length in steps so far has all its minutes left."""
+        if not self.timed:
+            return
+        step, clock = checkpoint["step"], checkpoint["clock"]
+        self.seconds, self._seconds_before_epoch = clock["seconds"], clock["seconds_before_epoch"]
+        if checkpoint["config"]["train"]["max_minutes"] == self.config.max_minutes:
+            over = step >= (checkpoint["total_steps"] or math.inf)
+        else:
+            over = self.seconds >= self._budget
+        self._length = step if over else self._estimate(step, self.seconds)
 
     def rate_factor(self, steps_done: int, own: Optimisation | None = None) -> float:
         """The next step's rate over `base_lr`, for an optimizer with its `own` settings or with the run's."""
-        own, total, unit = own or self.config, self.total_steps, 1
-        warmup = round(own.warmup_epochs * self.steps_per_epoch)
-        if own.schedule == "one_cycle" and total is not None:
-            warmup = round(_CYCLE_PEAK * total)
-        elif total is not None and 2 * warmup > total:
-            warmup = (
-                total // 10 if own.schedule_by == "step" else total // 10 // self.steps_per_epoch * self.steps_per_epoch
-            )
+        own, total, unit = own or self.config, self._length, 1
         if own.schedule_by == "epoch":
             unit = self.steps_per_epoch
             steps_done -= steps_done % unit
+            total = self._estimate(steps_done, self._seconds_before_epoch) if self.timed else total
+        warmup = self._warmup_steps(own, total)
         start, floor = own.warmup_lr / own.base_lr, own.min_lr / own.base_lr
         if steps_done < warmup:
             return start + (1 - start) * steps_done / warmup
@@ -63,35 +91,41 @@ class Plan:
         end = own.decay_epochs[0] * self.steps_per_epoch if own.decay_epochs else total and total - (unit == 1)
         if own.schedule == "constant" or end is None:
             return 1.0
-        done = min(1.0, (steps_done - warmup) / max(end - warmup, 1))
+        done = min(1.0, (steps_done - warmup) / (end - warmup if end > warmup else 1))
         if own.schedule == "one_cycle":
             turn = _CYCLE_PEAK / (1 - _CYCLE_PEAK)  # down for as long as it went up, then annealed
             return float(np.interp(done, (0, turn, 1), (1, max(start, floor), floor)))
         left = (1 - done) ** POWER if own.schedule == "polynomial" else (1 + math.cos(math.pi * done)) / 2
         return floor + (1 - floor) * left
 
-
-class Stopwatch:
-    """Turns a time budget into a step count, from the pace of the run's first tenth (at most two minutes)."""
-
-    def __init__(self, seconds: float) -> None:
-        self._budget = seconds
-        self._start = time.monotonic()
-        self._marks: list[float] = []
-
-    def lap(self) -> None:
-        self._marks.append(time.monotonic() - self._start)
-
-    def steps_left(self, steps_per_validation: int, validation_cost: float) -> int | None:
-        """How many more steps fit, or None while that is too early to say. `validation_cost` is in steps."""
-        marks = self._marks
-        if marks[-1] >= self._budget:
-            return 0
-        # The first step is not timed, and nor is the first third: kernels are still being built then.
-        if len(marks) < 4 or marks[-1] - marks[0] < min((self._budget - marks[0]) / 10, 120):
+    def shortened_warmup(self, steps_done: int, own: Optimisation) -> str | None:
+        """What to tell the user if the warm-up is not the one that the config gives, as soon as that is known."""
+        wanted, taken = round(own.warmup_epochs * self.steps_per_epoch), self._warmup_steps(own, self._length)
+        if own.schedule == "one_cycle":
+            return f"The schedule one_cycle rises for {_CYCLE_PEAK:.0%} of the run, whatever train.warmup_epochs is."
+        if taken == wanted or (self.timed and not taken <= steps_done < wanted):
             return None
-        settled = marks[len(marks) // 3 :]
-        step_seconds = (settled[-1] - settled[0]) / (len(settled) - 1)
-        room = (self._budget - marks[-1]) / step_seconds - validation_cost
-        unseen_validations = validation_cost / steps_per_validation if len(settled) <= steps_per_validation else 0
-        return max(0, int(room / (1 + unseen_validations)))
+        return (
+            f"A warm-up of {wanted} steps (train.warmup_epochs {own.warmup_epochs:g}) is too long for this run, and is "
+            f"shortened to {taken:.0f}."
+        )
+
+    @property
+    def _budget(self) -> float:
+        return 60 * (self.config.max_minutes or 0)
+
+    def _estimate(self, steps_done: int, seconds: float) -> float | None:
+        return max(steps_done * self._budget / seconds, steps_done + 1) if seconds else None
+
+    def _warmup_steps(self, own: Optimisation, total: float | None) -> float:
+        wanted = round(own.warmup_epochs * self.steps_per_epoch)
+        if total is None:
+            return wanted
+        if own.schedule == "one_cycle":
+            return _CYCLE_PEAK * total if self.timed else round(_CYCLE_PEAK * total)
+        if self.timed:  # without a threshold, which a changing pace could cross back and forth
+            return min(wanted, total / _SHORTENED_WARMUP)
+        if 2 * wanted <= total:
+            return wanted
+        unit = self.steps_per_epoch if own.schedule_by == "epoch" else 1
+        return total // _SHORTENED_WARMUP // unit * unit

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from .monai_seeding import seed_monai
+
 
 class Stream(enum.IntEnum):
     """Keeps the uses of one seed apart. The values are part of what a stored run means."""
@@ -39,10 +41,11 @@ def uniform(seeds: NDArray[np.uint64], count: int) -> NDArray[np.float32]:
 
 
 def seed_host(seed: int) -> None:
-    """Seed the global generators of Python, NumPy and torch's CPU."""
+    """Seed the global generators of Python, NumPy and torch's CPU, and MONAI's transforms."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)
+    seed_monai(seed)
 
 
 def seed_all(device: torch.device, *keys: int) -> None:

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing.context import BaseContext
 
+from ..errors import Terminated
+
 # Where several arrive, the later in this list is the one obeyed: a job that was cancelled must not requeue.
 STOP_SIGNALS = tuple(
     getattr(signal, name) for name in ("SIGUSR1", "SIGHUP", "SIGINT", "SIGTERM") if hasattr(signal, name)
@@ -26,6 +28,28 @@ def held_back() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def ending_like_ctrl_c() -> Iterator[None]:
+    """By default SIGTERM and SIGHUP end Python without its clean-up, which would leave partial files behind."""
+    process = os.getpid()
+
+    def end(number: int, _: object) -> None:
+        if os.getpid() != process:  # a fork, such as a task's process pool, dies as it would have
+            os._exit(128 + number)
+        raise Terminated(signal.Signals(number))
+
+    in_main = threading.current_thread() is threading.main_thread()
+    unhandled = [each for each in STOP_SIGNALS if in_main and signal.getsignal(each) == signal.SIG_DFL]
+    for each in unhandled:
+        signal.signal(each, end)
+    try:
+        yield
+    finally:
+        for each in unhandled:
+            if signal.getsignal(each) is end:
+                signal.signal(each, signal.SIG_DFL)
 
 
 def cancel_parent_death_signal() -> None:

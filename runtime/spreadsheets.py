@@ -56,6 +56,27 @@ def read_table(path: Path, key_columns: Collection[str], wanted: str) -> tuple[l
     return columns, rows
 
 
+def words_of(line: str) -> list[str]:
+    """The values of a line without a header. A comma between digits is a decimal one if anything else parts them."""
+    line = line.strip()
+    other_separator = re.search(r"[^\s,]\s+[^\s,]|;", line)
+    words = re.split(r"[\s;]+|,(?!\d)|(?<!\d)," if other_separator else r"[\s,]+", line)
+    return [word.strip("\"'") for word in words if word]
+
+
+def parse_number(text: str) -> float:
+    """Also with a decimal comma, a typographic minus, or the exponent of Fortran or Mathematica. Raises ValueError."""
+    try:
+        return float(text)
+    except ValueError:
+        return float(re.sub(r"(?<=[\d.])([dD]|\*\^)", "e", text.replace(",", ".").replace("\N{MINUS SIGN}", "-")))
+
+
+def is_missing(cell: str) -> bool:
+    """Whether it is empty, or says so as R, pandas, SQL or a spreadsheet does."""
+    return cell.strip() in ("", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
+
+
 def as_text(text: str) -> str:
     return "'" + text if text.startswith(tuple(_FORMULA)) else text
 

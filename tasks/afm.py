@@ -20,14 +20,13 @@ from ..dataloading.wear import worn
 from ..errors import InputError
 from ..graphs.batch import GraphBatch
 from ..graphs.bonds import BOND_FACTOR, bonded
-from ..graphs.formats.node_link import json_line
 from ..graphs.graph import Graph
 from ..graphs.thresholds import Thresholds, top_at_zero
 from ..graphs.voting import VIEWS, voted, with_doubts
+from ..graphs.writing import write_pairs
 from ..losses.interface import CRITERIA
 from ..metrics.graph_scores import MOLECULE_RADIUS, Tally, compare
 from ..models.interface import MODELS, GraphSpec
-from ..runtime.files import replacing
 from .base import TASKS, Progress, Splits, Task
 
 if TYPE_CHECKING:
@@ -89,6 +88,7 @@ class AfmTask(Task[AfmConfig, Any]):
         if isinstance(model, RelationformerConfig) and crowd > model.obj_token:
             raise InputError(f"{data.data_path} has a sample of {crowd} atoms. Set model.obj_token to that or more.")
         self.shape, self.z_steps, self.scored = scans.shape, scans.heights.steps, val
+        self.scored_data = "" if val.file is train.file else val.file.description
         self.measured = Measured(
             scans.heights.slices, scans.pixel_size, scans.file.shape, queries, checksum(train, val)
         )
@@ -130,6 +130,10 @@ class AfmTask(Task[AfmConfig, Any]):
             )
 
     def passes(self, batch: StoredBatch, progress: Progress | None) -> Sequence[AfmBatch]:
+        parts = [batch] if progress or self.scored is None else self.scored.without_padding(batch)
+        return [self._prepared(part, progress) for part in parts]
+
+    def _prepared(self, batch: StoredBatch, progress: Progress | None) -> AfmBatch:
         data, pixel_size, (positions, labels, radii, charges) = self.config.data, self.measured.pixel_size, batch.atoms
         images = normalise_slices(batch.stacks)
         shallow = positions[..., 2] >= -(data.depth_cut + data.depth_margin)
@@ -139,7 +143,7 @@ class AfmTask(Task[AfmConfig, Any]):
             images, targets = random_views(images, targets, pixel_size, batch.random, self.config.augment)
             images, targets = disturb(images, targets, batch.random, self.config.augment)
             images = worn(images, pixel_size, batch.random[:, 11], self.config.augment)
-        return [AfmBatch(images, targets, radii > 0, batch.indices)]
+        return AfmBatch(images, targets, radii > 0, batch.indices)
 
     def counts(self, batch: AfmBatch) -> Mapping[str, Tensor | int]:
         return self._criterion.counts(batch.targets)
@@ -179,14 +183,19 @@ class AfmTask(Task[AfmConfig, Any]):
     def save_validation(self, predictions: list[list[tuple[Graph, Graph]]], stem: Path) -> None:
         assert self.scored is not None
         scans, pairs = self.scored.file.scans, [pair for batch in predictions for pair in batch]
-        predicted, true = [self.molecule(candidates) for candidates, _ in pairs], [truth for _, truth in pairs]
-        for name, graphs in (("predicted", predicted), ("true", true)):
-            lines = (
-                json_line(self.placed(graph, scans, index))
-                for graph, index in zip(graphs, self.scored.samples.tolist(), strict=True)
-            )
-            with replacing(stem.with_name(f"{stem.name}_{name}.jsonl")) as partial:
-                partial.write_text("".join(lines))
+        placed = [
+            (self.placed(self.molecule(candidates), scans, index), self.placed(truth, scans, index))
+            for (candidates, truth), index in zip(pairs, self.scored.samples.tolist(), strict=True)
+        ]
+        write_pairs(placed, stem)
+
+    def score_settings(self) -> dict[str, Any]:
+        return {
+            "match radius": f"{MOLECULE_RADIUS:g} angstrom",
+            "required depth": f"{self.config.data.depth_cut:g} angstrom",
+            **{f"{name} threshold": value for name, value in self.thresholds._asdict().items()},
+            "views": self.config.output.rotations,
+        }
 
     @staticmethod
     def placed(graph: Graph, scans: Scans, index: int) -> Graph:

@@ -1,6 +1,9 @@
 """The AFM task as the commands see it: files of stacks in, molecules and pictures out."""
 
-from collections.abc import Iterator, Mapping
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +11,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
-from tqdm import tqdm
 
 from ..configs.elements import SYMBOLS
 from ..dataloading.afm import DEMO_DATA, AfmDataset, LabelledFile, checksum, open_splits
@@ -16,26 +18,29 @@ from ..dataloading.heights import Wanted
 from ..dataloading.images import normalise_slices
 from ..dataloading.scans import Scans, assumed_windows
 from ..dataloading.stack_arrays import of_array
-from ..dataloading.stack_file import StackFile
+from ..dataloading.stack_file import ReadOptions, StackFile
 from ..dataloading.stack_hdf5 import Hdf5Stacks
-from ..dataloading.stack_layouts import open_inputs
+from ..dataloading.stack_layouts import Source, as_one_series, sources_at
 from ..errors import InputError, require_extra
 from ..graphs.drawing import Overlay, draw_overlay
 from ..graphs.frame import Frame
 from ..graphs.graph import Graph
-from ..graphs.writing import NAME, PICTURE, checked_suffix, destinations, numbered, summary, write_answers
+from ..graphs.writing import NAME, PICTURE, graph_destinations, numbered
 from ..metrics.differences import Mark, of_nodes
 from ..metrics.graph_scores import MOLECULE_RADIUS
 from ..models.portable import Calling, Portable, final_molecule
-from ..runtime.collectives import from_first_rank
 from ..runtime.hardware import autocast
 from .afm import AfmBatch, AfmTask
 from .application import APPLICATIONS, Application, Example, Request, Sheet
+from .delivery import Done, Job, Output
+from .graph_delivery import GraphDelivery, Result, result_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _BATCH_PIXELS = {"cpu": 32 * 64 * 64, "cuda": 512 * 64 * 64}  # on a CPU, more would spill out of its cache
+_WIDEST_GAP = 4.0  # angstrom along x or y without an atom, within one molecule
+_APART = " shows molecules that lie apart. Each has its own top near z = 0, so their heights cannot be compared."
 
 
 @APPLICATIONS.register("afm")
@@ -44,33 +49,59 @@ class AfmApplication(Application):
         "Each picture is the slice nearest to the sample. Discs and lines are the predicted atoms and bonds; rings "
         "are the true atoms that must be found. White is H, grey C, blue N, red O, green F and Cl, and brown Br."
     )
-    demo_folders = ()
+    demo_folders, checks_outputs = (), True
     task: AfmTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        if checked_suffix(request.out, (".json", ".jsonl", ".xyz", ".sdf", PICTURE)) != PICTURE and request.simulate:
+        delivery, notes = GraphDelivery(request, (".json", ".jsonl", ".xyz", ".sdf", PICTURE)), Notes(self.task)
+        if request.simulate and request.out.suffix.lower() != PICTURE:
             raise InputError("--simulate adds to the picture, so end --out with .png.")
-        return from_first_rank(lambda: self._predict(net, dtype, request))  # a stack takes a millisecond
+        open_source = lru_cache(maxsize=1)(
+            lambda source: self._open(source.open(self._options(request)), request, notes)
+        )
 
-    def _predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        jobs = self._jobs(request)
-        count = sum(len(indices) for _, indices in jobs)
-        read = [file for path in request.inputs for file in (path.iterdir() if path.is_dir() else [path])]
-        names = [name for job in jobs for name in _names(*job)] if NAME in str(request.out) else numbered(count)
-        paths = destinations(request.out, names, read)
-        overlays = (each for job in jobs for each in self._overlays(net, dtype, *job, simulate=request.simulate))
-        with tqdm(overlays, total=count, unit="stack", disable=None, delay=1, leave=False) as counted:
-            write_answers(counted, paths)
-        return summary(paths)
+        def check(source: Source) -> list[Job]:
+            scans, indices = open_source(source)
+            outputs = [
+                Output(Path(name), index) for name, index in zip(_names(scans, indices), indices.tolist(), strict=True)
+            ]
+            return [Job(source.path, float(scans.shapes[indices].prod(1).sum()), outputs, source)]
+
+        def predict(job: Job, done: Done) -> Iterator[tuple[Output, Result] | InputError]:
+            scans, indices = open_source(job.input)[0], np.array([output.part for output in job.outputs])
+            overlays = self._overlays(net, dtype, scans, indices, notes, simulate=request.simulate)
+            for output, overlay in zip(job.outputs, overlays, strict=True):
+                yield overlay if isinstance(overlay, InputError) else result_of(overlay, output)
+                done(1 / len(indices))
+
+        series = as_one_series(request.inputs)
+        files = [series] if series else delivery.checked(request.inputs, sources_at)
+        jobs = delivery.checked(delivery.checked(files, Source.groups), check)
+        notes.checked = True
+        read = (path for source in files for path in source.slices or [source.path])
+        return delivery.deliver(_with_destinations(jobs, request), predict, read, notes.repeats)
 
     def answers(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Overlay]:
-        for job in self._jobs(request):
-            yield from self._overlays(net, dtype, *job, simulate=request.simulate)
+        options, notes = self._options(request), Notes(self.task)
+        if request.array is None:
+            series = as_one_series(request.inputs)
+            sources = [series] if series else [source for path in request.inputs for source in sources_at(path)]
+            files: Iterable[StackFile] = (group.open(options) for source in sources for group in source.groups())
+        else:
+            files = [of_array(Path("array"), request.array, options)]
+        for file in files:
+            for overlay in self._overlays(net, dtype, *self._open(file, request, notes), notes, simulate=False):
+                if isinstance(overlay, InputError):
+                    raise overlay
+                yield overlay
 
-    def _jobs(self, request: Request) -> list[tuple[Scans, NDArray[np.int64]]]:
-        tip, array = self.task.config.data.tip, request.array
-        files = open_inputs(request.inputs, tip) if array is None else [of_array(Path("array"), array, tip)]
-        return [self._open(file, request) for file in files]
+    def _given(self, request: Request, key: str) -> Any:
+        """A flag's value, or an override's. The stored value of such a key tells of the training data only."""
+        config = self.task.config
+        return getattr(request, key, None) or (getattr(config.data, key) if config.overrides(f"data.{key}") else None)
+
+    def _options(self, request: Request) -> ReadOptions:
+        return ReadOptions(self.task.config.data.tip, self._given(request, "axes"), self._given(request, "scan_pass"))
 
     def test_set(self, path: Path | None, labels: Path | None) -> AfmDataset:
         if labels:
@@ -94,6 +125,7 @@ class AfmApplication(Application):
             self.task.say(file.notes)
             val = AfmDataset(file)
         self.task.scored = val
+        self.task.scored_data = val.file.description if path or val.file is not train.file else ""
         return val
 
     def examples(self, predictions: list[tuple[Graph, Graph]], batch: AfmBatch) -> Iterator[Example]:
@@ -156,14 +188,10 @@ class AfmApplication(Application):
         settings |= {"train.val_interval": 40}
         return settings, DEMO_DATA / "unseen.h5"
 
-    def _open(self, file: StackFile, request: Request) -> tuple[Scans, NDArray[np.int64]]:
-        path, measured, config, notes = file.path, self.task.measured, self.task.config, []
+    def _open(self, file: StackFile, request: Request, told: "Notes") -> tuple[Scans, NDArray[np.int64]]:
+        path, measured, config, notes = file.path, self.task.measured, self.task.config, list(file.notes)
         data = config.data
-        # The stored values of these keys tell of the training data, and not of this file.
-        size, z_step, order = (
-            getattr(request, key) or (getattr(data, key) if config.overrides(f"data.{key}") else None)
-            for key in ("pixel_size", "z_step", "order")
-        )
+        size, z_step, order = (self._given(request, key) for key in ("pixel_size", "z_step", "order"))
         if request.pixel_size_y and not size:
             raise InputError("--pixel-size-y goes with --pixel-size, which is then that along x. Give both.")
         sizes = size and (size, request.pixel_size_y or size)
@@ -189,32 +217,92 @@ class AfmApplication(Application):
             raise InputError(f"{path} has {file.samples} samples, so --index takes 0 to {file.samples - 1}.")
         wanted = Wanted(measured.slices, self.task.z_steps, z_step, order)
         self.task.require_size(scans := Scans(file, windows, measured.pixel_size, wanted))
-        self.task.say(notes + scans.heights.notes)
+        told.of_input(path, notes + scans.heights.notes)
         return scans, indices
 
     def _overlays(
-        self, net: nn.Module, dtype: torch.dtype, scans: Scans, indices: NDArray[np.int64], *, simulate: bool
-    ) -> Iterator[Overlay]:
+        self,
+        net: nn.Module,
+        dtype: torch.dtype,
+        scans: Scans,
+        indices: NDArray[np.int64],
+        notes: "Notes",
+        *,
+        simulate: bool,
+    ) -> Iterator[Overlay | InputError]:
+        """One for each of `indices`: its molecule, or why it cannot be read."""
         task = self.task
         for batch, shape in _batches(scans, indices, _BATCH_PIXELS[task.device.type]):
+            try:
+                stacks = scans.read(batch, shape)
+            except InputError as error:
+                if len(batch) == 1:
+                    yield error
+                for alone in batch[:, None] if len(batch) > 1 else ():
+                    yield from self._overlays(net, dtype, scans, alone, notes, simulate=simulate)
+                continue
             with torch.inference_mode(), autocast(task.device, dtype):
-                images = normalise_slices(scans.read(batch, shape).to(task.device))
+                images = normalise_slices(stacks.to(task.device))
                 found = task.candidates(net, images)
             for index, stack, candidates in zip(batch.tolist(), images.cpu().numpy(), found, strict=True):
                 molecule = task.molecule(candidates)
+                notes.of_molecule(scans.file.path, molecule)
                 again = _simulated(molecule, stack.shape, scans.pixel_size) if simulate else None
                 yield Overlay(stack, scans.frame[index], task.placed(molecule, scans, index), simulated=again)
 
 
+class Notes:
+    """What had to be assumed of inputs. Each note is said for the first that it applies to, and then only counted."""
+
+    def __init__(self, task: AfmTask) -> None:
+        self._task, self._uses = task, Counter[str]()
+        self.checked = False  # once it is, inputs are opened for the second time
+
+    def of_input(self, path: Path, notes: Sequence[str]) -> None:
+        for note in () if self.checked else notes:
+            self._add(path, note)
+
+    def of_molecule(self, path: Path, molecule: Graph) -> None:
+        """The network sees only an atom's surroundings, so it cannot compare the heights of what lies far apart."""
+        places = molecule.positions[:, :2]
+        if _APART not in self._uses and len(places) > 1 and np.diff(np.sort(places, 0), axis=0).max() > _WIDEST_GAP:
+            self._add(path, f"{path}{_APART}")
+
+    def repeats(self) -> list[str]:
+        return [
+            f"As for the first, for {uses - 1} more input(s): ...{note}"
+            for note, uses in self._uses.items()
+            if uses > 1
+        ]
+
+    def _add(self, path: Path, note: str) -> None:
+        self._uses[kind := note.replace(str(path), "")] += 1
+        if self._uses[kind] == 1:
+            self._task.say([note])
+
+
 def _names(scans: Scans, indices: NDArray[np.int64]) -> list[str]:
     """The file's or folder's, with each sample's index where there are several."""
-    path = scans.file.path.resolve()
+    path = Path(os.path.abspath(scans.file.path))  # noqa: PTH100 (a link keeps its own name)
     name = path.name if path.is_dir() else f"{path.parent.stem}_{path.name}" if path.parent.is_file() else path.stem
-    return (
-        [name] * len(indices)
-        if len(scans) == 1
-        else [f"{name}_{index:0{len(str(len(scans) - 1))}}" for index in indices]
-    )
+    digits = len(str(len(scans) - 1))
+    return [name if len(scans) == 1 else f"{name}_{index:0{digits}}" for index in indices]
+
+
+def _with_destinations(jobs: list[Job], request: Request) -> list[Job]:
+    """The outputs of `jobs` have their stacks' names as their paths. Without {name} in `--out`, stacks are numbered."""
+    names = [str(output.path) for job in jobs for output in job.outputs]
+    if NAME not in str(request.out):
+        names = numbered(len(names))
+    paths = graph_destinations(request.out, names)
+    by_position = NAME not in str(request.out) and len(set(paths)) > 1 and (len(jobs) > 1 or request.indices)
+    if by_position and request.skip_existing:
+        raise InputError(
+            f"The files of {request.out} are numbered, and the numbers change with the inputs, so "
+            f"--skip-existing cannot tell which are done. Put {NAME} in --out."
+        )
+    remaining = iter(paths)
+    return [job._replace(outputs=[Output(next(remaining), each.part) for each in job.outputs]) for job in jobs]
 
 
 def _simulated(molecule: Graph, shape: tuple[int, ...], pixel_size: float) -> NDArray[np.float32]:

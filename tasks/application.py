@@ -17,11 +17,12 @@ from .base import MODULES, TASKS, Task
 if TYPE_CHECKING:  # matplotlib takes a second to import, and prediction does without
     from matplotlib.axes import Axes
 
+    from ..graphs.graph import Graph
     from ..metrics.differences import Mark
     from ..models.portable import Portable
 
 _COLUMNS = 4
-_PANEL, _TITLE, _GAP = 3.0, 0.3, 0.06  # inches
+_PANEL, _TITLE, _GAP, _LINE = 3.0, 0.3, 0.06, 0.15  # inches
 
 
 class Request(NamedTuple):
@@ -31,11 +32,22 @@ class Request(NamedTuple):
     out: Path  # its suffix picks the format
     indices: Sequence[int] | None = None  # of each input's samples; None for all
     pixel_size: float | None = None  # for inputs that record none
-    z_step: float | None = None  # this and the next three are for AFM stacks
+    z_step: float | None = None  # this and the next four are for AFM stacks
     order: str | None = None
     simulate: bool = False
     pixel_size_y: float | None = None
+    axes: str | None = None
     array: Any = None  # in place of `inputs`, from Python
+    overwrite: bool = False  # whether files that exist may be replaced
+    skip_existing: bool = False  # whether inputs whose results exist are to be passed over
+
+
+class FinalScores(NamedTuple):
+    """The scores of what `predict` gives, as `unraster score` computes them."""
+
+    scores: dict[str, float]
+    settings: dict[str, Any]  # the tolerances and thresholds
+    pairs: list[tuple["Graph", "Graph"]]  # each image's predicted and true graph
 
 
 class Example(NamedTuple):
@@ -60,6 +72,10 @@ class Application:
 
     legend: ClassVar[str] = ""  # how to read what `draw` draws
     demo_folders: ClassVar[tuple[str, ...]] = ("data", "unseen")  # that `demo` generates
+    checks_outputs: ClassVar[bool] = (
+        False  # `predict` heeds `overwrite` and `skip_existing` itself; else the command does
+    )
+    estimates: ClassVar[tuple[str, ...]] = ()  # the task's metrics that `final_scores` stands for in `evaluate`
 
     def __init__(self, task: Any) -> None:
         self.task = task
@@ -72,7 +88,7 @@ class Application:
         )
 
     def answers(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Any]:
-        """For Python: things with a `graph`, which can `draw` it over its image. `request.out` means nothing here."""
+        """For Python: things with a `graph`, which can `draw` it, or be `showing` another, over its image."""
         raise InputError(f"A model of {self.task.config.task} gives no graph. Use the command: unraster predict")
 
     def test_set(self, path: Path | None, labels: Path | None) -> Any:
@@ -80,6 +96,10 @@ class Application:
         if labels:
             raise InputError("This task finds its labels in DATA. Leave --labels out.")
         return self.task.test_set(path)
+
+    def final_scores(self, net: nn.Module, dtype: torch.dtype, dataset: Any) -> FinalScores | None:
+        """For a task whose validation only estimates the scores of its predictions. All ranks call it."""
+        return None
 
     def examples(self, predictions: Any, batch: Any) -> Iterator[Example]:
         """Each sample of a batch, given what `Task.predictions` made of it."""
@@ -108,15 +128,20 @@ class Application:
         """The keys that train on demo data, and unseen data to show. Data may be generated into `folder`."""
         raise InputError("This task has no demo of its own. `unraster demo --help` lists those that have.")
 
-    def contact_sheet(self, examples: Sequence[Example], caption: str = "") -> bytes:
+    def contact_sheet(self, examples: Sequence[Example], caption: str = "", footnote: str = "") -> bytes:
         """A PNG of the examples, four to a row."""
         from matplotlib.figure import Figure
 
+        footnotes = textwrap.wrap(footnote, 200)
         rows, top = -(-len(examples) // _COLUMNS), _TITLE * 1.5 if caption else 0
-        width, height = _COLUMNS * (_PANEL + _GAP) + _GAP, rows * (_PANEL + _TITLE) + top + _GAP
+        width, height = (
+            _COLUMNS * (_PANEL + _GAP) + _GAP,
+            rows * (_PANEL + _TITLE) + top + _GAP + _LINE * len(footnotes),
+        )
         figure = Figure(figsize=(width, height), dpi=100)
         size = min(11, 1500 / max(len(caption), 1))
         figure.text(0.5, 1 - _TITLE / height, caption, ha="center", size=size, weight="bold", parse_math=False)
+        figure.text(0.5, _GAP / height, "\n".join(footnotes), ha="center", va="bottom", size=8, parse_math=False)
         for number, example in enumerate(examples):
             row, column = divmod(number, _COLUMNS)
             left, bottom = _GAP + column * (_PANEL + _GAP), height - top - (row + 1) * (_PANEL + _TITLE)

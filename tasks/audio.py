@@ -12,8 +12,9 @@ from torch.nn import functional
 
 from ..configs.audio import AudioConfig
 from ..dataloading import clips
-from ..dataloading.clip_table import Clip, find_table, holds_recordings, read_clips
+from ..dataloading.clip_table import Clip, find_table, holds_recordings, in_one_spelling, read_clips
 from ..dataloading.clips import ClipBatch, ClipDataset, Hearing
+from ..dataloading.contents import copy_keys
 from ..dataloading.splits import refuse_both, split_items
 from ..errors import InputError, listing
 from ..graphs.paths import Floats
@@ -57,7 +58,8 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
         if data.val_path:
             refuse_both(data.val_groups, "data.val_groups")
             return found, self.to_score(data.val_path, notes)
-        return split_items(found, [clip.group for clip in found], data, data.val_groups)
+        sounds = zip(copy_keys([clip.recording.path for clip in found]), (clip.span for clip in found), strict=True)
+        return split_items(found, [clip.group for clip in found], data, data.val_groups, list(sounds))
 
     def to_score(self, path: Path, notes: list[str]) -> list[Clip]:
         data = self.config.data.for_validation
@@ -83,6 +85,7 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
         return dataset
 
     def scored(self, found: Sequence[Clip], notes: list[str]) -> ClipDataset:
+        found = in_one_spelling(list(found), self.hearing.classes, notes)
         if len({clip.span is None for clip in found}) > 1:
             raise InputError("Some rows to score give a window's end, and some do not. Give it in all, or in none.")
         if unknown := sorted({label for clip in found for label in clip.labels} - set(self.hearing.classes)):
@@ -94,8 +97,7 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
         return PooledPieces(self.config.model, len(self.hearing.classes), fetch=not self.restored)
 
     def counts(self, batch: ClipBatch) -> Mapping[str, Tensor | int]:
-        # In tenths, the least weight: a count under 1 would be taken as 1.
-        return {"bce": 10 * batch.weights.sum()}
+        return {"bce": batch.weights.sum()}
 
     def forward(self, model: nn.Module, batch: ClipBatch) -> Tensor:
         if not model.training and batch.clips[0].span:
@@ -113,7 +115,7 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
 
     def losses(self, outputs: Tensor, batch: ClipBatch) -> Mapping[str, Tensor]:
         errors = functional.binary_cross_entropy_with_logits(outputs, batch.targets, reduction="none")
-        return {"bce": (10 * batch.weights * errors.mean(1)).sum()}
+        return {"bce": (batch.weights * errors.mean(1)).sum()}
 
     def predictions(self, outputs: Tensor, batch: ClipBatch) -> Heard:
         return Heard(outputs.sigmoid().cpu().numpy(), batch.clips)
@@ -139,6 +141,9 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
             return {"f1": f1[best] / rows, "accuracy": right / sounding}
 
         return {"rows": Pooled(tally, finish)}
+
+    def score_settings(self) -> dict[str, Any]:
+        return {"threshold": self.threshold}
 
     def save_validation(self, predictions: list[Heard], stem: Path) -> None:
         found = [clip for heard in predictions for clip in heard.clips]

@@ -3,7 +3,8 @@
 import csv
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +16,7 @@ from ..dataloading.clip_table import SILENCE
 from ..dataloading.clips import ClipBatch, context_start, window
 from ..dataloading.recordings import Recording, open_recordings, recordings_in
 from ..graphs.paths import Floats
+from ..graphs.writing import destinations
 from ..metrics.differences import NOTHING
 from ..runtime import collectives
 from ..runtime.files import replacing
@@ -22,7 +24,7 @@ from ..runtime.hardware import autocast
 from ..runtime.spreadsheets import as_text
 from .application import APPLICATIONS, Application, Example, Request
 from .audio import AudioTask, Heard
-from .delivery import checked_out, shared_out
+from .delivery import Delivery, Done, Job, Output, checked_out
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,17 +42,28 @@ class Window(NamedTuple):
 @APPLICATIONS.register("audio")
 class AudioApplication(Application):
     legend = "Each picture is what the model hears: time runs to the right, and pitch upwards."
+    checks_outputs = True
     task: AudioTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        files = recordings_in(request.inputs)
-        suffix, recordings = checked_out(request, (".csv", ".jsonl"), files), open_recordings(files)
-        with shared_out([each.seconds for each in recordings]) as (mine, advance):
-            own = {number: list(self._windows(net, dtype, recordings[number], advance(number))) for number in mine}
-        found = {number: windows for share in collectives.gather(own) for number, windows in share.items()}
-        windows = [each for number in sorted(found) for each in found[number]]
-        collectives.from_first_rank(lambda: self._write(windows, request.out, suffix))
-        return f"Wrote {len(windows)} window(s) of {len(recordings)} recording(s) to {request.out}"
+        checked_out(request, (".csv", ".jsonl"))
+        delivery, windows = Delivery(request, shared=True), 0
+
+        def check(job: Job) -> list[Job]:
+            (recording,) = open_recordings([job.source])
+            return [job._replace(size=recording.seconds, input=recording)]
+
+        def predict(job: Job, done: Done) -> list[tuple[Output, list[Window]]]:
+            nonlocal windows
+            found = list(self._windows(net, dtype, job.input, done))
+            windows += len(found)
+            return [(job.outputs[0], found)]
+
+        files = delivery.checked(request.inputs, lambda path: recordings_in([path]))
+        paths = destinations(request.out, [file.stem for file in files], shareable=True)
+        planned = [Job(file, 0, [Output(path)]) for file, path in zip(files, paths, strict=True)]
+        delivery.run(delivery.checked(planned, check), predict, self._write)
+        return delivery.summary(f"{sum(collectives.gather(windows))} window(s) of {len(delivery.written)} recording(s)")
 
     def _windows(
         self, net: nn.Module, dtype: torch.dtype, recording: Recording, done: Callable[[float], object]
@@ -77,15 +90,15 @@ class AudioApplication(Application):
             self.task.hearing.classes[each] for each in np.argsort(-chances) if chances[each] >= self.task.threshold
         ]
 
-    def _write(self, windows: list[Window], out: Path, suffix: str) -> None:
-        classes = self.task.hearing.classes
+    def _write(self, recordings: Iterable[list[Window]], out: Path) -> None:
+        classes, suffix = self.task.hearing.classes, out.suffix.lower()
         # As `read_clips` takes them: under `labels`, a space parts two names.
         column, between = ("label", "; ") if any(" " in name for name in classes) else ("labels", " ")
         with replacing(out) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
             table = csv.writer(file, lineterminator="\n")
             if suffix == ".csv":
                 table.writerow(["filename", "start", "seconds", column, "best", "score"])
-            for path, *times, chances in windows:
+            for path, *times, chances in chain.from_iterable(recordings):
                 (start, end), names = (round(each, 3) for each in times), self._names(chances)
                 if suffix == ".csv":
                     texts = map(as_text, (between.join(names) or SILENCE, classes[chances.argmax()]))
@@ -111,9 +124,8 @@ class AudioApplication(Application):
             yield Example(f"{clip.recording.path.name}: {' '.join(clip.labels) or SILENCE}", 0, wave)
 
     def draw(self, picture: torch.Tensor, axes: "Axes") -> None:
-        axes.imshow(
-            torch.cat(list(self.task.mel(picture[None])[0]), 1).cpu().numpy(), "magma", origin="lower", aspect="auto"
-        )
+        pieces = self.task.mel(picture[None].to(self.task.device))[0]
+        axes.imshow(torch.cat(list(pieces), 1).cpu().numpy(), "magma", origin="lower", aspect="auto")
         axes.set_axis_off()
 
     @staticmethod

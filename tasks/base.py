@@ -57,9 +57,17 @@ def fingerprint(data: Any) -> dict[str, Any]:
     return {"samples": len(data), "checksums": data.checksums() if hasattr(data, "checksums") else {}}
 
 
+def data_change(was: dict[str, Any], now: dict[str, Any]) -> str | None:
+    """How two fingerprints differ. A checksum that an earlier release did not store is not compared."""
+    if was["samples"] != now["samples"]:
+        return f"had {was['samples']} samples, and now has {now['samples']}"
+    differing = [name for name, value in was["checksums"].items() if now["checksums"].get(name) != value]
+    return f"has other {' and '.join(differing)} than it had" if differing else None
+
+
 class Progress(NamedTuple):
     step: int  # optimizer steps done before this one
-    total_steps: int | None  # None while `max_minutes` is being measured
+    total_steps: int | None  # of a `max_minutes` run an estimate, which is None at its first step
     epoch: int  # from 0
 
 
@@ -81,6 +89,7 @@ class Task(ABC, Generic[TaskConfig, Batch]):
         self.device = device
         # A task with stages sets these in `passes`. Each ranks its own checkpoints; only the last stops early.
         self.stage, self.stages_left = "", 0
+        self.scored_data = ""  # what validation or `evaluate` goes through, where a path alone does not say it
         self.restored = False  # a checkpoint is about to fill the model, so no pretrained weights need be fetched
 
     @abstractmethod
@@ -104,6 +113,25 @@ class Task(ABC, Generic[TaskConfig, Batch]):
         if path and "val_path" not in asked:  # or other data would be scored under its name
             raise InputError(f"{name}.datasets never reads data.val_path, so it cannot score {path}. Have it do so.")
         return splits.val
+
+    @property
+    def ranked_by(self) -> str:
+        """The validation score that picks best.pt, with its direction."""
+        return str(self.config.train.as_validated(self.config.train.monitor or self.monitor))
+
+    def score_settings(self) -> Mapping[str, Any]:
+        """The tolerances and thresholds that the metrics use just now, by name, to be stated beside every score."""
+        return {}
+
+    def scored_on(self, samples: int, path: Path | None = None) -> dict[str, Any]:
+        """What the scores are of: the data in `path`, or else the run's validation data."""
+        data = self.config.data
+        path = path or data.val_path
+        held_out = f"the part of {data.data_path or 'the data'} that is held out (data.seed {data.seed})"
+        source = self.scored_data or str(path or held_out)
+        if path and path.absolute() == data.data_path and path.is_file() and source == str(path):
+            source += ", which is the training data"
+        return {"data": source, "samples": samples, **self.score_settings()}
 
     def say(self, notes: Iterable[str]) -> None:
         """Outside training, where there is no log."""

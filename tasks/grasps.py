@@ -79,7 +79,8 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
         if data.val_path:
             refuse_both(data.val_objects, "data.val_objects")
             return things, self.labelled(data.val_path)[: data.max_val_samples]
-        return split_items(things, [thing.code for thing in things], data, data.val_objects)
+        shapes = [hash(thing.points.tobytes()) for thing in things]
+        return split_items(things, [thing.code for thing in things], data, data.val_objects, shapes)
 
     def dataset(self, things: Sequence[Thing], at_least: int = 1) -> CloudDataset:
         return CloudDataset(things, self.config.data.points, self.config.model, self.limits, at_least)
@@ -212,6 +213,9 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
             "q1": Means(self._q1, "q1", "valid_q1"),
             "diversity": Means(self._diversity, "translation_variance", "joint_variance", "joint_entropy", "distinct"),
         }
+
+    def score_settings(self) -> dict[str, Any]:
+        return {"valid penetration": f"below {SHALLOW:g} m"}
 
     def result(self, grasped: Grasped) -> dict[str, Any]:
         """As in DGTR's raw_results.json: a row is the translation, the rotation as axis times angle, and the joints."""

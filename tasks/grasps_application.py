@@ -1,23 +1,26 @@
 """Grasps as the commands see them: clouds and meshes in, hand poses and pictures out."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from ..dataloading.clouds import CloudBatch, collate
-from ..dataloading.grasp_files import read_things
+from ..dataloading.grasp_files import Thing, object_files, object_name, read_things
 from ..errors import InputError
+from ..graphs.writing import destinations
 from ..metrics.grasps import SHALLOW
 from ..runtime import collectives
-from ..runtime.files import replacing
+from ..runtime.files import write_bytes
 from ..runtime.hardware import autocast, to_device
 from .application import APPLICATIONS, Application, Example, Request
-from .delivery import checked_out, shared_out
+from .delivery import Delivery, Done, Job, Output, checked_out
 from .grasps import Grasped, GraspTask
 
 if TYPE_CHECKING:
@@ -29,33 +32,52 @@ _MOST_DRAWN = 32
 @APPLICATIONS.register("grasps")
 class GraspApplication(Application):
     legend = "The object is grey. Each small picture is one of its grasps, seen from the side of the hand."
+    checks_outputs = True
     task: GraspTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        task, suffix = self.task, checked_out(request, (".json", ".png"), request.inputs)
-        things = read_things(request.inputs, task.config.data, task.joint_names or (), labelled=False)
-        if suffix == ".png" and len(things) > _MOST_DRAWN:
-            raise InputError(
-                f"A picture shows {_MOST_DRAWN} objects at most, and these are {len(things)}. Write a .json."
-            )
-        dataset, size = (
-            task.dataset([thing._replace(poses=np.zeros(0)) for thing in things]),
-            task.config.data.for_validation.batch_size,
+        task, drawn = self.task, checked_out(request, (".json", ".png")) == ".png"
+        delivery, objects = Delivery(request, shared=True), 0
+
+        def read(file: Path) -> list[Thing]:
+            things = read_things([file], task.config.data, task.joint_names or (), labelled=False)
+            return [thing._replace(poses=np.zeros(0)) for thing in things]
+
+        def predict(job: Job, done: Done) -> list[tuple[Output, list[Any]]]:
+            nonlocal objects
+            found = list(self._grasps(net, dtype, read(job.source), done))
+            objects += len(found)
+            # Of the objects, only a picture needs the points again.
+            return [(job.outputs[0], found if drawn else [task.result(each) for each in found])]
+
+        def write(files: Iterable[list[Any]], out: Path) -> None:
+            found = list(chain.from_iterable(files))
+            write_bytes(out, self.contact_sheet([*map(self._example, found)]) if drawn else json.dumps(found).encode())
+
+        files = delivery.checked(request.inputs, object_files)
+        paths = destinations(request.out, [object_name(file) for file in files], shareable=True)
+        planned = [Job(file, 0, [Output(path)]) for file, path in zip(files, paths, strict=True)]
+        jobs = delivery.checked(planned, lambda job: [job._replace(size=len(read(job.source)))])
+        counts = Counter[Path]()
+        for job in jobs:
+            counts[job.outputs[0].path] += int(job.size)
+        if drawn and (most := max(counts.values(), default=0)) > _MOST_DRAWN:
+            raise InputError(f"A picture shows {_MOST_DRAWN} objects at most, and these are {most}. Write a .json.")
+        delivery.run(jobs, predict, write)
+        return delivery.summary(
+            f"{task.config.model.queries} grasps for each of {sum(collectives.gather(objects))} object(s)"
         )
-        batches, own = [range(start, min(start + size, len(things))) for start in range(0, len(things), size)], {}
-        with shared_out([len(each) for each in batches]) as (mine, advance):
-            for number in mine:
-                batch = to_device(collate([dataset[index] for index in batches[number]]), task.device)
-                with torch.no_grad(), autocast(task.device, dtype):
-                    own[number] = to_device(task.predictions(task.forward(net, batch), batch), torch.device("cpu"))
-                advance(number)(1)
-        parts = {number: each for share in collectives.gather(own) for number, each in share.items()}
-        found = [each for number in sorted(parts) for each in parts[number]]
-        if collectives.rank() == 0:
-            with replacing(request.out) as partial:
-                drawn = self.contact_sheet([*map(self._example, found)]) if suffix == ".png" else None
-                partial.write_bytes(drawn or json.dumps([task.result(each) for each in found]).encode())
-        return f"Wrote {task.config.model.queries} grasps for each of {len(found)} object(s) to {request.out}"
+
+    def _grasps(self, net: nn.Module, dtype: torch.dtype, things: list[Thing], done: Done) -> Iterator[Grasped]:
+        task = self.task
+        dataset, size = task.dataset(things), task.config.data.for_validation.batch_size
+        for start in range(0, len(things), size):
+            batch = collate([dataset[index] for index in range(start, min(start + size, len(things)))])
+            batch = to_device(batch, task.device)
+            with torch.no_grad(), autocast(task.device, dtype):
+                found = task.predictions(task.forward(net, batch), batch)
+            yield from to_device(found, torch.device("cpu"))
+            done(len(found) / len(things))
 
     def examples(self, predictions: list[Grasped], batch: CloudBatch) -> Iterator[Example]:
         return map(self._example, predictions)

@@ -96,6 +96,9 @@ class JudgeTask(Task[Any, Judged]):
 
         return {"verdicts": Pooled(tally, finish)}
 
+    def score_settings(self) -> dict[str, Any]:
+        return {"good error": self.config.data.good_error, "bad error": self.config.data.bad_error, "threshold": 0.5}
+
     def state_dict(self) -> dict[str, Any]:
         return {"shape": list(self.shape)}
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..dataloading.match_results import Judged
 from ..errors import InputError
 from ..runtime import collectives
-from ..runtime.files import replacing
+from ..runtime.files import replacing, require_not_inputs
 from ..runtime.hardware import autocast
 from .application import APPLICATIONS, Application, Example, Request
 from .delivery import checked_out
@@ -36,7 +36,8 @@ class JudgeApplication(Application):
                 f"add: --override output.{self.task.config.model.name} THIS_RUN"
             )
         results = self.task.opened(request.inputs[0])
-        checked_out(request, (".csv",), [results.path.with_suffix(".csv")])
+        checked_out(request, (".csv",))
+        require_not_inputs([request.out], [results.path.with_suffix(".csv")])
         inputs, chances = results.file[self.task.key], []
         for start in range(0, len(inputs), _AT_ONCE):
             with torch.inference_mode(), autocast(self.task.device, dtype):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..configs.matching import MatchingConfig, PairData
 from ..dataloading import templates
+from ..dataloading.contents import copy_keys
 from ..dataloading.match_results import Match, write_results
 from ..dataloading.pairs import PairFiles, find_pairs, open_pairs
 from ..dataloading.splits import split_items
@@ -42,7 +43,8 @@ class MatchingTask(Task[MatchingConfig, TemplateBatch]):
         data = self.config.data
         if data.val_path:
             found, held_out = find_pairs(data.data_path, data.names), find_pairs(data.val_path, data.val_names)
-            if data.val_names and not (found := [each for each in found if each not in held_out]):
+            taken = set(held_out)
+            if data.val_names and not (found := [each for each in found if each not in taken]):
                 raise InputError(f"data.val_names takes every pair of {data.data_path}. Leave some to train on.")
             return self.areas(found, data), self.areas(held_out, data)
         areas = self.areas(find_pairs(data.data_path, data.names and data.names + data.val_names), data)
@@ -50,7 +52,9 @@ class MatchingTask(Task[MatchingConfig, TemplateBatch]):
             train, val = split_area(areas[0], data)
             return [train], [val]
         uncapped = data.model_copy(update={"max_val_samples": len(areas)})  # it counts windows here, not pairs
-        return split_items(areas, [area.pair.files.group for area in areas], uncapped, data.val_names)
+        files = [area.pair.files for area in areas]
+        images = copy_keys([each.sar for each in files])
+        return split_items(areas, [each.group for each in files], uncapped, data.val_names, images)
 
     def datasets(self) -> Splits:
         data, (train, val) = self.config.data, self.split()
@@ -102,6 +106,10 @@ class MatchingTask(Task[MatchingConfig, TemplateBatch]):
 
         names = ("error", "within", "centre_error")
         return {"errors": Pooled(tally, lambda sums: dict(zip(names, sums[1:] / sums[0], strict=True)))}
+
+    def score_settings(self) -> dict[str, Any]:
+        data = self.config.data
+        return {"within": f"{self.config.score.within:g} pixels", "search": data.search, "template": data.template}
 
     def save_validation(self, predictions: list[list[Match]], stem: Path) -> None:
         write_results([match for batch in predictions for match in batch], self.config.data.template, stem)

@@ -18,7 +18,7 @@ from ..graphs.writing import write_graphs
 from ..runtime import collectives
 from ..runtime.files import replacing
 from .application import APPLICATIONS, Application, Example, Request
-from .delivery import checked_out, shared_out
+from .delivery import checked_out, gathered_in_order, shared_out
 from .matching import MatchingTask
 from .tie_points import Matcher, TiePoints
 
@@ -40,7 +40,7 @@ class MatchingApplication(Application):
     task: MatchingTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        suffix = checked_out(request, (".csv", ".geojson", ".json"), request.inputs)
+        suffix = checked_out(request, (".csv", ".geojson", ".json"))
         if len(request.inputs) != 2:
             raise InputError("Give two images: first the radar's, then the optical one.")
         sar, optical = request.inputs
@@ -51,8 +51,7 @@ class MatchingApplication(Application):
             for number in mine:
                 own[number] = matcher.match(pair, tiles[number])
                 advance(number)(1)
-        parts = {number: each for share in collectives.gather(own) for number, each in share.items()}
-        points = TiePoints(*map(np.concatenate, zip(*(parts[number] for number in sorted(parts)), strict=True)))
+        points = TiePoints(*map(np.concatenate, zip(*gathered_in_order(own), strict=True)))
         write = _write_table if suffix == ".csv" else _write_graph
         collectives.from_first_rank(lambda: write(pair, points, request.out))
         summary = f"Wrote {len(points.scores)} match(es) from {sum(map(len, tiles))} places to {request.out}"
@@ -122,4 +121,4 @@ def _write_graph(pair: Pair, points: TiePoints, out: Path) -> None:
     positions = np.concatenate([points.nominal, points.found]) * placement.spacing
     edges = np.arange(2 * count).reshape(2, count).T
     graph = Graph(positions, np.repeat(["optical", "sar"], count), edges, edge_scores=points.scores, directed=True)
-    write_graphs([placement.placed(graph).described(source=str(pair.files.sar))], [out])
+    write_graphs([placement.placed(graph).described(source=str(pair.files.sar))], out)

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 
 from ..configs.multitask import MultitaskConfig
 from ..dataloading import maps
-from ..dataloading.map_files import CLASSES, Labelled, encoded_map, find_labelled, maps_of, write_map
+from ..dataloading.contents import copy_keys
+from ..dataloading.layouts import part_to_score
+from ..dataloading.map_files import CLASSES, Labelled, encoded_map, find_labelled, map_file, maps_of
 from ..dataloading.maps import MapBatch, MapDataset
 from ..dataloading.splits import split_items
 from ..errors import InputError, listing, refuse
@@ -19,6 +21,7 @@ from ..losses.maps import known, map_loss
 from ..metrics import maps as scores
 from ..models.multitask import MultitaskModel, resized
 from ..models.pretrained import fold_plain_resnet
+from ..runtime.files import write_bytes
 from ..runtime.hardware import constant
 from .base import TASKS, Progress, Splits, Task
 
@@ -56,12 +59,14 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
 
     def split(self) -> tuple[list[Labelled], list[Labelled]]:
         data = self.config.data
-        train, val = find_labelled(data.data_path)
+        train, val = find_labelled(data.data_path, data.labels_in)
         if data.val_path:
             return train, self.to_score(data.val_path)
         if val:
+            self.scored_data = f"the validation part of {data.data_path}"
             return train, val
-        train, val = split_items(train, [each.image.name for each in train], data)
+        images = [each.image for each in train]
+        train, val = split_items(train, [image.name for image in images], data, contents=copy_keys(images))
         if lost := [name for name in maps_of(val) if name not in maps_of(train) and name in (data.maps or [name])]:
             raise InputError(
                 f"{data.data_path}: the only images with {listing(lost)} would be held out for validation. Give "
@@ -69,11 +74,18 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
             )
         return train, val
 
-    @staticmethod
-    def to_score(path: Path) -> list[Labelled]:
-        """The validation part, of data that has one."""
-        train, val = find_labelled(path)
+    def to_score(self, path: Path) -> list[Labelled]:
+        """The validation part of data that has one, or else its test part."""
+        part = part_to_score(path)
+        train, val = find_labelled(part, self.config.data.labels_in)
+        self.scored_data = f"the validation part of {part}" if val else str(part)
         return val or train
+
+    def score_settings(self) -> dict[str, Any]:
+        score = self.config.score
+        return (
+            {"edge reach": score.edge_reach, "edge thresholds": score.edge_thresholds} if "edge" in self.outputs else {}
+        )
 
     def datasets(self) -> Splits:
         data, (train, val) = self.config.data, self.split()
@@ -186,8 +198,8 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
         return [(path.stem, name, encoded_map(name, found[name])) for path, found, _ in predictions for name in found]
 
     def save_validation(self, predictions: list[list[tuple[str, str, bytes]]], stem: Path) -> None:
-        for each in (each for batch in predictions for each in batch):
-            write_map(stem, *each)
+        for image, name, contents in (each for batch in predictions for each in batch):
+            write_bytes(map_file(stem, image, name), contents)
 
     def for_prediction(self, net: Any) -> nn.Module:
         fold_plain_resnet(net.backbone)

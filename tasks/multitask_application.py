@@ -9,66 +9,61 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from ..dataloading.layouts import find_images, subfolder
-from ..dataloading.map_files import LABEL_FOLDERS, write_map
+from ..dataloading.layouts import find_images
+from ..dataloading.map_files import encoded_map, map_file
 from ..dataloading.maps import MapBatch, zoomed
 from ..dataloading.photos import photo_size, read_upright
-from ..errors import InputError, refuse
+from ..errors import InputError
+from ..graphs.writing import require_distinct
 from ..models.multitask import resized
 from ..models.portable import Calling, Portable
-from ..runtime import collectives
-from ..runtime.files import replacing
+from ..runtime.files import write_bytes
 from ..runtime.hardware import autocast
 from .application import APPLICATIONS, Application, Example, Request
-from .delivery import checked_out, shared_out
+from .delivery import Delivery, Done, Job, Output, checked_out
 from .multitask import Mapped, MultitaskTask, answer
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_PIXELS = 25_000_000
-_MARK = ".predicted"  # in a folder of maps that `predict` wrote, and may write again
 
 
 @APPLICATIONS.register("multitask")
 class MultitaskApplication(Application):
     legend = "Each photograph is followed by its predicted maps."
+    checks_outputs = True
     task: MultitaskTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
         task, out = self.task, request.out
-        photos = [files[0] for path in request.inputs for files in find_images(path).values()]
         if out.suffix.lower() in (".png", ".jpg", ".json", ".jsonl", ".npy", ".npz", ".csv") or out.is_file():
             raise InputError(f"--out {out}: give a folder. It gets a folder for each map, with a file for each image.")
-        checked_out(request._replace(out=out / _MARK), ("",), ())
-        if len({photo.stem for photo in photos}) < len(photos):
-            raise InputError("Two inputs have the same name, and so would their maps. Predict on them one by one.")
-        sizes = [width * height for width, height in map(photo_size, photos)]
-        large = [
-            photo
-            for photo, size in zip(photos, sizes, strict=True)
-            if size * max(1, task.config.data.zoom) ** 2 > _MOST_PIXELS
-        ]
-        refuse(
-            [f"{photo} has over {_MOST_PIXELS // 10**6} million pixels. Shrink it, or cut it up." for photo in large]
-        )
-        collectives.from_first_rank(lambda: self._claim(out))
-        with shared_out(sizes) as (mine, advance):
-            for number in mine:
-                image = read_upright(photos[number])
-                with torch.inference_mode(), autocast(task.device, dtype):
-                    outputs = net(zoomed(image, task.config.data.zoom)[None].to(task.device), list(task.outputs))
-                for name, each in outputs.items():
-                    write_map(out, photos[number].stem, name, answer(name, resized(each, image.size[::-1])[0]))
-                advance(number)(1)
-        return f"Wrote {', '.join(task.outputs)} of {len(photos)} image(s) to {out}"
+        checked_out(request, [out.suffix.lower()])
+        delivery = Delivery(request, shared=False)
 
-    def _claim(self, out: Path) -> None:
-        """Maps are laid out as labels are, so a data set's own must not be taken for earlier predictions."""
-        if out.is_dir() and not (out / _MARK).exists() and (taken := subfolder(out, LABEL_FOLDERS)):
-            raise InputError(f"{taken} was not predicted, and may be labels. Choose another --out.")
-        with replacing(out / _MARK):
-            pass
+        def check(photo: Path) -> list[Job]:
+            width, height = photo_size(photo)
+            if width * height * max(1, task.config.data.zoom) ** 2 > _MOST_PIXELS:
+                raise InputError(f"{photo} has over {_MOST_PIXELS // 10**6} million pixels. Shrink it, or cut it up.")
+            return [
+                Job(photo, width * height, [Output(map_file(out, photo.stem, name), name) for name in task.outputs])
+            ]
+
+        def predict(job: Job, done: Done) -> Iterator[tuple[Output, bytes]]:
+            image = read_upright(job.source)
+            with torch.inference_mode(), autocast(task.device, dtype):
+                maps = net(zoomed(image, task.config.data.zoom)[None].to(task.device), list(task.outputs))
+            for output in job.outputs:
+                name = output.part
+                yield output, encoded_map(name, answer(name, resized(maps[name], image.size[::-1])[0]))
+            done(1)
+
+        photos = delivery.checked(request.inputs, lambda path: [files[0] for files in find_images(path).values()])
+        require_distinct([photo.stem for photo in photos], out)
+        delivery.run(delivery.checked(photos, check), predict, lambda maps, path: write_bytes(path, *maps))
+        images = len({path.stem for path in delivery.written})
+        return delivery.summary(f"{', '.join(task.outputs)} of {images} image(s)", place=out)
 
     def examples(self, predictions: list[Mapped], batch: MapBatch) -> Iterator[Example]:
         name = next((name for name in self.task.outputs if name != "edge"), "edge")

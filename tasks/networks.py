@@ -10,24 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from ..configs.graphs import EncoderConfig
-from ..configs.networks import NetworkConfig, RoadConfig
+from ..configs.networks import NetworkConfig
 from ..dataloading.line_targets import PatchBatch
-from ..dataloading.patches import Patches, Windows
+from ..dataloading.patches import SCORED_SIDE, Patches, Windows
 from ..dataloading.rasters import close_files
 from ..dataloading.sight import Sight
 from ..dataloading.site import Site
 from ..dataloading.sites import open_splits
-from ..graphs.formats.node_link import json_line
 from ..graphs.graph import Graph
 from ..graphs.paths import Ints
 from ..graphs.topology import subdivided
 from ..graphs.tracing import Cutoffs, likely_links, traced
+from ..graphs.writing import write_pairs
 from ..losses.centre_line import CentreLineCriterion
-from ..metrics.apls import apls
+from ..metrics.apls import apls, default_snap
 from ..metrics.coverage import coverage
 from ..metrics.routes import Routes
 from ..models.centre_line import CentreLine, Traces
-from ..runtime.files import replacing
 from .base import TASKS, Progress, Splits, Task
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ class Seen(NamedTuple):
 @TASKS.register("roads")
 @TASKS.register("vessels")
 class NetworkTask(Task[NetworkConfig, Any]):
-    schema, monitor = NetworkConfig, "max:apls"
+    schema, monitor = NetworkConfig, "max:window_apls"
     fixed_keys = ("pixel_size", "normalise", "image_unit")
     patches = Patches
     # The likeliest come first, and so win where validation data cannot tell them apart.
@@ -65,7 +64,7 @@ class NetworkTask(Task[NetworkConfig, Any]):
 
     def datasets(self) -> Splits:
         data, model = self.config.data, self.config.model
-        train, val, self.sight, notes = open_splits(data)
+        train, val, self.sight, notes, self.scored_data = open_splits(data)
         self.levels = model.encoder(self.sight.axes)
         self.has_radii = any(site.graph.radii is not None and site.graph.radii.any() for site in train)
         room = data.cache_mb << 20
@@ -80,11 +79,7 @@ class NetworkTask(Task[NetworkConfig, Any]):
         )
         windows = self.windows(val, data.max_val_samples)
         self.val_checksums = windows.checksums()
-        snap, spacing = (each * self.sight.pixel_size for each in self.tolerances)
-        notes.append(
-            f"{len(train)} training image(s), at {self.sight.pixel_size:g} {self.sight.unit} a pixel. APLS is scored "
-            f"with a snap of {snap:g} and a spacing of {spacing:g} {self.sight.unit}."
-        )
+        notes.append(f"{len(train)} training image(s), at {self.sight.pixel_size:g} {self.sight.unit} a pixel.")
         weight = np.mean([site.size.prod() for site in windows.windows]) / side**self.sight.axes
         return Splits(patches, windows, notes, val_weight=float(2 * weight))
 
@@ -133,11 +128,18 @@ class NetworkTask(Task[NetworkConfig, Any]):
 
     @property
     def tolerances(self) -> tuple[float, float]:
-        """APLS's snap and spacing, in the model's pixels. By default SpaceNet's metres, or else pixels."""
+        """Validation's snap and spacing, in the model's pixels."""
         score, sight = self.config.score, self.sight
-        unit = 1.0 if isinstance(self.config, RoadConfig) and sight.unit == "m" else sight.stored_pixel_size
-        snap = score.snap or unit * (5 if sight.axes == 2 else 3)
+        snap = score.snap or default_snap(sight.unit, sight.stored_pixel_size, sight.axes)
         return snap / sight.pixel_size, (score.spacing or 10 * snap) / sight.pixel_size
+
+    def score_settings(self) -> dict[str, Any]:
+        snap, spacing = (f"{each * self.sight.pixel_size:.4g} {self.sight.unit}" for each in self.tolerances)
+        windows = f"at most {SCORED_SIDE[self.sight.axes]} pixels a side"
+        return {"windows": windows, "snap": snap, "spacing": spacing, **self.cutoff_settings()}
+
+    def cutoff_settings(self) -> dict[str, float]:
+        return {f"{name} cutoff": value for name, value in self.cutoffs._asdict().items()}
 
     def networks(self, candidates: Graph, size: Ints, choices: Iterable[Cutoffs]) -> list[Graph]:
         """The final answer under each of `choices`, in the pixels of the candidates."""
@@ -161,17 +163,12 @@ class NetworkTask(Task[NetworkConfig, Any]):
         ]
 
     def save_validation(self, predictions: list[Seen], stem: Path) -> None:
-        predicted = [self.networks(seen.candidates, seen.site.size, [self.cutoffs])[0] for seen in predictions]
-        for name, graphs in (
-            ("predicted", predicted),
-            ("true", [Routes.along(seen.truth).graph for seen in predictions]),
-        ):
-            lines = (
-                json_line(seen.site.canvas.placed(graph.moved(seen.site.low)))
-                for graph, seen in zip(graphs, predictions, strict=True)
-            )
-            with replacing(stem.with_name(f"{stem.name}_{name}.jsonl")) as partial:
-                partial.write_text("".join(lines))
+        pairs = []
+        for candidates, truth, site in predictions:
+            graphs = self.networks(candidates, site.size, [self.cutoffs])[0], Routes.along(truth).graph
+            predicted, truth = (site.canvas.placed(graph.moved(site.low)) for graph in graphs)
+            pairs.append((predicted, truth))
+        write_pairs(pairs, stem)
 
     def for_prediction(self, net: Any) -> nn.Module:
         net.encoder.fold_batch_norm()

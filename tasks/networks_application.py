@@ -1,8 +1,9 @@
 """Roads and vessels as the commands see them: image files in, graphs in their coordinates out."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -12,21 +13,25 @@ from torch import nn
 
 from ..dataloading.canvas import Canvas, measure_levels
 from ..dataloading.line_targets import PatchBatch
+from ..dataloading.masks import labelled_part
 from ..dataloading.patches import Windows
 from ..dataloading.rasters import ArrayRaster, Raster, close_files, open_image
+from ..dataloading.site import Site
 from ..dataloading.sites import open_sites, open_splits
 from ..errors import InputError
+from ..graphs.frames import comparable
 from ..graphs.graph import Graph
 from ..graphs.network_drawing import NetworkPicture, canvas_for, save
 from ..graphs.placement import METRES
-from ..graphs.topology import contracted
+from ..graphs.topology import clipped, contracted
 from ..graphs.writing import IN_PIXELS, PICTURE
 from ..metrics.differences import of_curves
 from ..models.portable import Calling, Portable
 from ..runtime.hardware import autocast
 from . import tiling
-from .application import APPLICATIONS, Application, Example, Request, Sheet
-from .delivery import deliver, images_of, jobs_for
+from .application import APPLICATIONS, Application, Example, FinalScores, Request, Sheet
+from .delivery import gathered_in_order, shared_out
+from .graph_delivery import deliver_images, images_of
 from .networks import NetworkTask, Seen
 
 if TYPE_CHECKING:
@@ -46,6 +51,9 @@ class Traced:
     @property
     def graph(self) -> Graph:
         return self.canvas.placed(self.network, in_pixels=self.in_pixels)
+
+    def showing(self, graph: Graph) -> "Traced":
+        return replace(self, network=self.canvas.from_stored(self.canvas.raster.placement.located(graph)))
 
     def picture(self) -> NetworkPicture:
         canvas = self.canvas
@@ -68,25 +76,34 @@ class NetworkApplication(Application):
         "Orange lines are the predicted network, with red dots at its junctions and ends; blue is the true one. "
         "A volume is shown by its brightest voxels along z."
     )
+    checks_outputs, estimates = True, ("network",)
     task: NetworkTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        jobs, notes = jobs_for(request, SUFFIXES), list[str]()
-        rasters = [self._checked(open_image(job.files, self.task.config.data.bands), request) for job in jobs]
-        sizes = [float(raster.size.prod()) for raster in rasters]
-        return deliver(
-            jobs, sizes, lambda number, done: self._traced(net, dtype, rasters[number], request, notes, done)
+        notes: list[str] = []
+        return deliver_images(
+            request,
+            SUFFIXES,
+            lambda files: math.prod(self._opened(files, request).size.tolist()),
+            lambda files, done: self._traced(net, dtype, self._opened(files, request), request, notes, done),
         )
 
     def answers(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Traced]:
-        rasters = (open_image(files, self.task.config.data.bands) for files in images_of(request))
+        rasters = (self._opened(files, request) for files in images_of(request))
         for raster in rasters if request.array is None else [ArrayRaster(request.array, self.task.sight.axes)]:
-            yield self._traced(net, dtype, self._checked(raster, request), request, [], lambda _: None)
+            yield self._traced(net, dtype, raster, request, [], lambda _: None)
 
-    def _checked(self, raster: Raster, request: Request) -> Raster:
-        self.task.sight.check(raster)
+    def _pixel_size(self, request: Request) -> float | None:
+        config = self.task.config
+        return request.pixel_size or (
+            config.data.image_pixel_size if config.overrides("data.image_pixel_size") else None
+        )
+
+    def _opened(self, files: tuple[Path, ...], request: Request) -> Raster:
+        raster = open_image(files, self.task.config.data.bands)
         if request.pixel_size and {raster.placement.unit, self.task.sight.unit} <= METRES.keys():
             raise InputError(f"{raster.path} records the size of its pixels. Leave --pixel-size out.")
+        self.task.sight.check(raster, self._pixel_size(request))
         return raster
 
     def _traced(
@@ -98,17 +115,18 @@ class NetworkApplication(Application):
         notes: list[str],
         done: Callable[[float], object],
     ) -> Traced:
-        close_files()
-        task, said = self.task, len(notes)
-        given = task.config.data.image_pixel_size if task.config.overrides("data.image_pixel_size") else None
-        canvas = task.sight.canvas(raster, measure_levels(raster), request.pixel_size or given, notes)
+        said = len(notes)
+        canvas = self.task.sight.canvas(raster, measure_levels(raster), self._pixel_size(request), notes)
         for note in notes[said:]:
             print(f"{raster.path}: {note}", file=sys.stderr)
-        with torch.inference_mode(), autocast(task.device, dtype):
+        return Traced(canvas, self._network(net, dtype, canvas, done), request.out.suffix.lower() in IN_PIXELS)
+
+    def _network(self, net: nn.Module, dtype: torch.dtype, canvas: Canvas, done: Callable[[float], object]) -> Graph:
+        """The final answer, in the pixels of `canvas`."""
+        with torch.inference_mode(), autocast(self.task.device, dtype):
             candidates = self.candidates(net, canvas, done)
         close_files()
-        (network,) = task.networks(candidates, canvas.size, [task.cutoffs])
-        return Traced(canvas, network, request.out.suffix.lower() in IN_PIXELS)
+        return self.task.networks(candidates, canvas.size, [self.task.cutoffs])[0]
 
     def candidates(self, net: Any, canvas: Canvas, done: Callable[[float], object]) -> Graph:
         return tiling.candidates(net, canvas, self.task.cutoffs, done)
@@ -116,14 +134,47 @@ class NetworkApplication(Application):
     def test_set(self, path: Path | None, labels: Path | None) -> Windows:
         config, notes = self.task.config, list[str]()
         if path is None:
-            windows = self.task.windows(open_splits(config.data, self.task.sight).val, config.data.max_val_samples)
+            splits = open_splits(config.data, self.task.sight)
+            windows = self.task.windows(splits.val, config.data.max_val_samples)
             if windows.checksums() != self.task.val_checksums:
                 raise InputError("The run's training or validation data has changed. Name the data to score on.")
+            self.task.scored_data = splits.val_source
             return windows
-        sites = open_sites(path, labels, config.data, self.task.sight, notes)
-        for note in notes:
-            print(note, file=sys.stderr)
+        sites, self.task.scored_data = open_sites(path, labels, config.data, self.task.sight, notes)
+        self.task.say(notes)
         return self.task.windows(sites, None)
+
+    def final_scores(self, net: nn.Module, dtype: torch.dtype, dataset: Windows) -> FinalScores:
+        from ..metrics import scoring
+
+        config, sites = self.task.config, dataset.sites
+        with shared_out([float(site.canvas.size.prod()) for site in sites]) as (mine, advance):
+            own = {number: self._final_pair(net, dtype, sites[number], advance(number)) for number in mine}
+        graphs = gathered_in_order(own)
+        # The keys are in the model's unit. A graph of an image that records no size is in its pixels.
+        to_graph = (
+            graphs[0][1].attributes.get("pixel_size", 1) / np.median(sites[0].canvas.zoom) / self.task.sight.pixel_size
+        )
+        given = config.score.snap, config.score.spacing or 10 * (config.score.snap or 0)
+        snap, spacing = (each and float(each * to_graph) for each in given)
+        wanted = scoring.Settings(snap, spacing, crop=config.data.crop_to_labels)
+        pairs = scoring.pairs_of((comparable(*each) for each in graphs), wanted)
+        names = scoring.curve_metrics(pairs)
+        settings = scoring.tolerances(pairs, names) | self.task.cutoff_settings()
+        return FinalScores(scoring.scores(pairs, names), settings, graphs)
+
+    def _final_pair(
+        self, net: nn.Module, dtype: torch.dtype, site: Site, done: Callable[[float], object]
+    ) -> tuple[Graph, Graph]:
+        """The predicted and the true graph, in the image's own coordinates."""
+        canvas, network = site.canvas, self._network(net, dtype, site.canvas, done)
+        if (site.size != canvas.size).any():  # the rest of the image may have been trained on
+            network = contracted(clipped(network, site.low - 0.5, site.high - 0.5))
+        predicted, truth = (
+            labelled_part(canvas.placed(graph), site.ignored, canvas.raster.placement)
+            for graph in (network, contracted(site.graph))
+        )
+        return predicted, truth
 
     def examples(self, predictions: Seen, batch: PatchBatch) -> Iterator[Example]:
         score = self.task.judge(predictions, [self.task.cutoffs])[0].get("apls", 1.0)
@@ -132,7 +183,7 @@ class NetworkApplication(Application):
             predictions.site.canvas.in_colour(batch.images[0].cpu().numpy()), network, contracted(predictions.truth)
         )
         faults = round(1 - score, 2) * (score < 0.95)
-        yield Example(f"{predictions.site.name}: APLS {score:.2f}", faults, picture)
+        yield Example(f"{predictions.site.name}: window APLS {score:.2f}", faults, picture)
 
     def labelled(self, batch: PatchBatch) -> Iterator[Example]:
         site = batch.site

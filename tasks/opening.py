@@ -2,17 +2,19 @@
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
 from ..configs.schema import Config
 from ..errors import InputError
-from ..runtime import collectives
+from ..runtime import collectives, cores
 from ..runtime.checkpoints import Checkpoint
 from ..runtime.hardware import choose_kernels, find_device
 from ..runtime.run_folder import RunFolder
 from ..runtime.seeding import Stream, seed_all
-from ..runtime.warm_start import warm_start
-from .base import Splits, Task, make_task
+from ..runtime.sync_norm import synchronise_batch_norms
+from ..runtime.warm_start import WarmStart
+from .base import Splits, Task, data_change, make_task
 
 
 class OpenedTask(NamedTuple):
@@ -25,37 +27,71 @@ class OpenedTask(NamedTuple):
 def open_task(config: Config, folder: RunFolder, resume: str | None) -> OpenedTask:
     # Sent to the others, not read by them: their view of a shared folder can be a minute old.
     checkpoint = collectives.from_first_rank(lambda: folder.starting_point(resume))
+    if checkpoint and config.train.max_minutes is None:
+        _keep_threads(checkpoint)
     choose_kernels(deterministic=config.train.deterministic, autotune=config.train.autotune)
     task = make_task(config, find_device())
+    splits = open_data(task)
+    if checkpoint:
+        _require_same_data(checkpoint["data"], splits, config)
+        task.load_state_dict(checkpoint["task"])
+        task.restored = True
+    net = build_for_training(task, splits.notes)
+    collectives.wait_for_all()  # one rank may read its data for longer than DDP's constructor would wait for it
+    return OpenedTask(task, splits, net, checkpoint)
+
+
+def open_data(task: Task[Any, Any]) -> Splits:
+    config = task.config
     seed_all(task.device, config.data.seed, Stream.SPLIT)  # a task's random split is the same on every rank and start
     splits = task.datasets()
     if not len(splits.train):
         raise InputError("There is nothing to train on: the task's training data is empty. Check data.data_path.")
     if config.train.patience and not splits.val_samples:
         raise InputError("train.patience counts validations, but the task gives no validation data. Leave it out.")
-    if checkpoint:
-        _require_same_data(checkpoint["data"], splits, config)
-        task.load_state_dict(checkpoint["task"])
-        task.restored = True
-    seed_all(task.device, config.data.seed, Stream.WEIGHTS)
-    net = task.build_model()
-    if config.train.compile or config.train.cuda_graphs:
-        task.compile(net, "reduce-overhead" if config.train.cuda_graphs else None)
-    if config.train.init_from and not checkpoint:
-        splits.notes.extend(warm_start(net, config.train.init_from))
-    return OpenedTask(task, splits, net.to(task.device), checkpoint)
+    return splits
+
+
+def build_for_training(task: Task[Any, Any], notes: list[str]) -> nn.Module:
+    """The task's model on its device. Unless a checkpoint is about to fill it, it starts from `train.init_from`."""
+    config = task.config.train
+    if config.init_from and not task.restored:
+        source, task.restored = WarmStart(config.init_from), True
+        net = _build(task)
+        if not source.covers_pretrained_parts(net):
+            task.restored = False
+            net = _build(task)
+        notes += source.copy_into(net)
+    else:
+        net = _build(task)
+    if config.sync_norm and collectives.world_size() > 1:
+        if task.device.type == "cuda":
+            synchronise_batch_norms(net)
+        else:
+            notes.append("train.sync_norm works only on GPUs, so each rank keeps its own batch statistics.")
+    if config.compile or config.cuda_graphs:
+        task.compile(net, "reduce-overhead" if config.cuda_graphs else None)
+    return net.to(task.device)
+
+
+def _build(task: Task[Any, Any]) -> nn.Module:
+    seed_all(task.device, task.config.data.seed, Stream.WEIGHTS)
+    return task.build_model()
+
+
+def _keep_threads(checkpoint: Checkpoint) -> None:
+    """The number of threads that the run chose at its start: with another, sums would round differently."""
+    fits = 0 < checkpoint["threads"] <= cores.most_threads()
+    if fits and checkpoint["ranks"] == collectives.world_size():
+        torch.set_num_threads(checkpoint["threads"])
 
 
 def _require_same_data(stored: dict[str, dict[str, Any]], splits: Splits, config: Config) -> None:
     paths = {"training": config.data.data_path, "validation": config.data.val_path or config.data.data_path}
-    changes = []
-    for part, now in splits.fingerprint.items():
-        was = stored.get(part, now)
-        if was["samples"] != now["samples"]:
-            changes.append(
-                f"The {part} data in {paths[part]} had {was['samples']} samples, and now has {now['samples']}."
-            )
-        elif differing := [name for name, value in was["checksums"].items() if now["checksums"].get(name) != value]:
-            changes.append(f"The {part} data in {paths[part]} has other {' and '.join(differing)} than it had.")
+    changes = [
+        f"The {part} data in {paths[part]} {change}."
+        for part, now in splits.fingerprint.items()
+        if (change := data_change(stored.get(part, now), now))
+    ]
     if changes:
         raise InputError(" ".join([*changes, "Resume with the data that the run began with, or start a new run."]))

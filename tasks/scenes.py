@@ -11,18 +11,19 @@ from torch import Tensor, nn
 
 from ..configs.scenes import SceneConfig
 from ..dataloading import scenes
+from ..dataloading.contents import copy_keys
+from ..dataloading.layouts import part_to_score
 from ..dataloading.photos import Fit
 from ..dataloading.scene_files import Scene, own_split, read_scenes
 from ..dataloading.scenes import SceneBatch, SceneDataset, Vocabulary
-from ..dataloading.splits import split_by_group
+from ..dataloading.splits import joined_by_copies, split_items
 from ..errors import InputError
-from ..graphs.formats.node_link import json_line
 from ..graphs.graph import Graph
 from ..graphs.placement import PIXEL
+from ..graphs.writing import write_pairs
 from ..losses.scene_graph import TERMS, SceneTargets, scene_losses
 from ..metrics.triplets import KS
 from ..models.scene_graph import SceneGraphModel, SceneOutput
-from ..runtime.files import replacing
 from .base import TASKS, Splits, Task
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class Described(NamedTuple):
 
 @TASKS.register("scenes")
 class SceneTask(Task[SceneConfig, SceneBatch]):
-    schema, monitor = SceneConfig, "max:R@20"
+    schema, monitor = SceneConfig, "max:candidate_R@20"
     collate = staticmethod(scenes.collate)
 
     def __init__(self, config: SceneConfig, device: torch.device) -> None:
@@ -49,16 +50,15 @@ class SceneTask(Task[SceneConfig, SceneBatch]):
     def split(self, notes: list[str]) -> tuple[list[Scene], list[Scene]]:
         data = self.config.data
         training, validation = own_split(data.data_path)
-        found = read_scenes(training, notes)
-        if validation := data.val_path or validation:
-            return found, read_scenes(validation, notes)[: data.max_val_samples]
-        if len(found) < 2:
+        found = read_scenes(training, data.labels_in, notes)
+        if validation := part_to_score(data.val_path) if data.val_path else validation:
+            self.scored_data = str(validation)
+            return found, read_scenes(validation, data.labels_in, notes)[: data.max_val_samples]
+        numbers = [f"{number:012}" for number in range(len(found))]  # as text, they sort as numbers do
+        groups = joined_by_copies(numbers, copy_keys([scene.image for scene in found]))
+        if len(set(groups)) < 2:
             raise InputError(f"{data.data_path} has one image, and validation needs another. Give data.val_path.")
-        held_out = split_by_group(np.arange(len(found)), data.val_share, data.max_val_samples, data.seed)
-        train, val = (
-            [scene for scene, side in zip(found, held_out, strict=True) if side == wanted] for wanted in (False, True)
-        )
-        return train, val
+        return split_items(found, groups, data)
 
     def datasets(self) -> Splits:
         data, notes = self.config.data, list[str]()
@@ -148,11 +148,14 @@ class SceneTask(Task[SceneConfig, SceneBatch]):
         return {"scene": SceneScores()}
 
     def save_validation(self, predictions: list[list[Described]], stem: Path) -> None:
-        for name, graphs in zip(
-            ("predicted", "true"), zip(*(each for batch in predictions for each in batch), strict=True), strict=True
-        ):
-            with replacing(stem.with_name(f"{stem.name}_{name}.jsonl")) as partial:
-                partial.write_text("".join(map(json_line, graphs)))
+        write_pairs([each for batch in predictions for each in batch], stem)
+
+    def score_settings(self) -> dict[str, Any]:
+        return {
+            "box overlap": 0.5,
+            "thresholds": "none, as all candidates are ranked",
+            "true triplets": "of known words",
+        }
 
     def for_prediction(self, net: Any) -> nn.Module:
         net.encoder.fold_batch_norm()

@@ -1,6 +1,5 @@
 """Scene graphs as the commands see them: photographs in, graphs and pictures out."""
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
@@ -10,8 +9,9 @@ import torch
 from PIL.Image import Image
 from torch import nn
 
+from ..dataloading.layouts import part_to_score
 from ..dataloading.photos import as_seen, photo_of, photo_size, read_square
-from ..dataloading.scene_files import own_split, read_scenes
+from ..dataloading.scene_files import read_scenes
 from ..dataloading.scenes import SceneBatch, SceneDataset
 from ..errors import InputError
 from ..graphs.graph import Graph
@@ -22,8 +22,9 @@ from ..metrics.differences import Mark, of_scenes
 from ..metrics.triplets import recalled
 from ..models.portable import Calling, Portable
 from ..runtime.hardware import autocast
-from .application import APPLICATIONS, Application, Example, Request, Sheet
-from .delivery import deliver, images_of, jobs_for
+from .application import APPLICATIONS, Application, Example, FinalScores, Request, Sheet
+from .delivery import Done, gathered_in_order, shared_out
+from .graph_delivery import deliver_images, images_of
 from .scenes import Described, SceneTask
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ class Photo(NamedTuple):
     path: Path | Image
     graph: Graph
     marks: Sequence[Mark] = ()
+
+    def showing(self, graph: Graph) -> "Photo":
+        return self._replace(graph=graph)
 
     def picture(self, side: int) -> ScenePicture:
         square, fit = read_square(self.path, side)
@@ -54,17 +58,21 @@ class Photo(NamedTuple):
 @APPLICATIONS.register("scenes")
 class SceneApplication(Application):
     legend = "White boxes are the predicted objects. Arrows lead from subject to object, for the likeliest triplets."
+    checks_outputs, estimates = True, ("scene",)
     task: SceneTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
         if request.pixel_size:
             raise InputError("A photograph is fitted to the model's size. Leave --pixel-size out.")
-        jobs = jobs_for(request, (".json", ".jsonl", PICTURE))
-        for job in jobs:
-            photo_size(job.files[0])
 
-        return deliver(
-            jobs, [1.0] * len(jobs), lambda number, done: (self._photo(net, dtype, jobs[number].files[0]), done(1))[0]
+        def described(files: tuple[Path, ...], done: Done) -> Photo:
+            photo = self._photo(net, dtype, files[0])
+            done(1)
+            return photo
+
+        # All are fitted into one square, so each is as much work.
+        return deliver_images(
+            request, (".json", ".jsonl", PICTURE), lambda files: bool(photo_size(files[0])), described
         )
 
     def answers(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Photo]:
@@ -86,12 +94,11 @@ class SceneApplication(Application):
         if labels:
             raise InputError(f"The labels of scenes lie beside their images, in {path}. Leave --labels out.")
         notes: list[str] = []
-        if path and (validation := own_split(path)[1]):
-            notes.append(f"{path} has a split of its own, so its validation part is scored.")
-            path = validation
-        found = read_scenes(path, notes) if path else self.task.split([])[1]
+        if path:
+            self.task.scored_data = str(path := part_to_score(path))
+        found = read_scenes(path, self.task.config.data.labels_in, notes) if path else self.task.split([])[1]
         dataset = self.task.dataset(found)
-        if path is None and dataset.checksums() != self.task.val_checksums:
+        if path is None and not dataset.checksums().items() >= self.task.val_checksums.items():
             raise InputError("The run's training or validation data has changed. Name the data to score on.")
         kept, all_ = (sum(len(scene.graph.edges) for scene in each) for each in (dataset.scenes, found))
         if not kept:
@@ -99,10 +106,25 @@ class SceneApplication(Application):
                 f"{path} has no triplet in the words that this model knows. Check that it is the right data."
             )
         if kept < all_:
-            notes.append(f"{all_ - kept} of {all_} true triplets have a word that the model lacks, and are not scored.")
-        for note in notes:
-            print(note, file=sys.stderr)
+            notes.append(
+                f"{all_ - kept} of {all_} true triplets have a word that the model lacks, and count as missed."
+            )
+        self.task.say(notes)
         return dataset
+
+    def final_scores(self, net: nn.Module, dtype: torch.dtype, dataset: SceneDataset) -> FinalScores:
+        from ..metrics import scoring
+
+        scenes, output, own = dataset.labelled, self.task.config.output, {}
+        with shared_out([1.0] * len(scenes)) as (mine, advance):
+            for number in mine:
+                image, truth = scenes[number]
+                own[number] = self._photo(net, dtype, image).graph, truth.described(source=str(image))
+                advance(number)(1)
+        graphs, names = gathered_in_order(own), ["recall", "map"]
+        pairs = scoring.pairs_of(graphs, scoring.Settings())
+        thresholds = {"node threshold": output.node_score, "edge threshold": output.edge_score}
+        return FinalScores(scoring.scores(pairs, names), scoring.tolerances(pairs, names) | thresholds, graphs)
 
     def examples(self, predictions: list[Described], batch: SceneBatch) -> Iterator[Example]:
         for (ranked, truth), (scene, _) in zip(predictions, batch.sources, strict=True):

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,7 +28,8 @@ class Setting(NamedTuple):
     why: str = ""
 
 
-def kind_of(path: Path) -> str:
+def kind_of(path: Path, given: Sequence[str] = ()) -> str:
+    """The task whose data `path` looks like. `given` are the user's overrides."""
     if not path.exists() and not path.parent.is_file():
         raise InputError(f"{path}: no such file or folder.")
     if not path.is_dir():
@@ -54,7 +55,7 @@ def kind_of(path: Path) -> str:
         each.suffix.lower() in (".wav", ".ogg", ".flac", ".mp3") for each in root.rglob("*")
     ):
         return "audio"
-    return _kind_of_images(path)
+    return _kind_of_images(path, given)
 
 
 def _holds_clouds(path: Path) -> bool:
@@ -68,11 +69,13 @@ def _holds_clouds(path: Path) -> bool:
     return False
 
 
-def _kind_of_images(path: Path) -> str:
-    from ..dataloading.layouts import find_layout
+def _kind_of_images(path: Path, given: Sequence[str]) -> str:
+    from ..dataloading.layouts import LabelSearch, find_layout
     from ..dataloading.rasters import SUFFIXES, open_raster, suffix_of
 
-    samples = find_layout(path, None, "").samples
+    of_labels = [word for pair in zip(given[::2], given[1::2], strict=True) if "data.label" in pair[0] for word in pair]
+    data: Any = load_config(["roads"], ["data.data_path", str(path)], of_labels).data
+    samples = find_layout(path, LabelSearch(data.label_path, data.label_suffix, data.labels_in)).samples
     if open_raster(samples[0].images[0]).axes == 3:
         return "vessels"
     masks = [open_raster(each.labels, palette=False) for each in samples[:3] if suffix_of(each.labels) in SUFFIXES]
@@ -127,11 +130,14 @@ def config_text(path: Path, task: str, given: list[str]) -> str:
 
 def _of_stacks(path: Path, given: list[str], said: list[str]) -> Iterator[Setting]:
     from ..dataloading.afm import LabelledFile
-    from ..dataloading.stack_layouts import joined
+    from ..dataloading.stack_file import ReadOptions
+    from ..dataloading.stack_layouts import open_part
 
     data: Any = load_config(["afm"], ["data.data_path", str(path)], given).data
     counts = Counter[int]()
-    for file in (joined(path, data.tip, "train"), joined(data.val_path or path, data.tip, "val")):
+    options = ReadOptions(data.tip, data.axes, data.scan_pass)
+    for place, parts in ((path, ["train"]), (data.val_path or path, ["val", "test"])):
+        file = open_part(place, options, parts).file
         file.atom_rows()
         for start in range(0, file.samples, 4096):
             numbers = file.atoms(np.arange(start, min(start + 4096, file.samples)))[..., 4]
@@ -158,6 +164,10 @@ def _of_stacks(path: Path, given: list[str], said: list[str]) -> Iterator[Settin
         f"of {listing(learned, 20)}."
     )
     shipped = len(scans) < _FEW_STACKS and set(learned) <= set(_SHIPPED_CLASSES) and scans.heights.slices >= 6
+    if len(scans) < _FEW_STACKS and not shipped:
+        strangers = [each for each in learned if each not in _SHIPPED_CLASSES]
+        why = f"have no class for {listing(strangers)}" if strangers else "need six heights or more"
+        said.append(f"So few stacks would best start from the shipped weights, afm-co, but those {why}.")
     yield Setting("data.element_groups", list(_SHIPPED_CLASSES) if shipped else learned, "the classes")
     if substrate:
         yield Setting("data.ignore_elements", substrate, "taken to be the substrate")
@@ -173,9 +183,9 @@ def _of_maps(path: Path, given: list[str], said: list[str]) -> Iterator[Setting]
     from ..dataloading.map_files import find_labelled
     from ..dataloading.photos import photo_size
 
-    width, height = (
-        np.median([photo_size(each.image) for each in find_labelled(path)[0][:_LOOKED_AT]], 0).astype(int).tolist()
-    )
+    data: Any = load_config(["multitask"], ["data.data_path", str(path)], given).data
+    photos = [each.image for each in find_labelled(path, data.labels_in)[0][:_LOOKED_AT]]
+    width, height = np.median([photo_size(each) for each in photos], 0).astype(int).tolist()
     said.append(f"Photographs of about {width} x {height} pixels. A class for 'unlabelled' goes in data.ignore_values.")
     if (zoom := round(min(1, 800 / max(width, height)), 2)) < 1:
         yield Setting("data.zoom", zoom, "about 800 pixels along the longer side")

@@ -15,6 +15,7 @@ from unraster.commands import main
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"  # or commands would choose by the machine's load
 
 
 @pytest.fixture(autouse=True)

@@ -80,7 +80,7 @@ def test_steps_through_ddp_on_nccl_equal_those_without(stacks, tmp_path):
         task, splits, net, _ = open_task(config, RunFolder(config, jobs.current()), None)
         optimizer, plan = optimizers.build(net.parameters(), config.train), Plan(config.train, 4)
         run = Run(task, splits, net, {"main": optimizer}, {"main": LambdaLR(optimizer, plan.rate_factor)}, plan)
-        trainer = create_trainer(run, DistributedDataParallel(net, [0], **ddp_options(net, task)) if wrapped else net)
+        trainer = create_trainer(run, DistributedDataParallel(net, [0], **ddp_options(net)) if wrapped else net)
         found = []
         trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: found.append(trainer.state.output.grad_norm))
         trainer.add_event_handler(Events.EPOCH_COMPLETED, trainer.terminate)

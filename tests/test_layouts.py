@@ -17,11 +17,16 @@ from test_predict import assert_finds, predicted
 from unraster.dataloading import stack_shards
 from unraster.dataloading.heights import Heights, Wanted
 from unraster.dataloading.stack_arrays import HeldStacks
-from unraster.dataloading.stack_layouts import has_part, joined
+from unraster.dataloading.stack_file import ReadOptions
+from unraster.dataloading.stack_layouts import has_part, open_part
 from unraster.errors import InputError
 
 SHAPE, SPACING = (72, 40), (0.125, 0.2)
 SQUARE = (72, 64), (0.125, 0.125)
+
+
+def joined(path, tip, *parts):
+    return open_part(path, ReadOptions(tip), parts).file
 
 
 def png(values):

@@ -25,7 +25,7 @@ from unraster.metrics import maps as scores
 from unraster.models.conditioning import PromptedAttention
 from unraster.models.multitask import MultitaskModel
 from unraster.runtime.seeding import seed_host
-from unraster.runtime.warm_start import warm_start
+from unraster.runtime.warm_start import WarmStart
 
 DATA = MapData(data_path=".", crop=(40, 48))
 HALVES = np.repeat([[1, 2]], 10, 1).repeat(16, 0).astype(np.uint8)
@@ -278,7 +278,7 @@ def test_a_map_starts_from_its_own_weights_whatever_other_maps_there_are(tmp_pat
         MultitaskModel(config, maps, (64, 64), fetch=False).eval() for maps in ({"sal": 2, "edge": 1}, {"edge": 1})
     )
     torch.save(both.state_dict(), tmp_path / "both.pt")
-    warm_start(one, tmp_path / "both.pt")
+    WarmStart(tmp_path / "both.pt").copy_into(one)
     images = torch.randn(1, 3, 64, 64)
     assert torch.equal(*(model(images, ["edge"])["edge"] for model in (both, one)))
 

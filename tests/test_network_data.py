@@ -11,7 +11,7 @@ from shapes import TEE, drawn, flags, mask_of, on_map, save, save_geotiff, save_
 from unraster.configs.networks import NetworkData, PatchAugment
 from unraster.dataloading.canvas import Canvas, Levels
 from unraster.dataloading.generated.vessels import vessel_tree
-from unraster.dataloading.layouts import find_layout
+from unraster.dataloading.layouts import LabelSearch, find_layout
 from unraster.dataloading.patches import Patches
 from unraster.dataloading.rasters import open_raster
 from unraster.dataloading.sampling import Draw
@@ -423,4 +423,4 @@ def test_an_image_that_a_table_lacks_is_not_given_anothers_graph(tmp_path):
 
 def test_a_second_observers_masks_in_the_same_folder_are_no_images(tmp_path):
     files(tmp_path, {"eye_{}L.png": IMAGE, "eye_{}L_1stHO.png": MASK, "eye_{}L_2ndHO.png": MASK})
-    assert [each.name for each in find_layout(tmp_path, None, "_1stHO").samples] == ["eye_1L", "eye_2L"]
+    assert [each.name for each in find_layout(tmp_path, LabelSearch(suffix="_1stHO")).samples] == ["eye_1L", "eye_2L"]

@@ -191,7 +191,7 @@ def test_our_own_graph_files_are_labels_too(cli, shapes, tmp_path):
     shutil.copytree(shapes / "images", tmp_path / "images")
     cli("convert", shapes / "objects.json", "--out", tmp_path / "graphs/{name}.json")
     ours, theirs = (
-        [(each.graph.boxes.tolist(), each.graph.edge_labels.tolist()) for each in read_scenes(folder, [])]
+        [(each.graph.boxes.tolist(), each.graph.edge_labels.tolist()) for each in read_scenes(folder, (), [])]
         for folder in (tmp_path, shapes)
     )
     assert ours == theirs

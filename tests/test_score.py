@@ -15,7 +15,7 @@ from unraster.graphs.graph import Graph
 from unraster.graphs.topology import contracted, expanded, subdivided
 from unraster.metrics import graph_scores
 from unraster.metrics.routes import Routes
-from unraster.metrics.scoring import METRICS, Pair, Settings
+from unraster.metrics.scoring import METRICS, Settings, pairs_of
 
 NETWORK_METRICS = [name for name in METRICS.names() if name != "recall"]
 EMPTY = Graph.plain(np.zeros((0, 2)), [])
@@ -23,7 +23,7 @@ TOWN = streets(5, 500)
 
 
 def scores(metric, predicted, truth, **options):
-    return METRICS.get(metric)([Pair(predicted, truth, Settings(**options))])
+    return METRICS.get(metric)(pairs_of([(predicted, truth)], Settings(**options)))
 
 
 def damaged(graph, seed):

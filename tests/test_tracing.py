@@ -147,7 +147,7 @@ def test_a_folder_gives_a_file_for_each_image_or_one_for_all(cli, roads, tmp_pat
 def test_evaluate_repeats_the_validation_score_and_draws(cli, roads, tmp_path):
     last = json.loads((roads / "metrics.jsonl").read_text().splitlines()[-1])
     assert json.loads(cli("evaluate", roads, "--json", "--out", tmp_path).out)["apls"] == pytest.approx(
-        last["val_apls"], abs=0.005
+        last["val_window_apls"], abs=0.005
     )
     assert "true one" in (tmp_path / "report.html").read_text()
 

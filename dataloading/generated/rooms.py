@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ...runtime.files import replacing
-from ..map_files import write_map
+from ...runtime.files import replacing, write_bytes
+from ..map_files import encoded_map, map_file
 
 SIDE = 96
 _WALL, _FLOOR, _BALL, _FIGURE = range(4)
@@ -51,4 +51,4 @@ def write_rooms(folder: Path, count: int, seed: int, side: int = SIDE) -> None:
             "depth": depth,
         }
         for name, values in maps.items():
-            write_map(folder, str(number), name, values)
+            write_bytes(map_file(folder, str(number), name), encoded_map(name, values))

@@ -1,19 +1,21 @@
 """Graph files, by their suffix. docs/graph_files.md describes each format."""
 
 import pickle
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from ...errors import InputError
+from ...errors import OUT_OF_MEMORY, InputError
 from ..crs import GeographyError
 from ..graph import Graph
 from . import geojson, molecules, node_link, polydata, sat2graph, swc, tables, visual_genome
-from .parts import FormatError, source_name
-from .tables import is_second_half
+from .parts import MOST_BYTES, FormatError, require_few_nodes, source_name
+from .tables import is_second_half, other_half
 
-__all__ = ["READERS", "WRITERS", "is_second_half", "read_graph", "read_graphs", "source_name"]
+__all__ = ["READERS", "WRITERS", "is_second_half", "other_half", "read_graph", "read_graphs", "source_name"]
 
 
 def _read_json(path: Path) -> list[Graph]:
@@ -58,8 +60,13 @@ def read_graphs(path: Path) -> list[Graph]:
         raise InputError(f"{path}: no such file.")
     if (reader := READERS.get(path.suffix.lower())) is None:
         raise InputError(f"{path} is not a graph file that can be read. Those end in {', '.join(READERS)}.")
+    if path.stat().st_size > (most := _most_bytes(path)):
+        raise InputError(f"{path} is over {most >> 20} MB, which is the limit for such a file. Cut it into parts.")
     try:
         graphs = reader(path)
+        require_few_nodes(max((len(graph.positions) for graph in graphs), default=0))
+    except MemoryError:
+        raise InputError(f"{path} {OUT_OF_MEMORY}") from None
     except (FormatError, GeographyError) as error:
         raise InputError(f"{path}: {error}.") from None
     except UnicodeDecodeError:
@@ -70,6 +77,16 @@ def read_graphs(path: Path) -> list[Graph]:
         if not np.isfinite(graph.points).all():
             raise InputError(f"{path} has a coordinate that is not a finite number. Mend or remove that point.")
     return graphs
+
+
+def _most_bytes(path: Path) -> int:
+    """A .jsonl is limited line by line. A JSON list is Visual Genome's, with all its graphs."""
+    with suppress(OSError), path.open("rb") as file:
+        if path.suffix.lower() == ".jsonl":
+            return sys.maxsize
+        if path.suffix.lower() == ".json" and file.read(64).lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"["):
+            return 4 * MOST_BYTES
+    return MOST_BYTES
 
 
 def read_graph(path: Path) -> Graph:

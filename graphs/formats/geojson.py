@@ -9,6 +9,7 @@ import numpy as np
 from .. import crs as geography
 from ..graph import Graph
 from ..paths import Floats, Paths, norms
+from .node_link import node_fields, node_values
 from .parts import (
     FormatError,
     edge_fields,
@@ -17,11 +18,13 @@ from .parts import (
     path_radii,
     points_of,
     records,
+    require_few_nodes,
     short,
     without_flat_z,
 )
 
-_LONGEST_IN_DEGREES = 0.5  # for a typical segment; longer ones are pixels or metres that happen to be small
+# A line in degrees has segments below a kilometre, or else lies within a region; and none has a typical one of 50 km.
+_FINE_STEP, _LONGEST_STEP, _WIDEST_REGION = 0.01, 0.5, 3.0
 
 
 def text(graph: Graph) -> str:
@@ -35,6 +38,11 @@ def text(graph: Graph) -> str:
     if (crs := graph.attributes.get("crs", geography.LON_LAT)) != geography.LON_LAT:
         name = crs if "[" in crs else f"urn:ogc:def:crs:{crs.replace(':', '::')}"
         document["crs"] = {"type": "name", "properties": {"name": name}}
+    # GIS programs pass these by, and so see a layer of lines.
+    if values := node_values(graph):
+        document["unraster_nodes"] = records(values)
+    if graph.directed:
+        document["unraster_directed"] = True
     return json.dumps(document | {"unraster": graph.attributes, "features": features}, allow_nan=False) + "\n"
 
 
@@ -51,7 +59,7 @@ def from_document(document: dict[str, Any]) -> Graph:
             _collect(feature.get("geometry", feature), feature.get("properties") or {}, lines, properties, lone)
         points = [point[:3] for line in [*lines, lone] for point in line]
         crs = (document.get("crs") or {"properties": {"name": None}})["properties"]["name"]
-    except (AttributeError, KeyError, TypeError):
+    except (AttributeError, KeyError, TypeError, RecursionError):
         raise FormatError("it is not GeoJSON as the standard has it. Export it again, as lines") from None
     if len({len(point) for point in points}) > 1:
         points = [point[:2] for point in points]
@@ -60,9 +68,13 @@ def from_document(document: dict[str, Any]) -> Graph:
     paths = Paths(on_lines, counts)
 
     ours = isinstance(attributes := document.get("unraster"), dict)
-    if not (ours and (graph := _as_numbered(paths, properties, alone))):
+    require_few_nodes(len(lines) + len(lone))
+    if not (ours and (graph := _as_numbered(paths, properties, alone, document))):
         graph, parents = from_lines(paths, alone if ours or not lines else None)
-        fields = edge_fields([properties[line] for line in parents.tolist()])
+        # Other tools' lengths and radii may be of whole roads, in any unit, or words.
+        fields = edge_fields(
+            [{key: properties[line].get(key) for key in ("score", "label")} for line in parents.tolist()]
+        )
         graph = without_flat_z(replace(graph, edge_scores=fields["edge_scores"], edge_labels=fields["edge_labels"]))
     if crs is None and not ours and _may_be_degrees(graph):
         crs = geography.LON_LAT
@@ -88,24 +100,45 @@ def _collect(geometry: Any, own: dict[str, Any], lines: list[Any], properties: l
         raise FormatError(f"it holds a {kind!r}, which is not GeoJSON. Export it as that")
 
 
-def _as_numbered(paths: Paths, properties: list[dict[str, Any]], lone: Floats) -> Graph | None:
+def _as_numbered(
+    paths: Paths, properties: list[dict[str, Any]], lone: Floats, document: dict[str, Any]
+) -> Graph | None:
     """A file of ours says which nodes an edge joins. That holds unless the lines have been edited since."""
-    ends = [each.get(end) for each in properties for end in ("source", "target")]
-    if not all(isinstance(end, int) for end in ends):
+    points = [feature["properties"].get("node") for feature in document.get("features", ()) if _is_point(feature)]
+    numbers = [*(each.get(end) for each in properties for end in ("source", "target")), *points]
+    if len(points) != len(lone) or not all(isinstance(number, int) for number in numbers):
         return None
-    _, first, edges = np.unique(np.array(ends, np.int64), return_index=True, return_inverse=True)
-    tips = paths.points[np.stack([paths.first, paths.last], 1).ravel()]
-    if not np.array_equal(tips[first][edges], tips):
+    ids, first, rows = np.unique(np.array(numbers, np.int64), return_index=True, return_inverse=True)
+    places = np.concatenate([paths.points[np.stack([paths.first, paths.last], 1).ravel()], lone])
+    if not np.array_equal(places[first][rows], places):
         return None
+    edges = rows[: 2 * len(properties)]
     paths, radii = replace(paths, radii=path_radii(properties, paths.counts.tolist())), None
-    if paths.radii is not None:
-        np.maximum.at(radii := np.zeros(len(first) + len(lone)), edges, paths.radii[~paths.inner])
-    curved = paths if paths.inner.any() else None
-    return Graph.plain(np.concatenate([tips[first], lone]), edges, paths=curved, radii=radii, **edge_fields(properties))
+    if paths.radii is not None and len(edges):
+        np.maximum.at(radii := np.zeros(len(first)), edges, paths.radii[~paths.inner])
+    graph = Graph.plain(
+        places[first], edges, paths=paths if paths.inner.any() else None, radii=radii, **edge_fields(properties)
+    )
+    nodes = document.get("unraster_nodes")
+    if (
+        isinstance(nodes, list)
+        and len(ids)
+        and 0 <= ids[0] <= ids[-1] < len(nodes)
+        and all(isinstance(each, dict) for each in nodes)
+    ):
+        graph = replace(graph, **node_fields([nodes[number] for number in ids], graph.axes))
+    return replace(graph, directed=document.get("unraster_directed") is True)
+
+
+def _is_point(feature: dict[str, Any]) -> bool:
+    return (feature.get("geometry") or {}).get("type") == "Point" and isinstance(feature.get("properties"), dict)
 
 
 def _may_be_degrees(graph: Graph) -> bool:
     """The standard says that they are, but tools save pixels and metres without a word."""
-    paths = graph.polylines
+    paths, points = graph.polylines, graph.points[:, :2]
     steps = norms(paths.points[paths.segments + 1, :2] - paths.points[paths.segments, :2])
-    return bool(len(steps) and np.abs(graph.points[:, :2]).max() <= 180 and np.median(steps) < _LONGEST_IN_DEGREES)
+    if not len(steps) or np.abs(points).max() > 180:
+        return False
+    step = np.median(steps)
+    return bool(step < _FINE_STEP or (step < _LONGEST_STEP and np.ptp(points, axis=0).max() <= _WIDEST_REGION))

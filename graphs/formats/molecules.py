@@ -39,7 +39,11 @@ def sdf_record(graph: Graph) -> str:
         table = ["  0  0  0  0  0  0  0  0  0  0999 V3000", *(f"M  V30 {line}" for line in [*lines, "END CTAB"])]
     # Under this name RDKit gives each atom its own.
     scores = (
-        [">  <atom.dprop.score>", *textwrap.wrap(" ".join(f"{each:.3f}" for each in graph.node_scores), 80), ""]
+        [
+            ">  <atom.dprop.score>",
+            *textwrap.wrap(" ".join(f"{each:.3f}" for each in graph.node_scores).replace("nan", "n/a"), 80),
+            "",
+        ]
         if graph.node_scores is not None and atoms
         else []
     )

@@ -10,19 +10,48 @@ import numpy as np
 from .. import crs as geography
 from ..graph import Graph
 from ..paths import Paths, norms
-from .parts import FormatError, column, edge_fields, edge_properties, path_radii, points_of, records, rows_of, short
+from .parts import (
+    MOST_BYTES,
+    FormatError,
+    column,
+    edge_fields,
+    edge_properties,
+    label_of,
+    path_radii,
+    points_of,
+    records,
+    require_few_nodes,
+    rows_of,
+    short,
+)
+
+
+def node_values(graph: Graph) -> dict[str, list[Any]]:
+    """What is known of each node beside its position, by the name that it has in a file."""
+    values: dict[str, list[Any]] = {}
+    if (graph.labels != "").any():
+        values["label"] = graph.labels.tolist()
+    if graph.node_scores is not None:
+        values["score"] = graph.node_scores.astype(np.float64).round(4).tolist()
+    if graph.radii is not None:
+        values["radius"] = short(graph.radii).tolist()
+    if graph.boxes is not None:
+        values["box"] = graph.boxes.tolist()
+    return values
+
+
+def node_fields(nodes: list[dict[str, Any]], axes: int) -> dict[str, Any]:
+    """The inverse of `node_values`, as fields of a `Graph`."""
+    return {
+        "labels": np.array([label_of(node) for node in nodes], np.str_),
+        "node_scores": column(nodes, "score"),
+        "radii": column(nodes, "radius"),
+        "boxes": _boxes(nodes, axes),
+    }
 
 
 def node_link(graph: Graph) -> dict[str, Any]:
-    nodes: dict[str, list[Any]] = {"id": list(range(len(graph.positions))), "pos": graph.positions.tolist()}
-    if (graph.labels != "").any():
-        nodes["label"] = graph.labels.tolist()
-    if graph.node_scores is not None:
-        nodes["score"] = graph.node_scores.astype(np.float64).round(4).tolist()
-    if graph.radii is not None:
-        nodes["radius"] = short(graph.radii).tolist()
-    if graph.boxes is not None:
-        nodes["box"] = graph.boxes.tolist()
+    nodes = {"id": list(range(len(graph.positions))), "pos": graph.positions.tolist(), **node_values(graph)}
     edges = edge_properties(graph)
     if (paths := graph.paths) is not None:
         edges["path"] = paths.split(paths.points)
@@ -42,11 +71,32 @@ def parse(text: bytes | str, line: int | None = None) -> Any:
         return json.loads(text, parse_constant=lambda _: None)
     except json.JSONDecodeError as error:
         raise FormatError(f"line {line or error.lineno}, column {error.colno} is not JSON: {error.msg}") from None
+    except RecursionError:
+        raise FormatError(
+            "its JSON is nested hundreds deep, which no graph is. Check that it is the right file"
+        ) from None
+    except UnicodeDecodeError:
+        raise
+    except ValueError as error:  # a number of thousands of digits
+        raise FormatError(f"it is not JSON that can be read ({str(error).partition(';')[0]})") from None
 
 
 def read_lines(path: Path) -> list[Graph]:
-    with path.open(encoding="utf-8-sig") as lines:
-        return [from_document(parse(line, number)) for number, line in enumerate(lines, 1) if line.strip()]
+    graphs = []
+    with path.open(encoding="utf-8-sig") as file:
+        for number, line in enumerate(iter(lambda: file.readline(MOST_BYTES), ""), 1):
+            if len(line) == MOST_BYTES:
+                raise FormatError(
+                    f"line {number} is over {MOST_BYTES >> 20} MB, the limit for a graph. Cut it into tiles"
+                )
+            if line.strip():
+                graphs.append(from_document(parse(line, number)))
+    return graphs
+
+
+def _id_of(value: object) -> str:
+    """A table that has been through pandas has 1.0 for 1."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def from_document(document: Any) -> Graph:
@@ -59,29 +109,29 @@ def from_document(document: Any) -> Graph:
         )
     assert nodes is not None
     assert edges is not None
+    require_few_nodes(len(nodes))
     places = [node["pos"] if "pos" in node else [node[axis] for axis in "xyz" if axis in node] for node in nodes]
-    ids = [str(node.get("id", row)) for row, node in enumerate(nodes)]
+    ids = [_id_of(node.get("id", row)) for row, node in enumerate(nodes)]
     ends = [
-        str(edge.get(name, edge.get(other))) for edge in edges for name, other in (("source", "u"), ("target", "v"))
+        _id_of(edge.get(name, edge.get(other))) for edge in edges for name, other in (("source", "u"), ("target", "v"))
     ]
     attributes = dict(document["graph"]) if isinstance(document.get("graph"), dict) else {}
     if crs := attributes.get("crs", document.get("epsg") and f"EPSG:{document['epsg']}"):
         attributes["crs"] = geography.name(str(crs))
+    positions = points_of(places, "the nodes' positions (pos)")
     graph = Graph(
-        positions=points_of(places, "the nodes' positions (pos)"),
-        labels=np.array([str(node.get("label", "")) for node in nodes], np.str_),
+        positions=positions,
         edges=rows_of(ids, ends, "an edge").reshape(-1, 2),
-        node_scores=column(nodes, "score"),
-        radii=column(nodes, "radius"),
         attributes=attributes,
         directed=document.get("directed") is True,
+        **node_fields(nodes, positions.shape[1]),
         **edge_fields(edges),
     )
-    return replace(graph, boxes=_boxes(nodes, graph.axes), paths=_paths(edges, graph))
+    return replace(graph, paths=_paths(edges, graph))
 
 
 def _boxes(nodes: list[dict[str, Any]], axes: int) -> Any:
-    if not any("box" in node for node in nodes):
+    if not any(node.get("box") is not None for node in nodes):
         return None
     if not all(isinstance(node.get("box"), list) and len(node["box"]) == 2 * axes for node in nodes):
         raise FormatError("if one node has a box, each needs one, as its lowest corner and then its highest")

@@ -7,10 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.spreadsheets import is_missing, parse_number
 from ..graph import Graph
 from ..paths import Floats, Ints, Paths
 
-_FILE_SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,6}(\.gz)?$", re.IGNORECASE)
+MOST_NODES = 5_000_000  # in one graph of a file
+MOST_BYTES = 512 << 20  # of a file that holds one graph, or of a line of a .jsonl
+# Only those of images and graphs: in a name such as town.east, the end is no suffix.
+_FILE_SUFFIX = re.compile(
+    r"\.(png|jpe?g|tiff?|gif|bmp|p[pg]m|jp2|nii(\.gz)?|h5|hdf5|np[yz]|tar|sxm|(geo)?jsonl?|csv|swc|vt[pk]|p|pkl|pickle)$",
+    re.IGNORECASE,
+)
 
 
 class FormatError(ValueError):
@@ -20,6 +27,11 @@ class FormatError(ValueError):
 def source_name(graph: Graph) -> str:
     """That of the image that it is of, without folder and suffix."""
     return _FILE_SUFFIX.sub("", PurePath(str(graph.attributes.get("source", ""))).name)
+
+
+def require_few_nodes(count: int) -> None:
+    if count > MOST_NODES:
+        raise FormatError(f"it has over {MOST_NODES:,} nodes, which is the limit for a graph. Cut it into tiles")
 
 
 def points_of(rows: Sequence[Any], what: str) -> Floats:
@@ -100,31 +112,47 @@ def edge_properties(graph: Graph) -> dict[str, list[Any]]:
 
 
 def records(columns: dict[str, list[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    """A dictionary for each row, without the numbers that are not known."""
+    rows = zip(*columns.values(), strict=True)
+    return [{name: value for name, value in zip(columns, row, strict=True) if value == value} for row in rows]
 
 
 def column(items: Sequence[dict[str, Any]], name: str) -> Floats | None:
-    """A number of each item, if all have one."""
+    """A number of each item, or NaN where it has none; None if no item has one."""
     values = [item.get(name) for item in items]
-    if not values or not all(isinstance(value, int | float) for value in values):
-        return None
-    numbers = np.array(values, np.float64)
-    return numbers if np.isfinite(numbers).all() else None
+    try:
+        numbers = np.array(values, np.float64).reshape(len(values))
+    except (ValueError, TypeError, OverflowError):
+        numbers = np.array([_number_in(value, name) for value in values])
+    known = np.isfinite(numbers)
+    return np.where(known, numbers, np.nan) if known.any() else None
+
+
+def _number_in(value: object, name: str) -> float:
+    try:
+        return np.nan if value is None or is_missing(str(value)) else parse_number(str(value))
+    except ValueError:
+        raise FormatError(f"a {name} is {str(value)[:40]!r}. Give a number, or null") from None
+
+
+def label_of(item: dict[str, Any]) -> str:
+    return "" if item.get("label") is None else str(item["label"])
 
 
 def path_radii(items: Sequence[dict[str, Any]], counts: list[int]) -> Floats | None:
     """Those at all points of all paths, if each item has as many as its path has points."""
     if [len(radii) if isinstance(radii := item.get("radii"), list) else 0 for item in items] != counts:
         return None
-    return column([{"radius": radius} for item in items for radius in item["radii"]], "radius")
+    radii = column([{"radius": radius} for item in items for radius in item["radii"]], "radius")
+    return None if radii is None else np.nan_to_num(radii)
 
 
 def edge_fields(items: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """The inverse of `edge_properties`, as fields of a `Graph`."""
-    labelled = any("label" in item for item in items)
+    labelled = any(map(label_of, items))
     return {
         "edge_scores": column(items, "score"),
         "edge_radii": column(items, "radius"),
         "lengths": column(items, "length"),
-        "edge_labels": np.array([str(item.get("label", "")) for item in items]) if labelled else None,
+        "edge_labels": np.array([label_of(item) for item in items]) if labelled else None,
     }

@@ -1,5 +1,6 @@
 """VTK's lines: XML (.vtp) and legacy (.vtk)."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ from ...errors import require_extra
 from ..graph import Graph
 from ..paths import Floats, Ints
 from ..placement import METRES, PIXEL
-from .parts import FormatError, joined, without_flat_z
+from .parts import MOST_NODES, FormatError, joined, without_flat_z
 
 _LINE_CELLS = (3, 4)  # VTK_LINE and VTK_POLY_LINE
+_MOST_POINTS = 4 * MOST_NODES  # with the bends
+_OURS = "unraster"  # marks a file whose lines meet only at the points that they share by number
 
 
 def read(path: Path) -> list[Graph]:
@@ -50,7 +53,8 @@ def read(path: Path) -> list[Graph]:
     rows, counts = rows[np.repeat(long, counts)], counts[long]
     graph, lines = joined(points, radii, rows, counts)
     # Where no two lines share a point, as after vtkAppendPolyData, only their coordinates say where they meet.
-    if len(np.unique(rows)) == len(rows) > 0 and welded(graph) is graph:
+    ours = data.GetFieldData().HasArray(_OURS)
+    if not ours and len(np.unique(rows)) == len(rows) > 0 and welded(graph) is graph:
         graph, lines = joined(points, radii, _met_at_ends(points, rows, counts), counts)
         graph = graph.subgraph(graph.degrees > 0)
     whole_lines = len(lines) == len(np.unique(lines))
@@ -59,7 +63,12 @@ def read(path: Path) -> list[Graph]:
         if (values := array(data.GetCellData(), word)) is not None and (field != "lengths" or whole_lines):
             graph = replace(graph, **{field: values[lines]})
     unit = next((unit for unit in (*METRES, PIXEL) if data.GetFieldData().HasArray(f"unit_{unit}")), None)
-    return [without_flat_z(graph).described(unit=unit)]
+    sizes = array(data.GetFieldData(), "pixel_size")
+    return [
+        without_flat_z(graph).described(
+            unit=unit, pixel_size=sizes.item() if sizes is not None and sizes.size == 1 else None
+        )
+    ]
 
 
 def _met_at_ends(points: Floats, rows: Ints, counts: Ints) -> Ints:
@@ -82,6 +91,14 @@ def _load(path: Path) -> Any:
     vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
     reader = vtkXMLPolyDataReader() if path.suffix.lower() == ".vtp" else vtkDataSetReader()
     reader.SetFileName(str(path))
+    with path.open("rb") as file:  # VTK would take the memory for as many points as the header declares
+        for declared in re.findall(
+            rb'(?:NumberOf(?:Points|Lines)="\s*|\n(?:POINTS|LINES|CELLS)\s+)(\d{1,30})', file.read(1 << 16)
+        ):
+            if int(declared) > _MOST_POINTS:
+                raise FormatError(
+                    f"it declares {int(declared):,} points or lines, and the limit is {_MOST_POINTS:,}. Cut it up"
+                )
     reader.Update()
     data = reader.GetOutput()
     if complaints.GetOutput() or not data or not (data.IsA("vtkPolyData") or data.IsA("vtkUnstructuredGrid")):
@@ -101,11 +118,14 @@ def text(graph: Graph) -> str:
     def array(name: str, values: Any, kind: str = "Float64", more: str = "") -> str:
         if values is None:
             return ""
-        numbers = " ".join(map(repr, np.ravel(values).tolist()))
+        numbers = " ".join(map(repr, np.nan_to_num(np.ravel(values)).tolist()))
         return f'<DataArray type="{kind}" Name="{name}" {more}format="ascii">{numbers}</DataArray>'
 
     unit = graph.attributes.get("unit")
     marks = array(f"unit_{unit}", [1], "Int8", 'NumberOfTuples="1" ') if unit in (*METRES, PIXEL) else ""
+    marks += array(_OURS, [1], "Int8", 'NumberOfTuples="1" ')
+    if isinstance(size := graph.attributes.get("pixel_size"), int | float):
+        marks += array("pixel_size", [size], more='NumberOfTuples="1" ')
     points = array("Points", np.pad(flat.positions, ((0, 0), (0, 3 - flat.axes))), more='NumberOfComponents="3" ')
     of_edges = array("radius", graph.edge_radii) + array("length", graph.lengths) + array("score", graph.edge_scores)
     return f"""<?xml version="1.0"?>

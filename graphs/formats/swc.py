@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ...runtime.spreadsheets import is_missing, parse_number, words_of
 from ..graph import Graph
-from .parts import FormatError, rows_of, short
+from .parts import FormatError, column, require_few_nodes, rows_of, short
 
 _ATTRIBUTES = "# unraster "
 
@@ -16,19 +17,20 @@ def read(path: Path) -> list[Graph]:
     rows: list[list[float]] = []
     attributes = {}
     with path.open(encoding="utf-8-sig", errors="replace") as lines:  # only comments can be other than ASCII
-        for number, line in enumerate(lines, 1):
+        for place, line in enumerate(lines, 1):
             if line.startswith(_ATTRIBUTES):
                 attributes = dict(word.split("=", 1) for word in line.split() if "=" in word)
-            words = line.partition("#")[0].replace(",", " ").split()
-            if not words or (not rows and not any(map(str.isdigit, line.split()[0]))):  # names of columns
+            words = words_of(line.partition("#")[0])
+            if not words or (not rows and not words[0][0].isdigit()):  # a title, or the names of columns
                 continue
             try:
-                values = [float(word) for word in words]
+                values = [np.nan if is_missing(word) else parse_number(word) for word in words]
             except ValueError:
                 values = []
-            if len(values) < 7 or len(values) != len(rows[0] if rows else values) or values[6] % 1:
-                raise FormatError(f"line {number} is not `id type x y z radius parent`, with points in its numbers")
+            if len(values) < 7 or len(values) != len(rows[0] if rows else values) or values[0] % 1 or values[6] % 1:
+                raise FormatError(f"line {place} is not `id type x y z radius parent`. Mend or remove it")
             rows.append(values)
+            require_few_nodes(len(rows))
     if not rows and not attributes:
         raise FormatError("it has no line of `id type x y z radius parent`. Check that it is the right file")
     table = np.array(rows).reshape(-1, len(rows[0]) if rows else 7)
@@ -39,10 +41,15 @@ def read(path: Path) -> list[Graph]:
     graph = Graph.plain(
         table[:, 2 : 4 if flat else 5],
         np.stack([sources, children], 1),
-        radii=np.nan_to_num(table[:, 5], posinf=0, neginf=0),
+        radii=np.where(np.isfinite(table[:, 5]), table[:, 5], np.nan),
     )
-    labels = np.array([f"{kind:g}" if kind else "" for kind in table[:, 1].tolist()], np.str_)
-    return [replace(graph, labels=labels).described(unit=attributes.get("unit"))]
+    labels = np.array([f"{kind:g}" if kind else "" for kind in np.nan_to_num(table[:, 1]).tolist()], np.str_)
+    sizes = column([attributes], "pixel_size")
+    return [
+        replace(graph, labels=labels).described(
+            unit=attributes.get("unit"), pixel_size=None if sizes is None else sizes.item()
+        )
+    ]
 
 
 def text(graph: Graph) -> str:
@@ -57,9 +64,9 @@ def text(graph: Graph) -> str:
     count, part = len(flat.positions), components(flat.edges, len(flat.positions))
     if loops := len(flat.edges) - count + len(np.unique(part)):
         raise FormatError(f"SWC holds only trees, and this graph has {loops} loop(s). Write .vtp or .json")
-    radii = np.zeros(count) if flat.radii is None else flat.radii
+    radii = np.zeros(count) if flat.radii is None else np.nan_to_num(flat.radii)
     if flat.radii is None and flat.edge_radii is not None:
-        np.maximum.at(radii, flat.edges, flat.edge_radii[:, None])
+        np.maximum.at(radii, flat.edges, np.nan_to_num(flat.edge_radii)[:, None])
     led_to = np.bincount(flat.edges[:, 1], minlength=count)
     oriented = np.bincount(part, led_to > 1)[part] == 0
     ranked = np.lexsort((-radii, np.where(oriented, led_to, flat.degrees != 1)))
@@ -80,5 +87,6 @@ def text(graph: Graph) -> str:
         ids[parents[order]].tolist(),
     )
     unit = f" unit={json.dumps(str(graph.attributes['unit']))[1:-1]}" if "unit" in graph.attributes else ""
-    lines = [f"{_ATTRIBUTES}axes={flat.axes}{unit}", "# id type x y z radius parent"]
+    size = f" pixel_size={each:g}" if isinstance(each := graph.attributes.get("pixel_size"), int | float) else ""
+    lines = [f"{_ATTRIBUTES}axes={flat.axes}{unit}{size}", "# id type x y z radius parent"]
     return "\n".join([*lines, *(" ".join(map(str, row)) for row in zip(*columns, strict=True)), ""])

@@ -1,28 +1,31 @@
 """CSV files: SpaceNet's lines as WKT, and Voreen's pair of tables of nodes and edges."""
 
 import csv
+import functools
 import io
+import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from ...errors import require_extra
-from ...runtime.spreadsheets import Row, TableError, as_text, from_text, read_table
+from ...errors import listing, require_extra
+from ...runtime.spreadsheets import Row, TableError, as_text, from_text, is_missing, parse_number, read_table
 from ..graph import Graph
 from ..paths import Floats, Paths
 from ..placement import PIXEL
 from .parts import FormatError, from_lines, rows_of, source_name, without_flat_z
 
 WKT_HEADER = "ImageId,WKT_Pix\n"
+_ID_COLUMNS = ("imageid", "imagename", "image", "imgid", "filename", "file", "tileid", "tile")
 _KEY_COLUMNS = ("wktpix", "posx", "node1id")
 
 
 def read(path: Path) -> list[Graph]:
     columns, rows = _table(path)
     if "wktpix" in columns:
-        return _wkt_graphs(rows)
+        return _wkt_graphs(rows, _id_column(columns))
     own, other = ("nodes", "edges") if "posx" in columns else ("edges", "nodes")
     if (partner := _renamed(path, own, other)) is None or not partner.is_file():
         raise FormatError(f"it holds Voreen's {own}, and its {other} are missing. Save them as {partner or other}")
@@ -38,11 +41,37 @@ def is_second_half(path: Path) -> bool:
     return path.suffix.lower() == ".csv" and bool((nodes := _renamed(path, "edges", "nodes")) and nodes.is_file())
 
 
+def other_half(path: Path) -> Path | None:
+    """Of one of Voreen's two tables, the other."""
+    partners = (_renamed(path, *names) for names in (("nodes", "edges"), ("edges", "nodes")))
+    return next(filter(None, partners), None) if path.suffix.lower() == ".csv" else None
+
+
 def _renamed(path: Path, old: str, new: str) -> Path | None:
     before, found, after = path.name.lower().rpartition(old)
-    wanted = before + new + after
-    matches = [each for each in path.parent.iterdir() if each.name.lower() == wanted]
-    return (matches[0] if matches else path.with_name(wanted)) if found else None
+    if not found:
+        return None
+    likeliest = path.with_name(path.name[: len(before)] + new + path.name[len(path.name) - len(after) :])
+    if likeliest.is_file():
+        return likeliest
+    return _by_lower_case(path.parent.absolute(), path.parent.stat().st_mtime_ns).get(likeliest.name.lower(), likeliest)
+
+
+@functools.lru_cache(maxsize=1)
+def _by_lower_case(folder: Path, changed_at: int) -> dict[str, Path]:
+    return {each.name.lower(): each for each in folder.iterdir()}
+
+
+def _id_column(columns: list[str]) -> str | None:
+    """That of the image's name. With only lines and their measurements, all rows are of one image."""
+    if named := next((name for name in _ID_COLUMNS if name in columns), None):
+        return named
+    if others := [name for name in columns if name and name != "wktpix" and not re.search("length|speed|time", name)]:
+        raise FormatError(
+            f"it has no column ImageId, and {listing(others)} may or may not name the images. Call that column "
+            "ImageId; or if all lines are of one image, add such a column"
+        )
+    return None
 
 
 def _table(path: Path) -> tuple[list[str], list[Row]]:
@@ -52,16 +81,22 @@ def _table(path: Path) -> tuple[list[str], list[Row]]:
         raise FormatError(str(error)) from None
 
 
-def _wkt_graphs(rows: list[Row]) -> list[Graph]:
+def _wkt_graphs(rows: list[Row], id_column: str | None) -> list[Graph]:
     require_extra("maps", "shapely")
     import shapely
 
     by_image = defaultdict(list)
     for line, cells in rows:
-        shape = shapely.from_wkt(cells.get("wktpix", ""), on_invalid="ignore")
+        text = cells.get("wktpix", "")
+        # GEOS would crash on collections within collections, thousands deep.
+        shape = (
+            None
+            if "collection" in text.lower() and text.count("(") > 1
+            else shapely.from_wkt(text, on_invalid="ignore")
+        )
         if shape is None or not (shape.is_empty or shape.geom_type in ("LineString", "MultiLineString", "Point")):
             raise FormatError(f'line {line} holds no line as WKT, such as "LINESTRING (3 405, 125 409)". Mend it')
-        by_image[from_text(cells.get("imageid", ""))].append(shape)
+        by_image[from_text(cells.get(id_column or "", ""))].append(shape)
     graphs = []
     for name, shapes in by_image.items():
         parts = shapely.get_parts(shapes)
@@ -94,18 +129,17 @@ def _voreen_graph(nodes: list[Row], edges: list[Row]) -> Graph:
     ends = np.stack([_numbers(edges, name, "edges") for name in ("node1id", "node2id")], 1)
     graph = Graph.plain(positions, rows_of(_numbers(nodes, "id", "nodes").tolist(), ends.ravel().tolist(), "an edge"))
     optional = {"lengths": "length", "edge_radii": "avgradiusavg"}
-    given = {field: name for field, name in optional.items() if edges and all(cells.get(name) for _, cells in edges)}
-    measured = {field: _numbers(edges, name, "edges") for field, name in given.items()}
-    return replace(graph, **{field: values for field, values in measured.items() if np.isfinite(values).all()})  # type: ignore[arg-type]
+    measured = {field: _numbers(edges, name, "edges", optional=True) for field, name in optional.items()}
+    return replace(graph, **{field: values for field, values in measured.items() if np.isfinite(values).any()})  # type: ignore[arg-type]
 
 
-def _numbers(rows: list[Row], name: str, table: str) -> Floats:
+def _numbers(rows: list[Row], name: str, table: str, *, optional: bool = False) -> Floats:
     values = []
     for line, cells in rows:
         try:
-            values.append(float(cells[name]))
+            values.append(np.nan if optional and is_missing(cells.get(name, "")) else parse_number(cells[name]))
         except (KeyError, ValueError):
             raise FormatError(
                 f"line {line} of the {table} has {cells.get(name, '')!r} as its {name}. Give a number such as 12.5"
             ) from None
-    return np.array(values)
+    return np.where(optional & np.isinf(values), np.nan, values)

@@ -1,0 +1,28 @@
+"""Batch norm whose statistics are taken over all GPUs."""
+
+import sys
+
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from ..errors import InputError, listing
+
+
+def synchronise_batch_norms(net: nn.Module) -> None:
+    """Replace each batch norm in `net` by one with the same parameters, or refuse if that would change the network.
+
+    torch's converter makes a plain norm of any subclass, and so deletes the activations that timm's have inside.
+    """
+    convertible, convert = {_BatchNorm.forward, nn.SyncBatchNorm.forward}, nn.SyncBatchNorm.convert_sync_batchnorm
+    if "timm" in sys.modules:
+        from timm import layers
+
+        convertible.add(layers.BatchNormAct2d.forward)
+        convert = layers.convert_sync_batchnorm
+    kinds = {type(module) for module in net.modules() if isinstance(module, _BatchNorm)}
+    if others := sorted(kind.__name__ for kind in kinds if kind.forward not in convertible):
+        raise InputError(
+            f"train.sync_norm cannot convert {listing(others)}, whose own forward method would be lost. Use a plain "
+            "batch norm there, or turn train.sync_norm off."
+        )
+    convert(net)
