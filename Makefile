@@ -1,18 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test quick lint demo-data system
+.PHONY: demo test quick seeds lowest lint demo-data system
 
 demo: .venv/installed
 	$(BIN)/unraster demo $(RECIPE)
 
 # System packages install while pip does. The tests start hundreds of Pythons, which should find the bytecode ready.
+# Many wait for a signal or for SLURM, so a third worker keeps two cores busy.
 test:
 	$(MAKE) -j 2 system lint
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal --durations 10
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal --durations 10
 
 quick: lint
 	$(BIN)/pytest -n 2 -m "not slow"
+
+seeds: .venv/installed-dev
+	for precision in fp32 bf16; do for seed in 0 1 2; do \
+		TEST_PRECISION=$$precision TEST_SEED=$$seed $(BIN)/pytest -n 2 --dist worksteal -m learning || exit; \
+	done; done
+
+lowest:
+	PYTHON=$(PYTHON) scripts/test_lowest_versions.sh
 
 # mypy finds a package only in a folder of its name, so it reaches the checkout through a link.
 lint: .venv/installed-dev

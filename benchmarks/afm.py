@@ -53,7 +53,7 @@ def time_prediction(run: Path, source: Path, folder: Path, environment: dict[str
     print("\n| scan | stacks | whole command | each further stack | peak memory |\n|---|---|---|---|---|")
     for tiles, samples in ((1, 8000), (4, 400), (16, 24)):
         path = unlabelled(source, folder / "scans.h5", samples, tiles)
-        words = ("predict", run, path, "--out", folder / "graphs.jsonl")
+        words = ("predict", run, path, "--out", folder / "graphs.jsonl", "--overwrite")
         one, many = (
             min(
                 (unraster(*words, *more, threads=1, environment=environment) for _ in range(3)), key=lambda f: f.seconds

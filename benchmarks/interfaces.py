@@ -88,7 +88,7 @@ def from_commands(test: Path, scan: Path, out: Path) -> None:
         config = out / f"{data.stem}.yaml"
         seconds = {
             "init": python("-m", "unraster", "init", data, "--out", config),
-            "check": python("-m", "unraster", "check", "--config", config, "--out", out / "check.png"),
+            "check": python("-m", "unraster", "check", "--config", config, "--out", out / "check.png", "--overwrite"),
             "evaluate": command("evaluate", "afm-co", data, *one_view),
             "with a report": command("evaluate", "afm-co", data, "--out", out / data.stem, *one_view),
         }

@@ -60,7 +60,13 @@ def main() -> None:
         if run:
             write(path := arguments.folder / f"input{suffix}", side)
             done = unraster(
-                "predict", run, path, "--out", out := arguments.folder / "graph.json", threads=arguments.threads
+                "predict",
+                run,
+                path,
+                "--out",
+                out := arguments.folder / "graph.json",
+                "--overwrite",
+                threads=arguments.threads,
             )
             path.unlink()
             name, edges = " x ".join([str(side)] * axes) + f" {suffix}", len(json.loads(out.read_text())["edges"])

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import nibabel
 import numpy as np
-from timing import python, step_seconds, validations
+from timing import python, validations
 
 from unraster.dataloading.generated.drawing import tubes
 from unraster.dataloading.generated.vessels import VOXEL, write_vessels
@@ -73,7 +73,7 @@ def trees(_: object, folder: Path) -> Case:
                 )
     return Case(
         "vessels",
-        ("data.data_path", folder),
+        ("data.data_path", folder, "data.labels_in", "graphs"),
         folder / "test/images",
         folder / "test/graphs",
         ("--snap", 1.5, "--spacing", 15),
@@ -86,19 +86,17 @@ def apls(predicted: Path, case: Case) -> float:
     )["apls"]
 
 
-def train(case: Case, folder: Path, method: str, name: str, seed: int, steps: int) -> Path:
+def train(case: Case, folder: Path, method: str, name: str, seed: int, minutes: float) -> Path:
     if not (run := folder / "runs" / f"{name}_{seed}").exists():
-        settings = ("data.seed", seed, "train.max_steps", steps, "train.val_interval", 10_000, "log.exp_name", name)
+        settings = ("data.seed", seed, "train.max_minutes", minutes, "train.validation", "at_end", "log.exp_name", name)
         overrides = (*case.overrides, *METHODS[method], *settings, "train.save_path", folder)
         python(COMMAND, "train", "--config", case.recipe, "--override", *overrides)
     return run
 
 
 def train_and_score(case: Case, folder: Path, method: str, seed: int, minutes: float) -> dict:
-    """A short run gives the settled pace. `train.max_minutes` would go by the first steps, which are slower."""
     name = method.split()[0]
-    steps = round(60 * minutes / step_seconds(train(case, folder, method, f"pace-{name}", 0, 400)))
-    run, graphs = train(case, folder, method, name, seed, steps), folder / f"{name}_{seed}.jsonl"
+    run, graphs = train(case, folder, method, name, seed, minutes), folder / f"{name}_{seed}.jsonl"
     if not graphs.exists():
         python(COMMAND, "predict", run, case.images, "--out", graphs)
     (last,) = validations(run)
@@ -109,7 +107,9 @@ def milliseconds_an_image(run: Path, case: Case, folder: Path) -> float:
     """From file to file: the slope between a command on the test images and one on four times as many."""
     few, many = (
         min(
-            python(COMMAND, "predict", run, *[case.images] * times, "--out", folder / "timed.jsonl").seconds
+            python(
+                COMMAND, "predict", run, *[case.images] * times, "--out", folder / "timed.jsonl", "--overwrite"
+            ).seconds
             for _ in range(2)
         )
         for times in (1, 4)

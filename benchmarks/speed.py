@@ -60,7 +60,9 @@ def prediction(train: Path, test: Path, folder: Path, zoom: int, scale: float) -
         seconds = []
         for count in (32, 32 + max(8, int(samples * scale))):
             scans = resized(test, folder / "scans.h5", count, zoom)
-            seconds.append(quickest(times, unraster, "predict", model, scans, "--out", folder / "out.jsonl").seconds)
+            seconds.append(
+                quickest(times, unraster, "predict", model, scans, "--out", folder / "out.jsonl", "--overwrite").seconds
+            )
         return (count - 32) / (seconds[1] - seconds[0])
 
     return {"ours": rate(ours, 4000 // zoom**2, 3), "published": rate(folder / "published.pt", 512 // zoom**2, 2)}
@@ -94,7 +96,7 @@ def scaling(train: Path, folder: Path, scale: float) -> dict:
 
 def start_up(train: Path, test: Path, folder: Path) -> dict:
     run, _ = trained(train, folder, "start", "train.max_steps", 100, threads=2)
-    one = ("predict", run, test, "--index", 0, "--out", folder / "one.json")
+    one = ("predict", run, test, "--index", 0, "--out", folder / "one.json", "--overwrite")
     commands = {
         "help": quickest(5, python, "-m", "unraster", "--help"),
         "config error": quickest(5, unraster, "train", "--config", "afm", "--override", "train.epoch", 1, status=2),

@@ -8,7 +8,7 @@ from statistics import fmean, median
 import numpy as np
 from tqdm import tqdm
 
-from ..errors import InputError
+from ..errors import InputError, suggestion
 from ..graphs.graph import Graph
 from ..graphs.paths import Floats
 from ..graphs.placement import PIXEL
@@ -156,7 +156,7 @@ def metric_giving(name: str) -> str:
     metrics = {score.lower(): metric for metric, given in _GIVEN.items() for score in given.split()}
     metrics |= {metric: metric for metric in METRICS.names()}
     if name not in metrics:
-        raise InputError(f"--metrics: there is no metric {name!r}. Choose from: {', '.join(METRICS.names())}.")
+        raise InputError(f"--metrics: there is no metric {name!r}. {suggestion(name, METRICS.names())}")
     return metrics[name]
 
 

@@ -69,6 +69,8 @@ def _among_granted_gpus(numbers: Sequence[int]) -> list[str]:
     if (variable := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return [str(number) for number in numbers]
     granted = [name for name in variable.split(",") if name]
+    if not granted:  # as on a machine without any
+        return []
     if not all(0 <= number < len(granted) for number in numbers):
         raise InputError(
             f"--cuda_visible_device counts from 0 among the {len(granted)} GPU(s) that this job was given "

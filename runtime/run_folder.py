@@ -25,7 +25,7 @@ _FREE_KEYS = {
     *(f"train.{key}" for key in ("checkpoint_every", "checkpoint_minutes", "keep_last", "keep_best")),
     *(f"train.{key}" for key in ("accumulate", "precision", "compile", "cuda_graphs", "deterministic", "save_val")),
     *("data.data_path", "data.val_path", "data.num_workers", "data.val_batch_size", "data.cache_mb"),
-    *("data.label_path", "data.val_label_path", "data.labels_in", "model.backbone_weights"),
+    *("data.label_path", "data.val_label_path", "data.labels_in", "data.label_suffix", "model.backbone_weights"),
     *(f"train.{key}" for key in ("validation", "val_steps", "metrics", "init_from", "autotune")),
     *(
         "data.audio_path",

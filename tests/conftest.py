@@ -1,12 +1,10 @@
-import functools
 import importlib
 import os
 
 import pytest
 import torch
 from hypothesis import settings
-from launching import Launch
-from running import TROUBLE, run_folder, toy_flags, train_flags
+from running import LEARNING, made_once, on_ranks, run_folder, toy_flags, train_flags
 from small_tasks import data_of
 from synthetic import random_molecules, write_stacks
 
@@ -16,6 +14,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"  # or commands would choose by the machine's load
+
+
+TRAINED = {"trained", "roads", "vessels", "overfitted", "learned", "staged", "matcher"}  # fixtures that have learned
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if TRAINED.intersection(item.fixturenames):
+            item.add_marker("learning")
+    items.sort(key=lambda item: "cluster" not in item.fixturenames)  # these mostly wait, so they start first
 
 
 @pytest.fixture(autouse=True)
@@ -62,12 +71,12 @@ def toy(cli, monkeypatch):
 def unbroken(tmp_path_factory):
     """The folder of trouble.py's run on so many ranks, with no trouble."""
 
-    @functools.cache
     def folder(ranks):
-        save_path = tmp_path_factory.mktemp("unbroken")
-        with Launch("spawn", ranks, [TROUBLE, *toy_flags(save_path)]) as launch:
-            assert launch.wait() == 0, launch.output
-        return run_folder(save_path)
+        def train(save_path):
+            os.environ.pop("TROUBLE", None)
+            on_ranks(ranks, "train", *toy_flags(save_path))
+
+        return run_folder(made_once(tmp_path_factory, f"unbroken-{ranks}", train))
 
     return folder
 
@@ -79,16 +88,20 @@ def molecules():
 
 @pytest.fixture(scope="session")
 def stacks(tmp_path_factory, molecules):
-    return write_stacks(tmp_path_factory.mktemp("data") / "stacks.h5", molecules)
+    return (
+        made_once(tmp_path_factory, "data", lambda folder: write_stacks(folder / "stacks.h5", molecules)) / "stacks.h5"
+    )
 
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory, stacks):
     """The folder of a run that has overfitted `stacks`."""
-    save_path = tmp_path_factory.mktemp("trained")
-    settings = {"data__val_path": stacks, "data__batch_size": 8, "train__max_steps": 600, "train__val_interval": 100}
-    assert main(["train", *train_flags(stacks, save_path, **settings)]) == 0
-    return run_folder(save_path)
+
+    def train(save_path):
+        keys = {"data__val_path": stacks, "data__batch_size": 8, "train__max_steps": 600, "train__val_interval": 100}
+        assert main(["train", *train_flags(stacks, save_path, LEARNING, **keys)]) == 0
+
+    return run_folder(made_once(tmp_path_factory, "trained", train))
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,11 @@
 """Starting the product, and reading what a run left."""
 
+import fcntl
+import importlib
 import json
 import multiprocessing
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -29,15 +32,20 @@ SMALL = {
 }
 
 
-def overrides(data, save_path, **settings):
+# A test of learning must pass with any of these. CONTRIBUTING.md says how to try others.
+LEARNING = {"data.seed": os.environ.get("TEST_SEED", "0"), "train.precision": os.environ.get("TEST_PRECISION", "fp32")}
+LEARNING_WORDS = [word for pair in LEARNING.items() for word in pair]
+
+
+def overrides(data, save_path, keys=None, **settings):
     """For a small, quick run. Write `train__epochs` for `train.epochs`."""
-    values = SMALL | {"data.data_path": data, "train.save_path": save_path}
+    values = SMALL | {"data.data_path": data, "train.save_path": save_path} | (keys or {})
     values |= {key.replace("__", "."): value for key, value in settings.items()}
     return [str(word) for pair in values.items() for word in pair]
 
 
-def train_flags(data, save_path, **settings):
-    return ["--config", "afm", "--device", "cpu", "--override", *overrides(data, save_path, **settings)]
+def train_flags(data, save_path, keys=None, **settings):
+    return ["--config", "afm", "--device", "cpu", "--override", *overrides(data, save_path, keys, **settings)]
 
 
 def toy_flags(save_path, **settings):
@@ -54,7 +62,7 @@ def toy_flags(save_path, **settings):
 
 
 def start(*words, **options):
-    environment = os.environ | {"OMP_NUM_THREADS": "1"} | options.pop("env", {})
+    environment = os.environ | options.pop("env", {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([sys.executable, *map(str, words)], env=environment, **pipes | options)
 
@@ -69,7 +77,7 @@ def python(*words, status=0, **options):
     return out, err
 
 
-def on_two_ranks(*words):
+def on_ranks(count, *words, status=0):
     """Runs `unraster` as the ranks of a job, where the launcher is not what is tested.
 
     They are forked from a server that has done the imports, which are most of the time that a short run takes.
@@ -78,20 +86,36 @@ def on_two_ranks(*words):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch._dynamo", "unraster.recorder", "monai", "timm", "matplotlib.figure"])
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        job = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
-    places = [os.environ | job | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"]
+        job = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+    places = [os.environ | job | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(count)]
     ranks = [context.Process(target=_rank, args=(place, list(map(str, words)))) for place in places]
     for rank in ranks:
         rank.start()
     for rank in ranks:
         rank.join(300)
         rank.kill()
-    assert [rank.exitcode for rank in ranks] == [0, 0]
+    assert [rank.exitcode for rank in ranks] == [status] * count
 
 
 def _rank(environment, words):
+    importlib.import_module("trouble")  # which registers its task
+    os.environ.clear()
     os.environ |= environment
     sys.exit(main(words))
+
+
+def made_once(tmp_path_factory, name, make):
+    """A folder that `make` has filled, which all of pytest's workers share."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with folder.with_suffix(".lock").open("a+") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not lock.seek(0, os.SEEK_END):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            make(folder)
+            lock.write("made")
+    return folder
 
 
 def run_folder(save_path):

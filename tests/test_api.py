@@ -39,6 +39,12 @@ def test_an_array_and_a_file_give_a_graph_that_other_libraries_take(model, stack
         assert (len(axes.images), len(axes.collections[0].get_paths())) == (images, len(graph.edges))
 
 
+def test_a_picture_of_a_subgraph_shows_only_that(model, molecules):
+    graph = model.predict(render(molecules[3]), pixel_size=0.25)
+    axes = graph.subgraph(np.arange(len(graph.labels)) > 0).plot(matplotlib.figure.Figure().subplots())
+    assert len(axes.collections[0].get_paths()) < len(graph.edges)
+
+
 def test_mistakes_name_the_argument(model, stacks, molecules):
     with pytest.raises(unraster.InputError, match="Give pixel_size="):
         model.predict(render(molecules[0]))

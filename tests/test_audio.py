@@ -9,7 +9,7 @@ import soundfile
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from running import run_folder
+from running import LEARNING, run_folder
 from scipy.signal import resample_poly
 from small_tasks import flags
 
@@ -49,7 +49,7 @@ def learned(tmp_path_factory):
     write_clips((folder := tmp_path_factory.mktemp("songs")) / "data", 120, 0)
     write_soundscapes(folder / "unseen", 1, 1)
     settings = {"train__max_steps": 200, "train__base_lr": 0.01, "data__batch_size": 8, "augment__mixup": 0.3}
-    assert main(["train", *flags("audio", folder / "data", folder, **settings)]) == 0
+    assert main(["train", *flags("audio", folder / "data", folder, LEARNING, **settings)]) == 0
     return folder
 
 
@@ -60,7 +60,7 @@ def test_weak_labels_teach_it_to_label_each_window_of_a_long_recording(cli, lear
     assert scores["f1"] > 0.6
     for contexts in ("1", "[1, 2, 4]"):
         more = ("--override", "output.contexts", contexts)
-        cli("predict", run_folder(learned), learned / "unseen", "--out", tmp_path / "heard.csv", *more)
+        cli("predict", run_folder(learned), learned / "unseen", "--out", tmp_path / "heard.csv", "--overwrite", *more)
         rows = list(csv.DictReader((tmp_path / "heard.csv").open()))
         assert [float(row["seconds"]) for row in rows] == list(range(1, 31))
         # What `predict` wrote is a table of labels, which `evaluate` agrees with.
@@ -106,6 +106,11 @@ def test_birdclefs_soundscape_rows_find_their_recording(tmp_path):
         ("file,start,end,label\na.wav,0.2,0.9,wren", [((0.2, 0.9), ("wren",))]),
         ("file,seconds,label\na.wav,1,wren", [(None, ("wren",))]),
         ('file,"site, plot",label,secondary_labels\na.wav,x,Great Tit,Blue Tit', [(None, ("Blue Tit", "Great Tit"))]),
+        ("file,Begin Time (s),End Time (s),label\na.wav,0.2,0.9,wren", [((0.2, 0.9), ("wren",))]),
+        ("file;offset;duration;label\na.wav;0,25;0,5;wren", [((0.25, 0.75), ("wren",))]),
+        ("file,start,end,label\na.wav,00:00:00,00:00:01,wren", [((0, 1), ("wren",))]),
+        ("file,label,secondary_labels\na.wav,Great\xa0Tit,NA", [(None, ("Great Tit",))]),
+        ("file,label\na.wav,wren\nb.wav,Wren ", [(None, ("wren",))] * 2),
         ("itemid,hasbird\na,FALSE\nb,TRUE", [(None, ()), (None, ("call",))]),
     ],
 )
@@ -117,6 +122,8 @@ def test_windows_and_labels_mean_what_they_say(birds, text, found):
     ("text", "message"),
     [
         ('file,label,notes\na.wav,wren,x\na.wav,wren,"loud\nb.wav,tit,y\n', "quote in line 3 is never closed"),
+        ("file,label,species\na.wav,wren,tit\n", "2 kinds of label.*data.labels_in"),
+        ("file,start_ms,end_ms,label\na.wav,200,900,wren\n", "Give one start, in seconds"),
         ("file,label\na.wav,wren\na.wav,tit\n", "line 3: there is no recording 'a.wav'"),
     ],
 )

@@ -28,7 +28,8 @@ from vtkmodules.vtkIOLegacy import vtkPolyDataWriter
 from vtkmodules.vtkIOXML import vtkXMLPolyDataReader, vtkXMLPolyDataWriter
 
 from unraster.dataloading.generated.vessels import vessel_tree
-from unraster.graphs.formats import read_graph, read_graphs
+from unraster.graphs.formats import read_graph, read_graphs, source_name
+from unraster.graphs.formats.losses import not_held
 from unraster.graphs.formats.node_link import from_document, node_link
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import contracted, expanded
@@ -59,7 +60,9 @@ def test_a_road_map_keeps_every_node_and_edge_in_each_format(tmp_path_factory, s
     graph = streets(seed, 200).described(unit="pixel")
     back = read_graph(save(tmp_path_factory.getbasetemp() / f"map{suffix}", graph))
     assert segments(back) == segments(graph)
-    assert suffix == ".p" or (len(back.positions), len(back.edges)) == (len(graph.positions), len(graph.edges))
+    assert sorted(contracted(back).degrees) == sorted(graph.degrees)
+    same_counts = (len(back.positions), len(back.edges)) == (len(graph.positions), len(graph.edges))
+    assert same_counts != any("bends become nodes" in each for each in not_held(graph, suffix))
     assert back.attributes["unit"] == "pixel"
 
 
@@ -84,6 +87,79 @@ def test_lone_nodes_twin_nodes_and_parallel_edges_are_kept(tmp_path, suffix):
     back = read_graph(save(tmp_path / f"a{suffix}", graph))
     assert (back.positions.tolist(), back.edges.tolist()) == (graph.positions.tolist(), graph.edges.tolist())
     assert node_link(back)["multigraph"]
+
+
+RICH = Graph(
+    np.array([[0.0, 0], [5, 0], [5, 4], [9, 9]]),
+    np.array(["gate", "", "C", "7"]),
+    np.array([[1, 0], [1, 2]]),
+    node_scores=np.array([0.5, 1, 0.25, 1]),
+    edge_scores=np.array([0.75, 0.5]),
+    radii=np.array([1.0, 2, 3, 4]),
+    edge_labels=np.array(["track", "road"]),
+    directed=True,
+    attributes={"unit": "pixel"},
+)
+KEPT = {
+    "the edges' directions": lambda graph: graph.directed,
+    "node labels": lambda graph: sorted(graph.labels),
+    "node scores": lambda graph: graph.node_scores is not None and sorted(graph.node_scores),
+    "node radii": lambda graph: graph.radii is not None and sorted(graph.radii),
+    "edge labels": lambda graph: graph.edge_labels is not None and sorted(graph.edge_labels),
+    "edge scores": lambda graph: graph.edge_scores is not None and sorted(graph.edge_scores),
+}
+
+
+@pytest.mark.parametrize("suffix", [".json", ".jsonl", ".geojson", ".csv", ".vtp", ".p", ".swc"])
+def test_a_writer_keeps_everything_or_says_what_it_loses(cli, tmp_path, suffix):
+    said = cli("convert", save(tmp_path / "in.json", RICH), "--out", tmp_path / f"out{suffix}").err
+    back = read_graph(tmp_path / f"out{suffix}")
+    assert (len(back.positions), segments(back)) == (4, segments(RICH))
+    assert {name for name in KEPT if name in said} == {name for name, of in KEPT.items() if of(back) != of(RICH)}
+
+
+def test_a_molecule_loses_its_bonds_in_xyz_and_is_told_so(cli, tmp_path):
+    water = Graph(np.eye(3), np.array(["O", "H", "H"]), np.array([[0, 1], [0, 2]]), attributes={"unit": "angstrom"})
+    said = cli("convert", save(tmp_path / "a.json", water), "--out", tmp_path / "a.xyz").err
+    assert ("cannot hold edges" in said, "2 edges" in said) == (True, False)
+    with pytest.warns(UserWarning, match="cannot hold edges"):
+        water.save(tmp_path / "b.xyz")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".p"])
+def test_nodes_at_one_place_are_not_merged_in_silence(cli, tmp_path, suffix):
+    twins = Graph.plain([[0, 0], [5, 0], [5, 0], [9, 9]], [[0, 1], [2, 3]]).described(unit="pixel")
+    assert "are merged" in cli("convert", save(tmp_path / "a.json", twins), "--out", tmp_path / f"a{suffix}").err
+
+
+def test_nulls_and_float_ids_are_read_as_what_they_stand_for(tmp_path):
+    nodes = [{"id": 0, "pos": [0, 0], "label": None, "score": None}, {"id": 1, "pos": [3, 4], "score": 0.5}]
+    document = {"nodes": nodes, "edges": [{"source": 0.0, "target": 1.0, "label": None}]}
+    graph = read_graph(save(tmp_path / "a.json", document))
+    assert (graph.labels.tolist(), graph.edges.tolist(), graph.edge_labels) == (["", ""], [[0, 1]], None)
+    assert [node.get("score") for node in node_link(graph)["nodes"]] == [None, 0.5]
+
+
+def test_short_lines_in_pixels_are_not_taken_for_degrees(cli, tmp_path):
+    path = save(tmp_path / "a.geojson", lines([[0.4 * step, 10] for step in range(201)]))
+    assert converted(cli, path, tmp_path / "a.json").lengths == pytest.approx([80])
+
+
+@pytest.mark.parametrize("column", ["ImageId", "image_id", "filename", "Tile"])
+def test_the_images_of_a_table_stay_apart(tmp_path, column):
+    rows = [f'town.{side},"LINESTRING (0 0, 3 4)"' for side in ("east", "west")]
+    (tmp_path / "a.csv").write_text("\n".join([f"{column},WKT_Pix", *rows]))
+    assert [source_name(graph) for graph in read_graphs(tmp_path / "a.csv")] == ["town.east", "town.west"]
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.swc", SWC), ("nodes.csv", NODES)])
+def test_decimal_commas_do_not_split_numbers(tmp_path, name, text):
+    found = []
+    for point in ".,":
+        (tmp_path / "edges.csv").write_text(EDGES.replace(".", point))
+        (tmp_path / name).write_text(text.replace(".", point))
+        found.append(node_link(read_graph(tmp_path / name)))
+    assert found[0] == found[1]
 
 
 def test_a_graph_that_has_been_through_networkx_is_the_same():
@@ -206,10 +282,10 @@ def test_a_file_or_folder_of_several_graphs_gives_a_file_each(cli, tmp_path):
     [
         ("a.swc", SWC + "5 3 1 2\n", "line 5"),
         ("a.swc", SWC + "5 3 1 2 3 1 99\n", "node 99"),
-        ("a.swc", SWC.replace("2.5", "2,5"), "line"),
         ("a.swc", SWC.replace("3 4 12", "3 4 nan"), "not a finite number"),
         ("a.csv", WKT + 'img1,"LINESTRING (1 2"\n', "line 4"),
         ("a.csv", "x,y\n1,2\n", "no header"),
+        ("a.csv", WKT.replace("ImageId", "scene"), "Call that column ImageId"),
         ("nodes.csv", NODES, "edges.csv"),
         ("a.json", '{"nodes": [}', "line 1, column 12"),
         ("a.json", '{"nodes": [[1, 2]], "edges": []}', '"pos"'),
@@ -236,7 +312,7 @@ def test_what_a_format_cannot_hold_is_refused_and_no_input_is_overwritten(cli, t
     path = save(tmp_path / "a.json", replace(TEE, edges=np.array([[0, 1], [1, 3], [3, 0]])))
     assert "1 loop" in cli("convert", path, "--out", tmp_path / "a.swc", status=2).err
     assert "molecules" in cli("convert", path, "--out", tmp_path / "a.xyz", status=2).err
-    assert "overwrite" in cli("convert", path, "--out", path, status=2).err
+    assert "overwrite" in cli("convert", path, "--out", path, "--overwrite", status=2).err
     assert similarity(read_graph(path), TEE) < 1
     assert [each.name for each in tmp_path.iterdir()] == ["a.json"]
 
@@ -284,4 +360,7 @@ def test_a_partly_labelled_tile_with_no_road_has_none(cli, tmp_path, ground):
 
 def test_vtk_lines_that_share_no_point_meet_where_their_ends_coincide(tmp_path):
     apart = Graph.plain(TEE.positions[TEE.edges].reshape(-1, 2), np.arange(6).reshape(3, 2))
-    assert sorted(read_graph(save(tmp_path / "a.vtp", apart)).degrees) == [1, 1, 1, 3]
+    ours = save(tmp_path / "a.vtp", apart)
+    assert sorted(read_graph(ours).degrees) == [1] * 6
+    ours.write_text(ours.read_text().replace('Name="unraster"', 'Name="other"'))
+    assert sorted(read_graph(ours).degrees) == [1, 1, 1, 3]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from launching import equal
-from running import checkpoint, logged, on_two_ranks, run_folder
+from running import checkpoint, logged, on_ranks, run_folder
 from small_tasks import SWIN, flags
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -47,17 +47,21 @@ def test_a_task_resumes_exactly_and_runs_on_two_ranks_as_on_one(cli, small_data,
     assert_same_end(tmp_path / "one", tmp_path / "resumed")
     assert EventAccumulator(str(run_folder(tmp_path / "one"))).Reload().Images("val/samples")[-1].step == 10
 
-    on_two_ranks(*train("two"))
+    on_ranks(2, *train("two"))
     one, two = seen(tmp_path / "one"), seen(tmp_path / "two")
     assert sorted(one) == sorted(two) == list(range(10))
     for step, inputs in one.items():
         assert two[step] == pytest.approx(inputs, rel=1e-5)
 
-    # Two ranks have validated this checkpoint; one scores it again.
-    last = run_folder(tmp_path / "two") / "checkpoints/last.pt"
-    alone = json.loads(cli("evaluate", last, "--task", own, "--json", "--device", "cpu").out)
+    # Two ranks have validated this checkpoint; one scores it again, and so do two.
+    evaluate = ["evaluate", run_folder(tmp_path / "two") / "checkpoints/last.pt", "--task", own, "--device", "cpu"]
+    alone = json.loads(cli(*evaluate, "--json").out)
     together = {key.removeprefix("val_"): value for key, value in logged(tmp_path / "two", "val_loss")[-1].items()}
     shared = alone.keys() & together.keys()
+    if all(name.startswith("loss") for name in shared):  # validation only estimates this task's scores
+        on_ranks(2, *evaluate, "--out", tmp_path / "report")
+        together |= json.loads((tmp_path / "report/scores.json").read_text())
+        shared = alone.keys() & together.keys()
     assert any(not name.startswith("loss") for name in shared)
     assert {name: alone[name] for name in shared} == pytest.approx({name: together[name] for name in shared}, rel=1e-5)
 
@@ -66,5 +70,5 @@ def test_a_task_resumes_exactly_and_runs_on_two_ranks_as_on_one(cli, small_data,
 def test_assignments_that_two_ranks_have_made_survive_a_resume(small_data, tmp_path):
     for name, resume in (("whole", "auto"), ("resumed", tmp_path / "whole/runs/grasps_0/checkpoints/step_0000005.pt")):
         settings = flags("grasps", small_data("grasps"), tmp_path / name, STEPS)
-        on_two_ranks("train", *settings, "--resume", resume)
+        on_ranks(2, "train", *settings, "--resume", resume)
     assert_same_end(tmp_path / "whole", tmp_path / "resumed")

@@ -8,7 +8,7 @@ import pytest
 import torch
 import trimesh
 from hypothesis import given
-from running import checkpoint, logged, run_folder
+from running import LEARNING, checkpoint, logged, run_folder
 from scipy.spatial.transform import Rotation
 from shapes import seeds
 from small_tasks import flags
@@ -196,7 +196,9 @@ def test_every_layout_gives_the_same_grasps_and_no_pickle_runs(hand, tmp_path):
 def staged(small_data, tmp_path_factory):
     folder, data = tmp_path_factory.mktemp("staged"), small_data("grasps")
     keys = {"data__val_path": data, "data__min_epoch_samples": 200, "train__max_steps": 250, "train__val_steps": 50}
-    assert main(["train", *flags("grasps", data, folder, train__base_lr=0.01, train__keep_last=9, **keys)]) == 0
+    assert (
+        main(["train", *flags("grasps", data, folder, LEARNING, train__base_lr=0.01, train__keep_last=9, **keys)]) == 0
+    )
     return folder
 
 

@@ -22,7 +22,7 @@ def test_init_knows_each_kind_of_data_and_check_draws_it_and_finds_a_leak(cli, s
     copy = (shutil.copytree if small_data(task).is_dir() else shutil.copy)(small_data(task), tmp_path / "copy.h5")
     assert (
         "are in the training data too"
-        in cli("check", *words, "data.val_path", copy, "--out", tmp_path / "a.png", status=2).err
+        in cli("check", *words, "data.val_path", copy, "--out", tmp_path / "b.png", status=2).err
     )
     assert not (tmp_path / "runs").exists()
 

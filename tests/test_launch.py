@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import torch
 from launching import differences
-from running import ROOT, checkpoint, logged, on_two_ranks, python, run_folder, start, train_flags
+from running import LEARNING, ROOT, checkpoint, logged, on_ranks, python, run_folder, start, train_flags
 from synthetic import random_molecules, write_stacks
 
 pytestmark = pytest.mark.slow
@@ -17,11 +17,11 @@ TRAIN = ROOT / "train.py"
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--nproc_per_node", 2]
 
 
-def test_one_and_two_ranks_take_the_same_step(stacks, tmp_path):
+def test_one_and_two_ranks_take_the_same_step(cli, stacks, tmp_path):
     def flags(name):
         return train_flags(stacks, tmp_path / name, train__max_steps=2, model__norm="group", train__clip_grad=0)
 
-    python(TRAIN, *flags("plain"))
+    cli("train", *flags("plain"))
     python(TRAIN, *flags("spawned"), "--nproc_per_node", 2)
     python(*TORCHRUN, TRAIN, *flags("torchrun"))
     for name in ("spawned", "torchrun"):
@@ -34,10 +34,15 @@ def test_one_and_two_ranks_take_the_same_step(stacks, tmp_path):
 
 
 @pytest.mark.parametrize("val_batch_size", [2, 32], ids=["uneven", "a rank with nothing"])
+@pytest.mark.learning
 def test_one_and_two_ranks_report_the_same_validation_on_an_odd_set(cli, stacks, tmp_path, val_batch_size):
     odd = write_stacks(tmp_path / "odd.h5", random_molecules(13, seed=5))
     settings = {"data__val_path": odd, "data__val_batch_size": val_batch_size, "train__val_interval": 99}
-    on_two_ranks("train", *train_flags(stacks, tmp_path, train__max_steps=100, **settings))
+    on_ranks(
+        2,
+        "train",
+        *train_flags(stacks, tmp_path, {"data.seed": LEARNING["data.seed"]}, train__max_steps=100, **settings),
+    )
     (two,) = logged(tmp_path, "val_loss")
     one = json.loads(cli("evaluate", run_folder(tmp_path), odd, "--json", "--device", "cpu").out)
     assert one["node_f1"] > 0.9
@@ -64,7 +69,7 @@ def test_spawned_ranks_report_bad_input_once_with_status_2(tmp_path):
     assert error == f"error: {tmp_path / 'gone.h5'} does not exist. Give a file or a folder of stacks.\n"
 
 
-def test_only_rank_0_shows_a_bar_and_only_on_a_terminal(stacks, tmp_path):
+def test_only_rank_0_shows_a_bar_and_only_on_a_terminal(cli, stacks, tmp_path):
     screen, terminal = pty.openpty()
     flags = [TRAIN, *train_flags(stacks, tmp_path, train__max_steps=3), "--nproc_per_node", 2]
     subprocess.run(["stty", "cols", "100", "rows", "30"], stdin=terminal, check=True)
@@ -72,7 +77,7 @@ def test_only_rank_0_shows_a_bar_and_only_on_a_terminal(stacks, tmp_path):
     shown = os.read(screen, 1 << 16).decode()
     assert "3/3" in shown
     assert shown.count("Run folder") == 1
-    assert "step/s" not in python(*flags[:-2], "--override", "data.seed", 1)[1]
+    assert "step/s" not in cli("train", *flags[1:-2], "--override", "data.seed", 1).err
 
 
 def test_the_command_works_beside_a_users_own_modules(stacks, tmp_path):

@@ -14,6 +14,7 @@ from scipy import ndimage
 from synthetic import SLICES, render, write_stacks
 from test_predict import assert_finds, predicted
 
+import unraster
 from unraster.dataloading import stack_shards
 from unraster.dataloading.heights import Heights, Wanted
 from unraster.dataloading.stack_arrays import HeldStacks
@@ -141,7 +142,7 @@ def test_the_files_of_a_series_may_be_named_one_by_one(cli, trained, chiral, tmp
 
 def test_what_a_file_does_not_say_is_asked_for_or_stated(cli, trained, chiral, tmp_path):
     def said(path, *flags, status=2):
-        return cli("predict", trained, path, "--out", tmp_path / "a.json", *flags, status=status).err
+        return cli("predict", trained, path, "--out", tmp_path / "a.json", "--overwrite", *flags, status=status).err
 
     path, *size = written("npy batch", chiral, tmp_path)
     assert "Give --pixel-size" in said(path)
@@ -207,8 +208,11 @@ def test_graph_afms_groups_are_its_split_and_its_window_is_the_usual_one(cli, tr
     )
     with h5py.File(tmp_path / "a.h5"):  # as a program that uses us may have it
         for path, samples in ((tmp_path / "a.h5", 1), (tmp_path / "a.h5/train", 3)):
-            assert json.loads(cli("evaluate", trained, path, "--json", "--out", tmp_path).out)["node_f1"] == 1
-            assert f"over {samples} samples" in (tmp_path / "report.html").read_text()
+            assert (
+                json.loads(cli("evaluate", trained, path, "--json", "--out", tmp_path, "--overwrite").out)["node_f1"]
+                == 1
+            )
+            assert f"Scored on {samples} sample" in (tmp_path / "report.html").read_text()
     sized = cli("evaluate", trained, tmp_path / "a.h5", "--json", "--override", "data.pixel_size", 0.126)
     assert json.loads(sized.out)["node_f1"] == 1
     cli("export", trained, "--out", tmp_path / "b.pt", "--override", "data.origin", "[-8, -8]", "data.pixel_size", 0.25)
@@ -319,3 +323,79 @@ def test_answers_are_named_after_their_files_and_samples(cli, trained, stacks, c
     assert sorted(each.stem for each in (tmp_path / "found").iterdir()) == ["scan", "stacks_05", "stacks_12"]
     cli("evaluate", trained, stacks, "--save-outputs", "--out", tmp_path / "scored")
     assert len((tmp_path / "scored/outputs_predicted.jsonl").read_text().splitlines()) == 24
+
+
+@pytest.mark.parametrize(
+    ("names", "said"),
+    [
+        (["a", "b", "tip_test_3"], r"whether the names of tip_test_3\.h5 mean a split"),
+        (["train", "train_and_test"], r"train_and_test\.h5 mean a split"),
+        (["val", "test"], "by their names are held out"),
+    ],
+)
+def test_a_split_is_not_guessed(molecules, tmp_path, names, said):
+    for name in names:
+        write_stacks(tmp_path / f"{name}.h5", molecules[:1])
+    with pytest.raises(InputError, match=said):
+        joined(tmp_path, 0, "train")
+
+
+def test_a_split_by_names_is_stated_and_a_word_within_a_word_is_none(cli, trained, molecules, tmp_path):
+    for name in ("latest", "interval"):
+        write_stacks(tmp_path / f"{name}.h5", molecules[:2])
+    assert "Scored on 4 samples" in cli("evaluate", trained, tmp_path).out
+    write_stacks(tmp_path / "test.h5", molecules[:3])
+    printed = cli("evaluate", trained, tmp_path)
+    assert "test.h5 to score, and not interval.h5, latest.h5" in printed.err
+    assert f"Scored on 3 samples of {tmp_path} (test.h5)" in printed.out
+
+
+def test_a_validation_file_in_the_training_folder_is_not_trained_on(cli, molecules, tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    for name, some in {"a": molecules[:5], "b": molecules[5:7]}.items():
+        write_stacks(folder / f"{name}.h5", some)
+    keys = {"data__val_path": folder / "b.h5", "train__max_steps": 1}
+    assert "5 training and 2 validation" in cli("train", *train_flags(folder, tmp_path, **keys)).err
+
+
+@pytest.mark.parametrize("axes", ["xyz", "yxz", "zxy", "zyx"])
+def test_the_axes_of_an_array_can_be_named(cli, trained, chiral, tmp_path, axes):
+    np.save(tmp_path / "a.npy", render(chiral, *SQUARE).transpose(["xyz".index(axis) for axis in axes]))
+    assert_finds(*predicted(cli, trained, tmp_path / "a.npy", "--pixel-size", 0.125, "--axes", axes), chiral)
+
+
+def test_axes_that_have_to_be_assumed_are_stated_or_asked_for(tmp_path):
+    np.savez(tmp_path / "narrow.npz", data=np.zeros((16, 64, 20)))
+    assert (joined(tmp_path / "narrow.npz", 0).shape, joined(tmp_path / "narrow.npz", 0).slices) == ((16, 64), 20)
+    np.save(tmp_path / "first.npy", np.zeros((6, 64, 64)))
+    assert "mirrored: give --axes zyx" in joined(tmp_path / "first.npy", 0).notes[0]
+    np.save(tmp_path / "unclear.npy", np.zeros((16, 64, 20)))
+    with pytest.raises(InputError, match="Say which with --axes"):
+        joined(tmp_path / "unclear.npy", 0)
+
+
+def test_nanonis_slices_whose_window_has_moved_are_shifted_back(cli, trained, chiral, tmp_path):
+    steps = np.outer(np.arange(SLICES), [0.25, -0.2])
+    stack = np.stack([render(chiral, SHAPE, SPACING, step)[..., k] for k, step in enumerate(steps)], -1)
+    folder = write_sxm(tmp_path / "scan", stack, -0.1 * np.arange(SLICES))
+    for number, (x, y) in enumerate(steps * 1e-10):
+        path = folder / f"scan{(5 * number + 2) % 13:03}.sxm"
+        contents = path.read_bytes().replace(b"SCAN_OFFSET:\n0 0", f"SCAN_OFFSET:\n{x} {y}".encode())
+        path.unlink()
+        (folder / f"A{number}.SXM").write_bytes(contents)
+    assert_finds(*predicted(cli, trained, folder), chiral, tolerance=0.3)
+    assert len(unraster.load(trained).predict(sorted(folder.iterdir())).positions) == len(chiral)
+
+
+def test_the_pass_of_a_multi_pass_scan_is_asked_for(chiral, tmp_path):
+    (folder,) = written("sxm up both", chiral, tmp_path)
+    wanted = joined(folder, 0).pixels(np.arange(1))
+    for number in range(SLICES):
+        path = folder / f"scan{(5 * number + 2) % 13:03}.sxm"
+        contents = path.read_bytes().replace(b"\tFrequency_Shift", b"\t[P2]_Frequency_Shift")
+        path.unlink()
+        (folder / f"a{number}.sxm").write_bytes(contents.replace(b"\tZ\t", b"\t[P1]_Frequency_Shift\t"))
+    with pytest.raises(InputError, match=r"\[P1\], \[P2\].*data\.scan_pass 2"):
+        joined(folder, 0)
+    first, second = (open_part(folder, ReadOptions(scan_pass=each)).file.pixels(np.arange(1)) for each in (1, 2))
+    assert (np.array_equal(first, wanted), np.array_equal(second, wanted)) == (False, True)

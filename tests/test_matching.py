@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from hypothesis import given
-from running import logged, run_folder
+from running import LEARNING, logged, run_folder
 from scipy import ndimage
 from shapes import seeds
 from small_tasks import flags, words
@@ -119,7 +119,7 @@ def matcher(small_data, tmp_path_factory):
         "data__search": 52,
         "data__template": 36,
     }
-    assert main(["train", *flags("matching", small_data("matching"), folder, **keys)]) == 0
+    assert main(["train", *flags("matching", small_data("matching"), folder, LEARNING, **keys)]) == 0
     sar, optical = landscape(np.random.default_rng(9))
     write_geotiff(folder / "sar.tif", sar.astype(np.float32), CORNER)
     write_geotiff(folder / "optical.tif", optical.astype(np.uint8), (CORNER[0] + 50, CORNER[1] + 30))  # misplaced
@@ -127,7 +127,9 @@ def matcher(small_data, tmp_path_factory):
 
 
 def tie_points(cli, matcher, out, *more):
-    cli("predict", run_folder(matcher), matcher / "sar.tif", matcher / "optical.tif", "--out", out, *more)
+    cli(
+        "predict", run_folder(matcher), matcher / "sar.tif", matcher / "optical.tif", "--out", out, "--overwrite", *more
+    )
     return {name: np.array(values, float) for name, *values in zip(*csv.reader(out.open()), strict=True)}
 
 
@@ -168,7 +170,7 @@ def test_further_runs_on_its_results_learn_to_drop_wrong_matches(cli, matcher, t
     unfiltered = wrong()
     for task, keys in (("outliers", {}), ("goodness", {"model__sensor": "optical"})):
         keys |= {"train__max_steps": 150, "train__base_lr": 0.005, "data__batch_size": 16, "data__val_batch_size": 50}
-        cli("train", *flags(task, tmp_path / "results", tmp_path / task, **keys))
+        cli("train", *flags(task, tmp_path / "results", tmp_path / task, LEARNING, **keys))
         assert logged(tmp_path / task, "val_f1")[-1]["val_f1"] > 0.8
         assert wrong(f"output.{task}", run_folder(tmp_path / task)) < 0.7 * unfiltered
     cli("predict", run_folder(tmp_path / "outliers"), tmp_path / "results", "--out", tmp_path / "chances.csv")

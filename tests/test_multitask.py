@@ -8,7 +8,7 @@ import timm
 import torch
 from hypothesis import given
 from PIL import Image
-from running import logged, run_folder
+from running import LEARNING, logged, run_folder
 from scipy.io import savemat
 from shapes import seeds
 from small_tasks import KEYS, SWIN, flags, words
@@ -208,6 +208,7 @@ def test_a_conditional_model_takes_any_size_and_a_task_trains_only_its_own_parts
     [{}, SWIN | {"model.decoder": "fusion", "data.maps": "[semseg, normals, depth]", "train.max_steps": 200}],
     ids=["decoders", "conditional"],
 )
+@pytest.mark.learning
 def test_it_learns_its_maps_and_writes_them_as_labels_are_laid_out(cli, tmp_path, mode):
     write_rooms(data := tmp_path / "data", 2, 0, 64)
     keys = {
@@ -218,7 +219,10 @@ def test_it_learns_its_maps_and_writes_them_as_labels_are_laid_out(cli, tmp_path
         "train__loss_weights": "{human_parts: 20}",  # one small figure in two rooms
         "model__width": 32,
     }
-    cli("train", *flags("multitask", data, tmp_path, keys, mode, augment__scale="[1, 1]", augment__mirror=False))
+    cli(
+        "train",
+        *flags("multitask", data, tmp_path, keys, mode, LEARNING, augment__scale="[1, 1]", augment__mirror=False),
+    )
     found = logged(tmp_path, "val_loss")[-1]
     assert (found["val_semseg_miou"] > 0.8, found["val_normals_angle"] < 12, found["val_depth_rmse"] < 0.3) == (
         True,
@@ -228,10 +232,8 @@ def test_it_learns_its_maps_and_writes_them_as_labels_are_laid_out(cli, tmp_path
             True,
         ) * 3, found
 
-    (data / "semseg").rename(data / "labels")
-    assert "may be labels" in cli("predict", run_folder(tmp_path), data / "images", "--out", data, status=2).err
-    for _ in range(2):
-        cli("predict", run_folder(tmp_path), data / "images", "--out", tmp_path / "maps")
+    assert "--overwrite" in cli("predict", run_folder(tmp_path), data / "images", "--out", data, status=2).err
+    cli("predict", run_folder(tmp_path), data / "images", "--out", tmp_path / "maps")
     shutil.copytree(data / "images", tmp_path / "maps/images")
     again = json.loads(cli("evaluate", run_folder(tmp_path), tmp_path / "maps", "--json").out)
     assert (again["semseg_miou"], again["normals_angle"] < 0.5, again["depth_rmse"] < 1e-4) == (1, True, True)

@@ -6,7 +6,20 @@ import pytest
 import tifffile
 import torch
 from hypothesis import given, settings
-from shapes import TEE, drawn, flags, mask_of, on_map, save, save_geotiff, save_nifti, seeds, similarity, streets
+from shapes import (
+    TEE,
+    drawn,
+    flags,
+    length,
+    mask_of,
+    on_map,
+    save,
+    save_geotiff,
+    save_nifti,
+    seeds,
+    similarity,
+    streets,
+)
 
 from unraster.configs.networks import NetworkData, PatchAugment
 from unraster.dataloading.canvas import Canvas, Levels
@@ -30,6 +43,7 @@ TREE = Graph.plain(
 VOLUME, VOLUME_MASK = drawn(TREE, (20, 30, 48)), mask_of(TREE, (20, 30, 48))
 AFFINE = np.array([[-0.5, 0, 0, 30], [0, 0.5, 0, 40], [0, 0, 0.5, -7], [0, 0, 0, 1]])
 IN_MM = TREE.mapped(lambda points: points @ AFFINE[:3, :3].T + AFFINE[:3, 3], 0.5)
+NOTHING = Graph.plain([[0, 0], [3, 3]], [[0, 1]])
 AS_IS = Levels([0.0], [1.0], eight_bit=False)
 
 
@@ -48,6 +62,9 @@ def files(folder, layout):
         for name, content in layout.items():
             path = folder / name.format(number)
             content(path) if callable(content) else save(path, content)
+            if path.suffix in (".png", ".jpg", ".tif", ".nii", ".gz"):
+                with path.open("ab") as file:  # exact copies would count as one image
+                    file.write(bytes(number + 2 * list(layout).index(name)))
     return folder
 
 
@@ -94,7 +111,12 @@ def shares(graph, size, order):
             {"images/a{}.png": IMAGE, "masks/a{}.png": np.uint8([[0, 0, 255], [255, 0, 0]])[MASK]},
             {"mask_class": "#ff0000"},
         ),
-        ({"region_{}_sat.png": IMAGE, "region_{}_gt.png": 0 * MASK, "region_{}_refine_gt_graph.p": TEE}, {}),
+        (
+            {"region_{}_sat.png": IMAGE, "region_{}_gt.png": 0 * MASK, "region_{}_refine_gt_graph.p": TEE},
+            {"label_suffix": ".p"},
+        ),
+        ({"images/a{}.png": IMAGE, "masks/a{}.png": MASK, "graphs/a{}.json": NOTHING}, {"labels_in": "masks"}),
+        ({"images/a{}.png": IMAGE, "masks/a{}.png": MASK, "masks/a{}.json": NOTHING}, {"label_suffix": ".png"}),
         ({"images/a{}.png": IMAGE, "graphs/a{}.json": TEE}, {}),
         ({"images/a{}.tif": geotiff, "graphs/a{}.csv": TEE}, {}),
         (
@@ -110,7 +132,7 @@ def shares(graph, size, order):
                 "seg/sample_00000{}_seg.png": MASK,
                 "vtp/sample_00000{}_graph.vtp": shares(TEE, (100, 70), [1, 0]),
             },
-            {},
+            {"labels_in": "vtp"},
         ),
         ({"images/a{}.nii": nifti, "graphs/a{}.swc": IN_MM}, {}),
         (
@@ -143,7 +165,7 @@ def shares(graph, size, order):
     ],
 )
 def test_labels_land_on_their_images_in_every_layout(tmp_path, layout, keys):
-    train, val, sight, _ = opened(files(tmp_path, layout), **keys)
+    train, val, sight, *_ = opened(files(tmp_path, layout), **keys)
     assert (len(train), len(val)) == ((2, 2) if "val/images/b{}.png" in layout else (1, 1))
     assert sight.channels == 1 + ("imagesTr/a{}_0001.nii.gz" in layout)
     assert all(similarity(site.graph, TEE if sight.axes == 2 else TREE, snap=2) > 0.9 for site in train + val)
@@ -173,8 +195,11 @@ def test_one_file_may_label_many_images(tmp_path):
         (
             {"images/a{}.png": IMAGE, "masks/a{}_1st.png": MASK, "masks/a{}_2nd.png": MASK},
             "a1.png",
-            "data.label_suffix _1st",
+            "data.label_suffix _2nd",
         ),
+        ({"images/a{}.png": IMAGE, "masks/a{}.png": MASK, "graphs/a{}.json": TEE}, "graphs, masks", "data.labels_in"),
+        ({"images/a{}.png": IMAGE, "masks/a{}.png": MASK, "masks/a{}.json": TEE}, "a1.json", "data.label_suffix"),
+        ({"a{}_sat.png": IMAGE, "a{}_mask.png": MASK, "a{}_sat.json": TEE}, "a1_sat.json", "data.label_suffix"),
         ({"images/a{}.png": IMAGE, "masks/a{}.png": 0 * MASK}, "masks/a", "no label lies"),
         ({"images/a{}.png": IMAGE, "masks/a{}.png": 1 - MASK}, "masks/a1.png", "data.mask_class"),
         ({"images/a{}.png": IMAGE, "graphs/a{}.json": TEE.moved(np.array([500, 0]))}, "a1.json", "off its image"),
@@ -258,6 +283,23 @@ def test_a_subject_stays_on_one_side_of_the_split(tmp_path):
             {site.name[:6] for site in sites} for sites in opened(tmp_path, subject=r"child(\d)", seed=seed)[:2]
         )
         assert (len(train), len(val), train & val) == (4, 1, set())
+
+
+def test_copies_of_an_image_stay_on_one_side_of_the_split(tmp_path):
+    for number in range(8):
+        save(tmp_path / f"images/{number}.png", drawn(TEE, SHAPE, seed=number % 4))
+        save(tmp_path / f"masks/{number}.png", MASK)
+    for seed in range(4):
+        train, val = ({int(site.name[0]) % 4 for site in sites} for sites in opened(tmp_path, seed=seed)[:2])
+        assert (len(train), len(val), train & val) == (3, 1, set())
+
+
+@pytest.mark.parametrize("crop", [False, True])
+def test_what_lies_beyond_the_labels_can_be_left_out(tmp_path, crop):
+    data = files(tmp_path, {"images/{}.png": drawn(TEE, (300, 400)), "graphs/{}.json": TEE})
+    (site,) = opened(data, crop_to_labels=crop).train
+    assert (site.size < 120).all() == crop
+    assert length(site.graph) == pytest.approx(length(TEE))
 
 
 def test_one_image_is_split_by_region_and_no_patch_sees_the_other(tmp_path):
@@ -395,7 +437,10 @@ def test_finding_nothing_where_there_is_nothing_earns_no_score(cli, tmp_path):
         tmp_path / "data",
         {"images/a{}.png": IMAGE, "masks/a{}.png": MASK, "images/b{}.png": IMAGE, "masks/b{}.png": 0 * MASK},
     )
-    assert "apls 0.0000" in cli("train", *flags("roads", data, tmp_path, data__val_path=data, train__max_steps=1)).err
+    assert (
+        "window_apls 0.0000"
+        in cli("train", *flags("roads", data, tmp_path, data__val_path=data, train__max_steps=1)).err
+    )
 
 
 def test_a_resume_refuses_changed_labels(cli, tmp_path):

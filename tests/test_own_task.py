@@ -9,7 +9,11 @@ import numpy as np
 import pytest
 import torch
 from launching import differences
-from running import ROOT, python, run_folder
+from running import LEARNING_WORDS, ROOT, logged, python, run_folder
+
+from unraster.configs import yaml_text
+from unraster.configs.loader import load_config
+from unraster.runtime.seeding import seed_host
 
 EXAMPLE = ROOT / "docs" / "own_task"
 TASK = ("--task", "task.py:Regression")
@@ -32,28 +36,28 @@ def test_the_page_shows_the_example_whole_and_it_is_short():
     assert len(code.splitlines()) < 50
 
 
+@pytest.mark.learning
 def test_it_learns_predicts_and_keeps_its_code(cli, folder):
-    cli("train", "--config", "config.yaml")
-    assert json.loads(cli("evaluate", "runs/run_0", "val.txt", *TASK, "--json", "--out", "report").out)["error"] < 0.1
-    cli("predict", "runs/run_0", "val.txt", "--out", "answers.txt", *TASK)
+    cli("train", "--config", "config.yaml", "--override", *LEARNING_WORDS)
+    run = run_folder(".")
+    assert json.loads(cli("evaluate", run, "val.txt", *TASK, "--json", "--out", "report").out)["error"] < 0.1
+    cli("predict", run, "val.txt", "--out", "answers.txt", *TASK)
     assert np.abs(np.loadtxt("answers.txt") - np.loadtxt("val.txt")[:, 2]).mean() < 0.1
-    kept = {name for name in zipfile.ZipFile("runs/run_0/code.zip").namelist() if name.startswith("task/")}
+    kept = {name for name in zipfile.ZipFile(run / "code.zip").namelist() if name.startswith("task/")}
     assert kept == {"task/task.py", "task/models.py", "task/losses/robust.py"}
 
 
 @pytest.mark.slow
-def test_it_runs_spawned_and_under_torchrun_from_the_checkouts_script(folder):
+def test_it_runs_spawned_and_under_torchrun_from_the_checkouts_script(cli, folder):
     def flags(name):
         return [ROOT / "train.py", "--config", "config.yaml", "--override", "train.epochs", 2, "train.save_path", name]
 
     python(*flags("spawned"), "--nproc_per_node", 2, "--device", "cpu")
     python("-m", "torch.distributed.run", "--standalone", "--nproc_per_node", 2, *flags("torchrun"), "--device", "cpu")
     assert not differences(run_folder("spawned"), run_folder("torchrun"))
-    scores = [
-        python("-m", "unraster", "evaluate", run_folder("spawned"), *TASK, "--json", "--device", "cpu", *ranks)[0]
-        for ranks in ((), ("--nproc_per_node", 2))
-    ]
-    assert json.loads(scores[1]) == pytest.approx(json.loads(scores[0]))
+    evaluate = ["evaluate", run_folder("spawned"), *TASK, "--json", "--device", "cpu"]
+    together, _ = python("-m", "unraster", *evaluate, "--nproc_per_node", 2)
+    assert json.loads(together) == pytest.approx(json.loads(cli(*evaluate).out))
 
 
 def test_a_checkpoint_never_makes_a_file_run(cli, folder):
@@ -81,6 +85,87 @@ def test_it_may_have_keys_of_its_own_and_no_validation(cli, folder):
     assert "Did you mean 'noise.level'" in cli("train", *flags, "noise.levl", 2, status=2).err
     assert "no validation data" in cli("train", *flags, "noise.level", 2, "data.val_path", "null").err
     assert "level: 2.0" in (folder / "runs/run_0/config.yaml").read_text()
+
+
+def test_its_own_dictionaries_arrive_as_they_were_written(folder):
+    (folder / "other.py").write_text(
+        "import typing, unraster, task\n"
+        "class Model(unraster.Section):\n    encoder: dict[str, typing.Any]\n"
+        "class Keys(unraster.OwnConfig):\n    model: Model\n"
+        "class Free(task.Regression):\n    schema = Keys\n"
+    )
+    written = "{Cat: false, cat: 1e-3, layer1.0: [1, '2', null], Inner: {No: no}}"
+    (folder / "more.yaml").write_text(f"task: other.py:Free\nmodel: {{encoder: {written}}}")
+    config = load_config(["config.yaml", "more.yaml"], ["model.encoder.Depth", "3"])
+    wanted = {"Cat": False, "cat": 0.001, "layer1.0": [1, "2", None], "Inner": {"No": "no"}, "Depth": 3}
+    assert config.model.encoder == wanted
+    (folder / "stored.yaml").write_text(yaml_text.dump(config.model_dump(mode="json")))
+    assert load_config(["stored.yaml"]).model.encoder == wanted
+
+
+USES_LIBRARIES = """
+import monai.transforms as transforms, numpy, scipy.spatial, task, unraster
+
+class Noisy(list):
+    noise = transforms.Compose([transforms.RandGaussianNoise(prob=1, std=0.5)])
+
+    def __getitem__(self, index):
+        return self.noise(super().__getitem__(index)).as_tensor()
+
+class Libraries(task.Regression):
+    def datasets(self):
+        scipy.spatial.KDTree(numpy.random.default_rng(0).integers(0, 3, (2000, 2)))
+        splits = super().datasets()
+        return unraster.Splits(Noisy(splits.train), splits.val)
+"""
+
+
+@pytest.mark.slow
+def test_monais_transforms_are_seeded_by_sample_and_scipy_does_not_crash(cli, folder):
+    def words(name, *more):
+        keys = ["task", "other.py:Libraries", "train.max_steps", 6, "train.checkpoint_every", 3, "train.keep_last", 9]
+        return ["train", "--config", "config.yaml", "--override", *keys, "train.save_path", name, *more]
+
+    (folder / "other.py").write_text(USES_LIBRARIES)
+    python("-m", "unraster", *words("workers", "data.num_workers", 2))
+    cli(*words("alone"))
+    cli(*words("resumed"), "--resume", run_folder("alone") / "checkpoints/step_0000003.pt")
+    cli(*words("clean", "task", "task.py:Regression"))
+    assert logged("workers", "loss") == logged("alone", "loss") != logged("clean", "loss")
+    assert logged("resumed", "loss") == logged("alone", "loss")[3:]
+
+
+def test_monais_transforms_draw_other_numbers_for_each_sample_but_keep_pairs_together():
+    from monai.transforms import RandGaussianNoise
+
+    seed_host(0)
+    image, mask, other = (RandGaussianNoise(prob=1).set_random_state(seed) for seed in (5, 5, 6))
+
+    def drawn(seed):
+        seed_host(seed)
+        return [each(torch.zeros(1)).item() for each in (image, mask, other)]
+
+    first = drawn(1)
+    assert first[0] == first[1] != first[2]
+    assert drawn(2) != first == drawn(1)
+
+
+def test_check_runs_a_step_and_names_the_line_that_fails(cli, folder):
+    assert "one step of training ran" in cli("check", "--config", "config.yaml").err
+    (folder / "other.py").write_text(
+        "import task\nclass Broken(task.Regression):\n    def forward(self, model, batch):\n"
+        "        return super().forward(model, batch) * (1 // (not model.training))\n"
+    )
+    said = cli("check", "--config", "config.yaml", "--override", "task", "other.py:Broken", status=2).err
+    assert "other.py, line 4: ZeroDivisionError" in said
+
+
+def test_exported_weights_hold_no_path_of_this_machine(cli, folder):
+    cli("train", "--config", "config.yaml", "--override", "train.max_steps", 2)
+    cli("export", "runs/run_0", *TASK, "--out", "a.pt")
+    assert str(folder) not in repr(torch.load("a.pt"))
+    cli("predict", "a.pt", "val.txt", "--out", "answers.txt", *TASK)
+    assert "--overwrite" in cli("predict", "a.pt", "val.txt", "--out", "answers.txt", *TASK, status=2).err
 
 
 def test_data_that_the_task_would_not_read_is_not_reported_as_scored(cli, folder):

@@ -14,7 +14,7 @@ from unraster.configs.elements import SYMBOLS
 
 def predicted(cli, model, path, *flags):
     out = path.with_suffix(".jsonl")
-    cli("predict", model, path, "--out", out, *flags)
+    cli("predict", model, path, "--out", out, "--overwrite", *flags)
     return [networkx.node_link_graph(json.loads(line), edges="edges") for line in out.read_text().splitlines()]
 
 
@@ -71,7 +71,7 @@ def test_a_crowded_scan_is_not_cut_off_at_the_number_of_queries(cli, trained, mo
 def test_a_blank_scan_gives_an_empty_graph(cli, trained, tmp_path, suffix):
     path = write_stacks(tmp_path / "a.h5", random_molecules(1), x=np.full((1, 1, 32, 32, SLICES), -4.2, np.float32))
     assert len(predicted(cli, trained, path)[0]) == 0
-    cli("predict", trained, path, "--out", tmp_path / f"blank{suffix}")
+    assert "Nothing was found in 1" in cli("predict", trained, path, "--out", tmp_path / f"blank{suffix}").err
     assert (tmp_path / f"blank{suffix}").stat().st_size > 0
 
 
@@ -115,16 +115,16 @@ def test_bad_input_leaves_an_earlier_result_whole(cli, trained, stacks, molecule
     nan = write_stacks(tmp_path / "nan.h5", molecules[:2], x=np.full((2, 1, 32, 32, SLICES), np.nan))
     few = write_stacks(tmp_path / "few.h5", molecules[:2], x=np.zeros((2, 1, 32, 32, 2)))
     for words, message in [
-        ([stacks, nan, "--out", out], "nan.h5: x has NaN"),
+        ([nan, "--out", out], "nan.h5: x has NaN"),
         ([few, "--out", out], "2 height(s), and the model needs a series of about 6"),
         ([stacks, "--out", out, "--index", 24], "takes 0 to 23"),
         ([stacks, "--out", out, "--pixel-size", 0.1], "contradicts"),
         ([stacks, "--out", out, "--override", "data.element_groups", "[H, O, N, C, F]"], "in that order"),
         ([stacks, "--out", out, "--override", "model.layers", 2], "leave them out"),
         ([stacks, "--out", out.with_suffix(".pdb")], ".sdf"),
-        ([stacks, "--out", out / "below.jsonl"], "cannot be written"),
+        ([stacks, "--out", out / "below.jsonl"], "a file, and not a folder"),
     ]:
-        assert message in cli("predict", trained, *words, status=2).err
+        assert message in cli("predict", trained, *words, "--overwrite", status=2).err
     assert [path.read_text() for path in out.parent.iterdir()] == ["earlier"]
 
 
@@ -172,3 +172,21 @@ def test_evaluate_without_data_scores_the_validation_set(cli, trained):
     assert json.loads(cli("evaluate", trained, "--json").out)["quality"] == pytest.approx(
         checkpoint(trained.parents[1])["best"], abs=1e-4
     )
+
+
+def test_evaluate_gives_what_predict_and_score_give(cli, trained, tmp_path):
+    molecules = random_molecules(12, seed=7)
+    noise = np.random.default_rng(0).normal(0, 0.15, (12, 1, 32, 32, SLICES))
+    path = write_stacks(tmp_path / "a.h5", molecules, x=np.stack([render(rows) for rows in molecules])[:, None] + noise)
+    printed = cli("evaluate", trained, path, "--json", "--out", tmp_path, "--save-outputs")
+    assert f"Scored on 12 samples of {path}; match radius 0.35 angstrom; required depth 0.8" in printed.err
+    cli("predict", trained, path, "--out", tmp_path / "a.jsonl")
+    scored = json.loads(cli("score", tmp_path / "a.jsonl", tmp_path / "outputs_true.jsonl", "--json").out)
+    evaluated = {name: value for name, value in json.loads(printed.out).items() if not name.startswith("loss")}
+    assert evaluated == pytest.approx({name: scored[name] for name in evaluated}, abs=0.005)
+    assert evaluated["exact"] < 1
+
+
+def test_a_run_says_what_its_validation_scores_are_of(trained, stacks):
+    assert f"Scored on 24 samples of {stacks}, which is the training data;" in (trained / "train.log").read_text()
+    assert json.loads((trained / "validation.json").read_text())["match radius"] == "0.35 angstrom"

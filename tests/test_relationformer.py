@@ -6,7 +6,7 @@ import h5py
 import pytest
 import torch
 from launching import differences
-from running import checkpoint, logged, on_two_ranks, run_folder
+from running import LEARNING_WORDS, checkpoint, logged, on_ranks, run_folder
 from synthetic import random_molecules, write_stacks
 from torchvision.ops import generalized_box_iou
 
@@ -174,10 +174,11 @@ def test_a_token_is_matched_by_the_chance_of_the_nodes_own_class():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dim", [2, 3])
+@pytest.mark.learning
 def test_it_overfits_a_small_set(cli, tmp_path, dim):
     few = write_stacks(tmp_path / "few.h5", random_molecules(4))
     keys = ["data.val_path", few, "train.max_steps", 900, "train.base_lr", 2e-3, "train.val_interval", 900]
-    cli("train", *small_flags(few, tmp_path, *keys, "train.warmup_epochs", 30, "model.dim", dim))
+    cli("train", *small_flags(few, tmp_path, *keys, "train.warmup_epochs", 30, "model.dim", dim, *LEARNING_WORDS))
     scores = json.loads(cli("evaluate", run_folder(tmp_path), few, "--json").out)
     assert min(scores["node_f1"], scores["edge_f1"], scores["label_accuracy"]) > 0.95
     cli("predict", run_folder(tmp_path), few, "--out", tmp_path / "graphs.jsonl")
@@ -189,7 +190,7 @@ def test_it_trains_and_resumes_on_two_ranks(stacks, tmp_path):
     keys = ["train.max_steps", 6, "train.checkpoint_every", 3, "train.save_val", True, "data.val_batch_size", 2]
     words = ["train", *small_flags(stacks, tmp_path / "a", *keys, "model.dropout", 0.1), "--resume", "auto"]
     for attempt in range(2):
-        on_two_ranks(*words)
+        on_ranks(2, *words)
         if attempt == 0:
             shutil.copytree(tmp_path / "a", tmp_path / "whole")
             for name in ("last.pt", "best.pt"):

@@ -11,7 +11,7 @@ import h5py
 import pytest
 import torch
 from launching import differences, last_logged_step
-from running import checkpoint, contents, logged, run_folder, train_flags
+from running import LEARNING, checkpoint, contents, logged, run_folder, train_flags
 from synthetic import random_molecules, write_stacks
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -94,8 +94,9 @@ def test_a_log_that_a_crash_tore_is_mended(toy, whole, tmp_path):
     assert not differences(whole, run_folder(tmp_path / "a"))
 
 
+@pytest.mark.learning
 def test_a_task_with_no_graphs_learns(toy, tmp_path):
-    toy(tmp_path, train__max_steps=280, train__val_interval=56)
+    toy(tmp_path, train__max_steps=280, train__val_interval=56, **LEARNING)
     assert logged(tmp_path, "val_error")[-1]["val_error"] < 0.15
     assert set(checkpoint(tmp_path)["optimizers"]) == {"trunk", "heads"}
 

@@ -6,6 +6,7 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from running import LEARNING, run_folder
 from shapes import flags, save
 
 from unraster.commands import main
@@ -50,26 +51,11 @@ def shapes(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def overfitted(shapes, tmp_path_factory):
+    keys = {"augment__mirror": "false", "augment__scale": 0, "train__base_lr": 0.01, "train__val_interval": 1000}
+    keys |= {"data__val_path": shapes, "train__max_steps": 250, "train__warmup_epochs": 20}
     folder = tmp_path_factory.mktemp("overfitted")
-    settings = {"augment__mirror": "false", "augment__scale": 0, "train__base_lr": 0.01, "train__val_interval": 1000}
-    assert (
-        main(
-            [
-                "train",
-                *flags(
-                    "scenes",
-                    shapes,
-                    folder,
-                    data__val_path=shapes,
-                    train__max_steps=250,
-                    train__warmup_epochs=20,
-                    **SMALL | settings,
-                ),
-            ]
-        )
-        == 0
-    )
-    return folder / "runs/scenes_0"
+    assert main(["train", *flags("scenes", shapes, folder, **SMALL | keys | LEARNING)]) == 0
+    return run_folder(folder)
 
 
 def test_visual_genome_is_read_with_its_quirks(tmp_path):
@@ -152,16 +138,27 @@ def test_boxes_and_predicates_stay_true_under_augmentation(tmp_path):
 
 
 def test_a_few_scenes_are_overfitted_and_predicted_files_score_as_well(cli, shapes, overfitted, tmp_path):
-    assert json.loads(cli("evaluate", overfitted, "--json").out)["R@20"] > 0.9
+    evaluated = json.loads(cli("evaluate", overfitted, "--json").out)
     cli("predict", overfitted, shapes / "images", "--out", tmp_path / "found.jsonl")
     scores = json.loads(cli("score", tmp_path / "found.jsonl", shapes / "objects.json", "--json").out)
     assert min(scores["R@20"], scores["mR@20"]) > 0.85
+    assert {name: evaluated[name] for name in scores} == pytest.approx(scores, abs=0.005)
     graph = json.loads((tmp_path / "found.jsonl").read_text().splitlines()[0])
     assert (graph["directed"], set(graph["nodes"][0]), set(graph["edges"][0])) == (
         True,
         {"id", "pos", "label", "score", "box"},
         {"source", "target", "label", "score"},
     )
+
+
+def test_evaluate_counts_unknown_words_as_score_does(cli, shapes, overfitted, tmp_path):
+    relations = shutil.copytree(shapes, tmp_path / "data") / "relationships.json"
+    relations.write_text(relations.read_text().replace("left of", "beside").replace("above", "atop"))
+    evaluated = json.loads(cli("evaluate", overfitted, tmp_path / "data", "--json").out)
+    cli("predict", overfitted, shapes / "images", "--out", tmp_path / "found.jsonl")
+    scores = json.loads(cli("score", tmp_path / "found.jsonl", relations, "--json").out)
+    assert {name: evaluated[name] for name in scores} == pytest.approx(scores, abs=0.005)
+    assert scores["mR@20"] < 0.85
 
 
 def test_boxes_are_in_the_pixels_of_the_upright_photograph(cli, shapes, overfitted, tmp_path):

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 
@@ -34,11 +36,31 @@ def test_a_run_of_one_step_learns():
     assert rates(max_steps=1) == [1]
 
 
-def test_a_timed_run_holds_its_rate_until_it_is_measured_and_keeps_that_on_resume():
-    plan = Plan(TrainConfig(max_minutes=6), steps_per_epoch=10)
-    assert (plan.rate_factor(10**6), plan.finished(10**6)) == (1, False)
-    plan.resume(total_steps=500, max_minutes=3)
-    assert plan.total_steps == 1000
+def timed_rates(step_seconds, **keys):
+    """For each step of a run of one minute: the share of the time that is spent before it, and its rate."""
+    plan, step, found = Plan(TrainConfig(base_lr=1.0, max_minutes=1, **keys), steps_per_epoch=10), 0, []
+    while not plan.finished(step):
+        found.append((plan.seconds / 60, plan.rate_factor(step)))
+        plan.spend(step := step + 1, plan.seconds + step_seconds(plan.seconds))
+    return found
+
+
+@pytest.mark.parametrize(
+    "step_seconds",
+    [lambda _: 0.1, lambda now: 2 if now < 12 else 0.05, lambda now: 0.01 if now < 30 else 1],
+    ids=["even", "busy at first", "busy later"],
+)
+@pytest.mark.parametrize("schedule", ["polynomial", "cosine"])
+def test_a_timed_schedule_follows_the_clock_to_zero_whatever_the_pace(step_seconds, schedule):
+    found = timed_rates(step_seconds, schedule=schedule, warmup_epochs=0)
+    assert (found[-1][0] > 0.98, found[-1][1]) == (True, 0)
+    for spent, rate in found[3:-3]:
+        wanted = (1 - spent) ** 0.9 if schedule == "polynomial" else (1 + math.cos(math.pi * spent)) / 2
+        assert rate == pytest.approx(wanted, abs=0.06)
+
+
+def test_a_timed_run_whose_steps_are_slow_still_gets_past_its_warm_up():
+    assert max(rate for _, rate in timed_rates(lambda _: 3, warmup_epochs=5)) > 0.9
 
 
 def test_cosine_by_epoch_matches_torchs_and_is_not_an_epoch_late():

@@ -7,10 +7,11 @@ import networkx
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from shapes import TEE, mask_of, on_map, save, save_geotiff, save_nifti, seeds, shuffled, streets
+from shapes import TEE, converted, mask_of, on_map, save, save_geotiff, save_nifti, seeds, shuffled, streets
 
 from unraster.dataloading.generated.vessels import vessel_tree
 from unraster.graphs import crs
+from unraster.graphs.frames import with_axes
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import contracted, expanded, subdivided
 from unraster.metrics import graph_scores
@@ -294,3 +295,37 @@ def test_a_mask_without_a_voxel_size_takes_the_others_and_places_no_graph(cli, t
         save(tmp_path / "a.png", mask_of(TEE, (70, 100))),
     )
     assert "records no pixel size" in cli("score", in_mm, plain, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("described", "axes", "snap"),
+    [
+        ({"unit": "pixel"}, 2, "5 pixel"),
+        ({"unit": "m", "pixel_size": 0.3}, 2, "5 m"),
+        ({"unit": "m", "pixel_size": 10}, 2, "50 m"),
+        ({"unit": "m", "pixel_size": 0.05}, 2, "1 m"),
+        ({"unit": "um", "pixel_size": 0.2}, 2, "1 um"),
+        ({"unit": "mm", "pixel_size": 0.7}, 3, "2.1 mm"),
+        ({"unit": "mm"}, 3, "0.75 mm"),
+    ],
+)
+def test_the_default_snap_follows_the_pixel_size_and_is_stated(cli, tmp_path, described, axes, snap):
+    path = save(tmp_path / "a.json", with_axes(TEE, axes).described(**described))
+    printed = cli("score", path, path, "--metrics", "apls", "--json")
+    assert f"Scored on 1 sample of {path}" in printed.err
+    assert f"; snap {snap};" in printed.err
+    assert f"; snap {snap};" in cli("score", path, path).out
+
+
+def test_a_vessel_that_lies_several_voxels_off_is_wrong(cli, tmp_path):
+    tree = vessel_tree(np.random.default_rng(0), 48)
+    mask = save_nifti(tmp_path / "a.nii", mask_of(tree, (48,) * 3), np.diag([0.5, 0.5, 0.5, 1]))
+    traced = converted(cli, mask, tmp_path / "a.json")
+    moved = save(tmp_path / "b.json", traced.moved(np.array([2.3, 2.3, 2.3])))
+    assert scored(cli, moved, mask)["apls"] < 0.3 < 0.8 < scored(cli, moved, mask, "--snap", 5)["apls"]
+
+
+def test_a_metric_is_asked_for_by_its_whole_name(cli, tmp_path):
+    path = save(tmp_path / "a.json", TEE)
+    assert "no metric 'smart'" in cli("score", path, path, "--metrics", "smart", status=2).err
+    assert "topo_recall" in scored(cli, path, path, "--metrics", "TOPO_F1")

@@ -8,7 +8,7 @@ import yaml
 from afm_co import spoiled_copy
 from hypothesis import given
 from hypothesis import strategies as st
-from running import logged
+from running import LEARNING_WORDS, logged
 
 from unraster.configs.afm import AugmentConfig
 from unraster.dataloading.afm import DEMO_DATA
@@ -25,12 +25,13 @@ def test_they_are_small_and_read_noisy_drifting_stacks(cli, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.learning
 def test_init_starts_a_small_set_from_them_and_that_beats_starting_from_nothing(cli, tmp_path):
     cli("init", DEMO_DATA / "unseen.h5", "--out", tmp_path / "a.yaml")
     assert yaml.safe_load((tmp_path / "a.yaml").read_text())["train"]["init_from"] == "afm-co"
     for name, start in (("shipped", "afm-co"), ("nothing", "null")):
         keys = ["train.init_from", start, "train.max_steps", 30, "train.save_path", tmp_path / name]
-        cli("train", "--config", tmp_path / "a.yaml", "--override", *keys)
+        cli("train", "--config", tmp_path / "a.yaml", "--override", *keys, *LEARNING_WORDS)
     shipped, nothing = (logged(tmp_path / name, "val_edge_f1")[-1]["val_edge_f1"] for name in ("shipped", "nothing"))
     assert shipped > 0.9 > nothing
 

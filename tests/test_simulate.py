@@ -78,7 +78,7 @@ def test_missing_charges_are_estimated(tmp_path):
         ("a.smi", "C.O\n", "several molecules"),
         ("a.smi", "\n", "holds no molecules"),
         ("a.xyz", WATER.replace("O", "Qq"), "line 3.*'Qq' is no element"),
-        ("a.xyz", WATER.replace("0.96", "0,96"), "line 4"),
+        ("a.xyz", WATER.replace("0.96", "0.9.6"), "line 4"),
         ("a.xyz", WATER.replace("0.96", "nan"), "line 4"),
         ("a.xyz", WATER.replace("-0.4", "8"), "line 3.*no partial charge is that large"),
         ("a.xyz", WATER.replace("3\nw", "4\nw"), "ends before"),
@@ -145,7 +145,7 @@ def test_shards_and_a_killed_job_make_the_same_file_and_it_trains(cli, tmp_path)
 
 def test_simulate_overwrites_no_file(cli, tmp_path):
     out = saved(tmp_path, "mine.h5", "precious")
-    assert "did not make it" in cli("simulate", saved(tmp_path, "a.xyz", WATER), "--out", out, status=2).err
+    assert "Give --overwrite" in cli("simulate", saved(tmp_path, "a.xyz", WATER), "--out", out, status=2).err
     assert out.read_text() == "precious"
 
 
@@ -170,3 +170,23 @@ def test_a_prediction_is_simulated_again_beside_the_scan(cli, tmp_path):
     assert both.shape[1] > 2 * plain.shape[1]
     scan, again = np.split(both[:, both.shape[0] :], 2)
     assert np.corrcoef(scan.ravel(), again.ravel())[0, 1] > 0.7
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        WATER.replace(".", ","),
+        WATER.replace(" -0.4\n", " -0.4 1\n").replace(" 0.2\n", " 0.2 2\n"),
+        WATER.replace("0.96", "9.6*^-1").replace("water", "gdb 3") + "1 2 3\nO O\nInChI=1S/H2O\n",
+    ],
+    ids=["decimal commas", "a sixth column", "QM9"],
+)
+def test_an_xyz_keeps_its_places_and_charges(tmp_path, text):
+    (water,) = read_molecules(saved(tmp_path, "a.xyz", text))
+    assert (water.given.positions[1, 0], water.given.charges.tolist()) == (0.96, [-0.4, 0.2, 0.2])
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_smiles_are_taken_from_their_column(tmp_path, separator):
+    text = 'My molecules\nName,SMILES\nCO,CCO\n"a b",c1ccccc1\n'.replace(",", separator)
+    assert [each.smiles for each in read_molecules(saved(tmp_path, "a.csv", text))] == ["CCO", "c1ccccc1"]

@@ -6,8 +6,8 @@ import signal
 
 import pytest
 from cluster import running_cluster, until, why_impossible
-from launching import Launch, differences, last_logged_step
-from running import ROOT, TROUBLE, checkpoint, run_folder, toy_flags, train_flags
+from launching import Launch, differences
+from running import ROOT, TROUBLE, checkpoint, run_folder, toy_flags
 
 from unraster.runtime import slurm
 
@@ -42,18 +42,6 @@ class Job:
         return int(self.cluster.job(self.id)["Restarts"])
 
 
-def afm(stacks, save_path):
-    return train_flags(stacks, save_path, train__max_steps=300, train__val_interval=10, data__num_workers=2)
-
-
-@pytest.fixture(scope="module")
-def unbroken_afm(stacks, tmp_path_factory):
-    save_path = tmp_path_factory.mktemp("unbroken")
-    with Launch("spawn", 2, [ROOT / "train.py", *afm(stacks, save_path)]) as launch:
-        assert launch.wait() == 0
-    return run_folder(save_path)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "resources", "variables", "warning"),
@@ -64,32 +52,35 @@ def unbroken_afm(stacks, tmp_path_factory):
     ],
 )
 def test_a_script_requeues_when_warned_and_not_when_cancelled(
-    cluster, stacks, unbroken_afm, tmp_path, script, resources, variables, warning
+    cluster, unbroken, tmp_path, script, resources, variables, warning
 ):
-    words = [*resources, ROOT / "scripts" / f"{script}.sbatch", *afm(stacks, tmp_path)]
-    folder = tmp_path / "runs" / "afm_0"
+    keys = {"task": f"{TROUBLE}:TroubledTask", "data__num_workers": 2}
+    words = [*resources, ROOT / "scripts" / f"{script}.sbatch", *toy_flags(tmp_path, **keys)]
+    folder, mark = tmp_path / "runs" / "run_0", tmp_path / "mark"
+    variables = variables | {"TROUBLE": f"{{slow_step: 3, mark: {mark}}}"}
 
     job = Job(cluster, tmp_path, *words, **variables)
-    job.until(lambda: last_logged_step(folder) >= 20)
+    job.until(mark.exists)
     cluster.run("scancel", job.id)
     assert job.ends_as("CANCELLED") == 0
     cancelled_at = checkpoint(tmp_path)["step"]
     assert f"Stopped by SIGTERM, and saved at step {cancelled_at}." in (folder / "train.log").read_text()
 
+    mark.unlink()
     job = Job(cluster, tmp_path, *words, **variables)
-    job.until(lambda: last_logged_step(folder) > cancelled_at)
+    job.until(mark.exists)
     cluster.run("scancel", "--signal", "USR1", *warning, job.id)
     assert job.ends_as("COMPLETED") == 1
     assert "Stopped by SIGUSR1" in (folder / "train.log").read_text()
     assert "2 rank(s)" in job.output()
-    assert not differences(unbroken_afm, folder)
+    assert not differences(unbroken(2), folder)
 
 
 @pytest.mark.slow
 def test_plain_python_with_no_signal_set_up_requeues_itself_near_the_limit(cluster, unbroken, tmp_path):
     command = shlex.join(map(str, ["python", TROUBLE, *toy_flags(tmp_path), "--resume", "auto"]))
     # Two tasks, and no srun to start them. The first try has spent most of its minute by the time it trains.
-    script = f'[ "$SLURM_RESTART_COUNT" ] || {{ sleep 36; export TROUBLE="{{slow_step: 3}}"; }}; {command}'
+    script = f'[ "$SLURM_RESTART_COUNT" ] || sleep 36; TROUBLE="{{slow_step: 3}}" {command}'
     job = Job(cluster, tmp_path, "--ntasks", 2, "--time", 1, "--open-mode", "append", "--wrap", script)
     assert job.ends_as("COMPLETED") == 1
     assert "Stopped by the job's time limit" in (run_folder(tmp_path) / "train.log").read_text()
@@ -99,7 +90,7 @@ def test_plain_python_with_no_signal_set_up_requeues_itself_near_the_limit(clust
 @pytest.mark.slow
 def test_one_task_of_an_array_requeues_only_itself_and_needs_no_resume_flag(cluster, unbroken, tmp_path):
     command = shlex.join(map(str, ["python", TROUBLE, *toy_flags(tmp_path)]))
-    trouble = f'[ "$SLURM_RESTART_COUNT" ] || export TROUBLE="{{slow_start: 3, mark: {tmp_path}/mark}}"'
+    trouble = f'export TROUBLE="{{slow_start: 3, mark: {tmp_path}/mark}}"'
     script = f'[ "$SLURM_ARRAY_TASK_ID" = 0 ] && exec sleep 300; {trouble}; srun {command}'
     job = Job(cluster, tmp_path, "--array", "0-1", "--ntasks", 2, "--open-mode", "append", "--wrap", script)
     array, job.id = job.id, f"{job.id}_1"

@@ -1,5 +1,6 @@
 """Kills, signals and failures of real processes, under each launcher."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -8,7 +9,7 @@ import time
 
 import pytest
 from launching import Launch, differences, last_logged_step
-from running import ROOT, TROUBLE, checkpoint, contents, logged, run_folder, toy_flags, train_flags
+from running import ROOT, TROUBLE, checkpoint, contents, logged, on_ranks, run_folder, toy_flags, train_flags
 
 pytestmark = pytest.mark.slow
 
@@ -26,10 +27,11 @@ def start(launcher, ranks, save_path, trouble="", *, resume=("--resume", "auto")
     return launch
 
 
-def finish(launcher, ranks, save_path, trouble="", **settings):
-    with start(launcher, ranks, save_path, trouble, **settings) as launch:
-        assert launch.wait() == 0, launch.output
-        return launch.output
+def finish(ranks, save_path, trouble="{}", **settings):
+    """Where the launcher is not what is tested. Gives the run's log."""
+    os.environ["TROUBLE"] = trouble
+    on_ranks(ranks, "train", *toy_flags(save_path, **settings), "--resume", "auto")
+    return (run_folder(save_path) / "train.log").read_text()
 
 
 def in_namespaces(*flags):
@@ -54,27 +56,23 @@ def test_a_killed_run_resumes_bit_for_bit(unbroken, tmp_path, launcher, ranks, w
         launch.send("everyone", signal.SIGKILL)
         assert launch.wait(PROMPT) == -signal.SIGKILL
     assert bool(list(tmp_path.rglob(".last.pt.*.tmp"))) == ("save" in trouble)
-    finish(launcher, ranks, tmp_path, **settings)
+    finish(ranks, tmp_path, **settings)
     assert not differences(unbroken(ranks), run_folder(tmp_path))
     assert not list(run_folder(tmp_path).rglob(".*"))
 
 
 def test_a_run_of_three_ranks_goes_on_with_two_and_then_one(stacks, tmp_path):
-    def launch(ranks, name):
-        settings = {"data__batch_size": 6, "model__norm": "group", "train__base_lr": 1e-5, "train__optimizer": "adamw"}
-        flags = train_flags(stacks, tmp_path / name, train__max_steps=150, train__val_interval=10, **settings)
-        return Launch("spawn", ranks, [ROOT / "train.py", *flags, "--resume", "auto"])
+    def train(ranks, name, *resume):
+        keys = {"data__batch_size": 6, "model__norm": "group", "train__base_lr": 1e-5, "train__optimizer": "adamw"}
+        keys |= {"train__max_steps": 21, "train__checkpoint_every": 7, "train__keep_last": 9}
+        on_ranks(ranks, "train", *train_flags(stacks, tmp_path / name, train__validation="at_end", **keys), *resume)
+        return logged(tmp_path / name, "loss")
 
-    for ranks, step in ((3, 20), (2, 60)):
-        with launch(ranks, "a") as running:
-            running.until(lambda step=step: last_logged_step(tmp_path / "a/runs/afm_0") >= step)
-            running.send("launcher", signal.SIGTERM)
-            assert running.wait(PROMPT) == 143
-    for name in ("a", "whole"):
-        with launch(1, name) as running:
-            assert running.wait() == 0
-            assert ("So far it ran as 2 rank(s)" in running.output) == (name == "a")
-    broken, whole = (logged(tmp_path / name, "loss") for name in ("a", "whole"))
+    broken = train(3, "three")[:7]
+    broken += train(2, "two", "--resume", run_folder(tmp_path / "three") / "checkpoints/step_0000007.pt")[:7]
+    broken += train(1, "one", "--resume", run_folder(tmp_path / "two") / "checkpoints/step_0000014.pt")
+    assert "So far it ran as 2 rank(s)" in (run_folder(tmp_path / "one") / "train.log").read_text()
+    whole = train(1, "whole")
     assert [line["lr"] for line in broken] == [line["lr"] for line in whole]
     # Batches differ by percents in this term.
     assert [line["loss_heat"] for line in broken] == pytest.approx([line["loss_heat"] for line in whole], rel=1e-3)
@@ -98,7 +96,7 @@ def test_every_signal_to_every_target_saves_all_ranks_at_one_step(unbroken, tmp_
             assert (launch.output.count("Stopped"), "Traceback" in launch.output) == (1, False)
         assert saved["step"] >= step
     assert saved["validation_due"]
-    finish("spawn", 2, tmp_path)
+    finish(2, tmp_path)
     assert not differences(unbroken(2), run_folder(tmp_path))
 
 
@@ -145,6 +143,14 @@ def test_when_one_rank_fails_all_end_and_the_cause_is_printed_once(tmp_path, tro
         assert (launch.output.count(cause), launch.output.count("Traceback")) == (1, tracebacks)
 
 
+def test_a_killed_loader_worker_is_explained(toy, tmp_path):
+    with start("plain", 1, tmp_path, "slow_step: 7", data__num_workers=2) as launch:
+        launch.ranks()[0].children()[0].kill()
+        assert launch.wait(PROMPT) == 1
+        assert ("A loader worker has died" in launch.output, "Traceback" in launch.output) == (True, False)
+    assert "resumed after step" in toy(tmp_path, "--resume", "auto")
+
+
 def test_a_node_that_falls_silent_is_given_up(tmp_path):
     with start("two-nodes", 2, tmp_path, "freeze: 3") as launch:
         launch.until(lambda: "Rank 0 lost contact" in launch.output)
@@ -152,8 +158,9 @@ def test_a_node_that_falls_silent_is_given_up(tmp_path):
 
 
 def test_torchrun_restarts_carry_on_without_being_told_to_resume(unbroken, tmp_path):
-    output = finish("torchrun", 2, tmp_path, "die: 13", resume=(), options=["--max-restarts", 1])
-    assert "resumed after step 10" in output
+    with start("torchrun", 2, tmp_path, "die: 13", resume=(), options=["--max-restarts", 1]) as launch:
+        assert launch.wait() == 0, launch.output
+        assert "resumed after step 10" in launch.output
     assert not differences(unbroken(2), run_folder(tmp_path))
 
 
@@ -173,12 +180,13 @@ def test_two_nodes_stop_together_and_resume(unbroken, tmp_path):
         launch.send("launcher", signal.SIGTERM, which=1)
         launch.wait(PROMPT)
         assert launch.output.count("Stopped by SIGTERM, and saved") == 2  # once for each node's log
-    assert finish("two-nodes", 3, tmp_path).count("Run folder") == 1
+        assert launch.output.count("Run folder") == 1
+    finish(3, tmp_path)
     assert not differences(unbroken(3), run_folder(tmp_path))
 
 
 def test_ranks_skip_together_and_wait_for_none_that_has_nothing(tmp_path):
-    output = finish("spawn", 2, tmp_path, "nan: [4], empty: [1, 2, 9]", data__val_batch_size=64)
+    output = finish(2, tmp_path, "{nan: [4], empty: [1, 2, 9]}", data__val_batch_size=64)
     assert "Step 4 is skipped" in output
     assert output.count("point_") == 6  # that rank's half of the batch
     assert [line["step"] for line in logged(tmp_path, "loss") if line["loss"] is None] == [4]
@@ -196,7 +204,7 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(unbroken, tmp_path):
         assert "cannot be written (No space left on device). What was saved before is whole." in launch.output
         assert "Traceback" not in launch.output
     assert checkpoint(tmp_path)["step"] == 5
-    finish("plain", 1, tmp_path)
+    finish(1, tmp_path)
     assert not differences(unbroken(1), run_folder(tmp_path))
 
 

@@ -9,8 +9,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from launching import equal
-from running import on_two_ranks, python
-from shapes import UTM, drawn, flags, length, on_map, save, save_geotiff, save_nifti, similarity, streets
+from running import LEARNING, made_once, on_ranks, python, run_folder
+from shapes import UTM, drawn, flags, length, mask_of, on_map, save, save_geotiff, save_nifti, similarity, streets
 
 from unraster.commands import main
 from unraster.dataloading.generated.vessels import vessel_tree
@@ -24,35 +24,38 @@ TOWN, TREE = streets(50, 300), vessel_tree(np.random.default_rng(54), 64)
 
 
 def train(folder, recipe, **settings):
-    assert main(["train", *flags(recipe, folder / "data", folder, train__val_interval=100, **settings)]) == 0
-    return folder / f"runs/{recipe}_0"
+    assert (
+        main(["train", *flags(recipe, folder / "data", folder, train__val_interval=100, **LEARNING, **settings)]) == 0
+    )
 
 
 @pytest.fixture(scope="module")
 def roads(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("roads")
-    for seed in range(4):
-        save_geotiff(folder / f"data/images/{seed}.tif", drawn(town := streets(seed, 256), (256, 256), seed))
-        save(folder / f"data/graphs/{seed}.json", on_map(town))
-    return train(folder, "roads", train__max_steps=400)
+    def make(folder):
+        for seed in range(4):
+            save_geotiff(folder / f"data/images/{seed}.tif", drawn(town := streets(seed, 256), (256, 256), seed))
+            save(folder / f"data/graphs/{seed}.json", on_map(town))
+        train(folder, "roads", train__max_steps=400)
+
+    return run_folder(made_once(tmp_path_factory, "traced-roads", make))
 
 
 @pytest.fixture(scope="module")
 def vessels(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("vessels")
-    for seed in range(4):
-        save(
-            folder / f"data/images/{seed}.nii",
-            drawn(tree := vessel_tree(np.random.default_rng(seed), 64), (64,) * 3, seed),
-        )
-        save(folder / f"data/graphs/{seed}.swc", tree)
-    return train(folder, "vessels", train__max_steps=400, data__patch_size=20)
+    def make(folder):
+        for seed in range(4):
+            tree = vessel_tree(np.random.default_rng(seed), 64)
+            save(folder / f"data/images/{seed}.nii", drawn(tree, (64,) * 3, seed))
+            save(folder / f"data/graphs/{seed}.swc", tree)
+        train(folder, "vessels", train__max_steps=400, data__patch_size=20)
+
+    return run_folder(made_once(tmp_path_factory, "traced-vessels", make))
 
 
 @pytest.fixture
 def predict(cli, tmp_path):
     def run(model, image, *more, out="out.json"):
-        cli("predict", model, image, "--out", tmp_path / out, *more)
+        cli("predict", model, image, "--out", tmp_path / out, "--overwrite", *more)
         return read_graph(tmp_path / out)
 
     return run
@@ -79,7 +82,7 @@ def test_roads_come_out_on_the_map_whatever_the_pixel_size_and_depth(predict, ro
     town = TOWN.mapped(lambda points: (points + 0.5) / size - 0.5, 1 / size)
     image = save_geotiff(tmp_path / "a.tif", drawn(town, (round(300 / size),) * 2).astype(dtype) * dtype(gain), size)
     graph = predict(roads, image, out="out.geojson")
-    assert graph.attributes == {"source": str(image), "unit": "m", "crs": UTM}
+    assert graph.attributes == {"source": str(image), "unit": "m", "crs": UTM, "pixel_size": pytest.approx(size, 1e-3)}
     assert similarity(graph, on_map(TOWN)) > 0.9
     assert (graph.lengths.sum(), graph.edge_radii.mean()) == pytest.approx((length(TOWN), 3.5), rel=0.15)
     assert similarity(predict(roads, image, out="out.p"), town, snap=5 / size) > 0.9
@@ -139,20 +142,55 @@ def test_a_folder_gives_a_file_for_each_image_or_one_for_all(cli, roads, tmp_pat
     cli("predict", roads, images, "--out", tmp_path / "all.csv")
     assert [graph.attributes["source"] for graph in read_graphs(tmp_path / "all.csv")] == list("0123")
     scored = json.loads(cli("score", tmp_path / "each", images.with_name("graphs"), "--json").out)
-    evaluated = json.loads(cli("evaluate", roads, images, "--labels", images.with_name("graphs"), "--json").out)
-    assert scored["apls"] == pytest.approx(evaluated["apls"], abs=0.002)
     assert scored["apls"] > 0.9
 
 
-def test_evaluate_repeats_the_validation_score_and_draws(cli, roads, tmp_path):
-    last = json.loads((roads / "metrics.jsonl").read_text().splitlines()[-1])
-    assert json.loads(cli("evaluate", roads, "--json", "--out", tmp_path).out)["apls"] == pytest.approx(
-        last["val_window_apls"], abs=0.005
+def assert_evaluate_is_predict_and_score(cli, model, data, suffix):
+    evaluated = json.loads(cli("evaluate", model, data, "--json").out)
+    cli("predict", model, data / "images", "--out", data.with_name("found") / f"{{name}}{suffix}")
+    (labels,) = set(data.iterdir()) - {data / "images"}
+    scored = json.loads(cli("score", data.with_name("found"), labels, "--json").out)
+    shared = evaluated.keys() & scored.keys()
+    assert {name for name in evaluated if not name.startswith("loss")} == shared
+    assert {name: evaluated[name] for name in shared} == pytest.approx(
+        {name: scored[name] for name in shared}, abs=0.005
     )
+    return evaluated
+
+
+@pytest.mark.parametrize("labels", ["graphs", "masks"])
+def test_evaluate_gives_what_predict_and_score_give(cli, roads, tmp_path, labels):
+    """On an image of several windows, on which the model is often wrong, and on one with no road."""
+    for name, (town, side) in {"a": (streets(3, 700), 700), "b": (TOWN.subgraph(TOWN.degrees < 0), 100)}.items():
+        pixels = drawn(town, (side, side))
+        pixels[200:260] = 60
+        save_geotiff(tmp_path / f"data/images/{name}.tif", pixels, 0.8)
+        if labels == "graphs":
+            save(tmp_path / f"data/graphs/{name}.json", on_map(town, 0.8))
+        else:
+            save_geotiff(tmp_path / f"data/masks/{name}.tif", mask_of(town, (side, side)), 0.8)
+    assert 0.5 < assert_evaluate_is_predict_and_score(cli, roads, tmp_path / "data", ".geojson")["apls"] < 0.95
+
+
+@pytest.mark.slow
+def test_evaluate_gives_what_predict_and_score_give_for_volumes(cli, vessels, tmp_path):
+    tree, affine = vessel_tree(np.random.default_rng(9), 96), np.diag([0.8, 0.8, 1.2, 1])
+    save_nifti(tmp_path / "data/images/a.nii", drawn(tree, (96,) * 3), affine)
+    save_nifti(tmp_path / "data/masks/a.nii", mask_of(tree, (96,) * 3), affine)
+    assert assert_evaluate_is_predict_and_score(cli, vessels, tmp_path / "data", ".vtp")["apls"] > 0.2
+
+
+def test_evaluate_scores_whole_images_and_says_how(cli, roads, tmp_path):
+    last = json.loads((roads / "metrics.jsonl").read_text().splitlines()[-1])
+    found = json.loads(cli("evaluate", roads, "--json", "--out", tmp_path).out)
+    assert ("val_apls" in last, "window_apls" in found) == (False, False)
+    assert found["apls"] == pytest.approx(last["val_window_apls"], abs=0.02)  # each image is one window here
+    scored_on = json.loads((tmp_path / "scores.json").read_text())["scored_on"]
+    assert (scored_on["samples"], scored_on["snap"][:1], "held out" in scored_on["data"]) == (1, "5", True)
     assert "true one" in (tmp_path / "report.html").read_text()
 
 
-def test_what_a_model_cannot_read_is_refused_before_any_work(cli, roads, tmp_path):
+def test_what_a_model_cannot_read_is_named_and_does_not_stop_the_rest(cli, roads, tmp_path):
     good = save(tmp_path / "good.png", drawn(TOWN, (300, 300)))
     bad = {
         "volume": save(tmp_path / "a.nii", np.zeros((9, 9, 9), np.uint8)),
@@ -160,12 +198,17 @@ def test_what_a_model_cannot_read_is_refused_before_any_work(cli, roads, tmp_pat
         "Check the unit": save_geotiff(tmp_path / "c.tif", np.zeros((9, 9), np.uint8), 1e-5),
         "no such file": tmp_path / "d.png",
     }
+    error = cli("predict", roads, *bad.values(), good, "--out", tmp_path / "out/{name}.json", status=2).err
     for said, path in bad.items():
-        error = cli("predict", roads, good, path, "--out", tmp_path / "out/{name}.json", status=2).err
-        assert path.name in error
-        assert said in error
-    assert not (tmp_path / "out").exists()
-    assert "overwrite" in cli("predict", roads, good, "--out", good, status=2).err
+        assert any(path.name in line and said in line for line in error.splitlines())
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["good.json"]
+    assert "would overwrite the input" in cli("predict", roads, good, "--out", good, "--overwrite", status=2).err
+
+
+def test_a_pixel_size_that_is_wrong_by_a_thousand_is_refused(cli, roads, tmp_path):
+    image = save(tmp_path / "a.png", drawn(TOWN, (300, 300)))
+    said = cli("predict", roads, image, "--out", tmp_path / "a.json", "--pixel-size", 1000, status=2).err
+    assert "Check --pixel-size" in said
 
 
 @pytest.mark.slow
@@ -190,7 +233,7 @@ def test_ranks_share_a_folder_and_give_what_one_process_gives(cli, roads, tmp_pa
     images = roads.parents[1] / "data/images"
     cli("predict", roads, images, "--out", tmp_path / "one.jsonl")
     words = ("-m", "unraster", "predict", roads, images, "--device", "cpu", "--out")
-    python(*words, tmp_path / "two.jsonl", "--nproc_per_node", 2)
+    on_ranks(2, *words[2:], tmp_path / "two.jsonl")
     assert (tmp_path / "two.jsonl").read_text() == (tmp_path / "one.jsonl").read_text()
     torchrun = ("-m", "torch.distributed.run", "--standalone", "--nproc_per_node", 2)
     python(*torchrun, *words, tmp_path / "{name}.json")
@@ -207,7 +250,7 @@ def test_a_resumed_run_ends_with_the_same_bits_whatever_is_cached(cli, roads, tm
             "data__pixel_size": 1.3,
         }
         words = ("train", *flags("roads", roads.parents[1] / "data", tmp_path / name, **settings), *more)
-        cli(*words) if ranks == 1 else on_two_ranks(*words)
+        cli(*words) if ranks == 1 else on_ranks(2, *words)
         return torch.load(tmp_path / name / "runs/roads_0/checkpoints/last.pt")
 
     whole = run("whole")
@@ -222,32 +265,9 @@ def test_a_resumed_run_ends_with_the_same_bits_whatever_is_cached(cli, roads, tm
     assert equal(*({key: each[key] for key in ("net", "optimizers", "task")} for each in (whole, resumed)))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("recipe", "steps", "score", "least"),
-    [("roads", 150, "completeness", 0.8), ("vessels", 120, "completeness", 0.4), ("scenes", 200, "R@20", 0.3)],
-)
-def test_a_demo_learns_and_ends_in_a_picture(cli, tmp_path, recipe, steps, score, least):
-    assert "samples.png" in cli("demo", recipe, "--out", tmp_path, "--override", "train.max_steps", steps).out
-    assert json.loads((tmp_path / "scores.json").read_text())[score] > least
-    picture = matplotlib.image.imread(tmp_path / "samples.png")
-    assert ((picture[..., 0] > 0.85) & (picture[..., 1] > 0.5) & (picture[..., 2] < 0.2)).sum() > 1000
-    assert "there already" in cli("demo", recipe, "--out", tmp_path, status=2).err
-
-
-def test_predictions_stay_out_of_the_labels_folder_and_no_key_is_ignored(cli, predict, roads, tmp_path):
-    images = roads.parents[1] / "data/images"
-    said = cli("predict", roads, images, "--out", images.with_name("graphs") / "{name}.json", status=2).err
-    assert "where the labels of these images go" in said
+def test_no_key_is_ignored_in_prediction(cli, predict, roads, tmp_path):
     fine = TOWN.mapped(lambda points: 3 * points + 1, 3)
-    image = save(tmp_path / "images/val/a.png", drawn(fine, (900, 900)))
-    assert "where the labels" in cli("predict", roads, image, "--out", tmp_path / "masks/val/a.png", status=2).err
-    for _ in range(2):
-        cli("predict", roads, image, "--out", image.with_suffix(".geojson"))
-    assert (
-        "may be the labels"
-        in cli("predict", roads, image, "--out", save(image.with_suffix(".json"), fine), status=2).err
-    )
+    image = save(tmp_path / "a.png", drawn(fine, (900, 900)))
     assert similarity(predict(roads, image, "--override", "data.image_pixel_size", 1 / 3), fine, 15) > 0.9
     said = cli("predict", roads, image, "--out", tmp_path / "a.json", "--override", "data.pixel_size", 2, status=2).err
     assert "its weights fix data.pixel_size" in said

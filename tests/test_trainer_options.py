@@ -7,7 +7,7 @@ import torch
 from ignite.metrics import MeanAbsoluteError
 from running import TROUBLE, checkpoint, logged, python, run_folder, toy_flags
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from toy_task import TwoHeads
+from toy_task import ToyTask, TwoHeads
 
 from unraster.configs.schema import DataConfig, Optimisation
 from unraster.runtime.optimizers import build
@@ -205,3 +205,13 @@ def test_any_tasks_model_is_compiled_when_that_is_asked_for(toy, tmp_path, monke
     )
     toy(tmp_path, train__compile=True, train__max_steps=1)
     assert graphs
+
+
+def test_counts_may_be_weights_below_one(toy, tmp_path, monkeypatch):
+    toy(tmp_path / "plain", train__max_steps=2)
+    losses = ToyTask.losses
+    monkeypatch.setattr("trouble.TroubledTask.counts", lambda _, batch: {batch[0]: 0.001 * len(batch[2])})
+    monkeypatch.setattr(ToyTask, "losses", lambda *given: {name: 0.001 * each for name, each in losses(*given).items()})
+    toy(tmp_path / "weighted", train__max_steps=2)
+    for weighted, plain in zip(logged(tmp_path / "weighted"), logged(tmp_path / "plain"), strict=True):
+        assert weighted == pytest.approx(plain, rel=1e-3)

@@ -100,14 +100,6 @@ def test_gradients_are_clipped_before_the_optimizer_sees_them(cli, stacks, tmp_p
     assert float(torch.cat(moments).norm()) == pytest.approx(0.1 * 0.5, rel=1e-3)
 
 
-def test_minutes_become_steps_and_the_schedule_ends_at_zero(cli, stacks, tmp_path):
-    flags = train_flags(stacks, tmp_path, train__max_minutes=0.04)
-    cli("train", *flags)
-    last = logged(tmp_path, "lr")[-1]
-    assert (last["step"], last["lr"]) == (checkpoint(tmp_path)["total_steps"], 0)
-    assert "has finished" in cli("train", *flags, "--resume", "auto").err
-
-
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -1,6 +1,7 @@
 """The toy task with trouble at known places, run as a script. The variable TROUBLE is YAML, with these keys:
 
 slow_step, slow_validation, slow_save: from that step on, each step, validation batch or save takes long
+quick_from: from that step on, steps are quick again
 slow_start: opening the data takes so many seconds
 mark: a file that is made when something slow begins
 nan, empty: steps at which the last rank's batch is not finite, or has no targets
@@ -8,6 +9,8 @@ bug, die, freeze: a step at which the last rank raises, is killed (the first tim
 unreadable: a training sample that cannot be read
 terminate: a step after which the task ends the run
 pool: the task uses a process pool while it opens its data
+
+A job that SLURM has requeued has no trouble.
 """
 
 import multiprocessing
@@ -45,7 +48,7 @@ class Files(Points):
 @TASKS.register("troubled")
 class TroubledTask(ToyTask):
     def datasets(self):
-        self.trouble = yaml.safe_load(os.environ.get("TROUBLE", "{}"))
+        self.trouble = {} if "SLURM_RESTART_COUNT" in os.environ else yaml.safe_load(os.environ.get("TROUBLE", "{}"))
         if "freeze" in self.trouble:
             peers.PATIENCE = 30
         if "slow_start" in self.trouble:
@@ -65,7 +68,8 @@ class TroubledTask(ToyTask):
 
     def passes(self, batch, progress):
         step, trouble = self.steps_seen + bool(progress), self.trouble
-        if step >= trouble.get("slow_step" if progress else "slow_validation", step + 1):
+        first_slow = trouble.get("slow_step" if progress else "slow_validation", step + 1)
+        if first_slow <= step < trouble.get("quick_from", step + 1):
             self.linger(0.5 if progress else 2)
         if progress and collectives.rank() == collectives.world_size() - 1:
             if step in trouble.get("nan", ()):
