@@ -25,9 +25,16 @@ class Finished(NamedTuple):
 
 
 def python(
-    *words: object, threads: int = 1, environment: Mapping[str, str] = {}, status: int = 0, prefix: Sequence[str] = ()
+    *words: object,
+    threads: int | None = 1,
+    environment: Mapping[str, str] = {},
+    status: int = 0,
+    prefix: Sequence[str] = (),
 ) -> Finished:
-    variables = {**os.environ, **environment, "OMP_NUM_THREADS": str(threads)}
+    """Without `threads`, the command chooses them."""
+    variables = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"} | dict(environment)
+    if threads:
+        variables["OMP_NUM_THREADS"] = str(threads)
     start = time.perf_counter()
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         command = [*prefix, sys.executable, *map(str, words)]

@@ -15,6 +15,7 @@ from unraster.runtime import cores
 
 SECONDS = 3
 TIMED = {"train__max_minutes": SECONDS / 60, "train__val_interval": 1000}
+SHORT = {"train__max_steps": 2, "train__checkpoint_every": 1, "train__validation": "never"}
 
 
 def assert_used_its_time(save_path, seconds=SECONDS):
@@ -80,14 +81,15 @@ def test_a_busy_core_is_left_alone_and_a_resume_keeps_the_runs_threads(tmp_path)
     def train(name, *more, **variables):
         two_cores = sorted(os.sched_getaffinity(0))[:2]
         os.environ.pop("OMP_NUM_THREADS", None)
-        words = [TROUBLE, *toy_flags(tmp_path / name, train__keep_last=9), *more]
+        words = [TROUBLE, *toy_flags(tmp_path / name, **SHORT), *more]
         python(*words, env=variables, preexec_fn=lambda: os.sched_setaffinity(0, two_cores))
         return checkpoint(tmp_path / name)["threads"]
 
     with two_cores_taken():
         assert train("busy") == 1
-        if (threads := train("told", OMP_NUM_THREADS="2")) < 2:
-            pytest.skip("PyTorch takes the two cores for one")
-        assert train("resumed", "--resume", run_folder(tmp_path / "told") / "checkpoints/step_0000015.pt") == threads
+    assert train("told", OMP_NUM_THREADS="2") == 2
+    if python("-c", "import torch; print(torch.get_num_threads())")[0] == "1\n":
+        pytest.skip("these are two threads of one core")
+    assert train("resumed", "--resume", run_folder(tmp_path / "told") / "checkpoints/step_0000001.pt") == 2
     told, resumed = (checkpoint(tmp_path / name)["net"] for name in ("told", "resumed"))
     torch.testing.assert_close(told, resumed, rtol=0, atol=0)

@@ -67,7 +67,7 @@ def test_the_readmes_commands_run_in_their_order(cli, tmp_path, monkeypatch):
     for line in "".join(re.findall("```bash\n(.*?)```", (ROOT / "README.md").read_text(), re.S)).splitlines():
         for command in re.split("; (?=cp )", re.sub(r"max_minutes \d+", "max_minutes 0.02", line)):
             match shlex.split(command, comments=True):
-                case ["make" | "source", *_]:
+                case [] | ["make" | "source", *_]:
                     continue
                 case ["cp", source, target]:
                     shutil.copy(ROOT / source, target)

@@ -82,8 +82,9 @@ def test_the_demo_and_the_shipped_weights_work_with_no_extra(repository, tmp_pat
     home.mkdir()
     assert "None" in run(unraster.with_name("python"), "-c", "import importlib.util as u; print(u.find_spec('rdkit'))")
 
-    run(unraster, "demo", "--override", "train.max_steps", 10, cwd=home)
-    assert (home / "demo/afm-1/report.html").is_file()
+    if way == "wheel":  # pip makes the same wheel of the repository
+        run(unraster, "demo", "--override", "train.max_steps", 10, cwd=home)
+        assert (home / "demo/afm-1/report.html").is_file()
     with h5py.File(DEMO_DATA / "unseen.h5") as file:
         np.savez(home / "scan.npz", data=file["x"][0, 0], lengthX=12, lengthY=12)
         atoms = file["xyz"][0]

@@ -120,23 +120,24 @@ def matcher(small_data, tmp_path_factory):
         "data__template": 36,
     }
     assert main(["train", *flags("matching", small_data("matching"), folder, LEARNING, **keys)]) == 0
-    sar, optical = landscape(np.random.default_rng(9))
-    write_geotiff(folder / "sar.tif", sar.astype(np.float32), CORNER)
-    write_geotiff(folder / "optical.tif", optical.astype(np.uint8), (CORNER[0] + 50, CORNER[1] + 30))  # misplaced
+    write_misplaced(folder, *landscape(np.random.default_rng(9)))
     return folder
 
 
-def tie_points(cli, matcher, out, *more):
-    cli(
-        "predict", run_folder(matcher), matcher / "sar.tif", matcher / "optical.tif", "--out", out, "--overwrite", *more
-    )
+def write_misplaced(folder, sar, optical):
+    write_geotiff(folder / "sar.tif", sar.astype(np.float32), CORNER)
+    write_geotiff(folder / "optical.tif", optical.astype(np.uint8), (CORNER[0] + 50, CORNER[1] + 30))
+
+
+def tie_points(cli, matcher, pair, out, *more):
+    cli("predict", run_folder(matcher), pair / "sar.tif", pair / "optical.tif", "--out", out, "--overwrite", *more)
     return {name: np.array(values, float) for name, *values in zip(*csv.reader(out.open()), strict=True)}
 
 
 @pytest.mark.slow
 def test_it_learns_to_match_and_finds_by_how_much_an_image_is_misplaced(cli, matcher, tmp_path):
     assert logged(matcher, "val_within")[-1]["val_within"] > 0.8
-    found = tie_points(cli, matcher, tmp_path / "a.csv")
+    found = tie_points(cli, matcher, matcher, tmp_path / "a.csv")
     offsets = [np.median(found[f"sar_{axis}"] - found[f"optical_{axis}"]) for axis in "xy"]
     assert offsets == pytest.approx([-50, -30], abs=4)
     assert np.median(np.abs(found["sar_column"] - found["optical_column"])) < 1
@@ -162,8 +163,13 @@ def test_further_runs_on_its_results_learn_to_drop_wrong_matches(cli, matcher, t
         50,
     )
 
+    sar, optical = landscape(random := np.random.default_rng(9))
+    sar[:, :130] = 0.1 * random.gamma(4, 1 / 4, sar[:, :130].shape)  # a sea, on which nothing can be matched
+    optical[:, :130] = random.normal(125, 6, optical[:, :130].shape)
+    write_misplaced(tmp_path, sar, optical)
+
     def wrong(*more):
-        found = tie_points(cli, matcher, tmp_path / "a.csv", "--override", "output.spacing", 12, *more)
+        found = tie_points(cli, matcher, tmp_path, tmp_path / "a.csv", "--override", "output.spacing", 12, *more)
         assert len(found["score"]) > 100
         return (np.hypot(found["shift_x"] + 5, found["shift_y"] - 3) > 2).mean()
 

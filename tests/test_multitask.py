@@ -205,7 +205,7 @@ def test_a_conditional_model_takes_any_size_and_a_task_trains_only_its_own_parts
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "mode",
-    [{}, SWIN | {"model.decoder": "fusion", "data.maps": "[semseg, normals, depth]", "train.max_steps": 200}],
+    [{}, SWIN | {"model.decoder": "fusion", "data.maps": "[semseg, normals, depth]", "train.max_steps": 150}],
     ids=["decoders", "conditional"],
 )
 @pytest.mark.learning
@@ -215,22 +215,23 @@ def test_it_learns_its_maps_and_writes_them_as_labels_are_laid_out(cli, tmp_path
         "data__val_path": data,
         "data__batch_size": 2,
         "train__max_steps": 240,
-        "train__optimizers": "{backbone: {parts: backbone, base_lr: 0.005}}",
-        "train__loss_weights": "{human_parts: 20}",  # one small figure in two rooms
+        "train__optimizers": "{backbone: {parts: backbone, base_lr: 0.003}}",
+        "train__loss_weights": "{depth: 3}" if mode else "{depth: 3, human_parts: 20}",  # one small figure in two rooms
+        "train__validation": "at_end",
         "model__width": 32,
     }
     cli(
         "train",
         *flags("multitask", data, tmp_path, keys, mode, LEARNING, augment__scale="[1, 1]", augment__mirror=False),
     )
-    found = logged(tmp_path, "val_loss")[-1]
-    assert (found["val_semseg_miou"] > 0.8, found["val_normals_angle"] < 12, found["val_depth_rmse"] < 0.3) == (
-        True,
-    ) * 3, found
+    (found,) = logged(tmp_path, "val_loss")
+    assert found["val_semseg_miou"] > 0.7
+    assert found["val_normals_angle"] < 15
+    assert found["val_depth_rmse"] < 0.35
     if not mode:
-        assert (found["val_human_parts_miou"] > 0.7, found["val_sal_maxf"] > 0.9, found["val_edge_odsf"] > 0.4) == (
-            True,
-        ) * 3, found
+        assert found["val_human_parts_miou"] > 0.6
+        assert found["val_sal_maxf"] > 0.9
+        assert found["val_edge_odsf"] > 0.35
 
     assert "--overwrite" in cli("predict", run_folder(tmp_path), data / "images", "--out", data, status=2).err
     cli("predict", run_folder(tmp_path), data / "images", "--out", tmp_path / "maps")

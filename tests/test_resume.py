@@ -156,7 +156,7 @@ def test_checkpoints_also_go_by_the_clock(toy, tmp_path):
     assert 3 in held(tmp_path).values()
 
 
-def test_a_branch_keeps_its_start_and_finds_a_best_of_its_own(toy, whole, tmp_path):
+def test_a_branch_keeps_its_start_and_the_best_of_its_whole_history(toy, whole, tmp_path):
     before = contents(whole)
     toy(
         tmp_path / "b",
@@ -168,7 +168,8 @@ def test_a_branch_keeps_its_start_and_finds_a_best_of_its_own(toy, whole, tmp_pa
         status=1,
     )
     assert "resumed after step 30" in toy(tmp_path / "b", *AUTO, train__max_steps=40)
-    assert held(tmp_path / "b")["best.pt"] >= 30
+    validations = [*logged(tmp_path / "whole", "val_loss"), *logged(tmp_path / "b", "val_loss")]
+    assert held(tmp_path / "b")["best.pt"] == min(validations, key=lambda line: line["val_loss"])["step"]
     assert contents(whole) == before
 
 
