@@ -1,6 +1,7 @@
 """The DataLoader arguments that keep a run a function of its config and step."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -40,7 +41,11 @@ def validation_options(dataset: Any, collate: Collate, config: Config) -> dict[s
 def worker_deaths_explained(cure: str) -> Iterator[None]:
     """PyTorch reports a dead loader worker from a signal handler, and so with the traceback of any line at all."""
     try:
-        yield
+        try:
+            yield
+        except (ConnectionError, EOFError, FileNotFoundError):
+            time.sleep(1)  # the connection to a worker breaks just before the signal of its death arrives
+            raise
     except Exception as error:
         cause: BaseException | None = error
         while cause and not (isinstance(cause, RuntimeError) and str(cause).startswith("DataLoader worker (pid")):

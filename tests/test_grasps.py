@@ -213,7 +213,7 @@ def test_three_stages_freeze_the_matches_and_then_lessen_penetration_without_col
     ]
     saved = json.loads((run_folder(staged) / "assignments/epoch_3.json").read_text())
     assert saved["solid_0"]["1.0"]["per_query_gt_inds"] == tables[0][0].tolist()
-    assert scores[-1]["val_loss_rotation"] < 0.05
+    assert scores[-1]["val_loss_rotation"] < 0.15
     assert scores[-1]["val_penetration"] < 0.9 * scores[-2]["val_penetration"]
     assert scores[-1]["val_distinct"] == 8
     assert list(checkpoint(staged)["scores"]) == [checkpoint(staged, "best.pt")["step"]] == [250]

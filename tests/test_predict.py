@@ -176,8 +176,8 @@ def test_evaluate_without_data_scores_the_validation_set(cli, trained):
 
 def test_evaluate_gives_what_predict_and_score_give(cli, trained, tmp_path):
     molecules = random_molecules(12, seed=7)
-    noise = np.random.default_rng(0).normal(0, 0.15, (12, 1, 32, 32, SLICES))
-    path = write_stacks(tmp_path / "a.h5", molecules, x=np.stack([render(rows) for rows in molecules])[:, None] + noise)
+    shown = [*molecules[:9], *molecules[:3]]  # so that some are wrong
+    path = write_stacks(tmp_path / "a.h5", molecules, x=np.stack([render(rows) for rows in shown])[:, None])
     printed = cli("evaluate", trained, path, "--json", "--out", tmp_path, "--save-outputs")
     assert f"Scored on 12 samples of {path}; match radius 0.35 angstrom; required depth 0.8" in printed.err
     cli("predict", trained, path, "--out", tmp_path / "a.jsonl")
