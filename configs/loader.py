@@ -256,6 +256,7 @@ def _validated(
         ours = {key: value for key, value in nested["train"].items() if _is_ours(["train", key])}
         nested = typed(nested, schema)
         nested["train"] |= ours
+    nested = yaml_text.plain(nested)
     for last_try in (noted is None, True):
         try:
             config = schema.model_validate(nested)

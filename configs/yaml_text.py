@@ -69,5 +69,14 @@ def load(source: str | IO[bytes]) -> Any:
         raise yaml.YAMLError(f"it is nested over {DEEPEST} deep, or an alias contains itself") from None
 
 
+def plain(value: Any) -> Any:
+    """With each `Unquoted` in it as ordinary text."""
+    if isinstance(value, dict):
+        return {plain(key): plain(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [plain(each) for each in value]
+    return str(value) if isinstance(value, Unquoted) else value
+
+
 def dump(values: Any) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False)

@@ -11,10 +11,10 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 
 class Conv3d(nn.Conv3d):
-    """In bf16 on a CPU, oneDNN leaves part of the weight gradient unwritten if an input's first axis is tiny."""
+    """In bf16 on a CPU, oneDNN leaves part of the weight gradient unwritten if an axis of the input is tiny."""
 
     def forward(self, features: Tensor) -> Tensor:
-        if not (features.is_cpu and torch.is_grad_enabled() and features.shape[2] < self.kernel_size[0]):
+        if not (features.is_cpu and torch.is_grad_enabled() and min(features.shape[2:]) < max(self.kernel_size)):
             return super().forward(features)
         with torch.autocast("cpu", enabled=False):
             return super().forward(features.float())

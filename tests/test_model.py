@@ -11,6 +11,7 @@ from unraster.configs.schema import TrainConfig
 from unraster.graphs.batch import GraphBatch
 from unraster.losses.graph_criterion import GraphCriterion
 from unraster.losses.matching import UNMATCHED, hungarian
+from unraster.models.encoder import Conv3d
 from unraster.models.interface import MODELS, GraphSpec
 from unraster.models.neighbours import nearest
 from unraster.models.refiner import Refiner
@@ -144,3 +145,14 @@ def test_muon_steps_biases_and_output_layers_as_adamw_does():
             optimizer.zero_grad()
         results.append(layer.state_dict())
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("shape", [(2, 9, 9), (9, 1, 9), (9, 9, 1)])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_thin_volume_gets_its_true_gradient_in_bf16(shape, stride):
+    torch.manual_seed(0)
+    convolution, features, gradients = Conv3d(64, 64, 3, stride, 1), torch.randn(2, 64, *shape), []
+    for mixed in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+            gradients += torch.autograd.grad(convolution(features).float().square().sum(), convolution.weight)
+    assert (gradients[1] - gradients[0]).norm() < 0.05 * gradients[0].norm()

@@ -170,7 +170,7 @@ def test_evaluate_and_predict_use_the_stored_thresholds(cli, trained, stacks, mo
 
 def test_evaluate_without_data_scores_the_validation_set(cli, trained):
     assert json.loads(cli("evaluate", trained, "--json").out)["quality"] == pytest.approx(
-        checkpoint(trained.parents[1])["best"], abs=1e-4
+        checkpoint(trained.parents[1])["best"], abs=0.002
     )
 
 

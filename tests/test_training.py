@@ -1,11 +1,14 @@
 """The trainer in this process."""
 
 import json
+import re
+import urllib.request
 import zipfile
 
 import pytest
 import torch
-from running import checkpoint, contents, logged, run_folder, train_flags
+from cluster import until
+from running import checkpoint, contents, logged, run_folder, start, train_flags
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from unraster.losses.graph_criterion import TERMS
@@ -33,6 +36,20 @@ def test_the_logs_hold_each_step_once_with_every_term(trained):
     assert {f"train/loss_{term}" for term in TERMS} <= set(board.Tags()["scalars"])
     assert [event.value for event in board.Scalars("train/loss")] == pytest.approx([line["loss"] for line in lines])
     assert [event.step for event in board.Scalars("val/loss")] == [300, 600]
+
+
+def test_tensorboard_serves_the_run(trained):
+    viewer = start(
+        "-m", "tensorboard.main", "--logdir", trained, "--host", "127.0.0.1", "--port", 0, "--load_fast=false"
+    )
+    try:
+        address = next(found[0] for line in viewer.stderr if (found := re.search(r"http://127\S+/", line)))
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        until(lambda: b"train/loss" in opener.open(f"{address}data/plugin/scalars/tags").read())
+        assert json.load(opener.open(f"{address}data/plugins_listing"))["scalars"]["enabled"]
+    finally:
+        viewer.kill()
+        viewer.communicate()
 
 
 def test_the_best_checkpoint_is_the_best_validation(cli, stacks, tmp_path):
