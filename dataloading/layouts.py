@@ -145,7 +145,7 @@ def one_kind(places: Sequence[Path], chosen: Sequence[str]) -> Path | None:
         names = [each.name for each in named or places]
         raise InputError(
             f"{places[-1].parent} has {len(names)} kinds of label for its images: {listing(names)}. Say which are the "
-            f"truth, as in --override data.labels_in {names[-1]}, or move the others away."
+            f"truth, as in --override data.labels_in {' or '.join(names)}."
         )
     return next(iter(named or places), None)
 
@@ -193,9 +193,10 @@ def _pair(image_path: Path, label_path: Path, suffix: str, key: str) -> list[Sam
         )
     for name, found in partners.items():
         if len(found) > 1:
+            endings = " or ".join(_own_ending(file, found) for file in found[:4])
             raise InputError(
                 f"{images[name][0]} could be labelled by {listing([file.name for file in found])}. Keep one, or give "
-                f"the end of the right names, as in --override data.label_suffix {_own_ending(found[-1], found)}."
+                f"the end of the right names, as in --override data.label_suffix {endings}."
             )
     unused = [file for file in labels if file not in used and file.parent != image_path]
     if unused and image_path.is_dir():

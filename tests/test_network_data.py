@@ -195,7 +195,7 @@ def test_one_file_may_label_many_images(tmp_path):
         (
             {"images/a{}.png": IMAGE, "masks/a{}_1st.png": MASK, "masks/a{}_2nd.png": MASK},
             "a1.png",
-            "data.label_suffix _2nd",
+            "data.label_suffix _1st or _2nd",
         ),
         ({"images/a{}.png": IMAGE, "masks/a{}.png": MASK, "graphs/a{}.json": TEE}, "graphs, masks", "data.labels_in"),
         ({"images/a{}.png": IMAGE, "masks/a{}.png": MASK, "masks/a{}.json": TEE}, "a1.json", "data.label_suffix"),
