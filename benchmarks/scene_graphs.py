@@ -15,7 +15,8 @@ from unraster.dataloading.generated.scenes import write_scenes
 
 
 def report(name: str, run: Path, data: Path) -> None:
-    scores, last = json.loads(unraster("evaluate", run, data, "--json").out), validations(run)[-1]
+    all_candidates = ("--override", "output.node_score", 0, "output.edge_score", 0)
+    scores, last = json.loads(unraster("evaluate", run, data, "--json", *all_candidates).out), validations(run)[-1]
     cells = " | ".join(f"{scores[key]:.3f}" for key in ("R@20", "R@50", "mR@20", "node_map"))
     print(f"| {name} | {last['step']} steps, {last['seconds']:.0f} s | {cells} |", flush=True)
 

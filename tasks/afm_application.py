@@ -1,8 +1,7 @@
 """The AFM task as the commands see it: files of stacks in, molecules and pictures out."""
 
 import os
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,6 +30,7 @@ from ..metrics.graph_scores import MOLECULE_RADIUS
 from ..models.portable import Calling, Portable, final_molecule
 from ..runtime.hardware import autocast
 from .afm import AfmBatch, AfmTask
+from .afm_notes import Notes
 from .application import APPLICATIONS, Application, Example, Request, Sheet
 from .delivery import Done, Job, Output
 from .graph_delivery import GraphDelivery, Result, result_of
@@ -39,8 +39,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _BATCH_PIXELS = {"cpu": 32 * 64 * 64, "cuda": 512 * 64 * 64}  # on a CPU, more would spill out of its cache
-_WIDEST_GAP = 4.0  # angstrom along x or y without an atom, within one molecule
-_APART = " shows molecules that lie apart. Each has its own top near z = 0, so their heights cannot be compared."
 
 
 @APPLICATIONS.register("afm")
@@ -188,7 +186,7 @@ class AfmApplication(Application):
         settings |= {"train.val_interval": 40}
         return settings, DEMO_DATA / "unseen.h5"
 
-    def _open(self, file: StackFile, request: Request, told: "Notes") -> tuple[Scans, NDArray[np.int64]]:
+    def _open(self, file: StackFile, request: Request, told: Notes) -> tuple[Scans, NDArray[np.int64]]:
         path, measured, config, notes = file.path, self.task.measured, self.task.config, list(file.notes)
         data = config.data
         size, z_step, order = (self._given(request, key) for key in ("pixel_size", "z_step", "order"))
@@ -226,7 +224,7 @@ class AfmApplication(Application):
         dtype: torch.dtype,
         scans: Scans,
         indices: NDArray[np.int64],
-        notes: "Notes",
+        notes: Notes,
         *,
         simulate: bool,
     ) -> Iterator[Overlay | InputError]:
@@ -249,36 +247,6 @@ class AfmApplication(Application):
                 notes.of_molecule(scans.file.path, molecule)
                 again = _simulated(molecule, stack.shape, scans.pixel_size) if simulate else None
                 yield Overlay(stack, scans.frame[index], task.placed(molecule, scans, index), simulated=again)
-
-
-class Notes:
-    """What had to be assumed of inputs. Each note is said for the first that it applies to, and then only counted."""
-
-    def __init__(self, task: AfmTask) -> None:
-        self._task, self._uses = task, Counter[str]()
-        self.checked = False  # once it is, inputs are opened for the second time
-
-    def of_input(self, path: Path, notes: Sequence[str]) -> None:
-        for note in () if self.checked else notes:
-            self._add(path, note)
-
-    def of_molecule(self, path: Path, molecule: Graph) -> None:
-        """The network sees only an atom's surroundings, so it cannot compare the heights of what lies far apart."""
-        places = molecule.positions[:, :2]
-        if _APART not in self._uses and len(places) > 1 and np.diff(np.sort(places, 0), axis=0).max() > _WIDEST_GAP:
-            self._add(path, f"{path}{_APART}")
-
-    def repeats(self) -> list[str]:
-        return [
-            f"As for the first, for {uses - 1} more input(s): ...{note}"
-            for note, uses in self._uses.items()
-            if uses > 1
-        ]
-
-    def _add(self, path: Path, note: str) -> None:
-        self._uses[kind := note.replace(str(path), "")] += 1
-        if self._uses[kind] == 1:
-            self._task.say([note])
 
 
 def _names(scans: Scans, indices: NDArray[np.int64]) -> list[str]:

@@ -143,7 +143,9 @@ def test_each_recipe_learns_and_predicts_as_on_a_cpu(tmp_path, recipe, score, le
 
 @pytest.mark.parametrize(("task", "more"), CASES)
 def test_every_task_trains_on_a_gpu_and_scores_there_as_on_a_cpu(small_data, tmp_path, task, more):
-    settings = flags(task, small_data(task), tmp_path, more, train__max_steps=10, log__images=2)
+    settings = flags(
+        task, small_data(task), tmp_path, more, train__max_steps=10, log__images=2, train__deterministic=True
+    )
     python("-m", "unraster", "train", *settings, "--device", "cuda")
     gpu, cpu = (
         python("-m", "unraster", "evaluate", run_folder(tmp_path), "--json", "--device", each)[0]
