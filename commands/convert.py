@@ -56,9 +56,10 @@ def run(arguments: argparse.Namespace) -> None:
     paths, files = writing.graph_destinations(arguments.out, names), [each.file for each in found]
     require_not_inputs(paths, [*files, *filter(None, map(formats.other_half, set(files)))])
     require_new(paths, arguments.overwrite)
-    counts, lost = Counter[str](), set[str]()
+    counts, lost, unread = Counter[str](), set[str](), set[str]()
 
     def converted(each: Found) -> Graph:
+        unread.update(each.graph.unread if each.graph else ())
         graph = each.on(image, pixels=pixels)
         graph = graph.described(source=graph.attributes.get("source", str(each.file)))
         counts.update(nodes=len(graph.positions), edges=len(graph.edges))
@@ -71,3 +72,5 @@ def run(arguments: argparse.Namespace) -> None:
     print(f"Wrote {len(paths)} graph(s) to {writing.span_of(paths)}: {counts['nodes']} nodes{edges}", file=sys.stderr)
     if lost:
         print(writing.loss_note(lost, arguments.out), file=sys.stderr)
+    if unread:
+        print(f"Not read, and so not written: {listing(sorted(unread), 20)}.", file=sys.stderr)

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--depth", type=positive_float, default=0.8, help="molecules: atoms this far below the top must be found (0.8)")
     add("--crop-to-labels", action="store_true", help="leave out what is predicted beyond the truth's bounding box")
     add("--extent", type=positive_float, help="the image's side (default: that of the truth's bounding box)")
-    add("--image", type=Path, metavar="FILE", help="the image that places graphs which are in pixels")
+    add("--image", type=Path, metavar="PATH", help="the image that the graphs are of, or a folder of them")
     add("--pixel-size", type=positive_float, help="or else the metres in a pixel (default: 1)")
     add("--subset", action="store_true", help="leave out true graphs that have no prediction")
     add_mask_flags(parser)
@@ -37,13 +37,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..dataloading.graph_sources import MaskOptions, graphs_at, require_mask
+    from ..dataloading.layouts import ImagesByName
     from ..dataloading.pairing import paired
-    from ..dataloading.rasters import open_raster
     from ..graphs import frames
     from ..metrics import scoring
 
     names = [scoring.metric_giving(name) for name in arguments.metrics or ()]
-    image = arguments.image and open_raster(arguments.image)
+    images = ImagesByName(arguments.image) if arguments.image else None
     options = MaskOptions(arguments.mask_class, arguments.ignore_values)
     sides = []
     for path, own in ((arguments.predicted, options._replace(predicted=True)), (arguments.truth, options)):
@@ -54,6 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
     require_mask([*sides[0], *sides[1]], options)
     compared, scaled = [], False
     for predicted, truth in paired(arguments.predicted, arguments.truth, *sides, subset=arguments.subset):
+        image = images and images.open(predicted.name, truth.name)
         with frames.blamed_on(f"{predicted.file} and {truth.file}"):
             unplaced = predicted.mask and truth.mask and truth.mask.placement.is_unset
             grid = image or (predicted.mask if unplaced else truth.mask)

@@ -31,14 +31,15 @@ def load_config(files: Sequence[str | Path], *overrides: Sequence[str], problems
     With `problems`, the keys that are at fault are noted there and left out, if a config is left without them.
     """
     layers = [*map(_read_file, files), *map(_read_overrides, overrides)]
-    folders = [relocation.run_folder_of(layer.source) for layer in layers]
-    for number, folder in enumerate(folders):
-        if folder:
-            layers[number] = layers[number]._replace(values=_relocated(layers[number].values, folder))
+    folders = [relocation.run_folder_of(layer.source, layer.values) for layer in layers]
+    if not (runs := [(number, folder) for number, folder in enumerate(folders) if folder]):
+        return _resolve(layers, problems)
+    number, folder = runs[-1]
+    written = relocation.stored_save_path(layers[number].values)
+    layers[number] = layers[number]._replace(values=relocation.relocated(layers[number].values, folder))
     config = _resolve(layers, problems)
-    if any(folders):
-        last = max(number for number, folder in enumerate(folders) if folder)
-        _place(config, folders[last], layers[last], layers[last + 1 :])
+    if config.train.save_path == relocation.stored_save_path(layers[number].values):  # no later layer says otherwise
+        _place(config, folder, layers[number:], written)
     return config
 
 
@@ -101,23 +102,15 @@ def _read_overrides(words: Sequence[str]) -> Layer:
     return Layer(_OVERRIDES, values)
 
 
-def _relocated(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """Down to the keys of sections, below which keys keep their nesting."""
-    keys: dict[str, Any] = {}
-    for name, section in values.items():
-        keys |= (
-            {f"{name}.{key}": each for key, each in section.items()} if isinstance(section, dict) else {name: section}
-        )
-    return relocation.relocated(keys, folder)
-
-
-def _place(config: Config, folder: Any, stored: Layer, later: list[Layer]) -> None:
-    """Keep the run in `folder`, or a branch beside it, unless a later layer says where runs go."""
-    given, before = {key: value for layer in later for key, value in _lower_case(layer).items()}, _lower_case(stored)
-    if "train.save_path" not in given:
-        naming = given.keys() & {"log.exp_name", "log.suffix", "data.seed"}
-        renamed = any(str(given[key]) != str(before.get(key)) for key in naming)
-        config._runs, config._run_name = folder.parent, None if renamed else folder.name
+def _place(config: Config, folder: Path, layers: list[Layer], written: Path | None) -> None:
+    """Keep the run in `folder`, or beside it if `layers` give it another name than its config.yaml does."""
+    own = folder / "config.yaml"
+    before = _lower_case(_read_file(own) if own.is_file() else layers[0])
+    given = {key: value for layer in layers for key, value in _lower_case(layer).items()}
+    renamed = any(str(given.get(key)) != str(before.get(key)) for key in ("log.exp_name", "log.suffix", "data.seed"))
+    config._runs, config._run_name = folder.parent, None if renamed else folder.name
+    if written and folder.parent != written / "runs":
+        config._notes += (f"A run is where its config lies, so train.save_path {written} does not apply.",)
 
 
 def _schema(layers: list[Layer]) -> tuple[type[Config], dict[str, str]]:

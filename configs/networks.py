@@ -158,7 +158,7 @@ class ScoreConfig(Section):
     snap: PositiveFloat | None = None
     """APLS's snap, in the model's unit; if unset, it [follows the pixel size](graph_scores.md#tolerances)"""
     spacing: PositiveFloat | None = None
-    """if unset, ten times the snap"""
+    """if unset, ten times the default snap"""
 
 
 class NetworkConfig(Config):

@@ -106,9 +106,9 @@ def read_clips(data: AudioData, notes: list[str]) -> list[Clip]:
 
 
 def _label_column(table: Path, columns: list[str], chosen: Sequence[str]) -> str:
-    found = [name for name in map(plain, chosen) if name in columns] or [
-        name for name in _LABEL_COLUMNS if name in columns
-    ]
+    found = [name for name in (map(plain, chosen) if chosen else _LABEL_COLUMNS) if name in columns]
+    if chosen and not found:
+        raise InputError(f"data.labels_in is {listing(chosen)}, but {table} has {listing(columns)}. Add one of those.")
     if not found:
         raise InputError(
             f"{table} has no column of labels among {listing(columns)}. Call it label, or set data.labels_in."

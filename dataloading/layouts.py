@@ -3,14 +3,14 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError, listing
 from ..graphs import formats
 from .pairing import LABEL_ENDING, partners_by_name
-from .rasters import SUFFIXES, files_in, stem_of, suffix_of
+from .rasters import SUFFIXES, Raster, files_in, open_raster, stem_of, suffix_of
 
 _IMAGE_FOLDERS = ("images", "imagestr", "raw", "image", "img", "imgs", "ps-rgb", "rgb-pansharpen")
 _LABEL_FOLDERS = (
@@ -62,6 +62,20 @@ def find_images(path: Path) -> dict[str, tuple[Path, ...]]:
     return {name: tuple(files) for name, files in found.items()}
 
 
+class ImagesByName:
+    """One image, or a folder of images that are found by the names of their graphs."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._images = path, find_images(path)
+
+    def open(self, *names: str) -> Raster:
+        if self._path.is_file():
+            return open_raster(self._path)
+        if not (files := next(filter(None, map(self._images.get, names)), None)):
+            raise InputError(f"{self._path} has no image named {names[0]!r}. Name each prediction as its image.")
+        return open_raster(files[0])
+
+
 def find_layout(path: Path, search: LabelSearch = LabelSearch(), held_out_names: Sequence[str] = VALIDATION) -> Layout:  # noqa: B008
     """The images in `path` with their labels. `held_out_names` are those of folders that may be its `validation`."""
     labels, suffix, key = search.path, search.suffix, search.key
@@ -72,12 +86,17 @@ def find_layout(path: Path, search: LabelSearch = LabelSearch(), held_out_names:
 
         def part(folder: Path) -> Layout:
             beside = subfolders(path, [f"{folder.name.lower()}_labels"])
-            return find_layout(folder, search._replace(path=one_kind([*beside, *label_folders(folder)], search.chosen)))
+            places = [*beside, *label_folders(folder, search.chosen)]
+            return find_layout(folder, search._replace(path=chosen_kind(folder, places, search.chosen)))
 
         layout, held_out = part(training), subfolder(path, held_out_names)
         return layout._replace(validation=part(held_out).samples if held_out else None)
     image_path = subfolder(path, _IMAGE_FOLDERS) or path
-    labels = labels or one_kind(label_folders(path), search.chosen) or (path if path.is_dir() else None)
+    labels = (
+        labels
+        or chosen_kind(path, label_folders(path, search.chosen), search.chosen)
+        or (path if path.is_dir() else None)
+    )
     if labels is None:
         raise InputError(f"{path} is one image. Name its mask or graph with {key}.")
     if labels.is_dir() and (split := subfolder(image_path, TRAINING)) and (own := subfolder(labels, TRAINING)):
@@ -111,7 +130,7 @@ def _nnunet_ignored(description: Path) -> tuple[int, ...]:
     try:
         value = json.loads(description.read_bytes()).get("labels", {}).get("ignore")
         return () if value is None else (int(value),)
-    except (ValueError, AttributeError, TypeError) as error:
+    except (ValueError, AttributeError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(f"{description} is not as nnU-Net writes it ({error}). Mend it, or move it away.") from None
 
 
@@ -131,11 +150,28 @@ def part_to_score(path: Path) -> Path:
     return (subfolder(path, HELD_OUT) or training) if training else path
 
 
-def label_folders(path: Path) -> list[Path]:
+def label_folders(path: Path, chosen: Sequence[str]) -> list[Path]:
+    """Those that the user has `chosen`, whatever their names, or else those with a usual name."""
+    if found := subfolders(path, [name.lower() for name in chosen]):
+        return found
     found = subfolders(path, _LABEL_FOLDERS)
     if subfolder(path, ["1st_manual"]):  # DRIVE's mask/ holds the field of view
         found = [each for each in found if each.name.lower() != "mask"]
     return [each for each in found if any(each.glob("[!.]*"))] or found[:1]
+
+
+def require_chosen(path: Path, names: Collection[str], chosen: Sequence[str]) -> None:
+    """`names` are the kinds of label that `path` has. Another is never taken in place of the one that was asked for."""
+    if chosen and not {name.lower() for name in names} & {name.lower() for name in chosen}:
+        raise InputError(
+            f"data.labels_in is {listing(chosen)}, but {path} has {listing(list(names)) or 'no folder of labels'}. "
+            "Name what it has, or give --override data.labels_in []."
+        )
+
+
+def chosen_kind(path: Path, places: Sequence[Path], chosen: Sequence[str]) -> Path | None:
+    require_chosen(path, [each.name for each in places], chosen)
+    return one_kind(places, chosen)
 
 
 def one_kind(places: Sequence[Path], chosen: Sequence[str]) -> Path | None:

@@ -16,7 +16,7 @@ from ..configs.multitask import IGNORE, WEIGHTS, MapData
 from ..errors import InputError, listing
 from ..graphs.thinning import thin_image
 from .array_files import require_loadable
-from .layouts import TRAINING, VALIDATION, find_images, one_kind, subfolder, subfolders
+from .layouts import TRAINING, VALIDATION, find_images, one_kind, require_chosen, subfolder, subfolders
 from .pairing import partners_by_name
 from .rasters import files_in
 
@@ -101,6 +101,7 @@ def _plain(root: Path, chosen: Sequence[str]) -> list[Labelled]:
     if not (folder := subfolder(root, ("images", "image", "rgb"))):
         raise InputError(f"{root} has no folder images/. Put the photographs there, and each kind of label beside it.")
     found = {name: Labelled(files[0], {}) for name, files in find_images(folder).items()}
+    require_chosen(root, [each.name for names in _FOLDERS.values() for each in subfolders(root, names)], chosen)
     for key, names in _FOLDERS.items():
         if labels := one_kind(subfolders(root, names), chosen):
             files: dict[str, Path] = {}

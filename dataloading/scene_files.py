@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import InputError, listing, refuse
 from ..graphs.formats import read_graph, read_graphs
 from ..graphs.graph import Graph
-from .layouts import TRAINING, VALIDATION, LabelSearch, find_images, find_layout, label_folders, one_kind, subfolder
+from .layouts import TRAINING, VALIDATION, LabelSearch, chosen_kind, find_images, find_layout, label_folders, subfolder
 from .photos import photo_size
 
 _IMAGE_FOLDERS = ("images", "images2", "VG_100K", "VG_100K_2")
@@ -33,7 +33,7 @@ def read_scenes(path: Path, chosen: Sequence[str], notes: list[str]) -> list[Sce
     # Either half of Visual Genome's pair of files stands for both.
     halves = [path / name for name in ("objects.json", "relationships.json") if (path / name).is_file()]
     files = [*halves[:1], *filter(Path.is_file, [path / "scene_graphs.json"])]
-    labels = one_kind([*label_folders(path), *files], chosen)
+    labels = chosen_kind(path, [*label_folders(path, chosen), *files], chosen)
     if labels and labels.is_file():
         pairs, sizes = _visual_genome(labels, notes)
     elif (layout := find_layout(path, LabelSearch(chosen=chosen))).validation:

@@ -44,6 +44,7 @@ class Graph:
     lengths: Floats | None = None  # (E,) as reported: in metres also where positions are degrees
     paths: Paths | None = None  # None where edges are straight
     directed: bool = False
+    unread: frozenset[str] = frozenset()  # names for what its file had besides
 
     @classmethod
     def plain(cls, positions: ArrayLike, edges: ArrayLike, **fields: Any) -> "Graph":

@@ -1,8 +1,6 @@
 """All that is wrong with a config and its data, found without training."""
 
-import hashlib
 import traceback
-from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -10,7 +8,6 @@ from typing import Any, NamedTuple
 import torch
 from ignite.engine import Events
 from torch.optim.lr_scheduler import LambdaLR
-from torch.utils._pytree import tree_leaves
 
 from ..configs.schema import Config
 from ..dataloading.sampling import Batches, TrainingDraws, describe, steps_per_epoch, validation_draws
@@ -21,13 +18,13 @@ from ..runtime.checkpoints import serialise_checkpoint
 from ..runtime.hardware import choose_kernels, find_device, to_device
 from ..runtime.launch import quiet_ignite, require_even_shares
 from ..runtime.schedule import Plan
-from ..runtime.seeding import seed_host
 from ..tasks.application import application_of
 from ..tasks.base import Splits, Task, make_task
 from ..tasks.opening import build_for_training, open_data
+from ..tasks.overlap import shared_samples
 from ..trainer import Run, StepReport, create_trainer
 
-_DRAWN, _MOST_HASHED = 8, 20_000
+_DRAWN = 8
 _CPU = torch.device("cpu")
 _UNCHECKED = "Shared samples and the model can be checked only once the data opens, so run this again."
 
@@ -50,11 +47,8 @@ def check(config: Config, device: str = "auto") -> Checked:
     notes = [f"{len(splits.train)} training and {splits.val_samples} validation samples.", *splits.notes]
     if config.run_folder.exists():
         notes.append(f"{config.run_folder} exists, so training needs --resume auto or another log.exp_name.")
-    if shared := _shared(splits):
-        problems.append(
-            f"{len(shared)} validation sample(s) are in the training data too, so scores would flatter: "
-            f"{listing(shared, 5)}. Remove them from one side."
-        )
+    if shared := shared_samples(splits):
+        problems.append(shared)
     picture = None
     try:
         picture = _picture(task, splits)
@@ -110,26 +104,6 @@ def _of_validation_alone(config: Config) -> list[str]:
     except InputError as error:
         return str(error).splitlines()
     return []
-
-
-def _shared(splits: Splits) -> list[str]:
-    if not splits.val_samples:
-        return []
-    trained = {key for _, key in _identities(splits.train)}
-    return list(dict.fromkeys(name for name, key in _identities(splits.val) if key in trained))
-
-
-def _identities(dataset: Any) -> Sequence[tuple[str, object]]:
-    if hasattr(dataset, "identities"):
-        return dataset.identities()
-    found = []
-    for index in range(min(len(dataset), _MOST_HASHED)):
-        seed_host(0)
-        leaves = [torch.as_tensor(each).numpy() for each in tree_leaves(dataset[index]) if hasattr(each, "shape")]
-        found += [
-            (describe(dataset, index), hashlib.sha256(b"".join(each.tobytes() for each in leaves)).digest())
-        ] * bool(leaves)
-    return found
 
 
 def _picture(task: Task[Any, Any], splits: Splits) -> bytes | None:

@@ -5,18 +5,18 @@ import numpy as np
 from .routes import Routes
 
 
-def coverage(predicted: Routes, truth: Routes, tolerance: float) -> dict[str, float]:
-    """Shares of length. Two empty graphs score 1, and one empty graph 0."""
+def coverage(predicted: Routes, truth: Routes, tolerance: float, samples: int = 1) -> dict[str, float]:
+    """Shares of length, from so many `samples` a tolerance. Two empty graphs score 1, and one empty graph 0."""
     if not len(predicted.lengths) and not len(truth.lengths):
         return {"correctness": 1.0, "completeness": 1.0}
     return {
-        "correctness": _share_near(predicted, truth, tolerance),
-        "completeness": _share_near(truth, predicted, tolerance),
+        "correctness": _share_near(predicted, truth, tolerance, samples),
+        "completeness": _share_near(truth, predicted, tolerance, samples),
     }
 
 
-def _share_near(routes: Routes, other: Routes, tolerance: float) -> float:
-    places = routes.middles(tolerance)
+def _share_near(routes: Routes, other: Routes, tolerance: float, samples: int) -> float:
+    places = routes.middles(tolerance / samples)
     weights = (routes.lengths / np.bincount(places.edges, minlength=len(routes.lengths)))[places.edges]
     near = other.near(routes.points(places), tolerance).nearest().points
     return float(weights[near].sum() / max(weights.sum(), 1e-300))

@@ -26,6 +26,7 @@ from .topo import MATCH, topo
 
 MOST_BOXES = 20_000  # mAP takes quadratic time
 MOST_JUNCTIONS = 250_000  # and ends, of a graph whose paths are compared
+MOST_SNAPS = 20_000_000  # in the length of such a graph: 100,000 km of road
 OF_PATHS = ("apls", "apls_sat2graph", "topo")
 _SNAP_SHARE = 0.01  # of the truth's longest side, where nothing tells how large a pixel is
 
@@ -206,6 +207,13 @@ def require_scale(pairs: Pairs, names: Sequence[str], source: object) -> None:
         if len(pair.graphs[1].edges) and not pair.is_molecule
     ]
     tolerance = min(pairs[0].snap, pairs[0].radius)
+    for pair in pairs if set(names) & {*OF_PATHS, "coverage"} else ():
+        length, step = max(graph.polylines.lengths.sum() for graph in pair.graphs), min(pair.snap, pair.spacing)
+        if length > MOST_SNAPS * step:
+            raise InputError(
+                f"{source}, or its prediction, is {length:.3g} long in all, which is over {MOST_SNAPS:,} times the "
+                f"tolerance of {step:.3g}. Check its unit and pixel size, or give --snap and --spacing."
+            )
     if extents and max(extents) <= 1.01 < tolerance and set(names) - {"map", "smd", "recall"}:
         raise InputError(
             f"{source} spans only {max(extents):.3g}, which is less than the snap of {tolerance:g}. "
@@ -243,7 +251,7 @@ def _smd(pairs: Pairs) -> dict[str, float]:
 
 @METRICS.register("coverage")
 def _coverage(pairs: Pairs) -> dict[str, float]:
-    return _means([coverage(*pair.routes, pair.snap) for pair in pairs])
+    return _means([coverage(*pair.routes, pair.snap, samples=5) for pair in pairs])
 
 
 @METRICS.register("f1")

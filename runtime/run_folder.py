@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from ..configs import yaml_text
 from ..configs.loader import flatten, stored_config
@@ -192,6 +193,8 @@ class RunFolder:
             raise InputError(f"{path} is from a run of the task {was}, not {now}. Resume with that run's config.yaml.")
         old = flatten(stored_config(checkpoint["config"], path, ["task", now]).model_dump(mode="json"))
         new = flatten(self._config.model_dump(mode="json"))
+        if checkpoint["format_version"] <= 3 and is_own(now):
+            old, new = _as_own_values(old), _as_own_values(new)
         changes = {
             key: f"{key} was {old.get(key)}, now {new.get(key)}"
             for key in sorted(old.keys() | new.keys())
@@ -204,3 +207,14 @@ class RunFolder:
             )
         if changes:
             self.notes.append(f"Changed since the checkpoint: {'; '.join(changes.values())}.")
+
+
+def _as_own_values(values: dict[str, Any]) -> dict[str, Any]:
+    """Before format 4, a user's own dictionary was stored with its keys in lower case and its values as text."""
+
+    def typed(value: Any) -> Any:
+        if isinstance(value, list):
+            return [typed(each) for each in value]
+        return yaml_text.Unquoted(value).typed() if isinstance(value, str) else value
+
+    return {key.lower(): typed(value) for key, value in values.items()}

@@ -78,7 +78,9 @@ class Plan:
         if own.schedule_by == "epoch":
             unit = self.steps_per_epoch
             steps_done -= steps_done % unit
-            total = self._estimate(steps_done, self._seconds_before_epoch) if self.timed else total
+            total = (
+                self._estimate(steps_done, self._seconds_before_epoch) or total
+            )  # none in the first epoch, or if untimed
         warmup = self._warmup_steps(own, total)
         start, floor = own.warmup_lr / own.base_lr, own.min_lr / own.base_lr
         if steps_done < warmup:
@@ -123,9 +125,8 @@ class Plan:
             return wanted
         if own.schedule == "one_cycle":
             return _CYCLE_PEAK * total if self.timed else round(_CYCLE_PEAK * total)
-        if self.timed:  # without a threshold, which a changing pace could cross back and forth
-            return min(wanted, total / _SHORTENED_WARMUP)
-        if 2 * wanted <= total:
-            return wanted
         unit = self.steps_per_epoch if own.schedule_by == "epoch" else 1
-        return total // _SHORTENED_WARMUP // unit * unit
+        shortened = total // _SHORTENED_WARMUP // unit * unit
+        if self.timed:  # without a threshold, which a changing pace could cross back and forth
+            return min(wanted, shortened)
+        return wanted if 2 * wanted <= total else shortened

@@ -77,7 +77,7 @@ class AfmApplication(Application):
         jobs = delivery.checked(delivery.checked(files, Source.groups), check)
         notes.checked = True
         read = (path for source in files for path in source.slices or [source.path])
-        return delivery.deliver(_with_destinations(jobs, request), predict, read, notes.repeats)
+        return delivery.deliver(_with_destinations(jobs, request, delivery), predict, read, notes.repeats)
 
     def answers(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Overlay]:
         options, notes = self._options(request), Notes(self.task)
@@ -257,14 +257,16 @@ def _names(scans: Scans, indices: NDArray[np.int64]) -> list[str]:
     return [name if len(scans) == 1 else f"{name}_{index:0{digits}}" for index in indices]
 
 
-def _with_destinations(jobs: list[Job], request: Request) -> list[Job]:
+def _with_destinations(jobs: list[Job], request: Request, delivery: GraphDelivery) -> list[Job]:
     """The outputs of `jobs` have their stacks' names as their paths. Without {name} in `--out`, stacks are numbered."""
     names = [str(output.path) for job in jobs for output in job.outputs]
     if NAME not in str(request.out):
         names = numbered(len(names))
     paths = graph_destinations(request.out, names)
-    by_position = NAME not in str(request.out) and len(set(paths)) > 1 and (len(jobs) > 1 or request.indices)
-    if by_position and request.skip_existing:
+    delivery.numbered = (
+        NAME not in str(request.out) and len(set(paths)) > 1 and (len(jobs) > 1 or bool(request.indices))
+    )
+    if delivery.numbered and request.skip_existing:
         raise InputError(
             f"The files of {request.out} are numbered, and the numbers change with the inputs, so "
             f"--skip-existing cannot tell which are done. Put {NAME} in --out."

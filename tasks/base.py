@@ -42,7 +42,6 @@ class Splits:
     train: Any
     val: Any = None  # None for a run without validation
     notes: list[str] = field(default_factory=list)  # what the log should say about the data
-    val_weight: float = 1.0  # how many training samples a validation sample is as large as
 
     @property
     def val_samples(self) -> int:

@@ -81,6 +81,7 @@ class Delivery:
         self._faults: list[str] = []
         self.written: list[Path] = []  # for each result, of all ranks
         self._skipped = 0
+        self.numbered = False  # whether the files' names depend on which inputs are good
         if self._shared and not request.skip_existing:  # known now, and checking many inputs takes a while
             collectives.from_first_rank(lambda: self._require_new([request.out]))
 
@@ -131,7 +132,7 @@ class Delivery:
 
     @property
     def _can_continue(self) -> bool:
-        return not self._shared or self._request.out.suffix.lower() == ".jsonl"
+        return self._request.out.suffix.lower() == ".jsonl" if self._shared else not self.numbered
 
     @contextmanager
     def _noting_faults(self, source: object) -> Iterator[None]:
@@ -211,11 +212,17 @@ def _lines_of(path: Path) -> Iterator[tuple[tuple[str, object], int]]:
             try:
                 record = json.loads(line)
                 described = record.get("graph", record)
-                yield _key(described["source"], described.get("index")), file.tell() - len(line)
+                source = Path(described["source"])
             except (ValueError, KeyError, AttributeError, TypeError, RecursionError):
                 raise InputError(
                     f"{path} is not what predict writes, so it cannot be continued. Choose another --out."
                 ) from None
+            if not source.is_absolute() and not source.exists() and not source.parent.is_file():
+                raise InputError(
+                    f"{path} has a result for {source}, which is not found from this working folder. Continue from "
+                    "the folder in which it was begun, or choose another --out."
+                )
+            yield _key(source, described.get("index")), file.tell() - len(line)
 
 
 def _merge_lines(out: Path, more: Path, order: Iterable[Any]) -> None:

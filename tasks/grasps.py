@@ -116,8 +116,11 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
     def passes(self, batch: CloudBatch, progress: Progress | None) -> Sequence[CloudBatch]:
         if progress is None:
             return [batch]
-        self._progress = progress
-        self._enter(self.stage_at(progress.step, progress.total_steps))
+        self._progress, stage = progress, self.stage_at(progress.step, progress.total_steps)
+        # A timed run's length is estimated anew after each step, so the end of a stage may not have been foreseen.
+        if self.config.train.max_minutes and self.stage == "dynamic" != stage:
+            self._share_assignments()
+        self._enter(stage)
         return [batch._replace(stage=self.stage)]
 
     def _enter(self, stage: str) -> None:
@@ -163,19 +166,19 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
     def attach(self, trainer: "Engine", evaluator: "Engine") -> None:
         from ignite.engine import Events
 
+        @trainer.on(Events.ITERATION_COMPLETED)
+        def share_when_due() -> None:
+            step, total_steps, _ = self._progress
+            ends_epoch = (step + 1) % (trainer.state.epoch_length or 1) == 0
+            if self.stage == "dynamic" and (ends_epoch or self.stage_at(step + 1, total_steps) != "dynamic"):
+                self._share_assignments()
+
+    def _share_assignments(self) -> None:
         assignments = self.assignments
         assert assignments is not None
-
-        @trainer.on(Events.ITERATION_COMPLETED)
-        def share_assignments() -> None:
-            step, total_steps, epoch = self._progress
-            if self.stage != "dynamic":
-                return
-            ends_epoch = (step + 1) % (trainer.state.epoch_length or 1) == 0
-            if ends_epoch or self.stage_at(step + 1, total_steps) != "dynamic":
-                assignments.merge()
-                path = self.config.run_folder / "assignments" / f"epoch_{epoch + 1}.json"
-                collectives.from_first_rank(lambda: assignments.write(path))
+        assignments.merge()
+        path = self.config.run_folder / "assignments" / f"epoch_{self._progress.epoch + 1}.json"
+        collectives.from_first_rank(lambda: assignments.write(path))
 
     def predictions(self, outputs: Grasps, batch: CloudBatch) -> list[Grasped]:
         return [Grasped(thing, outputs.at((-1, number))) for number, thing in enumerate(batch.things)]

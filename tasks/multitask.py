@@ -118,7 +118,7 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
                 notes.append(
                     f"{len(lacking)} training image(s) have no {name}, and teach only the rest: {listing(lacking, 3)}."
                 )
-        return Splits(training, validation, notes, val_weight=6)
+        return Splits(training, validation, notes)
 
     def test_set(self, path: Path | None) -> MapDataset:
         dataset = MapDataset(self.to_score(path) if path else self.split()[1], list(self.outputs), self.config.data)

@@ -80,8 +80,7 @@ class NetworkTask(Task[NetworkConfig, Any]):
         windows = self.windows(val, data.max_val_samples)
         self.val_checksums = windows.checksums()
         notes.append(f"{len(train)} training image(s), at {self.sight.pixel_size:g} {self.sight.unit} a pixel.")
-        weight = np.mean([site.size.prod() for site in windows.windows]) / side**self.sight.axes
-        return Splits(patches, windows, notes, val_weight=float(2 * weight))
+        return Splits(patches, windows, notes)
 
     def windows(self, sites: Sequence[Site], most: int | None) -> Windows:
         return Windows(sites, self.levels.stride, most)
@@ -130,8 +129,8 @@ class NetworkTask(Task[NetworkConfig, Any]):
     def tolerances(self) -> tuple[float, float]:
         """Validation's snap and spacing, in the model's pixels."""
         score, sight = self.config.score, self.sight
-        snap = score.snap or default_snap(sight.unit, sight.stored_pixel_size, sight.axes)
-        return snap / sight.pixel_size, (score.spacing or 10 * snap) / sight.pixel_size
+        usual = default_snap(sight.unit, sight.stored_pixel_size, sight.axes)
+        return (score.snap or usual) / sight.pixel_size, (score.spacing or 10 * usual) / sight.pixel_size
 
     def score_settings(self) -> dict[str, Any]:
         snap, spacing = (f"{each * self.sight.pixel_size:.4g} {self.sight.unit}" for each in self.tolerances)

@@ -140,6 +140,10 @@ class NetworkApplication(Application):
                 raise InputError("The run's training or validation data has changed. Name the data to score on.")
             self.task.scored_data = splits.val_source
             return windows
+        if any(map(config.overrides, ("data.label_path", "data.val_label_path"))):
+            raise InputError(
+                f"data.label_path and data.val_label_path are of the run's data. For {path}, give --labels."
+            )
         sites, self.task.scored_data = open_sites(path, labels, config.data, self.task.sight, notes)
         self.task.say(notes)
         return self.task.windows(sites, None)
@@ -155,8 +159,7 @@ class NetworkApplication(Application):
         to_graph = (
             graphs[0][1].attributes.get("pixel_size", 1) / np.median(sites[0].canvas.zoom) / self.task.sight.pixel_size
         )
-        given = config.score.snap, config.score.spacing or 10 * (config.score.snap or 0)
-        snap, spacing = (each and float(each * to_graph) for each in given)
+        snap, spacing = (each and float(each * to_graph) for each in (config.score.snap, config.score.spacing))
         wanted = scoring.Settings(snap, spacing, crop=config.data.crop_to_labels)
         pairs = scoring.pairs_of((comparable(*each) for each in graphs), wanted)
         names = scoring.curve_metrics(pairs)

@@ -15,6 +15,7 @@ from ..runtime.seeding import Stream, seed_all
 from ..runtime.sync_norm import synchronise_batch_norms
 from ..runtime.warm_start import WarmStart
 from .base import Splits, Task, data_change, make_task
+from .overlap import is_quick_to_compare, shared_samples
 
 
 class OpenedTask(NamedTuple):
@@ -36,6 +37,8 @@ def open_task(config: Config, folder: RunFolder, resume: str | None) -> OpenedTa
         _require_same_data(checkpoint["data"], splits, config)
         task.load_state_dict(checkpoint["task"])
         task.restored = True
+    elif collectives.rank() == 0 and is_quick_to_compare(splits) and (shared := shared_samples(splits)):
+        splits.notes.append(shared)
     net = build_for_training(task, splits.notes)
     collectives.wait_for_all()  # one rank may read its data for longer than DDP's constructor would wait for it
     return OpenedTask(task, splits, net, checkpoint)

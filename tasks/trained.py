@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from ..configs.loader import stored_config
+from ..configs.relocation import relocated
 from ..errors import InputError
 from ..runtime.checkpoints import find_checkpoint, load_checkpoint
 from ..runtime.hardware import compute_dtype, find_device
@@ -35,6 +36,8 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
     checkpoint = load_checkpoint(path)
     # The precision that suited the machine it was trained on may be emulated, or missing, on this one.
     stored = checkpoint["config"]
+    if path.parent.name == "checkpoints":
+        stored = relocated(stored, path.absolute().parents[1])
     if stored["train"]["precision"] != "fp32":
         stored["train"]["precision"] = "auto"
     stored["train"] |= {"compile": False, "cuda_graphs": False}  # it would add half a minute, and needs a compiler

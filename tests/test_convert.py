@@ -132,6 +132,19 @@ def test_nodes_at_one_place_are_not_merged_in_silence(cli, tmp_path, suffix):
     assert "are merged" in cli("convert", save(tmp_path / "a.json", twins), "--out", tmp_path / f"a{suffix}").err
 
 
+def test_what_is_not_read_is_named(cli, tmp_path):
+    document = {"nodes": [{"id": 0, "pos": [0, 0], "name": "a"}], "edges": [{"source": 0, "target": 0, "weight": 2}]}
+    said = cli("convert", save(tmp_path / "a.json", document), "--out", tmp_path / "b.json").err
+    assert "Not read, and so not written: the edge key 'weight', the node key 'name'." in said
+    document = lines([[0, 0], [9, 9]], [[0, 0, 1], [5, 0, 2]])
+    document["features"].append(
+        {"type": "Feature", "properties": {}, "geometry": {"type": "Point", "coordinates": [7, 1]}}
+    )
+    said = cli("convert", save(tmp_path / "c.geojson", document), "--out", tmp_path / "c.json").err
+    assert "a z that only some points have, points beside its lines" in said
+    assert "Not read" not in cli("convert", save(tmp_path / "d.json", streets(0)), "--out", tmp_path / "e.json").err
+
+
 def test_nulls_and_float_ids_are_read_as_what_they_stand_for(tmp_path):
     nodes = [{"id": 0, "pos": [0, 0], "label": None, "score": None}, {"id": 1, "pos": [3, 4], "score": 0.5}]
     document = {"nodes": nodes, "edges": [{"source": 0.0, "target": 1.0, "label": None}]}
@@ -293,6 +306,8 @@ def test_a_file_or_folder_of_several_graphs_gives_a_file_each(cli, tmp_path):
         ("a.geojson", json.dumps(lines([[0, 0], [1, 1]], crs={"properties": {"name": "EPSG:1"}})), "unknown"),
         ("a.geojson", json.dumps(lines([[36, -117], [36.001, -117]])), "swapped"),
         ("a.geojson", '{"type": "Polygon", "coordinates": []}', "polygons"),
+        ("a.json", '{"graph": {"unit": ["m"]}, "nodes": [], "edges": []}', "its unit is"),
+        ("a.json", '{"graph": {"a": 1e999}, "nodes": [], "edges": []}', "not a finite number"),
         ("a.vtp", "<VTKFile", "whole"),
         ("a.swc", "<html>", "no line"),
         ("a.json", '{"type": "Topology"}', "not GeoJSON"),

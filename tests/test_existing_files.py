@@ -103,6 +103,13 @@ def test_predict_goes_on_past_bad_inputs_and_is_continued(cli, trained, scans, m
         assert (found.attributes, found.positions.tolist()) == (whole.attributes, whole.positions.tolist())
 
 
+def test_a_file_is_not_continued_from_another_working_folder(cli, trained, scans, tmp_path, monkeypatch):
+    monkeypatch.chdir(scans)
+    cli("predict", trained, "0.h5", "--out", tmp_path / "a.jsonl")
+    monkeypatch.chdir(tmp_path)
+    assert "working folder" in cli("predict", trained, scans, "--out", "a.jsonl", "--skip-existing", status=2).err
+
+
 def test_one_bad_stack_does_not_cost_a_file_its_others(cli, trained, molecules, tmp_path):
     pixels = np.stack([render(rows) for rows in molecules[:4]])[:, None]
     pixels[2, 0, 5, 5] = np.nan
@@ -113,7 +120,7 @@ def test_one_bad_stack_does_not_cost_a_file_its_others(cli, trained, molecules, 
 
 @pytest.mark.parametrize(("out", "said"), [("a.json", "{name}"), ("a.sdf", "cannot tell")])
 def test_skipping_is_refused_where_it_could_skip_the_wrong_input(cli, trained, scans, tmp_path, out, said):
-    cli("predict", trained, scans, "--out", tmp_path / out, status=2)
+    assert "--skip-existing" not in cli("predict", trained, scans, "--out", tmp_path / out, status=2).err
     assert said in cli("predict", trained, scans, "--out", tmp_path / out, "--skip-existing", status=2).err
 
 

@@ -355,7 +355,12 @@ def test_a_validation_file_in_the_training_folder_is_not_trained_on(cli, molecul
     for name, some in {"a": molecules[:5], "b": molecules[5:7]}.items():
         write_stacks(folder / f"{name}.h5", some)
     keys = {"data__val_path": folder / "b.h5", "train__max_steps": 1}
-    assert "5 training and 2 validation" in cli("train", *train_flags(folder, tmp_path, **keys)).err
+    said = cli("train", *train_flags(folder, tmp_path, **keys)).err
+    assert ("5 training and 2 validation" in said, "training data too" in said) == (True, False)
+    write_stacks(folder / "b.h5", molecules[4:7])
+    assert (
+        "1 validation sample(s) are in the training" in cli("train", *train_flags(folder, tmp_path / "b", **keys)).err
+    )
 
 
 @pytest.mark.parametrize("axes", ["xyz", "yxz", "zxy", "zyx"])

@@ -285,6 +285,13 @@ def test_a_subject_stays_on_one_side_of_the_split(tmp_path):
         assert (len(train), len(val), train & val) == (4, 1, set())
 
 
+def test_the_labels_that_are_asked_for_are_taken_or_missed_but_never_replaced(tmp_path):
+    files(tmp_path, {"images/{}.png": IMAGE, "drawn/{}.json": TEE, "graphs/{}.json": NOTHING})
+    assert opened(tmp_path, labels_in="drawn").train[0].labels.parent.name == "drawn"
+    with pytest.raises(InputError, match=r"data\.labels_in is masks, but .* has graphs"):
+        opened(tmp_path, labels_in="masks")
+
+
 def test_copies_of_an_image_stay_on_one_side_of_the_split(tmp_path):
     for number in range(8):
         save(tmp_path / f"images/{number}.png", drawn(TEE, SHAPE, seed=number % 4))

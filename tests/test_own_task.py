@@ -103,6 +103,22 @@ def test_its_own_dictionaries_arrive_as_they_were_written(folder):
     assert load_config(["stored.yaml"]).model.encoder == wanted
 
 
+def test_a_run_with_its_own_dictionary_resumes_also_as_format_3_stored_it(cli, folder):
+    (folder / "other.py").write_text(
+        "import typing, unraster, task\n"
+        "class Keys(unraster.OwnConfig):\n    extra: dict[str, typing.Any]\n"
+        "class Free(task.Regression):\n    schema = Keys\n"
+    )
+    (folder / "more.yaml").write_text("task: other.py:Free\nextra: {Eps: 1e-3, layer1.0: false}")
+    words = ["--resume", "auto", "--override", "train.max_steps"]
+    cli("train", "--config", "config.yaml", "more.yaml", *words, 2)
+    assert "resumed after step 2" in cli("train", "--config", "runs/run_0/config.yaml", *words, 3).err
+    stored = torch.load(last := "runs/run_0/checkpoints/last.pt") | {"format_version": 3}
+    stored["config"]["extra"] = {"eps": "1e-3", "layer1": {"0": "false"}}
+    torch.save(stored, last)
+    assert "resumed after step 3" in cli("train", "--config", "config.yaml", "more.yaml", *words, 4).err
+
+
 USES_LIBRARIES = """
 import monai.transforms as transforms, numpy, scipy.spatial, task, unraster
 

@@ -44,7 +44,18 @@ def test_data_that_has_moved_with_the_run_is_found(cli, molecules, tmp_path):
     (tmp_path / "old").mkdir()
     cli("train", *train_flags(write_stacks(tmp_path / "old/a.h5", molecules), tmp_path / "old", train__max_steps=2))
     (tmp_path / "old").rename(tmp_path / "new")
-    assert "resumed after step 2" in go_on(cli, run_folder(tmp_path / "new"))
+    assert str(tmp_path / "new/a.h5") in cli("evaluate", run_folder(tmp_path / "new")).out
+    said = go_on(cli, run_folder(tmp_path / "new"))
+    assert "resumed after step 2" in said
+    assert f"train.save_path {tmp_path / 'old'} does not apply" in said
+
+
+def test_a_copy_of_the_config_and_an_unchanged_save_path_also_mean_the_folder(cli, run):
+    copy = shutil.copytree(run, run.with_name("copy"))
+    go_on(cli, copy, "train.save_path", run.parents[1])
+    (copy / "longer.yaml").write_text((copy / "config.yaml").read_text().replace("max_steps: 35", "max_steps: 40"))
+    cli("train", "--config", copy / "longer.yaml", "--resume", "auto")
+    assert (last_step(run), last_step(copy)) == (30, 40)
 
 
 def test_a_branch_has_the_best_checkpoint_of_its_past(toy, tmp_path):

@@ -95,3 +95,8 @@ def test_one_cycle_is_a_triangle_and_then_anneals():
     assert [values[step] for step in (0, 225, 450, 675, 900, 950, 1000)] == pytest.approx(
         [0.1, 0.55, 1, 0.55, 0.1, 0.05, 0], abs=1e-3
     )
+
+
+@pytest.mark.parametrize("seconds_a_step", [10, 4])
+def test_a_timed_run_of_few_epochs_does_not_spend_one_on_warming_up(seconds_a_step):
+    assert min(rate for _, rate in timed_rates(lambda _: seconds_a_step, schedule_by="epoch")[1:6]) == 1

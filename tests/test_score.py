@@ -329,3 +329,16 @@ def test_a_metric_is_asked_for_by_its_whole_name(cli, tmp_path):
     path = save(tmp_path / "a.json", TEE)
     assert "no metric 'smart'" in cli("score", path, path, "--metrics", "smart", status=2).err
     assert "topo_recall" in scored(cli, path, path, "--metrics", "TOPO_F1")
+
+
+def test_a_folder_of_images_places_and_cuts_the_graphs_of_each(cli, tmp_path):
+    for name, width in {"a": 250, "b": 400}.items():
+        save_geotiff(tmp_path / f"images/{name}.tif", part := mask_of(TOWN, (500, 500))[:, :width])
+        save(tmp_path / f"found/{name}.png", part)
+        save(tmp_path / f"true/{name}.geojson", on_map(TOWN))
+    assert scored(cli, tmp_path / "found", tmp_path / "true", "--image", tmp_path / "images")["completeness"] > 0.95
+
+
+def test_a_graph_that_is_far_too_long_for_its_tolerance_is_refused(cli, tmp_path):
+    path = save(tmp_path / "a.json", TEE.described(unit="mm", pixel_size=1e-9))
+    assert "Check its unit and pixel size" in cli("score", path, path, status=2).err

@@ -12,9 +12,11 @@ from ..paths import Floats, Paths, norms
 from .node_link import node_fields, node_values
 from .parts import (
     FormatError,
+    checked_attributes,
     edge_fields,
     edge_properties,
     from_lines,
+    other_keys,
     path_radii,
     points_of,
     records,
@@ -61,7 +63,7 @@ def from_document(document: dict[str, Any]) -> Graph:
         crs = (document.get("crs") or {"properties": {"name": None}})["properties"]["name"]
     except (AttributeError, KeyError, TypeError, RecursionError):
         raise FormatError("it is not GeoJSON as the standard has it. Export it again, as lines") from None
-    if len({len(point) for point in points}) > 1:
+    if mixed := len({len(point) for point in points}) > 1:
         points = [point[:2] for point in points]
     counts = np.array([len(line) for line in lines], np.int64)
     on_lines, alone = np.split(points_of(points, "its coordinates"), [counts.sum()])
@@ -76,9 +78,12 @@ def from_document(document: dict[str, Any]) -> Graph:
             [{key: properties[line].get(key) for key in ("score", "label")} for line in parents.tolist()]
         )
         graph = without_flat_z(replace(graph, edge_scores=fields["edge_scores"], edge_labels=fields["edge_labels"]))
+        others = {"points beside its lines": lines and lone and not ours, "a z that only some points have": mixed}
+        unread = other_keys(properties, ("score", "label"), "edge") | {name for name, there in others.items() if there}
+        graph = replace(graph, unread=unread)
     if crs is None and not ours and _may_be_degrees(graph):
         crs = geography.LON_LAT
-    graph = graph.described(**attributes) if isinstance(attributes, dict) else graph
+    graph = graph.described(**checked_attributes(attributes)) if isinstance(attributes, dict) else graph
     crs = crs or graph.attributes.get("crs")
     return graph.described(crs=geography.name(str(crs)), unit="m") if crs else graph
 

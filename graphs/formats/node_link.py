@@ -13,10 +13,12 @@ from ..paths import Paths, norms
 from .parts import (
     MOST_BYTES,
     FormatError,
+    checked_attributes,
     column,
     edge_fields,
     edge_properties,
     label_of,
+    other_keys,
     path_radii,
     points_of,
     records,
@@ -24,6 +26,9 @@ from .parts import (
     rows_of,
     short,
 )
+
+_NODE_KEYS = ("id", "pos", "x", "y", "z", "label", "score", "radius", "box")
+_EDGE_KEYS = ("source", "target", "u", "v", "key", "label", "score", "length", "radius", "path", "xy", "radii")
 
 
 def node_values(graph: Graph) -> dict[str, list[Any]]:
@@ -115,7 +120,7 @@ def from_document(document: Any) -> Graph:
     ends = [
         _id_of(edge.get(name, edge.get(other))) for edge in edges for name, other in (("source", "u"), ("target", "v"))
     ]
-    attributes = dict(document["graph"]) if isinstance(document.get("graph"), dict) else {}
+    attributes = checked_attributes(dict(document["graph"])) if isinstance(document.get("graph"), dict) else {}
     if crs := attributes.get("crs", document.get("epsg") and f"EPSG:{document['epsg']}"):
         attributes["crs"] = geography.name(str(crs))
     positions = points_of(places, "the nodes' positions (pos)")
@@ -123,6 +128,7 @@ def from_document(document: Any) -> Graph:
         positions=positions,
         edges=rows_of(ids, ends, "an edge").reshape(-1, 2),
         attributes=attributes,
+        unread=other_keys(nodes, _NODE_KEYS, "node") | other_keys(edges, _EDGE_KEYS, "edge"),
         directed=document.get("directed") is True,
         **node_fields(nodes, positions.shape[1]),
         **edge_fields(edges),

@@ -1,7 +1,8 @@
 """What the readers and writers of graph files share."""
 
+import json
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -133,6 +134,23 @@ def _number_in(value: object, name: str) -> float:
         return np.nan if value is None or is_missing(str(value)) else parse_number(str(value))
     except ValueError:
         raise FormatError(f"a {name} is {str(value)[:40]!r}. Give a number, or null") from None
+
+
+def checked_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Of a graph in a JSON file."""
+    for name, kinds in {"unit": str, "pixel_size": int | float}.items():
+        if not isinstance(value := attributes.get(name), kinds | None):
+            raise FormatError(f"its {name} is {str(value)[:40]}. Give one such as {'m' if name == 'unit' else 0.5}")
+    try:
+        json.dumps(attributes, allow_nan=False)
+    except ValueError:
+        raise FormatError("an attribute of its graph is not a finite number. Give null in its place") from None
+    return attributes
+
+
+def other_keys(items: Sequence[dict[str, Any]], read: Collection[str], of: str) -> frozenset[str]:
+    """Names for the keys of `items` that are not `read`."""
+    return frozenset(f"the {of} key {key!r}" for key in set().union(*items).difference(read))
 
 
 def label_of(item: dict[str, Any]) -> str:
