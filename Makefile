@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# h5py and onnxruntime have no build for a newer Python than the one in .python-version.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test quick seeds lowest lint demo-data system
