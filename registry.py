@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Generic, TypeVar
 
 from .errors import InputError, suggestion
 
-Entry = TypeVar("Entry")
 
-
-class Registry(Generic[Entry]):
+class Registry[Entry]:
     """Names and their entries. `modules` hold the built-in entries, and are imported when they are needed."""
 
     def __init__(self, key: str, modules: tuple[str, ...] = ()) -> None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def train(
-    config: "Config", sentry: Sentry, resume: str | None = None, nproc_per_node: int | None = None, device: str = "auto"
+    config: Config, sentry: Sentry, resume: str | None = None, nproc_per_node: int | None = None, device: str = "auto"
 ) -> None:
     """Run `worker` in this process, in spawned ones, or as a rank of torchrun's or srun's: on NCCL, else on gloo."""
     ranks = launch.checked_world_size(config, nproc_per_node)
@@ -31,7 +31,7 @@ def train(
         parallel.run(launch.as_rank, sentry, is_own(config.task), worker, config, resume)
 
 
-def worker(sentry: Sentry, config: "Config", resume: str | None) -> None:
+def worker(sentry: Sentry, config: Config, resume: str | None) -> None:
     """What each rank builds and runs."""
     import ignite.distributed as idist
     from torch.optim.lr_scheduler import LambdaLR

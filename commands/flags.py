@@ -45,7 +45,7 @@ def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
     )
 
 
-def add_overwrite(parser: "argparse._ActionsContainer") -> None:
+def add_overwrite(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace files that exist")
 
 

@@ -21,7 +21,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     add("--nproc_per_node", type=int, metavar="N", help="spawn N ranks, which share the work")
 
 
-def open_model(arguments: argparse.Namespace) -> "TrainedModel":
+def open_model(arguments: argparse.Namespace) -> TrainedModel:
     from ..tasks.trained import load_model
 
     return load_model(arguments.model, arguments.device, overrides_with_task(arguments))

@@ -117,7 +117,7 @@ class AfmOutput(Section):
     """views of a scan that `predict` and `evaluate` let [vote](afm_co.md#confidence)"""
 
 
-AFM_MODELS: Registry[type["AfmConfig"]] = Registry("model.name")
+AFM_MODELS: Registry[type[AfmConfig]] = Registry("model.name")
 
 
 @SCHEMAS.register("afm")

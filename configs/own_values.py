@@ -36,7 +36,7 @@ def typed(value: Any, kind: Any) -> Any:
         }
     if isinstance(value, list):
         kinds = arguments if len(arguments) == len(value) else [arguments[0] if arguments else Any] * len(value)
-        return list(map(typed, value, kinds))
+        return list(map(typed, value, kinds, strict=False))
     if not isinstance(value, Unquoted):
         return value
     choices = [choice for option in options if get_origin(option) is Literal for choice in get_args(option)]

@@ -329,7 +329,7 @@ class Config(Section):
     _overridden: frozenset[str] = frozenset()
 
     @classmethod
-    def for_model(cls, name: str | None, source: object) -> type["Config"]:
+    def for_model(cls, name: str | None, source: object) -> type[Config]:
         """The schema to use with `model.name`, for a task whose models have keys and defaults of their own."""
         return cls
 

@@ -15,7 +15,7 @@ from .labels import swapped
 from .rasters import SUFFIXES, suffix_of
 
 _IMAGES = 12
-Labelled = tuple[Path, Canvas, Graph]  # the graph is in the canvas's pixels
+type Labelled = tuple[Path, Canvas, Graph]  # the graph is in the canvas's pixels
 
 
 def require_aligned(labelled: Sequence[Labelled]) -> None:

@@ -81,7 +81,7 @@ class Canvas:
         """Keep all of it in memory. What is read stays the same, bit for bit."""
         self._held = self.read(0 * self.size, self.size)
 
-    def unheld(self) -> "Canvas":
+    def unheld(self) -> Canvas:
         """The same, but light enough to be sent to another process."""
         light = copy.copy(self)
         light._held = None
@@ -114,7 +114,7 @@ class Canvas:
             return Pixels(values[:, *window(low, high)], None if known is None else known[window(low, high)])
         if (self.zoom == 1).all():
             return self._normalised(low, high)
-        starts, weights = zip(*map(_tent_weights, low, high, self.zoom, self.raster.size), strict=True)
+        starts, weights = zip(*map(_tent_weights, low, high, self.zoom, self.raster.size, strict=False), strict=True)
         start, end = np.array(starts), np.array(starts) + [each.shape[1] for each in weights]
         depth = max(1, _STRIP // (self.raster.channels * int((end - start)[:-1].prod())))
         strips = []

@@ -26,7 +26,7 @@ class Hearing(NamedTuple):
     pieces: int  # in a training crop
 
     @classmethod
-    def measured(cls, clips: Sequence[Clip], data: AudioData) -> "Hearing":
+    def measured(cls, clips: Sequence[Clip], data: AudioData) -> Hearing:
         commonest = Counter(clip.recording.rate for clip in clips).most_common(1)[0][0]
         rate = data.sample_rate or min(commonest, _HIGHEST_RATE)
         seconds = np.quantile([np.ptp(clip.span) if clip.span else clip.recording.seconds for clip in clips], 0.95)

@@ -39,7 +39,7 @@ def read_labels(
     image: Raster,
     data: NetworkData,
     layout: Layout,
-    graphs_in: Callable[[Path], "NamedGraphs"],
+    graphs_in: Callable[[Path], NamedGraphs],
     shared: bool,
 ) -> Labels:
     """A `shared` file labels other images too, so that nothing of it need lie on this one."""

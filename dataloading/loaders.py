@@ -15,7 +15,7 @@ from ..runtime.collectives import rank, world_size
 from ..runtime.signals import shielded_forks
 from .sampling import Batches, Draw, TrainingDraws, validation_draws
 
-Collate = Callable[[list[Any]], Any]
+type Collate = Callable[[list[Any]], Any]
 
 
 def training_options(dataset: Any, collate: Collate, config: Config, step: int) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def worker_deaths_explained(cure: str) -> Iterator[None]:
     try:
         try:
             yield
-        except (ConnectionError, EOFError, FileNotFoundError):
+        except ConnectionError, EOFError, FileNotFoundError:
             time.sleep(1)  # the connection to a worker breaks just before the signal of its death arrives
             raise
     except Exception as error:

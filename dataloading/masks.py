@@ -22,7 +22,7 @@ BLOCK = 4  # pixels along each axis that are ignored together
 MOST_MASK_PIXELS = 2**33  # a mask is read whole
 MOSTLY = 0.6  # a mask that marks more of its image than this has probably been inverted
 
-Values = Sequence[int | str]  # grey levels or indices, and colours as in "#ff8000"
+type Values = Sequence[int | str]  # grey levels or indices, and colours as in "#ff8000"
 
 
 class LabelImage(NamedTuple):

@@ -81,7 +81,7 @@ class Results:
             self._written = self.path.stat().st_mtime_ns
             self.errors, self.confidences, self.places = (self.file[key][:] for key in ("error", "confidence", "place"))
             self.groups, self.pairs = (self.file[key].asstr()[:] for key in ("group", "pair"))
-        except (OSError, KeyError):
+        except OSError, KeyError:
             raise InputError(f"{self.path} is missing, cut or not a matcher's results. {cure}") from None
 
     @property

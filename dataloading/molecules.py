@@ -149,7 +149,7 @@ def _xyz_comment(comment: str, words: int, place: str) -> tuple[list[int], str]:
         charge = [starts[name] for name in ("initial_charges", "charges", "charge") if name in starts]
         element = starts["species" if "species" in starts else "z"]
         return [element, *range(starts["pos"], starts["pos"] + 3), *charge[:1]], str(keys.get("smiles", ""))
-    except (KeyError, ValueError, AttributeError):
+    except KeyError, ValueError, AttributeError:
         raise InputError(f"{place}: this frame's Properties must name its species and pos columns.") from None
 
 
@@ -162,7 +162,7 @@ def _charges_from_geometry(numbers: NDArray[np.int64], positions: NDArray[np.flo
     try:
         with rdBase.BlockLogs():
             rdDetermineBonds.DetermineBonds(molecule, charge=0)
-    except (ValueError, RuntimeError, IndexError):
+    except ValueError, RuntimeError, IndexError:
         raise InputError(
             f"{place}: this frame has no charges, and is no neutral molecule for which they can be estimated. "
             "Add each atom's partial charge as a fifth column."
@@ -170,7 +170,7 @@ def _charges_from_geometry(numbers: NDArray[np.int64], positions: NDArray[np.flo
     return _gasteiger_charges(molecule, place)
 
 
-def _gasteiger_charges(molecule: "Mol", place: str) -> NDArray[np.float64]:
+def _gasteiger_charges(molecule: Mol, place: str) -> NDArray[np.float64]:
     from rdkit.Chem import rdPartialCharges
 
     rdPartialCharges.ComputeGasteigerCharges(molecule)

@@ -95,7 +95,7 @@ def _sen12ms(path: Path) -> list[PairFiles]:
     return found
 
 
-def open_pairs(found: Sequence[PairFiles], data: PairData, channels: Sequence[int] | None = None) -> list["Pair"]:
+def open_pairs(found: Sequence[PairFiles], data: PairData, channels: Sequence[int] | None = None) -> list[Pair]:
     """One error lists all that cannot be used. Without `channels`, the first pair says how many there are."""
     pairs, faults, apart = [], [], {}
     for files in found:
@@ -164,7 +164,7 @@ class Pair:
         try:
             features = json.loads(self.files.points.read_bytes())["features"]
             points = np.array([each["geometry"]["coordinates"][:2] for each in features], float).reshape(-1, 2)
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise InputError(f"{self.files.points} is not a GeoJSON collection of points. Mend or remove it.") from None
         if (np.abs(points) <= 180).all() and self.sar.placement.crs:
             points = geography.transformed(points, geography.LON_LAT, self.sar.placement.crs)

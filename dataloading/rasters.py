@@ -51,7 +51,7 @@ def files_in(folder: Path, suffixes: Sequence[str]) -> list[Path]:
 
 def window(low: Ints, high: Ints) -> tuple[slice, ...]:
     """The array index of a box."""
-    return tuple(map(slice, low[::-1].tolist(), high[::-1].tolist()))
+    return tuple(map(slice, low[::-1].tolist(), high[::-1].tolist(), strict=False))
 
 
 class Pixels(NamedTuple):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..errors import InputError, refuse, require_extra
 
 SUFFIXES = (".wav", ".ogg", ".flac", ".mp3", ".opus", ".aiff", ".aif")
-Wave = NDArray[np.float32]
+type Wave = NDArray[np.float32]
 
 
 class Recording(NamedTuple):

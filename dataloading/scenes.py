@@ -28,7 +28,7 @@ class Vocabulary(NamedTuple):
     predicates: list[str]
 
     @classmethod
-    def commonest(cls, scenes: Sequence[Scene], classes: int, predicates: int) -> "Vocabulary":
+    def commonest(cls, scenes: Sequence[Scene], classes: int, predicates: int) -> Vocabulary:
         def top(names: Counter[str], count: int) -> list[str]:
             return sorted(sorted(names, key=lambda name: (-names[name], name))[:count])
 

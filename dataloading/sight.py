@@ -26,7 +26,7 @@ class Sight:
     fixed_levels: str  # which images are normalised by those and not by their own: "all", "8-bit" or "none"
 
     @classmethod
-    def of_training(cls, images: Sequence[tuple[Raster, Levels]], data: NetworkData) -> "Sight":
+    def of_training(cls, images: Sequence[tuple[Raster, Levels]], data: NetworkData) -> Sight:
         first = images[0][0]
         known, unknown = (
             [each for each, _ in images if (each.placement.unit in METRES) == wanted] for wanted in (True, False)

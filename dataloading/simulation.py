@@ -100,7 +100,7 @@ class Simulation:
     def _samples(self, block: int) -> range:
         return range(self.samples)[block * BLOCK : (block + 1) * BLOCK]
 
-    def _simulate(self, block: int, microscope: Microscope, bar: "tqdm[Any]") -> None:
+    def _simulate(self, block: int, microscope: Microscope, bar: tqdm[Any]) -> None:
         samples = self._samples(block)
         geometries = {n: self.molecules[n].geometry(self.seed) for n in {sample // self.poses for sample in samples}}
         with replacing(self._path(block)) as partial, h5py.File(partial, "w", locking=False) as file:

@@ -38,7 +38,7 @@ class Site:
             known = labelled if known is None else known & labelled
         return Pixels(values, known)
 
-    def within(self, low: Ints, high: Ints) -> "Site":
+    def within(self, low: Ints, high: Ints) -> Site:
         return replace(self, graph=clipped(self.graph, low - 0.5, high - 0.5), low=low, high=high)
 
     @property

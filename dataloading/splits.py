@@ -1,7 +1,6 @@
 """The seeded split into training and validation samples."""
 
 from collections.abc import Collection, Hashable, Sequence
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +8,6 @@ from numpy.typing import NDArray
 from ..configs.schema import DataConfig
 from ..errors import InputError, listing, suggestion
 from ..runtime.seeding import Stream, derive
-
-Item = TypeVar("Item")
 
 
 def split_by_group(groups: NDArray[np.integer], share: float, most: int, seed: int) -> NDArray[np.bool_]:
@@ -49,7 +46,7 @@ def joined_by_copies(groups: Sequence[object], contents: Sequence[Hashable]) -> 
     return [first(str(group)) for group in groups]
 
 
-def split_items(
+def split_items[Item](
     items: Sequence[Item],
     groups: Sequence[object],
     data: DataConfig,

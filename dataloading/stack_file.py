@@ -52,7 +52,7 @@ class StackFile(ABC):
     order_is_certain = False  # by the heights that an instrument has recorded
     notes: Sequence[str] = ()  # what had to be assumed or changed in reading it
 
-    def close(self) -> None:  # noqa: B027 (most layouts hold nothing)
+    def close(self) -> None:
         """Give up the open file or the pixels that are held. They are taken up again when they are needed."""
 
     def windows(self) -> Frame | None:

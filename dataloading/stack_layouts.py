@@ -36,7 +36,7 @@ class Source(NamedTuple):
             return read_array(path, options)
         return Shard(path, options.tip) if _is_shard(path) else Hdf5Stacks(path, None, options.tip)
 
-    def groups(self) -> list["Source"]:
+    def groups(self) -> list[Source]:
         """Itself, or for an HDF5 file with the groups train, val or test, those."""
         path = self.path
         if self.slices or _is_group(path):

@@ -32,10 +32,10 @@ class Overlay:
         """The slice nearest to the sample, which shows the most."""
         return self.stack[-1]
 
-    def showing(self, graph: Graph) -> "Overlay":
+    def showing(self, graph: Graph) -> Overlay:
         return replace(self, graph=graph)
 
-    def draw(self, axes: "Axes") -> None:
+    def draw(self, axes: Axes) -> None:
         draw_overlay(self, axes)
 
     def save_picture(self, stream: IO[bytes]) -> None:
@@ -55,7 +55,7 @@ class Overlay:
         figure.savefig(stream, format="png")
 
 
-def draw_overlay(overlay: Overlay, axes: "Axes", *, zoom: bool = False) -> None:
+def draw_overlay(overlay: Overlay, axes: Axes, *, zoom: bool = False) -> None:
     """x runs right and y up. With `zoom`, show only the square around the graphs."""
     from matplotlib.collections import EllipseCollection, LineCollection
 

@@ -54,7 +54,7 @@ def _molfile(graph: Graph) -> str:
         raise InputError("This graph is no molecule, whose nodes are elements in 3D. Use to_networkx().") from None
 
 
-def draw_plain(graph: Graph, axes: "Axes") -> None:
+def draw_plain(graph: Graph, axes: Axes) -> None:
     """Seen along z, without an image."""
     from matplotlib.collections import LineCollection
 

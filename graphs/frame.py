@@ -14,7 +14,7 @@ class Frame:
     spacing: NDArray[np.float64]  # (..., D): from one pixel to the next; negative where an axis runs backwards
 
     @classmethod
-    def from_window(cls, first: ArrayLike, last: ArrayLike, shape: tuple[int, ...]) -> "Frame":
+    def from_window(cls, first: ArrayLike, last: ArrayLike, shape: tuple[int, ...]) -> Frame:
         """From the centres of the first and the last pixel."""
         origin = np.asarray(first, np.float64)
         return cls(origin, (np.asarray(last, np.float64) - origin) / (np.array(shape) - 1))
@@ -29,5 +29,5 @@ class Frame:
         """Whether every axis steps by `size`, forwards or backwards, to within a thousandth."""
         return bool(np.allclose(np.abs(self.spacing), size, rtol=1e-3))
 
-    def __getitem__(self, index: int | NDArray[np.int64]) -> "Frame":
+    def __getitem__(self, index: int | NDArray[np.int64]) -> Frame:
         return Frame(self.origin[index], self.spacing[index])

@@ -47,7 +47,7 @@ class Graph:
     unread: frozenset[str] = frozenset()  # names for what its file had besides
 
     @classmethod
-    def plain(cls, positions: ArrayLike, edges: ArrayLike, **fields: Any) -> "Graph":
+    def plain(cls, positions: ArrayLike, edges: ArrayLike, **fields: Any) -> Graph:
         """Of nodes without a class."""
         points = np.asarray(positions, np.float64)
         return cls(points, np.full(len(points), ""), np.asarray(edges, np.int64).reshape(-1, 2), **fields)
@@ -75,7 +75,7 @@ class Graph:
         """Nodes and the bends of paths."""
         return self.positions if self.paths is None else np.concatenate([self.positions, self.paths.points])
 
-    def take(self, nodes: Ints, edges: Ints, backwards: Mask | None = None) -> "Graph":
+    def take(self, nodes: Ints, edges: Ints, backwards: Mask | None = None) -> Graph:
         """These nodes and edges, in this order, and the marked edges turned round. No edge may lose an end."""
         renumbered = np.empty(len(self.positions), np.int64)
         renumbered[nodes] = np.arange(len(nodes))
@@ -93,15 +93,15 @@ class Graph:
             **parts,
         )
 
-    def subgraph(self, nodes: Mask, edges: Mask | bool = True) -> "Graph":
+    def subgraph(self, nodes: Mask, edges: Mask | bool = True) -> Graph:
         """The marked nodes, and those of the marked edges that join two of them."""
         return self.take(nodes.nonzero()[0], np.flatnonzero(edges & nodes[self.edges].all(1)))
 
-    def with_edges(self, edges: Mask) -> "Graph":
+    def with_edges(self, edges: Mask) -> Graph:
         """The marked edges, and only the nodes that they join."""
         return self.subgraph(np.bincount(self.edges[edges].ravel(), minlength=len(self.positions)) > 0, edges)
 
-    def mapped(self, move: Callable[[Floats], Floats], thickness: float = 1.0) -> "Graph":
+    def mapped(self, move: Callable[[Floats], Floats], thickness: float = 1.0) -> Graph:
         """With all points (n, D) put through `move`, and radii multiplied by `thickness`."""
 
         def scaled(radii: Floats | None) -> Floats | None:
@@ -120,13 +120,13 @@ class Graph:
             edge_radii=scaled(self.edge_radii),
         )
 
-    def moved(self, offset: Floats | Ints) -> "Graph":
+    def moved(self, offset: Floats | Ints) -> Graph:
         """Shifted by `offset`, which may leave out the last axes."""
         step = np.zeros(self.axes)
         step[: len(offset)] = offset
         return self.mapped(lambda points: points + step)
 
-    def rounded(self, decimals: int) -> "Graph":
+    def rounded(self, decimals: int) -> Graph:
         return self.mapped(lambda points: points.astype(np.float64).round(decimals) + 0.0)  # adding turns -0.0 into 0.0
 
     def __repr__(self) -> str:
@@ -148,16 +148,16 @@ class Graph:
         """The suffix picks the format. A file of that name is replaced, and a warning names what it cannot hold."""
         _exchange().save(self, Path(path))
 
-    def plot(self, axes: "Axes | None" = None) -> "Axes":
+    def plot(self, axes: Axes | None = None) -> Axes:
         """Into `axes`, or into a new figure of pyplot's."""
         axes = axes or import_module("matplotlib.pyplot").subplots()[1]
         self._draw(axes)
         return axes
 
-    def _draw(self, axes: "Axes") -> None:
+    def _draw(self, axes: Axes) -> None:
         _exchange().draw_plain(self, axes)
 
-    def described(self, **attributes: Any) -> "Graph":
+    def described(self, **attributes: Any) -> Graph:
         """With these attributes set; None removes one."""
         merged = self.attributes | attributes
         return replace(self, attributes={name: value for name, value in merged.items() if value is not None})

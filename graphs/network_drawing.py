@@ -18,7 +18,7 @@ class NetworkPicture:
     graph: Graph  # in the pixels of `image`
     truth: Graph | None = None
 
-    def draw(self, axes: "Axes") -> None:
+    def draw(self, axes: Axes) -> None:
         from matplotlib.collections import LineCollection
 
         show_image(self.image, axes)
@@ -33,7 +33,7 @@ class NetworkPicture:
         )
 
 
-def show_image(image: Floats, axes: "Axes") -> None:
+def show_image(image: Floats, axes: Axes) -> None:
     """x runs right and y down."""
     flat = image.max(1) if image.ndim == 4 else image
     shown = np.moveaxis(flat[:3], 0, -1) if len(flat) >= 3 else flat[0]
@@ -42,7 +42,7 @@ def show_image(image: Floats, axes: "Axes") -> None:
     axes.set(xticks=[], yticks=[], autoscale_on=False)
 
 
-def canvas_for(image: Floats) -> "Axes":
+def canvas_for(image: Floats) -> Axes:
     """Axes that fill a figure of the image's shape, about two dots to a pixel."""
     from matplotlib.figure import Figure
 
@@ -51,5 +51,5 @@ def canvas_for(image: Floats) -> "Axes":
     return Figure(figsize=(width, max(height, 0.1)), dpi=100).add_axes((0, 0, 1, 1))
 
 
-def save(axes: "Axes", stream: IO[bytes]) -> None:
+def save(axes: Axes, stream: IO[bytes]) -> None:
     axes.get_figure(root=True).savefig(stream, format="png")  # type: ignore[union-attr]

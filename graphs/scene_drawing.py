@@ -20,7 +20,7 @@ class ScenePicture:
     extent: tuple[float, float, float, float]  # its left, right, bottom and top, in the graph's pixels
     graph: Graph
 
-    def draw(self, axes: "Axes") -> None:
+    def draw(self, axes: Axes) -> None:
         from matplotlib.patches import Rectangle
 
         graph = self.graph

@@ -35,7 +35,7 @@ class Prediction(Graph):
         else:
             super().save(path)
 
-    def _draw(self, axes: "Axes") -> None:
+    def _draw(self, axes: Axes) -> None:
         self.answer.showing(self).draw(axes)
 
 

@@ -12,8 +12,8 @@ from .graph_scores import match_nodes
 from .triplets import recalled
 
 NOTHING = "(none)"  # in a pair of labels: the partner of a missed or an extra node
-Shape = Literal["node", "edge", "box"]
-Verdict = Literal["right", "missed", "extra", "mislabelled"]
+type Shape = Literal["node", "edge", "box"]
+type Verdict = Literal["right", "missed", "extra", "mislabelled"]
 
 
 class Mark(NamedTuple):

@@ -12,7 +12,7 @@ from ..graphs.thresholds import Thresholds
 from ..runtime.collectives import gather
 from .graph_scores import Tally
 
-Judge = Callable[[Graph, Graph], Tally]
+type Judge = Callable[[Graph, Graph], Tally]
 
 
 class GraphScores(Metric):

@@ -12,7 +12,7 @@ from ..graphs.trees import KDTree
 
 _SALIENCY_THRESHOLDS = np.arange(1, 20) / 20
 _FARTHEST = 80.0  # metres
-Labels = NDArray[np.uint8]
+type Labels = NDArray[np.uint8]
 
 
 def confusion(predicted: Labels, true: Labels, classes: int) -> Ints:

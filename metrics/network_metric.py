@@ -10,7 +10,7 @@ from ..graphs.tracing import Cutoffs
 from ..runtime.collectives import gather
 
 # From a prediction and several cutoffs, the scores by name under each: none if both graphs are empty.
-Judge = Callable[[Any, Sequence[Cutoffs]], list[dict[str, float]]]
+type Judge = Callable[[Any, Sequence[Cutoffs]], list[dict[str, float]]]
 
 
 NAMES = ("apls", "correctness", "completeness")

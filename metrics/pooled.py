@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..runtime.collectives import gather
 
-Sums = NDArray[np.float64]
+type Sums = NDArray[np.float64]
 
 
 class Pooled(Metric):

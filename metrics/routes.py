@@ -19,10 +19,10 @@ class Places(NamedTuple):
     edges: Ints
     along: Floats  # from the edge's source
 
-    def rows(self, rows: Ints | Mask | slice) -> "Places":
+    def rows(self, rows: Ints | Mask | slice) -> Places:
         return Places(self.edges[rows], self.along[rows])
 
-    def and_(self, others: "Places") -> "Places":
+    def and_(self, others: Places) -> Places:
         return Places(np.concatenate([self.edges, others.edges]), np.concatenate([self.along, others.along]))
 
 
@@ -32,7 +32,7 @@ class Near(NamedTuple):
     points: Ints
     places: Places
 
-    def nearest(self, allowed: Mask | None = None) -> "Near":
+    def nearest(self, allowed: Mask | None = None) -> Near:
         rows = np.arange(len(self.points)) if allowed is None else allowed.nonzero()[0]
         rows = rows[np.diff(self.points[rows], prepend=-1) != 0]
         return Near(self.points[rows], self.places.rows(rows))
@@ -47,7 +47,7 @@ class Routes:
         self.lengths = self.paths.lengths
 
     @classmethod
-    def along(cls, graph: Graph) -> "Routes":
+    def along(cls, graph: Graph) -> Routes:
         """Between its junctions and ends, and the same however its file numbered or cut up its roads."""
         return cls(contracted(canonical(expanded(graph))))
 

@@ -106,7 +106,7 @@ class Pair:
         return float((self.tile[1] - self.tile[0]).max()) or 1.0
 
 
-Pairs = Sequence[Pair]
+type Pairs = Sequence[Pair]
 METRICS: Registry[Callable[[Pairs], dict[str, float]]] = Registry("--metrics")
 _GIVEN = {
     "apls": "apls_onto_predicted apls_onto_truth",

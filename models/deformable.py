@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ..configs.relationformer import RelationformerConfig
 
 POINTS = 4
-Levels = Sequence[Sequence[int]]
+type Levels = Sequence[Sequence[int]]
 
 
 def cell_centres(shape: Sequence[int], device: torch.device) -> Tensor:

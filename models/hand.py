@@ -27,7 +27,7 @@ class Grasps(NamedTuple):
     rotation: Tensor  # (..., 3, 3)
     joints: Tensor  # (..., J) from 0 to 1 over each joint's range
 
-    def at(self, index: Any) -> "Grasps":
+    def at(self, index: Any) -> Grasps:
         return Grasps(*(part[index] for part in self))
 
 

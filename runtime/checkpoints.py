@@ -15,7 +15,7 @@ from ..configs.schema import SHIPPED
 from ..errors import InputError, RunError
 
 FORMAT_VERSION = 4
-Checkpoint = dict[str, Any]
+type Checkpoint = dict[str, Any]
 
 _SEAL = b"unraster crc32 %08x"
 _SEAL_LENGTH = len(_SEAL % 0)

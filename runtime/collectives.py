@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
 from .nested import map_tensors
-
-Result = TypeVar("Result")
 
 _host: Any = None
 
@@ -57,7 +55,7 @@ def highest(*numbers: int) -> list[int]:
     return values.tolist()
 
 
-def gather(value: Result) -> list[Result]:
+def gather[Result](value: Result) -> list[Result]:
     """Every rank's value, in the order of the ranks. Among several, tensors arrive on the CPU."""
     if world_size() == 1:
         return [value]
@@ -71,7 +69,7 @@ def wait_for_all() -> None:
     highest(0)
 
 
-def from_first_rank(work: Callable[[], Result]) -> Result:
+def from_first_rank[Result](work: Callable[[], Result]) -> Result:
     """Run `work` on rank 0 alone, and give its result to all."""
     result: list[Any] = [work() if rank() == 0 else None]
     if world_size() > 1:

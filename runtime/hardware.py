@@ -8,15 +8,13 @@ import platform
 import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from ..configs.schema import Precision
 from ..errors import InputError
 from .nested import map_tensors, tensors_in
-
-Nested = TypeVar("Nested")
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
@@ -78,7 +76,7 @@ def constant(values: tuple[float, ...], device: torch.device) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.float32, device=device)
 
 
-def to_device(batch: Nested, device: torch.device) -> Nested:
+def to_device[Nested](batch: Nested, device: torch.device) -> Nested:
     """Move the tensors in any nest of tuples, lists, mappings and dataclasses."""
 
     def move(tensor: torch.Tensor) -> torch.Tensor:
@@ -90,7 +88,7 @@ def to_device(batch: Nested, device: torch.device) -> Nested:
     return map_tensors(move, batch)
 
 
-def ahead_on_device(batches: Iterable[Nested], device: torch.device) -> Generator[Nested, None, None]:
+def ahead_on_device[Nested](batches: Iterable[Nested], device: torch.device) -> Generator[Nested]:
     """On a GPU, each batch is copied on a stream of its own while the one before it is being used."""
     if device.type != "cuda":
         yield from batches
@@ -105,7 +103,7 @@ def ahead_on_device(batches: Iterable[Nested], device: torch.device) -> Generato
         yield _arrived(*last)
 
 
-def _arrived(batch: Nested, copied: Any) -> Nested:
+def _arrived[Nested](batch: Nested, copied: Any) -> Nested:
     stream = torch.cuda.current_stream()
     stream.wait_event(copied)
     for tensor in tensors_in(batch):

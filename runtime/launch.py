@@ -40,13 +40,13 @@ def world_size(nproc_per_node: int | None) -> int:
     return ranks
 
 
-def checked_world_size(config: "Config", nproc_per_node: int | None) -> int:
+def checked_world_size(config: Config, nproc_per_node: int | None) -> int:
     """The number of ranks, if they can share the batch."""
     require_even_shares(config, ranks := world_size(nproc_per_node))
     return ranks
 
 
-def require_even_shares(config: "Config", ranks: int) -> None:
+def require_even_shares(config: Config, ranks: int) -> None:
     size, accumulate = config.data.batch_size, config.train.accumulate
     if size % (parts := ranks * accumulate):
         raise InputError(

@@ -57,7 +57,7 @@ class FolderLock:
                 _require_dead(claims[max(claims)])
             self._path = folder / f".lock.{max(claims, default=-1) + 1}"
             self._file = self._path.open("xb", buffering=0)
-        except (FileNotFoundError, FileExistsError):  # released, or taken, while we looked
+        except FileNotFoundError, FileExistsError:  # released, or taken, while we looked
             return False
         if not _kernel_lock(self._file.fileno()):
             self._claim["machine"] = None

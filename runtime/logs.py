@@ -22,7 +22,7 @@ from .files import write_bytes
 from .run_folder import RunFolder
 from .scores import describe_scoring
 
-Line = Mapping[str, Any]  # of metrics.jsonl
+type Line = Mapping[str, Any]  # of metrics.jsonl
 
 
 class RunLog:
@@ -135,7 +135,7 @@ class RunLog:
             try:
                 line = json.loads(text)
                 at = int(line["step"])
-            except (ValueError, KeyError, TypeError):  # torn by a crash, or not ours
+            except ValueError, KeyError, TypeError:  # torn by a crash, or not ours
                 continue
             if at == step and validation_due and "val_loss" in line:
                 again = last

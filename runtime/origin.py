@@ -36,7 +36,7 @@ def read_origin(path: Path) -> dict[str, Any]:
     """Empty if it is missing or torn."""
     try:
         return dict(json.loads(path.read_bytes()))
-    except (OSError, TypeError, ValueError):
+    except OSError, TypeError, ValueError:
         return {}
 
 

@@ -2,12 +2,10 @@
 
 import os
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
-
-Value = TypeVar("Value")
 
 # A node that loses power closes no connection. Counted in calls, not seconds, so that a suspended job wakes unharmed.
 PATIENCE = 1200
@@ -49,7 +47,7 @@ class Peers:
             self._round = dist.all_reduce(values, dist.ReduceOp.MAX, self._group, async_op=True), values
         return news
 
-    def first(self, value: Value | None) -> Value:
+    def first[Value](self, value: Value | None) -> Value:
         """The value of the lowest rank that has one."""
         values: list[Any] = [None] * dist.get_world_size(self._group)
         dist.all_gather_object(values, value, self._group)

@@ -98,7 +98,7 @@ class Sentry:
         self._spawning = self.armed = True
 
     @contextmanager
-    def among(self, peers: "Peers") -> Iterator[None]:
+    def among(self, peers: Peers) -> Iterator[None]:
         """Leave the block together with all ranks. If one fails, all processes end with its message and status."""
         self._peers = peers
         if self._relay is not None:
@@ -158,7 +158,7 @@ class Sentry:
         elif self._relay is not None:
             self._causes.add(self._relay.value)
 
-    def _confer(self, peers: "Peers") -> bool:
+    def _confer(self, peers: Peers) -> bool:
         """Exchange news with the other ranks. False once all have finished."""
         try:
             busy = not self._left.is_set()  # read first: a rank that fails notes that before it leaves

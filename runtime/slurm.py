@@ -62,7 +62,7 @@ def near_time_limit(job: str, then: Callable[[], None]) -> None:
         while shutil.which("squeue"):  # a container has none, and the job then relies on its signal
             try:
                 left, known = _seconds_until_notice(job), True
-            except (OSError, ValueError):  # a busy controller
+            except OSError, ValueError:  # a busy controller
                 left = 0 if known else _RETRY
             if left is None:
                 return

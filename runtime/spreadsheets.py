@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 _FORMULA = "=+-@\t\r'"  # what a spreadsheet runs, and the mark that stops it
-Row = tuple[int, dict[str, str]]  # its line, and its cells by column
+type Row = tuple[int, dict[str, str]]  # its line, and its cells by column
 
 
 class TableError(ValueError):

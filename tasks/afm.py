@@ -172,7 +172,7 @@ class AfmTask(Task[AfmConfig, Any]):
     def truths(self, batch: AfmBatch) -> list[Graph]:
         return batch.targets._replace(mask=batch.atoms).unbatch(self.class_names)
 
-    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+    def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
         from ..metrics.graph_metric import GraphScores
 
         choices = self._threshold_choices() if calibrate else [self.thresholds]

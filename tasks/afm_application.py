@@ -177,7 +177,7 @@ class AfmApplication(Application):
         outputs = ["kept", "positions", "labels", "scores", "bonds"]
         return Portable(module, example, outputs, facts, dict.fromkeys((2, 3), net.encoder.multiple))
 
-    def draw(self, picture: tuple[Overlay, list[Mark]], axes: "Axes") -> None:
+    def draw(self, picture: tuple[Overlay, list[Mark]], axes: Axes) -> None:
         draw_overlay(picture[0], axes, zoom=True)
 
     @staticmethod

@@ -47,7 +47,7 @@ class FinalScores(NamedTuple):
 
     scores: dict[str, float]
     settings: dict[str, Any]  # the tolerances and thresholds
-    pairs: list[tuple["Graph", "Graph"]]  # each image's predicted and true graph
+    pairs: list[tuple[Graph, Graph]]  # each image's predicted and true graph
 
 
 class Example(NamedTuple):
@@ -64,7 +64,7 @@ class Sheet(NamedTuple):
 
     frames: Sequence[Any]  # (H, W) or (H, W, 3) of any range, with the top row first. The last is shown first
     extent: tuple[float, float, float, float]  # their left, right, bottom and top, in the marks' coordinates
-    marks: Sequence["Mark"]
+    marks: Sequence[Mark]
 
 
 class Application:
@@ -113,12 +113,12 @@ class Application:
         """None for a task without graphs, whose report has what `draw` draws."""
         return None
 
-    def portable(self, net: Any, nodes: int) -> "Portable":
+    def portable(self, net: Any, nodes: int) -> Portable:
         raise InputError(
             f"A model of {self.task.config.task} cannot be written as ONNX. For a small checkpoint, write .pt."
         )
 
-    def draw(self, picture: Any, axes: "Axes") -> None:
+    def draw(self, picture: Any, axes: Axes) -> None:
         """Unless overridden, a picture is an image: (H, W), or (H, W, 3) from 0 to 1."""
         axes.imshow(picture.float().cpu().numpy() if isinstance(picture, torch.Tensor) else picture)
         axes.set_axis_off()

@@ -120,7 +120,7 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
     def predictions(self, outputs: Tensor, batch: ClipBatch) -> Heard:
         return Heard(outputs.sigmoid().cpu().numpy(), batch.clips)
 
-    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+    def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
         from ..metrics.pooled import Pooled
 
         thresholds = _THRESHOLDS if calibrate and self.config.output.threshold is None else (self.threshold,)

@@ -123,7 +123,7 @@ class AudioApplication(Application):
         for clip, wave in zip(batch.clips, batch.waves, strict=True):
             yield Example(f"{clip.recording.path.name}: {' '.join(clip.labels) or SILENCE}", 0, wave)
 
-    def draw(self, picture: torch.Tensor, axes: "Axes") -> None:
+    def draw(self, picture: torch.Tensor, axes: Axes) -> None:
         pieces = self.task.mel(picture[None].to(self.task.device))[0]
         axes.imshow(torch.cat(list(pieces), 1).cpu().numpy(), "magma", origin="lower", aspect="auto")
         axes.set_axis_off()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,9 +25,6 @@ if TYPE_CHECKING:  # Ignite takes a second to import, and prediction does withou
     from ignite.metrics import Metric
 
     from .application import Application
-
-TaskConfig = TypeVar("TaskConfig", bound=Config)
-Batch = TypeVar("Batch")
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ class Progress(NamedTuple):
     epoch: int  # from 0
 
 
-class Task(ABC, Generic[TaskConfig, Batch]):
+class Task[TaskConfig: Config, Batch](ABC):
     """A job's data, model, losses and metrics. A batch is any nest of tensors in named tuples, lists and dicts.
 
     To train, the trainer calls `datasets`, `load_state_dict` if it resumes, then `build_model`. To predict, only
@@ -78,7 +75,7 @@ class Task(ABC, Generic[TaskConfig, Batch]):
     """
 
     schema: ClassVar[type[Config]] = OwnConfig  # the keys that a config may have
-    application: ClassVar["type[Application] | None"] = None  # of a user's task; those built in are registered
+    application: ClassVar[type[Application] | None] = None  # of a user's task; those built in are registered
     monitor = "min:loss"  # the validation value that picks best.pt, unless `train.monitor` names another
     fixed_keys: ClassVar[tuple[str, ...]] = ()  # of `data`, that a trained model cannot change, as with all of `model`
     gauges: Sequence[str] = ()  # terms without a gradient: logged like the others, but no part of `loss`
@@ -194,7 +191,7 @@ class Task(ABC, Generic[TaskConfig, Batch]):
         """What the metrics are updated with."""
         return outputs
 
-    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+    def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
         """Ignite metrics that give a number or a dict of numbers, reduced over ranks. `train.metrics` picks among them.
 
         With `calibrate` the data is validation data, on which the task may choose its thresholds.
@@ -214,7 +211,7 @@ class Task(ABC, Generic[TaskConfig, Batch]):
         """A trained model in its quickest form. It will not be trained or saved again."""
         return net
 
-    def attach(self, trainer: "Engine", evaluator: "Engine") -> None:
+    def attach(self, trainer: Engine, evaluator: Engine) -> None:
         """Add event handlers. Those for the end of a step or an epoch run before validation and saving.
 
         STARTED and EPOCH_STARTED fire again on a resume. `trainer.terminate()`, on all ranks, ends the run for good.

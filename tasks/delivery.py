@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
@@ -21,9 +21,7 @@ from ..runtime import collectives
 from ..runtime.files import replacing, require_new, require_not_inputs
 from .application import Request
 
-Input = TypeVar("Input")
-Found = TypeVar("Found")
-Done = Callable[[float], object]  # is told each share of a job as it gets done
+type Done = Callable[[float], object]  # is told each share of a job as it gets done
 
 
 class Output(NamedTuple):
@@ -41,8 +39,8 @@ class Job(NamedTuple):
 
 
 # A job's results, each with its output. An InputError in their place is of a part that is bad.
-Predict = Callable[[Job, Done], Iterable[tuple[Output, Any] | InputError]]
-Write = Callable[[Iterable[Any], Path], object]
+type Predict = Callable[[Job, Done], Iterable[tuple[Output, Any] | InputError]]
+type Write = Callable[[Iterable[Any], Path], object]
 
 
 def checked_out(request: Request, suffixes: Sequence[str]) -> str:
@@ -67,7 +65,7 @@ def shared_out(sizes: Sequence[float]) -> Iterator[tuple[list[int], Callable[[in
     collectives.gather(None)  # all is done only when the slowest rank is
 
 
-def gathered_in_order(own: dict[int, Found]) -> list[Found]:
+def gathered_in_order[Found](own: dict[int, Found]) -> list[Found]:
     """The results of all ranks, by the numbers of their jobs."""
     found = {number: result for share in collectives.gather(own) for number, result in share.items()}
     return [found[number] for number in sorted(found)]
@@ -85,7 +83,7 @@ class Delivery:
         if self._shared and not request.skip_existing:  # known now, and checking many inputs takes a while
             collectives.from_first_rank(lambda: self._require_new([request.out]))
 
-    def checked(self, inputs: Iterable[Input], check: Callable[[Input], Iterable[Found]]) -> list[Found]:
+    def checked[Input, Found](self, inputs: Iterable[Input], check: Callable[[Input], Iterable[Found]]) -> list[Found]:
         """What `check` finds in the inputs for which it raises no InputError."""
 
         def check_all() -> list[Found]:
@@ -213,7 +211,7 @@ def _lines_of(path: Path) -> Iterator[tuple[tuple[str, object], int]]:
                 record = json.loads(line)
                 described = record.get("graph", record)
                 source = Path(described["source"])
-            except (ValueError, KeyError, AttributeError, TypeError, RecursionError):
+            except ValueError, KeyError, AttributeError, TypeError, RecursionError:
                 raise InputError(
                     f"{path} is not what predict writes, so it cannot be continued. Choose another --out."
                 ) from None

@@ -163,7 +163,7 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
             return matches
         return stored.over(matches, batch.numbers) if stored else matches
 
-    def attach(self, trainer: "Engine", evaluator: "Engine") -> None:
+    def attach(self, trainer: Engine, evaluator: Engine) -> None:
         from ignite.engine import Events
 
         @trainer.on(Events.ITERATION_COMPLETED)
@@ -204,7 +204,7 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
         places = self.hand.centres(self.posed(grasped)[0]).cpu().numpy()
         return diversity(translations, shares * np.ptp(self.limits, axis=0), shares, places)
 
-    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+    def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
         from ..metrics.pooled import Means
 
         def depths(grasped: Grasped) -> list[float]:

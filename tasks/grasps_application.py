@@ -91,7 +91,7 @@ class GraspApplication(Application):
         title = f"{thing.code[:20]} x {thing.scale:g}: {1000 * depths.mean():.1f} mm deep"
         return Example(title, float(depths.mean()) * (depths.mean() > SHALLOW), grasped)
 
-    def draw(self, picture: Grasped, axes: "Axes") -> None:
+    def draw(self, picture: Grasped, axes: Axes) -> None:
         frames, points = self.task.posed(picture)
         hands, cloud = (
             self.task.hand.dense(frames).cpu().numpy()[:, ::2],

@@ -79,7 +79,7 @@ class JudgeTask(Task[Any, Judged]):
     def predictions(self, outputs: Tensor, batch: Judged) -> dict[str, Any]:
         return {"chance": outputs.sigmoid(), "good": batch.good, "row": batch.row}
 
-    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+    def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
         from ..metrics.pooled import Pooled
 
         def tally(judged: dict[str, Tensor]) -> list[int]:

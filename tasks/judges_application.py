@@ -55,7 +55,7 @@ class JudgeApplication(Application):
             title = f"row {row}, a {'good' if good else 'bad'} match: {chance:.2f}"
             yield Example(title, abs(chance - good) * ((chance >= 0.5) != good), inputs.mean(0))
 
-    def draw(self, picture: Tensor, axes: "Axes") -> None:
+    def draw(self, picture: Tensor, axes: Axes) -> None:
         axes.imshow(picture.cpu().numpy(), "gray")
         axes.set_axis_off()
 

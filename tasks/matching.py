@@ -96,7 +96,7 @@ class MatchingTask(Task[MatchingConfig, TemplateBatch]):
         parts = (batch.places, *self.shifts(outputs), confidences.tolist(), outputs.cpu().numpy())
         return [Match(*each) for each in zip(*parts, strict=True)]
 
-    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+    def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
         from ..metrics.pooled import Pooled
 
         def tally(matches: list[Match]) -> list[float]:

@@ -70,7 +70,7 @@ class MatchingApplication(Application):
         true = [Match(place, place.shift, 1.0, 0.0, np.zeros(0)) for place in batch.places]
         return (each._replace(title=each.title.rpartition(":")[0]) for each in self.examples(true, batch))
 
-    def draw(self, picture: Shown, axes: "Axes") -> None:
+    def draw(self, picture: Shown, axes: Axes) -> None:
         from matplotlib.patches import Rectangle
 
         search, template, match = picture

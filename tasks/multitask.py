@@ -182,7 +182,7 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
         }
         return ways.get(name, (partial(scores.confusion, classes=self.outputs[name]), scores.mean_iou))
 
-    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+    def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
         from ..metrics.pooled import Pooled
 
         def pooled(name: str) -> Pooled:

@@ -89,7 +89,7 @@ class MultitaskApplication(Application):
         example = torch.randn(1, 3, height, width, generator=torch.Generator().manual_seed(0))
         return Portable(Calling(net, lambda images: list(net(images, outputs).values())), example, outputs, facts, {})
 
-    def draw(self, picture: tuple[Path, dict[str, NDArray[Any]]], axes: "Axes") -> None:
+    def draw(self, picture: tuple[Path, dict[str, NDArray[Any]]], axes: Axes) -> None:
         from matplotlib import colormaps
 
         path, predicted = picture

@@ -119,7 +119,7 @@ class NetworkTask(Task[NetworkConfig, Any]):
             )
         return Seen(candidates, truth, batch.site)
 
-    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+    def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
         from ..metrics.network_metric import NetworkScores
 
         choices = self.choices if calibrate else [self.cutoffs]

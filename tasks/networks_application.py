@@ -52,7 +52,7 @@ class Traced:
     def graph(self) -> Graph:
         return self.canvas.placed(self.network, in_pixels=self.in_pixels)
 
-    def showing(self, graph: Graph) -> "Traced":
+    def showing(self, graph: Graph) -> Traced:
         return replace(self, network=self.canvas.from_stored(self.canvas.raster.placement.located(graph)))
 
     def picture(self) -> NetworkPicture:
@@ -62,7 +62,7 @@ class Traced:
         graph = self.network.mapped(lambda points: (points + 0.5) * small.size / canvas.size - 0.5)
         return NetworkPicture(small.in_colour(small.read(0 * small.size, small.size).values), graph)
 
-    def draw(self, axes: "Axes") -> None:
+    def draw(self, axes: Axes) -> None:
         self.picture().draw(axes)
 
     def save_picture(self, stream: IO[bytes]) -> None:
@@ -219,7 +219,7 @@ class NetworkApplication(Application):
         free = dict.fromkeys(range(2, 2 + sight.axes), multiple)
         return Portable(Calling(net, lambda images: [net.maps(images).dense]), example, ["maps"], facts, free)
 
-    def draw(self, picture: NetworkPicture, axes: "Axes") -> None:
+    def draw(self, picture: NetworkPicture, axes: Axes) -> None:
         picture.draw(axes)
 
 

@@ -142,7 +142,7 @@ class SceneTask(Task[SceneConfig, SceneBatch]):
         output = self.config.output
         return ranked.subgraph(ranked.node_scores >= output.node_score, ranked.edge_scores >= output.edge_score)
 
-    def metrics(self, *, calibrate: bool) -> Mapping[str, "Metric"]:
+    def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
         from ..metrics.scene_metric import SceneScores
 
         return {"scene": SceneScores()}

@@ -36,7 +36,7 @@ class Photo(NamedTuple):
     graph: Graph
     marks: Sequence[Mark] = ()
 
-    def showing(self, graph: Graph) -> "Photo":
+    def showing(self, graph: Graph) -> Photo:
         return self._replace(graph=graph)
 
     def picture(self, side: int) -> ScenePicture:
@@ -46,7 +46,7 @@ class Photo(NamedTuple):
             as_seen(square)[:height, :width], (-0.5, fit.size[0] - 0.5, fit.size[1] - 0.5, -0.5), self.graph
         )
 
-    def draw(self, axes: "Axes") -> None:
+    def draw(self, axes: Axes) -> None:
         self.picture(640).draw(axes)
 
     def save_picture(self, stream: IO[bytes]) -> None:
@@ -151,7 +151,7 @@ class SceneApplication(Application):
         example = torch.randn(1, 3, side, side, generator=torch.Generator().manual_seed(0))
         return Portable(Calling(net, scene), example, ["boxes", "labels", "scores", "predicates"], facts, {})
 
-    def draw(self, picture: Photo, axes: "Axes") -> None:
+    def draw(self, picture: Photo, axes: Axes) -> None:
         picture.picture(320).draw(axes)
 
     @staticmethod

@@ -419,7 +419,8 @@ def test_a_tiff_stack_is_read_by_windows_with_its_voxel_size(tmp_path, options, 
     assert (raster.size.tolist(), raster.placement.spacing.tolist()) == ([48, 30, 20], pytest.approx(spacing))
     for low, high in (((5, 3, 2), (40, 20, 9)), ((20, 18, 2), (48, 30, 9)), ((0, 0, 8), (9, 9, 20))):
         assert np.array_equal(
-            raster.read(np.array(low), np.array(high)).values[0], VOLUME[tuple(map(slice, low, high))[::-1]]
+            raster.read(np.array(low), np.array(high)).values[0],
+            VOLUME[tuple(map(slice, low, high, strict=False))[::-1]],
         )
 
 

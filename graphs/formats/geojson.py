@@ -61,7 +61,7 @@ def from_document(document: dict[str, Any]) -> Graph:
             _collect(feature.get("geometry", feature), feature.get("properties") or {}, lines, properties, lone)
         points = [point[:3] for line in [*lines, lone] for point in line]
         crs = (document.get("crs") or {"properties": {"name": None}})["properties"]["name"]
-    except (AttributeError, KeyError, TypeError, RecursionError):
+    except AttributeError, KeyError, TypeError, RecursionError:
         raise FormatError("it is not GeoJSON as the standard has it. Export it again, as lines") from None
     if mixed := len({len(point) for point in points}) > 1:
         points = [point[:2] for point in points]

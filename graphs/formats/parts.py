@@ -39,7 +39,7 @@ def points_of(rows: Sequence[Any], what: str) -> Floats:
     """(n, 2 or 3) from lists of numbers."""
     try:
         points = np.array(rows, np.float64) if len(rows) else np.zeros((0, 2))
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         points = np.zeros(0)
     if points.ndim != 2 or points.shape[1] not in (2, 3):
         raise FormatError(f"{what} must all be two numbers, or all three")
@@ -123,7 +123,7 @@ def column(items: Sequence[dict[str, Any]], name: str) -> Floats | None:
     values = [item.get(name) for item in items]
     try:
         numbers = np.array(values, np.float64).reshape(len(values))
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         numbers = np.array([_number_in(value, name) for value in values])
     known = np.isfinite(numbers)
     return np.where(known, numbers, np.nan) if known.any() else None

@@ -21,7 +21,7 @@ def read(path: Path) -> list[Graph]:
         places = dict.fromkeys([*neighbours, *(other for _, other in pairs)])
     except FormatError:
         raise
-    except (AttributeError, LookupError, TypeError, ValueError, OverflowError, MemoryError, RecursionError):
+    except AttributeError, LookupError, TypeError, ValueError, OverflowError, MemoryError, RecursionError:
         raise FormatError("it is not a pickle of {(row, column): [neighbours]}, as Sat2Graph's are") from None
     rows = {place: row for row, place in enumerate(places)}
     edges = np.sort(np.array([(rows[one], rows[other]) for one, other in pairs if one != other]).reshape(-1, 2), 1)

@@ -138,7 +138,7 @@ def _numbers(rows: list[Row], name: str, table: str, *, optional: bool = False) 
     for line, cells in rows:
         try:
             values.append(np.nan if optional and is_missing(cells.get(name, "")) else parse_number(cells[name]))
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             raise FormatError(
                 f"line {line} of the {table} has {cells.get(name, '')!r} as its {name}. Give a number such as 12.5"
             ) from None
