@@ -10,13 +10,13 @@ from ignite.engine import Engine, Events
 from ignite.metrics import Metric, MetricsLambda
 from torch import nn
 
-from .configs.own_task import is_own
-from .dataloading.sampling import Batches, Loaded, validation_draws
-from .errors import InputError, suggestion
-from .runtime import collectives
-from .runtime.hardware import autocast, to_device
-from .runtime.seeding import Stream, seed_all
-from .tasks.base import Splits, Task
+from unraster.configs.user_code import is_own
+from unraster.dataloading.sampling import Batches, Loaded, validation_draws
+from unraster.errors import InputError, suggestion
+from unraster.runtime.device import autocast, to_device
+from unraster.runtime.distributed import collectives
+from unraster.runtime.seeding import Stream, seed_all
+from unraster.tasks.base import Splits, Task
 
 
 class Scored(NamedTuple):

@@ -10,17 +10,18 @@ from typing import Any, Self
 import torch
 from ignite.engine import Engine, Events
 
-from .configs.own_task import is_own
-from .dataloading.sampling import describe
-from .errors import Exit, RunError, Stopped, verdict
-from .evaluator import Evaluator
-from .runtime import collectives, cores, launch, slurm
-from .runtime.checkpoints import Checkpoint
-from .runtime.logs import Line, RunLog
-from .runtime.run_folder import RunFolder
-from .runtime.sentry import CAUSES, Cause, Sentry
-from .tasks.application import Example, application_of
-from .trainer import Run, StepReport
+from unraster.configs.user_code import is_own
+from unraster.dataloading.sampling import describe
+from unraster.errors import Exit, RunError, Stopped, verdict
+from unraster.evaluator import Evaluator
+from unraster.runtime import cpu_threads
+from unraster.runtime.distributed import collectives, launch, slurm
+from unraster.runtime.distributed.watchdog import CAUSES, Cause, Sentry
+from unraster.runtime.run.checkpoints import Checkpoint
+from unraster.runtime.run.folder import RunFolder
+from unraster.runtime.run.logs import Line, RunLog
+from unraster.tasks.application import Example, application_of
+from unraster.trainer import Run, StepReport
 
 LOG_EVERY = 20  # steps whose losses are gathered from the ranks and written in one go
 _LONG_STEP, _DRAW_EVERY, _COUNT_CORES_EVERY = 0.3, 60, 2  # seconds
@@ -182,8 +183,12 @@ class Recorder:
         run.refresh_rates()
         self._tell_of_warmups()
         # Such a run is not repeatable anyway, so its number of threads may follow the machine's load.
-        if collectives.world_size() == 1 and cores.most_threads() and now - self._cores_counted_at > _COUNT_CORES_EVERY:
-            self._cores_counted_at, threads = now, min(cores.most_threads(), cores.free_cores())
+        if (
+            collectives.world_size() == 1
+            and cpu_threads.most_threads()
+            and now - self._cores_counted_at > _COUNT_CORES_EVERY
+        ):
+            self._cores_counted_at, threads = now, min(cpu_threads.most_threads(), cpu_threads.free_cores())
             if threads != torch.get_num_threads():
                 torch.set_num_threads(threads)
                 self._say(f"From step {run.step} on, {threads} core(s) are free to compute on.", show=False)

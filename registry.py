@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from importlib import import_module
 
-from .errors import InputError, suggestion
+from unraster.errors import InputError, suggestion
 
 
 class Registry[Entry]:

@@ -10,10 +10,10 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
-from unraster.configs.own_task import is_own
+from unraster.configs.user_code import is_own
 from unraster.errors import exit_status
-from unraster.runtime import launch
-from unraster.runtime.sentry import Sentry
+from unraster.runtime.distributed import launch
+from unraster.runtime.distributed.watchdog import Sentry
 
 if TYPE_CHECKING:
     from unraster.configs.schema import Config
@@ -39,10 +39,11 @@ def worker(sentry: Sentry, config: Config, resume: str | None) -> None:
     from unraster.dataloading import loaders, sampling
     from unraster.evaluator import Evaluator, check_names
     from unraster.recorder import Recorder, resumed_to_its_end
-    from unraster.runtime import hardware, optimizers, schedule
-    from unraster.runtime.drawn_seed import with_seed
-    from unraster.runtime.run_folder import RunFolder
-    from unraster.tasks.opening import open_task
+    from unraster.runtime.device import ahead_on_device
+    from unraster.runtime.optim import optimizers, schedule
+    from unraster.runtime.run.drawn_seed import with_seed
+    from unraster.runtime.run.folder import RunFolder
+    from unraster.tasks.build import open_task
     from unraster.trainer import Run, create_trainer, ddp_options
 
     config = with_seed(config, sentry.job, resume)
@@ -69,7 +70,7 @@ def worker(sentry: Sentry, config: Config, resume: str | None) -> None:
         task.attach(trainer, evaluator)
         # Events of the trainer run the evaluator, save checkpoints, and on rank 0 feed the logs and the progress bar.
         recorder = Recorder(trainer, run, folder, sentry, evaluator, val_loader)
-        batches = hardware.ahead_on_device(train_loader, task.device)
+        batches = ahead_on_device(train_loader, task.device)
         with recorder, loaders.worker_deaths_explained("Go on with --resume auto"), closing(batches):
             trainer.run(batches)
 

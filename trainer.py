@@ -15,16 +15,16 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from .dataloading.sampling import Loaded
-from .errors import InputError
-from .runtime import collectives
-from .runtime.checkpoints import Checkpoint
-from .runtime.hardware import autocast, compute_dtype, to_device, without_tf32
-from .runtime.nested import tensors_in
-from .runtime.schedule import Plan
-from .runtime.scores import Scores
-from .runtime.seeding import Stream, seed_all
-from .tasks.base import Progress, Splits, Task
+from unraster.dataloading.sampling import Loaded
+from unraster.errors import InputError
+from unraster.runtime.device import autocast, compute_dtype, to_device, without_tf32
+from unraster.runtime.distributed import collectives
+from unraster.runtime.nested import tensors_in
+from unraster.runtime.optim.schedule import Plan
+from unraster.runtime.run.checkpoints import Checkpoint
+from unraster.runtime.run.monitor import Scores
+from unraster.runtime.seeding import Stream, seed_all
+from unraster.tasks.base import Progress, Splits, Task
 
 
 @dataclass

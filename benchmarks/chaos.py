@@ -15,9 +15,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from launching import LAUNCHERS, Launch, differences, last_logged_step
-
-from unraster.dataloading.afm import DEMO_DATA
+from unraster.dataloading.afm.dataset import DEMO_DATA
+from unraster.tests.support.launching import LAUNCHERS, Launch, differences, last_logged_step
 
 TRAIN = Path(__file__).parents[1] / "train.py"
 STEPS = 120

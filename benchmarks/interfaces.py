@@ -21,8 +21,8 @@ from timing import python
 from timing import unraster as command
 
 import unraster
-from unraster.dataloading.stack_file import ReadOptions
-from unraster.dataloading.stack_layouts import open_part
+from unraster.dataloading.afm.readers.base import ReadOptions
+from unraster.dataloading.afm.readers.sources import open_part
 
 LARGE, SHARD, SHARDS = 10_000, 30_000, 10
 

@@ -16,8 +16,8 @@ import rasterio
 import tifffile
 from timing import unraster
 
-from unraster.dataloading.generated.roads import aerial_view
-from unraster.dataloading.generated.vessels import VOXEL, vessel_volume
+from unraster.dataloading.centerlines.synthetic.roads import aerial_view
+from unraster.dataloading.centerlines.synthetic.vessels import VOXEL, vessel_volume
 
 
 def mirrored(count: int, period: int) -> np.ndarray:

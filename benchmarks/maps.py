@@ -14,7 +14,7 @@ import numpy as np
 import rasterio
 from timing import unraster
 
-from unraster.dataloading.generated.drawing import tubes
+from unraster.dataloading.centerlines.synthetic.drawing import tubes
 from unraster.graphs.formats import geojson
 from unraster.graphs.graph import Graph
 

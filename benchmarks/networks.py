@@ -17,8 +17,8 @@ import nibabel
 import numpy as np
 from timing import python, validations
 
-from unraster.dataloading.generated.drawing import tubes
-from unraster.dataloading.generated.vessels import VOXEL, write_vessels
+from unraster.dataloading.centerlines.synthetic.drawing import tubes
+from unraster.dataloading.centerlines.synthetic.vessels import VOXEL, write_vessels
 from unraster.graphs.formats import read_graph
 
 COMMAND = Path(__file__).with_name("unet_skeleton.py")

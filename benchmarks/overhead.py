@@ -21,9 +21,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from unraster.configs.schema import SCHEMAS
 from unraster.dataloading.sampling import Batches, TrainingDraws, steps_per_epoch
-from unraster.runtime import collectives, optimizers
-from unraster.runtime.hardware import autocast, compute_dtype, to_device
-from unraster.runtime.schedule import Plan
+from unraster.runtime.device import autocast, compute_dtype, to_device
+from unraster.runtime.distributed import collectives
+from unraster.runtime.optim import optimizers
+from unraster.runtime.optim.schedule import Plan
 from unraster.tasks.base import TASKS, Progress
 from unraster.train import main
 

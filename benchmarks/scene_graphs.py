@@ -11,7 +11,7 @@ from pathlib import Path
 
 from timing import python, unraster, validations
 
-from unraster.dataloading.generated.scenes import write_scenes
+from unraster.dataloading.scenes.synthetic import write_scenes
 
 
 def report(name: str, run: Path, data: Path) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from timing import python, quickest, step_seconds, unraster
 
-from unraster.runtime.checkpoints import load_checkpoint, write_checkpoint
+from unraster.runtime.run.checkpoints import load_checkpoint, write_checkpoint
 
 HERE = Path(__file__).parent
 MEMORY_CAP = 2 << 30

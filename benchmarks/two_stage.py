@@ -16,13 +16,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from unraster.commands import main
-from unraster.configs.afm import AFM_MODELS, AfmConfig
-from unraster.configs.elements import BOND_RADII
+from unraster.configs.afm.elements import BOND_RADII
+from unraster.configs.afm.schema import AFM_MODELS, AfmConfig
 from unraster.configs.schema import ModelConfig, Section
-from unraster.graphs.bonds import bonded
+from unraster.dataloading.afm.bonds import bonded
 from unraster.graphs.graph import Graph
-from unraster.losses.interface import CRITERIA, Criterion
-from unraster.models.interface import MODELS, GraphModel
+from unraster.losses.afm.base import CRITERIA, Criterion
+from unraster.models.afm.base import MODELS, GraphModel
 
 SIGMA = 0.25  # angstrom, of an atom on the heat map, as in Graph-AFM
 DEPTHS = (-1.5, 0.3)  # of the first and the last layer of voxels; there are as many as the stack has heights

@@ -14,18 +14,18 @@ from torch import nn
 from torch.nn import functional
 
 from unraster.commands import main
-from unraster.configs.networks import NetworkConfig
+from unraster.configs.centerlines import NetworkConfig
 from unraster.configs.schema import SCHEMAS
-from unraster.dataloading.canvas import Canvas, Levels
-from unraster.dataloading.line_targets import PatchBatch
-from unraster.dataloading.patches import Patches
-from unraster.dataloading.rasters import open_raster
-from unraster.graphs.skeleton import mask_to_graph
-from unraster.graphs.tracing import Cutoffs
-from unraster.models.pretrained import build_encoder
+from unraster.dataloading.centerlines.patches import Patches
+from unraster.dataloading.centerlines.resampled_image import Canvas, Levels
+from unraster.dataloading.centerlines.targets import PatchBatch
+from unraster.dataloading.io.rasters import open_raster
+from unraster.graphs.vectorize.skeleton import mask_to_graph
+from unraster.models.centerlines.tracing import Cutoffs
+from unraster.models.common.timm_backbones import build_encoder
 from unraster.tasks.base import APPLICATIONS, TASKS
-from unraster.tasks.networks import NetworkTask, Seen
-from unraster.tasks.networks_application import RoadApplication
+from unraster.tasks.centerlines.application import RoadApplication
+from unraster.tasks.centerlines.task import NetworkTask, Seen
 
 SCHEMAS.register("unet_skeleton")(NetworkConfig)
 

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from ..errors import exit_status
-from ..runtime.signals import ending_like_ctrl_c
+from unraster.errors import exit_status
+from unraster.runtime.distributed.signals import ending_like_ctrl_c
 
 # Each module has `add_arguments(parser)` and `run(arguments)`.
 COMMANDS = {
@@ -17,7 +17,7 @@ COMMANDS = {
     "evaluate": (".evaluate", "score a model on labelled data"),
     "score": (".score", "score graph files from any tool against the true ones"),
     "convert": (".convert", "turn a graph file or a mask into a graph file"),
-    "simulate": (".simulate", "make AFM training data from SMILES or XYZ"),
+    "simulate": (".afm.simulate", "make AFM training data from SMILES or XYZ"),
     "export": (".export", "write a model as ONNX, or as a small checkpoint"),
     "demo": (".demo", "train on embedded or generated data for two minutes, and show the result"),
 }

@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..errors import InputError
-from ..runtime.files import require_new, write_bytes
-from .flags import add_overrides, add_overwrite
+from unraster.commands.flags import add_overrides, add_overwrite
+from unraster.errors import InputError
+from unraster.runtime.files import require_new, write_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,12 +23,12 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"--out {arguments.out} is a picture, so end its name with .png.")
     require_new([arguments.out], arguments.overwrite)
 
-    from ..configs.loader import load_config
+    from unraster.configs.loader import load_config
 
     problems: list[str] = []
     config = load_config(arguments.config, arguments.override, problems=problems)
 
-    from ..inference.checking import check
+    from unraster.inference.checking import check
 
     checked = check(config, arguments.device)
     print(*config.notes, *checked.notes, sep="\n", end="\n" * bool(checked.notes), file=sys.stderr)

@@ -6,9 +6,9 @@ from collections import Counter
 from itertools import groupby
 from pathlib import Path
 
-from ..errors import InputError, listing
-from ..runtime.files import require_new, require_not_inputs
-from .flags import add_mask_flags, add_overwrite, positive_float
+from unraster.commands.flags import add_mask_flags, add_overwrite, positive_float
+from unraster.errors import InputError, listing
+from unraster.runtime.files import require_new, require_not_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,11 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..dataloading.graph_sources import Found, MaskOptions, graphs_at, require_mask
-    from ..dataloading.pairing import named_for
-    from ..dataloading.rasters import open_raster, stem_of
-    from ..graphs import formats, frames, writing
-    from ..graphs.graph import Graph
+    from unraster.dataloading.io.graph_sources import Found, MaskOptions, graphs_at, require_mask
+    from unraster.dataloading.io.pairing import named_for
+    from unraster.dataloading.io.rasters import open_raster, stem_of
+    from unraster.graphs import formats, writing
+    from unraster.graphs.coordinates import transforms
+    from unraster.graphs.graph import Graph
 
     pixels = writing.checked_suffix(arguments.out, list(formats.WRITERS)) in writing.IN_PIXELS
     # Before the input is read, unless only that can tell whether the graphs get names of their own.
@@ -63,8 +64,8 @@ def run(arguments: argparse.Namespace) -> None:
         graph = each.on(image, pixels=pixels)
         graph = graph.described(source=graph.attributes.get("source", str(each.file)))
         counts.update(nodes=len(graph.positions), edges=len(graph.edges))
-        with frames.blamed_on(each.file):
-            return frames.with_lengths(frames.in_crs(graph, arguments.crs) if arguments.crs else graph)
+        with transforms.blamed_on(each.file):
+            return transforms.with_lengths(transforms.in_crs(graph, arguments.crs) if arguments.crs else graph)
 
     for path, together in groupby(zip(paths, found, strict=True), key=lambda pair: pair[0]):
         lost |= writing.write_graphs((converted(each) for _, each in together), path)

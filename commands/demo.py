@@ -7,12 +7,12 @@ import sys
 import webbrowser
 from pathlib import Path
 
-from ..configs.loader import load_config
-from ..errors import InputError
-from ..runtime.files import require_new
-from .evaluate import REPORT_FILES
-from .flags import add_overrides
-from .tables import print_scores
+from unraster.commands.evaluate import REPORT_FILES
+from unraster.commands.flags import add_overrides
+from unraster.commands.tables import print_scores
+from unraster.configs.loader import load_config
+from unraster.errors import InputError
+from unraster.runtime.files import require_new
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,14 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..inference.evaluation import evaluate, headline
-    from ..inference.report import write_report
-    from ..runtime import jobs
-    from ..runtime.drawn_seed import with_seed
-    from ..runtime.sentry import Sentry
-    from ..tasks.application import APPLICATIONS
-    from ..tasks.trained import load_model
-    from ..train import train
+    from unraster.inference.evaluation import evaluate, headline
+    from unraster.inference.report import write_report
+    from unraster.runtime.distributed import cluster_job
+    from unraster.runtime.distributed.watchdog import Sentry
+    from unraster.runtime.run.drawn_seed import with_seed
+    from unraster.tasks.application import APPLICATIONS
+    from unraster.tasks.load import load_model
+    from unraster.train import train
 
     numbered = (Path("demo", f"{arguments.recipe}-{number}") for number in itertools.count(1))
     out = arguments.out or next(folder for folder in numbered if not folder.exists())
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> None:
     require_new((out / name for name in REPORT_FILES), arguments.overwrite)
     settings, unseen = application.demo(out)
     overrides = [str(word) for pair in {**settings, "train.save_path": out}.items() for word in pair]
-    config = with_seed(load_config([arguments.recipe], overrides, arguments.override), jobs.current(), None)
+    config = with_seed(load_config([arguments.recipe], overrides, arguments.override), cluster_job.current(), None)
     if config.run_folder.exists():
         raise InputError(f"{config.run_folder} already holds a run. Choose another --out.")
     with Sentry() as sentry:

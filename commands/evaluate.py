@@ -4,11 +4,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..errors import InputError
-from ..runtime.files import require_new
-from .flags import add_overrides, add_overwrite
-from .tables import print_scores
-from .with_model import add_model, on_ranks, open_model
+from unraster.commands.flags import add_overrides, add_overwrite
+from unraster.commands.tables import print_scores
+from unraster.commands.with_model import add_model, on_ranks, open_model
+from unraster.errors import InputError
+from unraster.runtime.files import require_new
 
 REPORT_FILES = ("report.html", "samples.png", "scores.json")
 _OUTPUTS = "outputs"  # begins the names that --save-outputs writes, of files or of a folder
@@ -40,8 +40,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def score_model(_: object, arguments: argparse.Namespace) -> None:
-    from ..inference.evaluation import evaluate, headline
-    from ..runtime.collectives import rank
+    from unraster.inference.evaluation import evaluate, headline
+    from unraster.runtime.distributed.collectives import rank
 
     if arguments.save_outputs:
         arguments.override += ["train.save_val", "true"]
@@ -55,7 +55,7 @@ def score_model(_: object, arguments: argparse.Namespace) -> None:
         as_json=arguments.json,
     )
     if arguments.out:
-        from ..inference.report import write_report
+        from unraster.inference.report import write_report
 
         title = f"{arguments.model} on {arguments.data or 'its validation data'}"
         write_report(evaluation, model, title, arguments.out)

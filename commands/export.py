@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..errors import InputError, listing
-from ..runtime.files import require_new, require_not_inputs
-from .flags import add_overrides, add_overwrite, add_task, overrides_with_task, positive_int
+from unraster.commands.flags import add_overrides, add_overwrite, add_task, overrides_with_task, positive_int
+from unraster.errors import InputError, listing
+from unraster.runtime.files import require_new, require_not_inputs
 
 _FEWEST_NODES = 8
 
@@ -35,8 +35,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"--nodes is {arguments.nodes}, and an atom is compared with seven others. Give 8 or more.")
     require_new([out], arguments.overwrite)
 
-    from ..inference.export import write_onnx, write_weights
-    from ..tasks.trained import load_model
+    from unraster.inference.export import write_onnx, write_weights
+    from unraster.tasks.load import load_model
 
     model = load_model(arguments.model, "cpu", overrides := overrides_with_task(arguments))
     require_not_inputs([out], [model.path])

@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..errors import InputError
-from ..runtime.files import replacing, require_new, require_not_inputs
-from .flags import add_overrides, add_overwrite
+from unraster.commands.flags import add_overrides, add_overwrite
+from unraster.errors import InputError
+from unraster.runtime.files import replacing, require_new, require_not_inputs
 
 _TASKS = ("afm", "roads", "vessels", "scenes", "audio", "grasps", "matching", "multitask")
 
@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     if len(arguments.override) % 2:
         raise InputError("--override takes pairs, as in `data.pixel_size 0.125`.")
 
-    from ..tasks.survey import config_text, kind_of
+    from unraster.tasks.detect import config_text, kind_of
 
     text = config_text(
         arguments.data, arguments.task or kind_of(arguments.data, arguments.override), arguments.override

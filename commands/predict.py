@@ -4,9 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..errors import InputError
-from .flags import add_overrides, add_overwrite, natural, positive_float
-from .with_model import add_model, on_ranks, open_model
+from unraster.commands.flags import add_overrides, add_overwrite, natural, positive_float
+from unraster.commands.with_model import add_model, on_ranks, open_model
+from unraster.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,9 +41,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def predict(_: object, arguments: argparse.Namespace) -> None:
-    from ..runtime.collectives import from_first_rank, rank
-    from ..runtime.files import require_new, require_not_inputs
-    from ..tasks.application import Request
+    from unraster.runtime.distributed.collectives import from_first_rank, rank
+    from unraster.runtime.files import require_new, require_not_inputs
+    from unraster.tasks.application import Request
 
     model, out = open_model(arguments), arguments.out
     of_stacks = arguments.z_step, arguments.order, arguments.simulate, arguments.pixel_size_y, arguments.axes

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from ..errors import InputError
-from .flags import add_mask_flags, non_negative_float, positive_float
-from .tables import print_scores
+from unraster.commands.flags import add_mask_flags, non_negative_float, positive_float
+from unraster.commands.tables import print_scores
+from unraster.errors import InputError
 
 _NAMES = "apls, apls_sat2graph, topo, smd, coverage, f1, map, recall"
 
@@ -36,11 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..dataloading.graph_sources import MaskOptions, graphs_at, require_mask
-    from ..dataloading.layouts import ImagesByName
-    from ..dataloading.pairing import paired
-    from ..graphs import frames
-    from ..metrics import scoring
+    from unraster.dataloading.io.folders import ImagesByName
+    from unraster.dataloading.io.graph_sources import MaskOptions, graphs_at, paired, require_mask
+    from unraster.graphs.coordinates import transforms
+    from unraster.metrics import scoring
 
     names = [scoring.metric_giving(name) for name in arguments.metrics or ()]
     images = ImagesByName(arguments.image) if arguments.image else None
@@ -55,15 +54,15 @@ def run(arguments: argparse.Namespace) -> None:
     compared, scaled = [], False
     for predicted, truth in paired(arguments.predicted, arguments.truth, *sides, subset=arguments.subset):
         image = images and images.open(predicted.name, truth.name)
-        with frames.blamed_on(f"{predicted.file} and {truth.file}"):
+        with transforms.blamed_on(f"{predicted.file} and {truth.file}"):
             unplaced = predicted.mask and truth.mask and truth.mask.placement.is_unset
             grid = image or (predicted.mask if unplaced else truth.mask)
             graphs = [truth.labelled_part(each.on(grid), grid) for each in (predicted, truth)]
             if image:
-                graphs = [frames.within(graph, image.placement, image.size) for graph in graphs]
-            measured = [frames.in_metres(graph, arguments.pixel_size) for graph in graphs]
+                graphs = [transforms.within(graph, image.placement, image.size) for graph in graphs]
+            measured = [transforms.in_metres(graph, arguments.pixel_size) for graph in graphs]
             scaled |= any(new is not old for new, old in zip(measured, graphs, strict=True))
-            compared.append(frames.comparable(*measured))
+            compared.append(transforms.comparable(*measured))
     if arguments.pixel_size and not scaled:
         raise InputError(f"{arguments.truth} and {arguments.predicted} have a unit of length. Leave --pixel-size out.")
     lengths = (getattr(arguments, name) for name in ("snap", "spacing", "curve", "radius", "extent", "depth"))

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ..runtime.scores import describe_scoring, scores_as_json
+from unraster.runtime.score_text import describe_scoring, scores_as_json
 
 
 def print_scores(scores: Mapping[str, float], scored_on: Mapping[str, Any], *, as_json: bool = False) -> None:

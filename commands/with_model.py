@@ -5,12 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..runtime import cores, launch
-from ..runtime.sentry import Sentry
-from .flags import add_task, overrides_with_task
+from unraster.commands.flags import add_task, overrides_with_task
+from unraster.runtime import cpu_threads
+from unraster.runtime.distributed import launch
+from unraster.runtime.distributed.watchdog import Sentry
 
 if TYPE_CHECKING:
-    from ..tasks.trained import TrainedModel
+    from unraster.tasks.load import TrainedModel
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +23,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def open_model(arguments: argparse.Namespace) -> TrainedModel:
-    from ..tasks.trained import load_model
+    from unraster.tasks.load import load_model
 
     return load_model(arguments.model, arguments.device, overrides_with_task(arguments))
 
@@ -30,10 +31,10 @@ def open_model(arguments: argparse.Namespace) -> TrainedModel:
 def on_ranks(work: Callable[[Any, argparse.Namespace], None], arguments: argparse.Namespace) -> None:
     own_task = "task" in map(str.lower, overrides_with_task(arguments)[::2])  # a checkpoint cannot name one by itself
     if (ranks := launch.world_size(arguments.nproc_per_node)) == 1:
-        from ..runtime.hardware import tune_process
+        from unraster.runtime.device import tune_process
 
         tune_process(own_task=own_task)
-        cores.choose_threads()
+        cpu_threads.choose_threads()
         work(None, arguments)
         return
     with Sentry() as sentry:

@@ -12,8 +12,8 @@ from pydantic import (
     model_validator,
 )
 
-from .graphs import BackboneConfig
-from .schema import (
+from unraster.configs.encoders import BackboneConfig
+from unraster.configs.schema import (
     SCHEMAS,
     AbsolutePath,
     Config,

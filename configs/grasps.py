@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from .schema import (
+from unraster.configs.schema import (
     SCHEMAS,
     AbsolutePath,
     Config,

@@ -8,10 +8,11 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from ..errors import InputError, suggestion
-from . import original_format, own_task, relocation, yaml_text
-from .own_values import fields_of, typed
-from .schema import LENGTH_KEYS, SCHEMAS, Config, Section, TrainConfig, outdated_keys
+from unraster.configs import relocation, user_code, yaml_text
+from unraster.configs.afm import original_format
+from unraster.configs.schema import LENGTH_KEYS, SCHEMAS, Config, Section, TrainConfig, outdated_keys
+from unraster.configs.user_values import fields_of, typed
+from unraster.errors import InputError, suggestion
 
 RECIPES = Path(__file__).parent
 _OVERRIDES = "--override"
@@ -46,7 +47,7 @@ def load_config(files: Sequence[str | Path], *overrides: Sequence[str], problems
 def stored_config(values: Mapping[str, Any], source: object, overrides: Sequence[str] = ()) -> Config:
     """The config that a checkpoint holds, with overrides on top. Only those can name a file to import."""
     given = _read_overrides(overrides)
-    if own_task.is_own(task := str(flatten(values).get("task"))) and _lower_case(given).get("task") is None:
+    if user_code.is_own(task := str(flatten(values).get("task"))) and _lower_case(given).get("task") is None:
         raise InputError(
             f"{source} is of a task from a file, {task!r}, and a checkpoint never makes a file run. "
             "If you trust that file, name it yourself: --task FILE.py:CLASS"
@@ -127,9 +128,9 @@ def _schema(layers: list[Layer]) -> tuple[type[Config], dict[str, str]]:
     if not picked.get("task"):
         first = layers[0].source
         raise InputError(f"{first}: task is not set. Add `task: afm`, or put a recipe first: --config afm {first}")
-    if own_task.is_own(picked["task"]):
-        picked["task"] = own_task.located(picked["task"], origin["task"])
-        schema = own_task.own_class(picked["task"]).schema
+    if user_code.is_own(picked["task"]):
+        picked["task"] = user_code.located(picked["task"], origin["task"])
+        schema = user_code.own_class(picked["task"]).schema
     else:
         schema = SCHEMAS.get(picked["task"], origin["task"])
     return schema.for_model(picked.get("model.name"), origin.get("model.name")), picked
@@ -175,7 +176,7 @@ def _is_ours(path: Sequence[str]) -> bool:
 
 def _keys_of(layer: Layer, schema: type[Config], picked: dict[str, str], notes: list[str]) -> dict[str, Any]:
     keys: dict[str, Any] = {}
-    for key, value in _dotted(layer.values, schema, own_task.is_own(picked["task"])):
+    for key, value in _dotted(layer.values, schema, user_code.is_own(picked["task"])):
         if key in keys and layer.source != _OVERRIDES:
             raise InputError(f"{layer.source}: {key} is given twice, in different spellings. Keep one.")
         keys[key] = value
@@ -226,7 +227,7 @@ def _resolve(layers: list[Layer], noted: list[str] | None = None) -> Config:
 def _validated(
     schema: type[Config], merged: dict[str, Any], origin: dict[str, str], first: str, noted: list[str] | None
 ) -> Config:
-    sections, own = _sections(schema), own_task.is_own(merged["task"])
+    sections, own = _sections(schema), user_code.is_own(merged["task"])
     nested: dict[str, Any] = {name: {} for name in sections}
     problems = []
     for key, value in merged.items():

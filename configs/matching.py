@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from .schema import (
+from unraster.configs.schema import (
     SCHEMAS,
     AbsolutePath,
     Config,

@@ -4,8 +4,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from .graphs import EncoderConfig, Widths
-from .schema import SCHEMAS, Config, DataConfig, LabelChoice, LogConfig, OptimizerName, Section, Share, TrainConfig
+from unraster.configs.encoders import EncoderConfig, Widths
+from unraster.configs.schema import (
+    SCHEMAS,
+    Config,
+    DataConfig,
+    LabelChoice,
+    LogConfig,
+    OptimizerName,
+    Section,
+    Share,
+    TrainConfig,
+)
 
 
 class SceneData(LabelChoice, DataConfig):

@@ -21,8 +21,8 @@ from pydantic import (
     model_validator,
 )
 
-from ..errors import suggestion
-from ..registry import Registry
+from unraster.errors import suggestion
+from unraster.registry import Registry
 
 SHIPPED = Path(__file__).parents[1] / "weights"
 LENGTH_KEYS = ("epochs", "max_steps", "max_minutes")
@@ -367,5 +367,5 @@ class OwnConfig(Config):
     model: OwnModel
 
 
-JOBS = ("afm", "networks", "scenes", "audio", "grasps", "matching", "multitask")
-SCHEMAS: Registry[type[Config]] = Registry("task", tuple(f"{__package__}.{name}" for name in JOBS))
+JOBS = ("afm", "centerlines", "scenes", "audio", "grasps", "matching", "multitask")
+SCHEMAS: Registry[type[Config]] = Registry("task", tuple(f"{__package__}.{name}" for name in ("afm.schema", *JOBS)))

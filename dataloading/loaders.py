@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from ..configs.own_task import is_own
-from ..configs.schema import Config
-from ..errors import InputError, RunError
-from ..runtime.collectives import rank, world_size
-from ..runtime.signals import shielded_forks
-from .sampling import Batches, Draw, TrainingDraws, validation_draws
+from unraster.configs.schema import Config
+from unraster.configs.user_code import is_own
+from unraster.dataloading.sampling import Batches, Draw, TrainingDraws, validation_draws
+from unraster.errors import InputError, RunError
+from unraster.runtime.distributed.collectives import rank, world_size
+from unraster.runtime.distributed.signals import shielded_forks
 
 type Collate = Callable[[list[Any]], Any]
 

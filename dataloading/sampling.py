@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
-from ..errors import InputError
-from ..runtime.seeding import Stream, derive, seed_host
+from unraster.errors import InputError
+from unraster.runtime.seeding import Stream, derive, seed_host
 
 
 @dataclass(frozen=True, eq=False)

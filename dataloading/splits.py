@@ -5,9 +5,9 @@ from collections.abc import Collection, Hashable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..configs.schema import DataConfig
-from ..errors import InputError, listing, suggestion
-from ..runtime.seeding import Stream, derive
+from unraster.configs.schema import DataConfig
+from unraster.errors import InputError, listing, suggestion
+from unraster.runtime.seeding import Stream, derive
 
 
 def split_by_group(groups: NDArray[np.integer], share: float, most: int, seed: int) -> NDArray[np.bool_]:

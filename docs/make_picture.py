@@ -6,10 +6,10 @@ from pathlib import Path
 import h5py
 from matplotlib.figure import Figure
 
-from unraster.dataloading.afm import DEMO_DATA
-from unraster.graphs.drawing import Overlay, draw_overlay
+from unraster.dataloading.afm.dataset import DEMO_DATA
 from unraster.inference.evaluation import evaluate
-from unraster.tasks.trained import load_model
+from unraster.tasks.afm.plot import Overlay, draw_overlay
+from unraster.tasks.load import load_model
 
 SAMPLE, SLICES = 10, (0, 5, 9)
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .paths import Floats, Ints, Mask, Paths
+from unraster.array_types import Floats, Ints, Mask
+from unraster.graphs.polylines import Paths
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +22,7 @@ _OF_EDGES = ("edge_scores", "edge_labels", "edge_radii", "lengths")
 
 
 def _exchange() -> Any:
-    return import_module(".exchange", __package__)  # which needs the formats, as they need this
+    return import_module(".interop", __package__)  # which needs the formats, as they need this
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,8 +7,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from .graph import Graph
-from .paths import Floats, Ints, Mask, Paths, norms, runs
+from unraster.array_types import Floats, Ints, Mask
+from unraster.graphs.graph import Graph
+from unraster.graphs.polylines import Paths, norms, runs
 
 
 def sparse(edges: Ints, weights: Floats, nodes: int) -> csr_array:

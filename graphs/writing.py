@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Protocol
 
-from ..errors import InputError
-from ..runtime.files import replacing
-from .formats import HEADERS, WRITERS
-from .formats.losses import not_held
-from .formats.parts import FormatError
-from .graph import Graph
+from unraster.errors import InputError
+from unraster.graphs.formats import HEADERS, WRITERS
+from unraster.graphs.formats.capabilities import not_held
+from unraster.graphs.formats.common import FormatError
+from unraster.graphs.graph import Graph
+from unraster.runtime.files import replacing
 
 PICTURE = ".png"
 IN_PIXELS = (".csv", ".p")  # formats that have no other coordinates

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from ..errors import InputError
-from ..graphs.graph import Graph
-from ..graphs.writing import PICTURE
-from ..runtime.files import replacing
-from ..tasks.application import Request
-from ..tasks.trained import TrainedModel, load_model
+from unraster.errors import InputError
+from unraster.graphs.graph import Graph
+from unraster.graphs.writing import PICTURE
+from unraster.runtime.files import replacing
+from unraster.tasks.application import Request
+from unraster.tasks.load import TrainedModel, load_model
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,20 +9,20 @@ import torch
 from ignite.engine import Events
 from torch.optim.lr_scheduler import LambdaLR
 
-from ..configs.schema import Config
-from ..dataloading.sampling import Batches, TrainingDraws, describe, steps_per_epoch, validation_draws
-from ..errors import InputError, RunError, listing
-from ..evaluator import score_one_batch
-from ..runtime import optimizers
-from ..runtime.checkpoints import serialise_checkpoint
-from ..runtime.hardware import choose_kernels, find_device, to_device
-from ..runtime.launch import quiet_ignite, require_even_shares
-from ..runtime.schedule import Plan
-from ..tasks.application import application_of
-from ..tasks.base import Splits, Task, make_task
-from ..tasks.opening import build_for_training, open_data
-from ..tasks.overlap import shared_samples
-from ..trainer import Run, StepReport, create_trainer
+from unraster.configs.schema import Config
+from unraster.dataloading.sampling import Batches, TrainingDraws, describe, steps_per_epoch, validation_draws
+from unraster.errors import InputError, RunError, listing
+from unraster.evaluator import score_one_batch
+from unraster.runtime.device import choose_kernels, find_device, to_device
+from unraster.runtime.distributed.launch import quiet_ignite, require_even_shares
+from unraster.runtime.optim import optimizers
+from unraster.runtime.optim.schedule import Plan
+from unraster.runtime.run.checkpoints import serialise_checkpoint
+from unraster.tasks.application import application_of
+from unraster.tasks.base import Splits, Task, make_task
+from unraster.tasks.build import build_for_training, open_data
+from unraster.tasks.leakage import shared_samples
+from unraster.trainer import Run, StepReport, create_trainer
 
 _DRAWN = 8
 _CPU = torch.device("cpu")

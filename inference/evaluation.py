@@ -12,15 +12,15 @@ from ignite.engine import Events
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from ..dataloading.loaders import validation_options, worker_deaths_explained
-from ..errors import InputError
-from ..evaluator import Evaluator
-from ..graphs.writing import write_pairs
-from ..runtime.collectives import gather, rank
-from ..runtime.launch import quiet_ignite
-from ..tasks.application import Example
-from ..tasks.base import data_change, fingerprint
-from ..tasks.trained import TrainedModel
+from unraster.dataloading.loaders import validation_options, worker_deaths_explained
+from unraster.errors import InputError
+from unraster.evaluator import Evaluator
+from unraster.graphs.writing import write_pairs
+from unraster.runtime.distributed.collectives import gather, rank
+from unraster.runtime.distributed.launch import quiet_ignite
+from unraster.tasks.application import Example
+from unraster.tasks.base import data_change, fingerprint
+from unraster.tasks.load import TrainedModel
 
 _FIRST, _WORST = 12, 50
 

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..configs.loader import stored_config
-from ..errors import RunError, require_extra
-from ..runtime.checkpoints import load_checkpoint, write_checkpoint
-from ..runtime.files import replacing
-from ..tasks.trained import TrainedModel
+from unraster.configs.loader import stored_config
+from unraster.errors import RunError, require_extra
+from unraster.runtime.files import replacing
+from unraster.runtime.run.checkpoints import load_checkpoint, write_checkpoint
+from unraster.tasks.load import TrainedModel
 
 _TOLERANCE = 2e-3
 

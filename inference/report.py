@@ -13,13 +13,13 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from ..graphs.paths import Floats
-from ..metrics.differences import NOTHING
-from ..runtime.files import write_bytes
-from ..runtime.scores import describe_scoring, scores_as_json
-from ..tasks.application import Application, Example
-from ..tasks.trained import TrainedModel
-from .evaluation import Evaluation, headline
+from unraster.array_types import Floats
+from unraster.inference.evaluation import Evaluation, headline
+from unraster.metrics.differences import NOTHING
+from unraster.runtime.files import write_bytes
+from unraster.runtime.score_text import describe_scoring, scores_as_json
+from unraster.tasks.application import Application, Example
+from unraster.tasks.load import TrainedModel
 
 _MOST_LABELS, _CURVE_POINTS, _LARGEST_FRAME, _PLAIN_PICTURES = 30, 200, 640, 12
 

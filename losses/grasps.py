@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..configs.grasps import MatchCosts
-from ..models.hand import Grasps, Hand
-from .matching import hungarian
+from unraster.configs.grasps import MatchCosts
+from unraster.dataloading.grasps.hand import Grasps, Hand
+from unraster.losses.hungarian import hungarian
 
 # The published weights are for sums over so many points, so sums over fewer are scaled up.
 _HAND_POINTS, _OBJECT_POINTS = 1024, 4096

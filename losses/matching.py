@@ -1,30 +1,19 @@
-"""Hungarian matching of queries to targets, for any cost."""
+"""The losses of a heat map that should peak at one place."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ..runtime.hardware import to_device
 
-UNMATCHED = -1
-
-
-def hungarian(cost: Tensor, allowed: Tensor) -> Tensor:
-    """For each query the index of its target, or UNMATCHED: as many allowed pairs as possible, at the least cost.
-
-    `cost` and `allowed` are (B, queries, targets). A pair whose cost is not finite is not allowed.
-    The result is (B, queries) int64. The costs are copied to the host once.
-    """
-    from scipy.optimize import linear_sum_assignment  # slow to import, and prediction does without
-
-    costs = cost.detach().float().masked_fill(~allowed, torch.inf).cpu().numpy().astype(np.float64)
-    usable = np.isfinite(costs)
-    # Dearer than any set of usable pairs, so that giving up a pair never pays.
-    forbidden = 1 + 2 * np.abs(costs).sum((1, 2), where=usable, keepdims=True)
-    matches = np.full(costs.shape[:2], UNMATCHED)
-    for match, sample in zip(matches, np.where(usable, costs, forbidden), strict=True):
-        queries, targets = linear_sum_assignment(sample)
-        match[queries] = targets
-    if costs.shape[2]:
-        matches[~np.take_along_axis(usable, matches[..., None], 2)[..., 0]] = UNMATCHED
-    return to_device(torch.from_numpy(matches), cost.device)
+def heat_map_losses(logits: Tensor, cells_xy: Tensor) -> dict[str, Tensor]:
+    """(B,) of each, for (B, N, N) logits and true places (B, 2) in cells, which may lie between them."""
+    cells = torch.arange(logits.shape[-1], device=logits.device)
+    log_chances = logits.flatten(1).log_softmax(1).view_as(logits)
+    columns, rows = (1 - (cells - cells_xy[..., None]).abs()).clamp(min=0).unbind(1)
+    # SOMatch's target is the one nearest cell, which weighs as much as all the others.
+    hot_columns, hot_rows = (cells == (cells_xy[..., None] + 0.5).floor()).unbind(1)
+    hot = (hot_rows[:, :, None] & hot_columns[:, None]).float()
+    return {
+        "cross_entropy": -(rows[:, :, None] * columns[:, None] * log_chances).sum((1, 2)),
+        "mse": ((log_chances.exp() - hot).square() * (1 + hot * (len(cells) ** 2 - 2))).mean((1, 2)),
+        "sparsity": logits.abs().sum((1, 2)),
+    }

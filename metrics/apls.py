@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from ..graphs.paths import Floats, Ints, norms
-from .routes import Near, Places, Routes, in_blocks
+from unraster.array_types import Floats, Ints
+from unraster.graphs.polylines import norms
+from unraster.metrics.shortest_paths import Near, Places, Routes, in_blocks
 
 SPACENET_SNAP = 5.0  # metres
 MOST_SOURCES = 5000  # a 2048 m city tile has about 2000 control points

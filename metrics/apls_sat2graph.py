@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..graphs.paths import Floats, Ints
-from ..graphs.trees import KDTree
-from .apls import length_errors, paired_lengths
-from .routes import Near, Routes
+from unraster.array_types import Floats, Ints
+from unraster.graphs.kdtree import KDTree
+from unraster.metrics.apls import length_errors, paired_lengths
+from unraster.metrics.shortest_paths import Near, Routes
 
 _HOP, SAT2GRAPH_SNAP, _CANDIDATES = 2.0, 10.0, 10
 _SMALL_TILE = 1100

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .routes import Routes
+from unraster.metrics.shortest_paths import Routes
 
 
 def coverage(predicted: Routes, truth: Routes, tolerance: float, samples: int = 1) -> dict[str, float]:

@@ -4,12 +4,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..graphs.graph import Graph
-from ..graphs.paths import Floats, Mask
-from ..graphs.topology import subdivided
-from .boxes import iou
-from .graph_scores import match_nodes
-from .triplets import recalled
+from unraster.array_types import Floats, Mask
+from unraster.graphs.graph import Graph
+from unraster.graphs.topology import subdivided
+from unraster.metrics.box_map import iou
+from unraster.metrics.graph_f1 import match_nodes
+from unraster.metrics.triplet_recall import recalled
 
 NOTHING = "(none)"  # in a pair of labels: the partner of a missed or an extra node
 type Shape = Literal["node", "edge", "box"]
@@ -45,7 +45,7 @@ def of_nodes(predicted: Graph, truth: Graph, required: Mask, radius: float) -> D
 
 def of_curves(predicted: Graph, truth: Graph, snap: float) -> Differences:
     """Stretches, junctions and ends that have nothing of the other network near them."""
-    from ..graphs.trees import KDTree
+    from unraster.graphs.kdtree import KDTree
 
     marks = []
     sides: tuple[tuple[Graph, Graph, Verdict], ...] = ((predicted, truth, "extra"), (truth, predicted, "missed"))

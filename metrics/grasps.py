@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
-from ..graphs.paths import Floats, Ints
-from ..graphs.trees import KDTree
+from unraster.array_types import Floats, Ints
+from unraster.graphs.kdtree import KDTree
 
 CONTACT, SHALLOW, APART = 0.01, 0.005, 0.01  # metres
 _FRICTION, _CONE_EDGES, _TORQUE_SCALE = 1.0, 8, 10.0

@@ -8,7 +8,7 @@ import numpy as np
 from ignite.metrics import Metric
 from numpy.typing import NDArray
 
-from ..runtime.collectives import gather
+from unraster.runtime.distributed.collectives import gather
 
 type Sums = NDArray[np.float64]
 

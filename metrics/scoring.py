@@ -8,21 +8,21 @@ from statistics import fmean, median
 import numpy as np
 from tqdm import tqdm
 
-from ..errors import InputError, suggestion
-from ..graphs.graph import Graph
-from ..graphs.paths import Floats
-from ..graphs.placement import PIXEL
-from ..graphs.topology import canonical, clipped, contracted
-from ..graphs.welding import as_network
-from ..registry import Registry
-from . import boxes, triplets
-from .apls import SPACENET_SNAP, apls, default_snap
-from .apls_sat2graph import SAT2GRAPH_SNAP, apls_sat2graph
-from .coverage import coverage
-from .graph_scores import MOLECULE_DEPTH, MOLECULE_RADIUS, Tally, compare
-from .routes import Routes
-from .smd import smd
-from .topo import MATCH, topo
+from unraster.array_types import Floats
+from unraster.errors import InputError, suggestion
+from unraster.graphs.coordinates.affine import PIXEL
+from unraster.graphs.graph import Graph
+from unraster.graphs.merge_duplicates import as_network
+from unraster.graphs.topology import canonical, clipped, contracted
+from unraster.metrics import box_map, triplet_recall
+from unraster.metrics.apls import SPACENET_SNAP, apls, default_snap
+from unraster.metrics.apls_sat2graph import SAT2GRAPH_SNAP, apls_sat2graph
+from unraster.metrics.coverage import coverage
+from unraster.metrics.graph_f1 import MOLECULE_DEPTH, MOLECULE_RADIUS, Tally, compare
+from unraster.metrics.shortest_paths import Routes
+from unraster.metrics.smd import smd
+from unraster.metrics.topo import MATCH, topo
+from unraster.registry import Registry
 
 MOST_BOXES = 20_000  # mAP takes quadratic time
 MOST_JUNCTIONS = 250_000  # and ends, of a graph whose paths are compared
@@ -115,7 +115,7 @@ _GIVEN = {
     "f1": "node_f1 edge_f1 junction_f1 node_precision node_recall edge_precision edge_recall "
     "label_accuracy position_error exact quality",
     "map": "node_map node_mar edge_map edge_mar mar",
-    "recall": " ".join(f"{kind}@{k}" for kind in ("R", "mR") for k in triplets.KS),
+    "recall": " ".join(f"{kind}@{k}" for kind in ("R", "mR") for k in triplet_recall.KS),
 }
 
 
@@ -282,15 +282,17 @@ def _f1(pairs: Pairs) -> dict[str, float]:
 @METRICS.register("map")
 def _map(pairs: Pairs) -> dict[str, float]:
     scores = {}
-    kinds = {"node": boxes.node_boxes} | ({} if any(pair.is_scene for pair in pairs) else {"edge": boxes.edge_boxes})
+    kinds = {"node": box_map.node_boxes} | (
+        {} if any(pair.is_scene for pair in pairs) else {"edge": box_map.edge_boxes}
+    )
     for kind, boxed in kinds.items():
         images = []
         for pair in pairs:
             predicted, truth = (boxed(graph, pair.extent) for graph in pair.graphs)
             if not pair.is_scene and not all((each.labels != "").any() for each in (predicted, truth)):
                 predicted, truth = (each._replace(labels=np.full(len(each.labels), "")) for each in (predicted, truth))
-            images.append(boxes.detect(predicted, truth))
-        scores[f"{kind}_map"], scores[f"{kind}_mar"] = boxes.average_precision(images)
+            images.append(box_map.detect(predicted, truth))
+        scores[f"{kind}_map"], scores[f"{kind}_mar"] = box_map.average_precision(images)
     return scores
 
 
@@ -298,4 +300,6 @@ def _map(pairs: Pairs) -> dict[str, float]:
 def _recall(pairs: Pairs) -> dict[str, float]:
     if any(pair.graphs[1].boxes is None and len(pair.graphs[1].edges) for pair in pairs):
         raise InputError("--metrics recall is for scene graphs, and these true nodes have no box. Leave it out.")
-    return triplets.recalls([triplets.recalled(*pair.graphs) for pair in pairs if len(pair.graphs[1].edges)])
+    return triplet_recall.recalls(
+        [triplet_recall.recalled(*pair.graphs) for pair in pairs if len(pair.graphs[1].edges)]
+    )

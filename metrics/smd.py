@@ -4,8 +4,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from ..graphs.paths import Floats
-from .routes import Places, Routes
+from unraster.array_types import Floats
+from unraster.metrics.shortest_paths import Places, Routes
 
 POINTS = 100
 

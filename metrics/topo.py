@@ -4,9 +4,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from ..graphs.paths import Floats, Ints, Mask
-from ..graphs.trees import KDTree
-from .routes import Places, Routes
+from unraster.array_types import Floats, Ints, Mask
+from unraster.graphs.kdtree import KDTree
+from unraster.metrics.shortest_paths import Places, Routes
 
 _DEGREE = 111_111  # that program works in degrees
 SEED_SPACING, SAMPLE_SPACING, MATCH, RADIUS = (_DEGREE * each for each in (5e-4, 5e-5, 1e-4, 3e-3))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import InputError, RunError, listing
+from unraster.errors import InputError, RunError, listing
 
 PARTIAL = ".*.[0-9]*.tmp"  # the names that a kill can leave behind
 

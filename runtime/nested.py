@@ -17,9 +17,7 @@ def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
     if not (parts := _parts(value)):
         return value
     mapped = {key: map_tensors(function, part) for key, part in parts.items()}
-    return (
-        value if all(map(operator.is_, parts.values(), mapped.values(), strict=False)) else _with_parts(value, mapped)
-    )
+    return value if all(map(operator.is_, parts.values(), mapped.values(), strict=True)) else _with_parts(value, mapped)
 
 
 def tensors_in(value: Any) -> list[Tensor]:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from .monai_seeding import seed_monai
+from unraster.runtime.monai_seeding import seed_monai
 
 
 class Stream(enum.IntEnum):

@@ -5,7 +5,7 @@ import sys
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from ..errors import InputError, listing
+from unraster.errors import InputError, listing
 
 
 def synchronise_batch_norms(net: nn.Module) -> None:

@@ -20,7 +20,7 @@ import numpy as np
 from rdkit import Chem, RDLogger
 from rdkit.Chem import AllChem
 
-from unraster.dataloading.molecules import lay_flat
+from unraster.dataloading.afm.simulate.molecules import lay_flat
 
 type Found = tuple[str, list[str], np.ndarray, Any]  # SMILES, elements, positions and charges
 MEASURED = ("O=C1OC(=O)c2ccc3c4ccc5c6c(ccc(c7ccc1c2c73)c64)C(=O)OC5=O", "Clc1cc(Cl)cc(Br)c1", "CC12CCC(CC1=O)C2(C)C")

@@ -11,4 +11,4 @@ $bin/uv pip install --python $bin/python --resolution lowest-direct \
     -e '.[audio,backbones,export,grasps,mjcf,maps,volumes,vtk,simulate]'
 $bin/uv pip install --python $bin/python -e '.[dev]'
 $bin/pytest -n 2 -m "not slow" "$@"
-$bin/pytest -n 2 -m slow tests/test_api.py "$@"  # the only ones that use the extra `export`
+$bin/pytest -n 2 -m slow tests/inference/test_api.py "$@"  # the only ones that use the extra `export`

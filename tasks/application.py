@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import torch
 from torch import nn
 
-from ..configs.own_task import is_own
-from ..errors import InputError
-from ..registry import Registry
-from .base import MODULES, TASKS, Task
+from unraster.configs.user_code import is_own
+from unraster.errors import InputError
+from unraster.registry import Registry
+from unraster.tasks.base import MODULES, TASKS, Task
 
 if TYPE_CHECKING:  # matplotlib takes a second to import, and prediction does without
     from matplotlib.axes import Axes
 
-    from ..graphs.graph import Graph
-    from ..metrics.differences import Mark
-    from ..models.portable import Portable
+    from unraster.graphs.graph import Graph
+    from unraster.metrics.differences import Mark
+    from unraster.models.common.onnx import Portable
 
 _COLUMNS = 4
 _PANEL, _TITLE, _GAP, _LINE = 3.0, 0.3, 0.06, 0.15  # inches
@@ -154,7 +154,9 @@ class Application:
         return png.getvalue()
 
 
-APPLICATIONS: Registry[type[Application]] = Registry("task", tuple(f"{module}_application" for module in MODULES))
+APPLICATIONS: Registry[type[Application]] = Registry(
+    "task", (*(f"{module}.application" for module in MODULES), "unraster.tasks.matching.filters_application")
+)
 
 
 def application_of(task: Task[Any, Any]) -> Application:

@@ -12,19 +12,19 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from ..configs.own_task import is_own, own_class
-from ..configs.schema import JOBS, Config, OwnConfig
-from ..errors import InputError
-from ..registry import Registry
-from ..runtime.collectives import rank
-from ..runtime.files import replacing
-from ..runtime.seeding import Stream, seed_all
+from unraster.configs.schema import JOBS, Config, OwnConfig
+from unraster.configs.user_code import is_own, own_class
+from unraster.errors import InputError
+from unraster.registry import Registry
+from unraster.runtime.distributed.collectives import rank
+from unraster.runtime.files import replacing
+from unraster.runtime.seeding import Stream, seed_all
 
 if TYPE_CHECKING:  # Ignite takes a second to import, and prediction does without
     from ignite.engine import Engine
     from ignite.metrics import Metric
 
-    from .application import Application
+    from unraster.tasks.application import Application
 
 
 @dataclass(frozen=True)
@@ -225,7 +225,7 @@ class Task[TaskConfig: Config, Batch](ABC):
         """Take back what `state_dict` gave."""
 
 
-MODULES = tuple(f"{__package__}.{job}" for job in (*JOBS, "judges"))
+MODULES = tuple(f"{__package__}.{job}" for job in JOBS)
 TASKS: Registry[type[Task[Any, Any]]] = Registry("task", MODULES)
 
 

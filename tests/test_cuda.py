@@ -10,19 +10,19 @@ import torch
 from ignite.engine import Events
 from launching import Launch, differences, last_logged_step
 from running import ROOT, checkpoint, logged, overrides, python, run_folder
-from small_tasks import flags
-from test_every_task import CASES
+from small_tasks import CASES, flags
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
 
 from unraster.configs.loader import load_config
 from unraster.dataloading.loaders import training_options
-from unraster.runtime import collectives, jobs, optimizers
-from unraster.runtime.hardware import ahead_on_device
-from unraster.runtime.run_folder import RunFolder
-from unraster.runtime.schedule import Plan
-from unraster.tasks.opening import open_task
+from unraster.runtime.device import ahead_on_device
+from unraster.runtime.distributed import cluster_job, collectives
+from unraster.runtime.optim import optimizers
+from unraster.runtime.optim.schedule import Plan
+from unraster.runtime.run.folder import RunFolder
+from unraster.tasks.build import open_task
 from unraster.trainer import Run, create_trainer, ddp_options
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
@@ -77,7 +77,7 @@ def test_steps_through_ddp_on_nccl_equal_those_without(stacks, tmp_path):
 
     def norms(wrapped):
         config = load_config(["afm"], overrides(stacks, tmp_path, train__max_steps=4))
-        task, splits, net, _ = open_task(config, RunFolder(config, jobs.current()), None)
+        task, splits, net, _ = open_task(config, RunFolder(config, cluster_job.current()), None)
         optimizer, plan = optimizers.build(net.parameters(), config.train), Plan(config.train, 4)
         run = Run(task, splits, net, {"main": optimizer}, {"main": LambdaLR(optimizer, plan.rate_factor)}, plan)
         trainer = create_trainer(run, DistributedDataParallel(net, [0], **ddp_options(net)) if wrapped else net)

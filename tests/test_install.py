@@ -16,7 +16,7 @@ import pytest
 from packaging.requirements import Requirement
 from running import ROOT
 
-from unraster.dataloading.afm import DEMO_DATA
+from unraster.dataloading.afm.dataset import DEMO_DATA
 
 pytestmark = pytest.mark.slow
 

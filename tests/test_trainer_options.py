@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toy_task import ToyTask, TwoHeads
 
 from unraster.configs.schema import DataConfig, Optimisation
-from unraster.runtime.optimizers import build
+from unraster.runtime.optim.optimizers import build
 
 AUTO = ("--resume", "auto")
 

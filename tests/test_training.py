@@ -11,7 +11,7 @@ from cluster import until
 from running import checkpoint, contents, logged, run_folder, start, train_flags
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from unraster.losses.graph_criterion import TERMS
+from unraster.losses.afm.propose_refine import TERMS
 
 
 def test_a_tiny_set_is_overfitted_with_its_hydrogen_and_fluorine(cli, trained, stacks):

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import OUT_OF_MEMORY, InputError
-from ..crs import GeographyError
-from ..graph import Graph
-from . import geojson, molecules, node_link, polydata, sat2graph, swc, tables, visual_genome
-from .parts import MOST_BYTES, FormatError, require_few_nodes, source_name
-from .tables import is_second_half, other_half
+from unraster.errors import OUT_OF_MEMORY, InputError
+from unraster.graphs.coordinates.crs import GeographyError
+from unraster.graphs.formats import geojson, molecules, node_link, polydata, sat2graph, swc, tables, visual_genome
+from unraster.graphs.formats.common import MOST_BYTES, FormatError, require_few_nodes, source_name
+from unraster.graphs.formats.tables import is_second_half, other_half
+from unraster.graphs.graph import Graph
 
 __all__ = ["READERS", "WRITERS", "is_second_half", "other_half", "read_graph", "read_graphs", "source_name"]
 

@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import crs as geography
-from ..graph import Graph
-from ..paths import Floats, Paths, norms
-from .node_link import node_fields, node_values
-from .parts import (
+from unraster.array_types import Floats
+from unraster.graphs.coordinates import crs as geography
+from unraster.graphs.formats.common import (
     FormatError,
     checked_attributes,
     edge_fields,
@@ -24,6 +22,9 @@ from .parts import (
     short,
     without_flat_z,
 )
+from unraster.graphs.formats.node_link import node_fields, node_values
+from unraster.graphs.graph import Graph
+from unraster.graphs.polylines import Paths, norms
 
 # A line in degrees has segments below a kilometre, or else lies within a region; and none has a typical one of 50 km.
 _FINE_STEP, _LONGEST_STEP, _WIDEST_REGION = 0.01, 0.5, 3.0

@@ -5,8 +5,8 @@ import textwrap
 
 import numpy as np
 
-from ..graph import Graph
-from .parts import FormatError
+from unraster.graphs.formats.common import FormatError
+from unraster.graphs.graph import Graph
 
 _ANY_BOND = 8  # a molfile's way to say "bonded" without naming an order
 _V2000_MOST = 999

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import crs as geography
-from ..graph import Graph
-from ..paths import Paths, norms
-from .parts import (
+from unraster.graphs.coordinates import crs as geography
+from unraster.graphs.formats.common import (
     MOST_BYTES,
     FormatError,
     checked_attributes,
@@ -26,6 +24,8 @@ from .parts import (
     rows_of,
     short,
 )
+from unraster.graphs.graph import Graph
+from unraster.graphs.polylines import Paths, norms
 
 _NODE_KEYS = ("id", "pos", "x", "y", "z", "label", "score", "radius", "box")
 _EDGE_KEYS = ("source", "target", "u", "v", "key", "label", "score", "length", "radius", "path", "xy", "radii")

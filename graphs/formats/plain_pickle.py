@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from .parts import FormatError
+from unraster.graphs.formats.common import FormatError
 
 
 class _NumberType:

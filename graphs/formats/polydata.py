@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import require_extra
-from ..graph import Graph
-from ..paths import Floats, Ints
-from ..placement import METRES, PIXEL
-from .parts import MOST_NODES, FormatError, joined, without_flat_z
+from unraster.array_types import Floats, Ints
+from unraster.errors import require_extra
+from unraster.graphs.coordinates.affine import METRES, PIXEL
+from unraster.graphs.formats.common import MOST_NODES, FormatError, joined, without_flat_z
+from unraster.graphs.graph import Graph
 
 _LINE_CELLS = (3, 4)  # VTK_LINE and VTK_POLY_LINE
 _MOST_POINTS = 4 * MOST_NODES  # with the bends
@@ -23,7 +23,7 @@ def read(path: Path) -> list[Graph]:
     data = _load(path)
     from vtkmodules.util.numpy_support import vtk_to_numpy
 
-    from ..welding import welded
+    from unraster.graphs.merge_duplicates import welded
 
     points = (
         vtk_to_numpy(data.GetPoints().GetData()).astype(np.float64) if data.GetNumberOfPoints() else np.zeros((0, 3))
@@ -108,7 +108,7 @@ def _load(path: Path) -> Any:
 
 def text(graph: Graph) -> str:
     """A polyline for each edge. The nodes are the first points."""
-    from ..topology import expanded
+    from unraster.graphs.topology import expanded
 
     if "crs" in graph.attributes:
         raise FormatError("VTP has no place for a CRS. Write .geojson or .json")

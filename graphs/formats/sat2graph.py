@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..graph import Graph
-from ..placement import PIXEL
-from .parts import FormatError, points_of
-from .plain_pickle import load_plain_pickle
+from unraster.graphs.coordinates.affine import PIXEL
+from unraster.graphs.formats.common import FormatError, points_of
+from unraster.graphs.formats.plain_pickle import load_plain_pickle
+from unraster.graphs.graph import Graph
 
 _CURE = "Sat2Graph's pickles hold only {(row, column): [neighbours]}. Have the program that made it write JSON"
 
@@ -29,7 +29,7 @@ def read(path: Path) -> list[Graph]:
 
 
 def pickled(graph: Graph) -> bytes:
-    from ..topology import expanded
+    from unraster.graphs.topology import expanded
 
     if graph.attributes.get("unit", PIXEL) != PIXEL or graph.axes != 2:
         raise FormatError("Sat2Graph's pickle holds the pixels of a flat image. Name this graph's image with --image")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...runtime.spreadsheets import is_missing, parse_number, words_of
-from ..graph import Graph
-from .parts import FormatError, column, require_few_nodes, rows_of, short
+from unraster.graphs.formats.common import FormatError, column, require_few_nodes, rows_of, short
+from unraster.graphs.graph import Graph
+from unraster.runtime.spreadsheets import is_missing, parse_number, words_of
 
 _ATTRIBUTES = "# unraster "
 
@@ -56,7 +56,7 @@ def text(graph: Graph) -> str:
     """Each bend of a path is a line too. A tree's root is a node that no edge leads to, and of those the thickest."""
     from scipy.sparse.csgraph import depth_first_order
 
-    from ..topology import components, expanded, sparse
+    from unraster.graphs.topology import components, expanded, sparse
 
     if "crs" in graph.attributes:
         raise FormatError("SWC has no place for a CRS. Write .geojson or .json")

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import listing, require_extra
-from ...runtime.spreadsheets import Row, TableError, as_text, from_text, is_missing, parse_number, read_table
-from ..graph import Graph
-from ..paths import Floats, Paths
-from ..placement import PIXEL
-from .parts import FormatError, from_lines, rows_of, source_name, without_flat_z
+from unraster.array_types import Floats
+from unraster.errors import listing, require_extra
+from unraster.graphs.coordinates.affine import PIXEL
+from unraster.graphs.formats.common import FormatError, from_lines, rows_of, source_name, without_flat_z
+from unraster.graphs.graph import Graph
+from unraster.graphs.polylines import Paths
+from unraster.runtime.spreadsheets import Row, TableError, as_text, from_text, is_missing, parse_number, read_table
 
 WKT_HEADER = "ImageId,WKT_Pix\n"
 _ID_COLUMNS = ("imageid", "imagename", "image", "imgid", "filename", "file", "tileid", "tile")

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Graph
-from ..placement import PIXEL
-from .node_link import parse
-from .parts import FormatError
+from unraster.graphs.coordinates.affine import PIXEL
+from unraster.graphs.formats.common import FormatError
+from unraster.graphs.formats.node_link import parse
+from unraster.graphs.graph import Graph
 
 _HALVES = {"objects": "relationships", "relationships": "objects"}
 

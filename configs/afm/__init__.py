@@ -1,0 +1,1 @@
+"""Config keys of the job `afm`: AFM stacks into molecules."""

@@ -1,0 +1,1 @@
+"""Data of the job `afm`: AFM stacks into molecules."""

@@ -1,0 +1,36 @@
+"""Bonds from distances, and telling molecules apart by them."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unraster.runtime.seeding import derive
+
+BOND_FACTOR = 1.2
+
+
+def bonded(positions: Tensor, radii: Tensor) -> Tensor:
+    """(B, N, N) bool: atoms nearer than 1.2 times the sum of their radii. A radius of 0 marks padding.
+
+    `positions` is (B, N, 3) and `radii` (B, N), both in angstrom.
+    """
+    distances = torch.cdist(positions, positions, compute_mode="donot_use_mm_for_euclid_dist")
+    real = radii > 0
+    bonds = (distances < BOND_FACTOR * (radii[:, :, None] + radii[:, None])) & real[:, :, None] & real[:, None]
+    bonds.diagonal(dim1=1, dim2=2).fill_(False)
+    return bonds
+
+
+def fingerprints(numbers: NDArray[np.integer], bonds: NDArray[np.bool_]) -> NDArray[np.uint64]:
+    """(B,) hashes that are equal for all poses and atom orders of a molecule (Weisfeiler-Lehman, three rounds).
+
+    `numbers` is (B, N) atomic numbers with 0 as padding, and `bonds` (B, N, N).
+    """
+    sample, atom, neighbour = np.nonzero(bonds)
+    colours = derive(numbers)
+    for _ in range(3):
+        around = np.zeros_like(colours)
+        np.add.at(around, (sample, atom), colours[sample, neighbour])
+        colours = derive(colours, around)
+    return np.where(numbers > 0, colours, np.uint64(0)).sum(1)

@@ -1,0 +1,1 @@
+"""Readers of AFM stacks, one module for each file format."""

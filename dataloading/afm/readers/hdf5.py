@@ -1,0 +1,137 @@
+"""An HDF5 file of AFM stacks, read a few samples at a time."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from unraster.dataloading.afm.frame import Frame
+from unraster.dataloading.afm.readers.base import MIN_SIDE, MOST_ATOM_ROWS, BadPixels, StackFile, require_within_limits
+from unraster.dataloading.io.hdf5 import open_hdf5
+from unraster.errors import InputError, listing
+
+_MOST_TIPS = 4
+LAYOUTS = {
+    "x": "(samples, tips, x, y, heights), with x and y of 16 or more",
+    "xyz": "(samples, atoms, 5), with columns x, y, z, charge and atomic number",
+    "sw": "(samples, 2, 3), the centres of the first and the last pixel",
+}
+
+
+def groups_of(path: Path) -> list[str]:
+    with open_hdf5(path) as file:
+        return [name for name in file if isinstance(file.get(name), h5py.Group)]
+
+
+class Hdf5Stacks(StackFile):
+    """Ours, and with a `group` Graph-AFM's. Each process opens the file for itself."""
+
+    def __init__(self, file: Path, group: str | None = None, tip: int = 0) -> None:
+        self.path, self._file, self._group, self._tip = file / group if group else file, file, group, tip
+        self._handles: tuple[int, h5py.Group, dict[str, h5py.Dataset]] | None = None
+        x = self._dataset("x")
+        if x.ndim != 5 or x.shape[1] > _MOST_TIPS or min(x.shape[2:4]) < MIN_SIDE or x.shape[4] == 0:
+            raise self._wrong_shape("x")
+        if len(x) == 0:
+            raise InputError(f"{self.path}: x holds no samples. Give a file with stacks in it.")
+        if tip >= x.shape[1]:
+            raise InputError(f"{self.path}: x has {x.shape[1]} tip(s), so data.tip is at most {x.shape[1] - 1}.")
+        require_within_limits(self.path, len(x), x.shape[2:])
+        self.samples, self.shape, self.slices = len(x), x.shape[2:4], x.shape[4]
+        self.dtype = np.dtype(np.uint8 if x.dtype == np.uint8 else np.float32)
+        self.can_hold_nan = x.dtype.kind == "f"
+        if x.name.endswith("X") and self.shape == (128, 128):
+            self.usual_window = Frame.from_window((2, 2), (18, 18), self.shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_handles": None}
+
+    def close(self) -> None:
+        self._handles = None
+
+    def heights(self) -> NDArray[np.float64] | None:
+        if self.windows() is None or self._dataset("sw").shape[2] == 2:
+            return None
+        first, last = self._read("sw", np.arange(self.samples), np.dtype(np.float64))[..., 2].T
+        return np.linspace(first, last, self.slices, axis=1) if (np.abs(first - last) > 0).all() else None
+
+    def windows(self) -> Frame | None:
+        if "sw" not in self._open()[0]:
+            return None
+        if self._dataset("sw").shape not in ((self.samples, 2, 3), (self.samples, 2, 2)):
+            raise self._wrong_shape("sw")
+        corners = self._read("sw", np.arange(self.samples), np.dtype(np.float64))[..., :2]
+        if (bad := ~(np.isfinite(corners).all((1, 2)) & (corners[:, 0] != corners[:, 1]).all(1))).any():
+            raise InputError(
+                f"{self.path}: sw is empty or not finite in sample {listing(np.flatnonzero(bad).tolist())}. "
+                f"It should be {LAYOUTS['sw']}."
+            )
+        return Frame.from_window(corners[:, 0], corners[:, 1], self.shape)
+
+    def pixels(self, indices: NDArray[np.int64]) -> NDArray[Any]:
+        stacks = self._read("x", indices, self.dtype)[:, self._tip]
+        if self.can_hold_nan and (bad := ~np.isfinite(stacks).all((1, 2, 3))).any():
+            raise BadPixels(self.path, indices[bad].tolist())
+        return stacks
+
+    def atom_rows(self) -> int:
+        xyz = self._dataset("xyz")
+        if xyz.ndim != 3 or len(xyz) != self.samples or xyz.shape[2] != 5:
+            raise self._wrong_shape("xyz")
+        if xyz.shape[1] > MOST_ATOM_ROWS:
+            raise InputError(
+                f"{self.path}: xyz has {xyz.shape[1]:,} rows for a sample, and may have {MOST_ATOM_ROWS:,}. "
+                "Leave out the padding and the substrate."
+            )
+        return int(xyz.shape[1])
+
+    def atoms(self, indices: NDArray[np.int64]) -> NDArray[np.float32]:
+        return self._read("xyz", indices, np.dtype(np.float32))
+
+    def _open(self) -> tuple[h5py.Group, dict[str, h5py.Dataset]]:
+        if self._handles is None or self._handles[0] != os.getpid():
+            file = open_hdf5(self._file)
+            if self._group and self._group not in file:
+                raise InputError(f"{self._file} has no group {self._group!r}; it holds: {listing(list(file))}.")
+            self._handles = os.getpid(), file[self._group or "/"], {}
+        return self._handles[1:]
+
+    def _dataset(self, name: str) -> h5py.Dataset:
+        file, datasets = self._open()
+        if name not in datasets:
+            found = file.get(name, file.get(name.upper()))
+            if not isinstance(found, h5py.Dataset):
+                raise InputError(
+                    f"{self.path} has no dataset {name!r}; it holds: {listing(list(file)) or 'nothing'}. "
+                    f"Store {name!r} at the top of the file, as {LAYOUTS[name]}."
+                )
+            if found.dtype.kind not in "uif":
+                raise InputError(f"{self.path}: {name} holds {found.dtype}. Store it as numbers: {LAYOUTS[name]}.")
+            datasets[name] = found
+        return datasets[name]
+
+    def _wrong_shape(self, name: str) -> InputError:
+        samples = "" if name == "x" else f", for the {self.samples} samples of x"
+        shape = self._dataset(name).shape
+        return InputError(f"{self.path}: {name} has shape {shape}. Store it as {LAYOUTS[name]}{samples}.")
+
+    def _read(self, name: str, indices: NDArray[np.int64], dtype: np.dtype[Any]) -> NDArray[Any]:
+        dataset = self._dataset(name)
+        rows = np.empty((len(indices), *dataset.shape[1:]), dtype)
+        # Each run of neighbours is one read. h5py's own lists of indices must be sorted, and are slow.
+        starts = np.flatnonzero(np.diff(indices, prepend=-2) != 1).tolist()
+        for start, end in zip(starts, [*starts[1:], len(indices)], strict=True):
+            first = int(indices[start])
+            try:
+                rows[start:end] = dataset[first : first + end - start]
+            except OSError as error:
+                if end - start > 1:  # read them one by one, so that the error names the very sample
+                    for index in indices[start:end]:
+                        self._read(name, index[None], dtype)
+                raise InputError(
+                    f"{self.path}: {name} is damaged in sample {first} ({error}). Copy or write the file again."
+                ) from None
+        return rows

@@ -1,0 +1,1 @@
+"""Simulation of AFM stacks from molecules."""

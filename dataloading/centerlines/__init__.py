@@ -1,0 +1,1 @@
+"""Data of the job `centerlines`: roads and vessels."""

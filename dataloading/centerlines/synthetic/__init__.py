@@ -1,0 +1,1 @@
+"""Generated roads and vessels, for the demo and the tests."""

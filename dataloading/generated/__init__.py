@@ -1,1 +1,0 @@
-"""Generated images with exact labels, for the demos and benchmarks."""

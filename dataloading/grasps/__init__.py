@@ -1,0 +1,1 @@
+"""Data of the job `grasps`: grasp generation."""

@@ -1,0 +1,1 @@
+"""Readers of images, masks and folder layouts that several jobs share."""

@@ -1,0 +1,1 @@
+"""Data of the job `matching`: SAR-optical matching."""

@@ -1,0 +1,1 @@
+"""Data of the job `multitask`: multi-task dense prediction."""

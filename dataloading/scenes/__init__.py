@@ -1,0 +1,1 @@
+"""Data of the job `scenes`: scene graphs."""

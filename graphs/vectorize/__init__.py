@@ -1,0 +1,1 @@
+"""Turning a mask into the graph of its centre lines."""

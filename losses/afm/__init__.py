@@ -1,0 +1,1 @@
+"""Losses of the job `afm`: AFM stacks into molecules."""

@@ -1,0 +1,1 @@
+"""Models of the job `afm`: AFM stacks into molecules."""

@@ -1,0 +1,1 @@
+"""Models of the job `centerlines`: roads and vessels."""

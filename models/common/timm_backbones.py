@@ -1,0 +1,98 @@
+"""timm's networks, and the U-shaped encoder with one as its way down."""
+
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from unraster.configs.encoders import EncoderConfig
+from unraster.errors import InputError, require_extra, suggestion
+from unraster.models.common.unet import CHANNELS_LAST, Encoder, NormedConv, UpPath
+
+
+class PretrainedEncoder(UpPath):
+    """Each level is taken from the backbone's map of that stride."""
+
+    def __init__(self, config: EncoderConfig, channels: int, *, fetch: bool) -> None:
+        super().__init__()
+        assert config.backbone is not None
+        strides = [config.stride * 2**level for level in range(len(config.widths))]
+        self.backbone = feature_maps(config.backbone, config.backbone_weights, strides, fetch=fetch, in_chans=channels)
+        self.sides = nn.ModuleList(
+            NormedConv(2, config.norm, inputs, width, kernel=1)
+            for inputs, width in zip(self.backbone.feature_info.channels(), config.widths, strict=True)
+        )
+        self._build_up(2, config.norm, config.stride, config.widths)
+
+    def _levels(self, images: Tensor) -> list[Tensor]:
+        return [side(level) for side, level in zip(self.sides, self.backbone(images), strict=True)]
+
+    def fold_batch_norm(self) -> None:
+        fold_plain_resnet(self.backbone)
+        super().fold_batch_norm()
+
+
+def build_encoder(config: EncoderConfig, axes: int, channels: int, *, fetch: bool) -> UpPath:
+    """Without `fetch` a backbone starts at random, as a checkpoint is about to fill it."""
+    if config.backbone and axes != 2:
+        raise InputError("model.backbone names a network for flat images, but these are volumes. Set it to null.")
+    encoder = (
+        PretrainedEncoder(config, channels, fetch=fetch)
+        if config.backbone
+        else Encoder(axes, config.norm, channels, config.stride, config.widths, config.blocks)
+    )
+    return encoder.to(memory_format=CHANNELS_LAST[axes])
+
+
+def fold_plain_resnet(backbone: nn.Module) -> None:
+    """Only in a plain ResNet is each norm known to follow the convolution that is registered before it."""
+    stages = (stage for name, stage in backbone.named_children() if name.startswith("layer"))
+    blocks = [type(block) for stage in stages for block in stage.children()]
+    if blocks and all(block.__module__ == "timm.models.resnet" for block in blocks):
+        fold_in_order(backbone)
+
+
+def feature_maps(name: str, weights: Path | None, strides: list[int], *, fetch: bool, **options: Any) -> Any:
+    """A timm network that gives its maps at `strides`."""
+    with torch.device("meta"):
+        offered = timm_network(name, None, fetch=False, features_only=True, **options).feature_info.reduction()
+    if not set(strides) <= set(offered):
+        raise InputError(
+            f"model.backbone, {name}, has maps at strides {offered}, but the other model keys need {strides}. "
+            "Change those, or the backbone."
+        )
+    indices = [offered.index(each) for each in strides]
+    return timm_network(name, weights, fetch=fetch, features_only=True, out_indices=indices, **options)
+
+
+def timm_network(name: str, weights: Path | None, *, fetch: bool, **options: Any) -> Any:
+    require_extra("backbones", "timm")
+    import timm
+
+    # Only timm's own names: one like hf-hub:... in a checkpoint would fetch whatever it says.
+    if ":" in name or not timm.is_model(name):
+        known = timm.list_models(f"{name[:4]}*") or timm.list_models("resnet??")
+        raise InputError(f"model.backbone is {name!r}, which timm does not have. {suggestion(name, known)}")
+    source = {"pretrained_cfg_overlay": {"file": str(weights)}} if weights else {}
+    try:
+        return timm.create_model(name, pretrained=fetch, **options, **source)
+    except Exception as error:  # the hub's client and each loader have errors of their own
+        if not fetch:
+            raise InputError(f"model.backbone, {name}, does not suit this model ({error}). Try resnet18.") from None
+        raise InputError(
+            f"The weights of {name} cannot be loaded from {weights or 'the Hugging Face hub'} ({error}). Give their "
+            "file as model.backbone_weights, or train from scratch: with model.pretrained false where the task has "
+            "that key, and else with model.backbone null."
+        ) from None
+
+
+def fold_in_order(net: nn.Module) -> None:
+    """For a network in which each norm is registered right after its convolution."""
+    leaves = [(name, each) for name, each in net.named_modules() if not list(each.children())]
+    for (conv_name, conv), (norm_name, norm) in pairwise(leaves):
+        if isinstance(conv, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
+            net.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
+            net.set_submodule(norm_name, nn.Identity())

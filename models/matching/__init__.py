@@ -1,0 +1,1 @@
+"""Models of the job `matching`: SAR-optical matching."""

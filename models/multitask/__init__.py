@@ -1,0 +1,1 @@
+"""Models of the job `multitask`: multi-task dense prediction."""

@@ -1,0 +1,1 @@
+"""Starting the ranks of a run, communication between them, and stopping them together."""

@@ -1,0 +1,186 @@
+"""How this process was started, and what `idist.Parallel` must be told because of it."""
+
+import gc
+import logging
+import os
+import socket
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from multiprocessing import resource_tracker
+from typing import TYPE_CHECKING, Any
+
+from unraster.errors import InputError, RunError, Stopped, listing
+from unraster.runtime import cpu_threads
+from unraster.runtime.distributed import slurm
+from unraster.runtime.distributed.signals import held_back
+from unraster.runtime.distributed.watchdog import CAUSES, TIME_LIMIT, Sentry
+
+if TYPE_CHECKING:
+    from unraster.configs.schema import Config
+
+
+def launched_as_rank() -> bool:
+    return all(name in os.environ for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
+
+
+def world_size(nproc_per_node: int | None) -> int:
+    """The number of ranks. A task of srun's is from here on like a rank of torchrun's."""
+    if not launched_as_rank() and (variables := slurm.rank_variables()):
+        if nproc_per_node not in (None, int(variables["LOCAL_WORLD_SIZE"])):
+            raise InputError(
+                f"srun starts the ranks, {variables['LOCAL_WORLD_SIZE']} on this node, but --nproc_per_node is "
+                f"{nproc_per_node}. Leave it out, and give srun --ntasks-per-node {nproc_per_node}."
+            )
+        os.environ.update(variables)
+    ranks = int(os.environ["WORLD_SIZE"]) if launched_as_rank() else 1 if nproc_per_node is None else nproc_per_node
+    if ranks < 1:
+        raise InputError(f"--nproc_per_node is {ranks}. It counts processes, so give 1 or more.")
+    if ranks > 1:  # or each rank advises against find_unused_parameters, and dumps C++ frames when another ends
+        os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+    return ranks
+
+
+def checked_world_size(config: Config, nproc_per_node: int | None) -> int:
+    """The number of ranks, if they can share the batch."""
+    require_even_shares(config, ranks := world_size(nproc_per_node))
+    return ranks
+
+
+def require_even_shares(config: Config, ranks: int) -> None:
+    size, accumulate = config.data.batch_size, config.train.accumulate
+    if size % (parts := ranks * accumulate):
+        raise InputError(
+            f"data.batch_size is {size}, which {ranks} rank(s) with train.accumulate {accumulate} cannot share "
+            f"equally. It counts the samples of one step over all ranks: use a multiple of {parts}, "
+            f"such as {-(-size // parts) * parts}."
+        )
+
+
+def select_devices(device: str, visible: Sequence[int] | None = None) -> None:
+    """Ignite takes CUDA wherever it sees it, so the choice is made through the environment, before CUDA starts."""
+    if device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    elif visible:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(_among_granted_gpus(visible))
+
+
+def _among_granted_gpus(numbers: Sequence[int]) -> list[str]:
+    """Count within CUDA_VISIBLE_DEVICES, by which SLURM assigns GPUs, so that another job's is never taken."""
+    if (variable := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return [str(number) for number in numbers]
+    granted = [name for name in variable.split(",") if name]
+    if not granted:  # as on a machine without any
+        return []
+    if not all(0 <= number < len(granted) for number in numbers):
+        raise InputError(
+            f"--cuda_visible_device counts from 0 among the {len(granted)} GPU(s) that this job was given "
+            f"(CUDA_VISIBLE_DEVICES={variable}), so it cannot be {listing(numbers)}. Give lower numbers, or none."
+        )
+    return [granted[number] for number in numbers]
+
+
+@contextmanager
+def parallel_options(ranks: int, device: str, sentry: Sentry) -> Iterator[dict[str, Any]]:
+    """Arguments for `idist.Parallel`: none for one rank, which then is this process."""
+    import torch
+
+    from unraster.runtime.device import require_device
+    from unraster.runtime.distributed import rendezvous
+
+    require_device(device)
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if launched_as_rank() else ranks
+    if 0 < gpus < local_ranks:
+        raise InputError(
+            f"{local_ranks} ranks on this node need a GPU each, but {gpus} are visible. Start fewer ranks; "
+            "under SLURM, ask for GPUs with --gpus-per-node, not --gpus-per-task."
+        )
+    quiet_ignite()
+    # With this variable set, Ignite expects srun to have started every rank.
+    os.environ.pop("SLURM_JOB_ID", None)
+    cpu_threads.choose_threads(local_ranks, launched=ranks > 1 and launched_as_rank())
+    if ranks == 1:
+        yield {}
+        return
+    backend = "nccl" if gpus else "gloo"
+    if launched_as_rank():
+        try:
+            yield {"backend": backend, "init_method": rendezvous.init_method()}
+        except RuntimeError as error:  # once they have met, the sentry deals with all errors
+            raise RunError(
+                f"Rank {os.environ['RANK']} could not meet the others at {os.environ['MASTER_ADDR']}: "
+                f"{str(error).splitlines()[0]}. Check that all have started, and set MASTER_ADDR, GLOO_SOCKET_IFNAME "
+                "or NCCL_SOCKET_IFNAME if the nodes cannot reach each other."
+            ) from None
+    else:
+        with _spawning(sentry):
+            yield {"backend": backend, "nproc_per_node": ranks, "master_addr": "127.0.0.1", "master_port": _free_port()}
+
+
+@contextmanager
+def _spawning(sentry: Sentry) -> Iterator[None]:
+    """Pass signals on to the ranks, and end as they do."""
+    from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
+
+    with held_back():
+        resource_tracker.ensure_running()  # now, since starting it unblocks signals
+    sentry.pass_on_to_spawned_ranks()
+    try:
+        with held_back():
+            yield
+    except ProcessExitedException as ended:
+        if ended.exit_code > 0:  # the ranks have said why
+            raise Stopped("", ended.exit_code) from None
+        hint = ", which often means that memory ran out" if ended.signal_name == "SIGKILL" else ""
+        raise RunError(
+            f"Rank {ended.error_index} was killed by {ended.signal_name}{hint}. Go on with --resume auto."
+        ) from None
+    except ProcessRaisedException:
+        if cause := CAUSES[sentry.level]:  # one rank had stopped while another still tried to reach it
+            raise Stopped("", cause.exit_status) from None
+        raise
+
+
+def as_rank(local_rank: int, sentry: Sentry, own_task: bool, worker: Callable[..., None], *arguments: Any) -> None:
+    """Run `worker` in a process that is set up for it, and leave together with the other ranks."""
+    from unraster.runtime.device import tune_process
+    from unraster.runtime.distributed import collectives
+    from unraster.runtime.distributed.heartbeat import Peers
+
+    quiet_ignite()
+    tune_process(own_task=own_task)
+    if collectives.world_size() == 1:
+        worker(sentry, *arguments)
+        return
+    with sentry.among(Peers()), collectives.host_group():
+        worker(sentry, *arguments)
+    # The engines' reference cycles keep the process group alive, and its threads can abort an exiting Python.
+    gc.collect()
+
+
+def seconds_until_killed() -> float:
+    """How long a rank may take to save after a signal. The default is both torchrun's and SLURM's."""
+    return float(os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", 30))
+
+
+def requeue_near_time_limit(sentry: Sentry) -> None:
+    if sentry.job.slurm and os.environ.get("RANK", "0") == "0":
+        slurm.near_time_limit(sentry.job.slurm, lambda: sentry.request(TIME_LIMIT))
+
+
+def quiet_ignite() -> None:
+    """Ignite narrates on its own handlers unless its loggers already have one."""
+    warnings.filterwarnings("ignore", "Found batch_sampler in provided kwargs")  # ours knows its rank
+    for name in ("launcher.Parallel", "auto.auto_dataloader", "auto.auto_model"):
+        logger = logging.getLogger(f"ignite.distributed.{name}")
+        logger.addHandler(logging.NullHandler())
+        logger.propagate = False
+    logging.getLogger("ignite.engine").setLevel(logging.CRITICAL)  # an engine repeats every exception
+    logging.getLogger("torch.multiprocessing.spawn").disabled = True  # as does the end of the other ranks
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

@@ -1,0 +1,124 @@
+"""Matching as the commands see it: two images in, tie points out."""
+
+import csv
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unraster.dataloading.matching.dataset import TemplateBatch
+from unraster.dataloading.matching.pairs import Pair, PairFiles, open_pairs
+from unraster.dataloading.matching.results import Match
+from unraster.errors import InputError
+from unraster.graphs.graph import Graph
+from unraster.graphs.writing import write_graphs
+from unraster.runtime.distributed import collectives
+from unraster.runtime.files import replacing
+from unraster.tasks.application import APPLICATIONS, Application, Example, Request
+from unraster.tasks.batch_prediction import checked_out, gathered_in_order, shared_out
+from unraster.tasks.matching.task import MatchingTask
+from unraster.tasks.matching.tie_points import Matcher, TiePoints
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Shown(NamedTuple):
+    search: Tensor
+    template: Tensor
+    match: Match
+
+
+@APPLICATIONS.register("matching")
+class MatchingApplication(Application):
+    legend = (
+        "The radar window is grey, with the optical template beside it. Orange is where it was found, blue where it is."
+    )
+    task: MatchingTask
+
+    def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
+        suffix = checked_out(request, (".csv", ".geojson", ".json"))
+        if len(request.inputs) != 2:
+            raise InputError("Give two images: first the radar's, then the optical one.")
+        sar, optical = request.inputs
+        (pair,) = open_pairs([PairFiles(sar.stem, sar, optical, sar.stem)], self.task.config.data, self.task.channels)
+        matcher = Matcher(self.task, net, dtype)
+        tiles, own = matcher.tiles(pair), {}
+        with shared_out([len(each) for each in tiles]) as (mine, advance):
+            for number in mine:
+                own[number] = matcher.match(pair, tiles[number])
+                advance(number)(1)
+        points = TiePoints(*map(np.concatenate, zip(*gathered_in_order(own), strict=True)))
+        write = _write_table if suffix == ".csv" else _write_graph
+        collectives.from_first_rank(lambda: write(pair, points, request.out))
+        summary = f"Wrote {len(points.scores)} match(es) from {sum(map(len, tiles))} places to {request.out}"
+        if not len(points.scores):
+            return summary
+        x, y = np.median(points.found - points.nominal, 0)
+        return f"{summary}. Their median shift is ({x:.1f}, {y:.1f}) radar pixels."
+
+    def examples(self, predictions: list[Match], batch: TemplateBatch) -> Iterator[Example]:
+        for match, search, template in zip(predictions, batch.search, batch.template, strict=True):
+            title = f"{match.place.pair.files.group}: {match.error:.1f} pixels off, score {match.score:.2f}"
+            fault = match.error * (match.error > self.task.config.score.within)
+            yield Example(title, fault, Shown(search.mean(0).cpu(), template[:3].cpu().clone(), match))
+
+    def labelled(self, batch: TemplateBatch) -> Iterator[Example]:
+        true = [Match(place, place.shift, 1.0, 0.0, np.zeros(0)) for place in batch.places]
+        return (each._replace(title=each.title.rpartition(":")[0]) for each in self.examples(true, batch))
+
+    def draw(self, picture: Shown, axes: Axes) -> None:
+        from matplotlib.patches import Rectangle
+
+        search, template, match = picture
+        wide, side = len(search), template.shape[-1]
+        colours = template if len(template) == 3 else template[:1].expand(3, -1, -1)
+        colours = (colours - colours.min()) / (colours.max() - colours.min() + 1e-6)
+        axes.imshow(search.numpy(), "gray", extent=(0, wide, wide, 0))
+        axes.imshow(
+            colours.permute(1, 2, 0).numpy(), extent=(wide + 2, wide + 2 + side, (wide + side) / 2, (wide - side) / 2)
+        )
+        for shift, colour, width in ((match.place.shift, "deepskyblue", 3), (match.found, "orange", 1.2)):
+            axes.add_patch(Rectangle(tuple(shift + (wide - side) / 2), side, side, fill=False, color=colour, lw=width))
+        axes.set(xlim=(-1, wide + side + 2), ylim=(wide + 1, -1))
+        axes.set_axis_off()
+
+    @staticmethod
+    def demo(folder: Path) -> tuple[Mapping[str, object], Path]:
+        from unraster.dataloading.matching.synthetic import write_pairs
+
+        write_pairs(folder / "data", 10, 0)
+        write_pairs(folder / "unseen", 4, 1)
+        return {
+            "data.data_path": folder / "data",
+            "data.max_val_samples": 128,
+            "train.max_minutes": 1.2,
+        }, folder / "unseen"
+
+
+def _write_table(pair: Pair, points: TiePoints, out: Path) -> None:
+    optical = pair.in_optical(points.nominal)
+    columns = {
+        ("sar_x", "sar_y"): pair.sar.placement.to_world(points.found),
+        ("optical_x", "optical_y"): pair.optical.placement.to_world(optical),
+        ("sar_column", "sar_row"): points.found.round(2),
+        ("optical_column", "optical_row"): optical.round(2),
+        ("shift_x", "shift_y"): (points.found - points.nominal).round(2),
+        ("score",): points.scores[:, None].round(4),
+    }
+    with replacing(out) as partial, partial.open("w", newline="") as file:
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow(name for names in columns for name in names)
+        table.writerows([f"{value:.11g}" for value in row] for row in np.hstack(list(columns.values())))
+
+
+def _write_graph(pair: Pair, points: TiePoints, out: Path) -> None:
+    """An edge for each match, from where the optical image has a place to where the radar image has it."""
+    placement, count = pair.sar.placement, len(points.scores)
+    positions = np.concatenate([points.nominal, points.found]) * placement.spacing
+    edges = np.arange(2 * count).reshape(2, count).T
+    graph = Graph(positions, np.repeat(["optical", "sar"], count), edges, edge_scores=points.scores, directed=True)
+    write_graphs([placement.placed(graph).described(source=str(pair.files.sar))], out)

@@ -1,0 +1,28 @@
+"""Predicting on AFM stacks, and comparing the molecule with the atoms that were drawn."""
+
+import json
+
+import networkx
+import numpy as np
+
+from unraster.configs.afm.elements import SYMBOLS
+
+
+def predicted(cli, model, path, *flags):
+    out = path.with_suffix(".jsonl")
+    cli("predict", model, path, "--out", out, "--overwrite", *flags)
+    return [networkx.node_link_graph(json.loads(line), edges="edges") for line in out.read_text().splitlines()]
+
+
+def assert_finds(graph, *chains, tolerance=0.25):
+    rows = np.concatenate(chains)
+    assert len(graph) == len(rows)
+    places = np.array([node["pos"] for node in graph.nodes.values()])
+    distances = np.linalg.norm(rows[:, None, :3] - places, axis=-1)
+    nodes = distances.argmin(1)
+    assert distances.min(1).max() < tolerance
+    assert [graph.nodes[node]["label"] for node in nodes] == [SYMBOLS[int(number)] for number in rows[:, 4]]
+    ends = np.cumsum([len(each) for each in chains])
+    assert set(map(frozenset, graph.edges)) == {
+        frozenset(nodes[n - 1 : n + 1]) for n in range(1, len(rows)) if n not in ends
+    }

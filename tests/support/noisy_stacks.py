@@ -1,0 +1,34 @@
+"""A copy of a file of AFM stacks with the noise, drift and cut-outs of Graph-AFM."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+
+def spoiled(stack: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """(x, y, heights), as the loader of Graph-AFM (Oinonen et al., 2022) leaves it."""
+    stack = (stack - stack.mean((0, 1))) / stack.std((0, 1))
+    stack += np.ptp(stack) * abs(random.normal(0, 0.1)) * random.uniform(-0.5, 0.5, stack.shape)
+    side, shift = len(stack), np.zeros(2, int)
+    step, total = int(0.02 * side), int(0.04 * side)
+    for number in reversed(range(stack.shape[2] - 1)):
+        shift = np.clip(shift + random.integers(-step, step + 1, 2), -total, total)
+        x, y = total - shift
+        stack[..., number] = np.pad(stack[..., number], total, "symmetric")[x : x + side, y : y + side]
+    for number in np.repeat(range(stack.shape[2]), 5):
+        if random.random() < 0.2:
+            area, aspect = side**2 * 10 ** random.uniform(-3, -2), 10 ** random.uniform(-1, 1)
+            size = np.sqrt([area * aspect, area / aspect]).round().astype(int).clip(1)
+            x, y = random.integers(0, side - size + 1)
+            stack[x : x + size[0], y : y + size[1], number] = 0
+    return stack
+
+
+def spoiled_copy(path: Path, out: Path, samples: int | None = None, *, spoil: bool = True) -> Path:
+    random = np.random.default_rng(0)
+    with h5py.File(path) as source, h5py.File(out, "w") as copy:
+        stacks = source["x"][:samples].astype(np.float32)
+        copy["x"] = [[spoiled(each[0], random)] for each in stacks] if spoil else stacks
+        copy["xyz"], copy["sw"] = source["xyz"][:samples], source["sw"][:samples]
+    return out

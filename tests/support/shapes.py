@@ -1,0 +1,109 @@
+"""Graphs, masks and image files whose right answer is known."""
+
+import json
+
+import nibabel
+import numpy as np
+import rasterio
+from hypothesis import strategies as st
+from PIL import Image
+
+from unraster.dataloading.centerlines.synthetic.drawing import tubes
+from unraster.dataloading.centerlines.synthetic.roads import street_map
+from unraster.graphs.formats import WRITERS, read_graph
+from unraster.graphs.graph import Graph
+from unraster.graphs.topology import contracted
+from unraster.metrics.apls import apls
+from unraster.metrics.shortest_paths import Routes
+
+UTM = "EPSG:32611"
+seeds = st.integers(0, 2**31)
+TEE = Graph.plain([[10, 20], [50, 20], [85, 20], [50, 55]], [[0, 1], [1, 2], [1, 3]], radii=np.full(4, 3.0))
+SMALL = {"model.widths": "[24, 32]", "data.patch_size": 64, "data.batch_size": 6, "train.precision": "fp32"}
+
+
+def streets(seed, side=400):
+    return contracted(street_map(np.random.default_rng(seed), side))
+
+
+def shuffled(graph, seed=0):
+    random, edges = np.random.default_rng(seed), len(graph.edges)
+    backwards = (random.random(edges) < 0.5) & (not graph.directed)
+    return graph.take(random.permutation(len(graph.positions)), random.permutation(edges), backwards)
+
+
+def similarity(graph, truth, snap=5.0):
+    return apls(Routes.along(graph), Routes.along(truth), snap, 10 * snap).total
+
+
+def length(graph):
+    return graph.polylines.lengths.sum()
+
+
+def drawn(graph, shape, seed=0):
+    """Bright curves in noise, in 8 bits."""
+    return (
+        (60 + 130 * tubes(graph, shape) + np.random.default_rng(seed).normal(0, 8, shape)).clip(0, 255).astype(np.uint8)
+    )
+
+
+def mask_of(graph, shape):
+    return (tubes(graph, shape) > 0.5).astype(np.uint8)
+
+
+def save(path, content):
+    """A graph, JSON, or an array ([z,] y, x), in the format that the suffix names."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, Graph):
+        written = WRITERS[path.suffix](content)
+        written = "ImageId,WKT_Pix\n" + written if path.suffix == ".csv" else written
+        path.write_bytes(written.encode() if isinstance(written, str) else written)
+    elif not isinstance(content, np.ndarray):
+        path.write_text(json.dumps(content))
+    elif ".nii" in path.name:
+        save_nifti(path, content, np.eye(4))
+    else:
+        Image.fromarray(content).save(path)
+    return path
+
+
+def save_nifti(path, voxels, affine):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nibabel.save(nibabel.Nifti1Image(voxels.T, affine), path)
+    return path
+
+
+def save_geotiff(path, pixels, size=1.0, crs=UTM, corner=(500_000, 4_000_000), **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    bands = pixels.reshape(-1, *pixels.shape[-2:])
+    placed = {"crs": crs, "transform": rasterio.Affine(size, 0, corner[0], 0, -size, corner[1])}
+    with rasterio.open(
+        path, "w", "GTiff", *bands.shape[:0:-1], len(bands), dtype=bands.dtype, **placed | options
+    ) as file:
+        file.write(bands)
+    return path
+
+
+def on_map(graph, size=1.0):
+    """Where `save_geotiff` puts these pixels."""
+    return graph.mapped(lambda points: (points + 0.5) * (size, -size) + (500_000, 4_000_000), size).described(
+        crs=UTM, unit="m"
+    )
+
+
+def flags(recipe, data, save_path, **settings):
+    values = (SMALL if recipe != "scenes" else {}) | {"data.data_path": data, "train.save_path": save_path}
+    values |= {key.replace("__", "."): value for key, value in settings.items()}
+    return [
+        "--config",
+        recipe,
+        "--device",
+        "cpu",
+        "--override",
+        *(str(word) for pair in values.items() for word in pair),
+    ]
+
+
+def converted(cli, source, out, *more):
+    cli("convert", source, "--out", out, *more)
+    return read_graph(out)
