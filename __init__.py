@@ -15,7 +15,7 @@ _HOMES = {
     "OwnData": "configs.schema",
     "OwnModel": "configs.schema",
     "Section": "configs.schema",
-    "Splits": "tasks.base",
+    "Splits": "dataloading.splits",
     "Task": "tasks.base",
 }
 __all__ = sorted(_HOMES)

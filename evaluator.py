@@ -12,11 +12,12 @@ from torch import nn
 
 from unraster.configs.user_code import is_own
 from unraster.dataloading.sampling import Batches, Loaded, validation_draws
+from unraster.dataloading.splits import Splits
 from unraster.errors import InputError, suggestion
 from unraster.runtime.device import autocast, to_device
 from unraster.runtime.distributed import collectives
 from unraster.runtime.seeding import Stream, seed_all
-from unraster.tasks.base import Splits, Task
+from unraster.tasks.base import Task
 
 
 class Scored(NamedTuple):

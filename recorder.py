@@ -20,7 +20,8 @@ from unraster.runtime.distributed.watchdog import CAUSES, Cause, Sentry
 from unraster.runtime.run.checkpoints import Checkpoint
 from unraster.runtime.run.folder import RunFolder
 from unraster.runtime.run.logs import Line, RunLog
-from unraster.tasks.application import Example, application_of
+from unraster.tasks.application import Example
+from unraster.tasks.registries import application_of
 from unraster.trainer import Run, StepReport
 
 LOG_EVERY = 20  # steps whose losses are gathered from the ranks and written in one go

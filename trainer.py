@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 from unraster.dataloading.sampling import Loaded
+from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
 from unraster.runtime.device import autocast, compute_dtype, to_device, without_tf32
 from unraster.runtime.distributed import collectives
@@ -24,7 +25,7 @@ from unraster.runtime.optim.schedule import Plan
 from unraster.runtime.run.checkpoints import Checkpoint
 from unraster.runtime.run.monitor import Scores
 from unraster.runtime.seeding import Stream, seed_all
-from unraster.tasks.base import Progress, Splits, Task
+from unraster.tasks.base import Progress, Task
 
 
 @dataclass

@@ -25,7 +25,8 @@ from unraster.runtime.device import autocast, compute_dtype, to_device
 from unraster.runtime.distributed import collectives
 from unraster.runtime.optim import optimizers
 from unraster.runtime.optim.schedule import Plan
-from unraster.tasks.base import TASKS, Progress
+from unraster.tasks.base import Progress
+from unraster.tasks.registries import TASKS
 from unraster.train import main
 
 BLOCK = 5  # steps

@@ -23,9 +23,10 @@ from unraster.dataloading.io.rasters import open_raster
 from unraster.graphs.vectorize.skeleton import mask_to_graph
 from unraster.models.centerlines.tracing import Cutoffs
 from unraster.models.common.timm_backbones import build_encoder
-from unraster.tasks.base import APPLICATIONS, TASKS
+from unraster.tasks.base import APPLICATIONS
 from unraster.tasks.centerlines.application import RoadApplication
 from unraster.tasks.centerlines.task import NetworkTask, Seen
+from unraster.tasks.registries import TASKS
 
 SCHEMAS.register("unet_skeleton")(NetworkConfig)
 

@@ -34,8 +34,8 @@ def run(arguments: argparse.Namespace) -> None:
     from unraster.runtime.distributed import cluster_job
     from unraster.runtime.distributed.watchdog import Sentry
     from unraster.runtime.run.drawn_seed import with_seed
-    from unraster.tasks.application import APPLICATIONS
     from unraster.tasks.load import load_model
+    from unraster.tasks.registries import APPLICATIONS
     from unraster.train import train
 
     numbered = (Path("demo", f"{arguments.recipe}-{number}") for number in itertools.count(1))

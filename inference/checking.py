@@ -10,7 +10,9 @@ from ignite.engine import Events
 from torch.optim.lr_scheduler import LambdaLR
 
 from unraster.configs.schema import Config
+from unraster.dataloading.leakage import shared_samples
 from unraster.dataloading.sampling import Batches, TrainingDraws, describe, steps_per_epoch, validation_draws
+from unraster.dataloading.splits import Splits
 from unraster.errors import InputError, RunError, listing
 from unraster.evaluator import score_one_batch
 from unraster.runtime.device import choose_kernels, find_device, to_device
@@ -18,10 +20,9 @@ from unraster.runtime.distributed.launch import quiet_ignite, require_even_share
 from unraster.runtime.optim import optimizers
 from unraster.runtime.optim.schedule import Plan
 from unraster.runtime.run.checkpoints import serialise_checkpoint
-from unraster.tasks.application import application_of
-from unraster.tasks.base import Splits, Task, make_task
+from unraster.tasks.base import Task
 from unraster.tasks.build import build_for_training, open_data
-from unraster.tasks.leakage import shared_samples
+from unraster.tasks.registries import application_of, make_task
 from unraster.trainer import Run, StepReport, create_trainer
 
 _DRAWN = 8

@@ -13,13 +13,13 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from unraster.dataloading.loaders import validation_options, worker_deaths_explained
+from unraster.dataloading.splits import data_change, fingerprint
 from unraster.errors import InputError
 from unraster.evaluator import Evaluator
 from unraster.graphs.writing import write_pairs
 from unraster.runtime.distributed.collectives import gather, rank
 from unraster.runtime.distributed.launch import quiet_ignite
 from unraster.tasks.application import Example
-from unraster.tasks.base import data_change, fingerprint
 from unraster.tasks.load import TrainedModel
 
 _FIRST, _WORST = 12, 50

@@ -9,10 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import torch
 from torch import nn
 
-from unraster.configs.user_code import is_own
 from unraster.errors import InputError
-from unraster.registry import Registry
-from unraster.tasks.base import MODULES, TASKS, Task
 
 if TYPE_CHECKING:  # matplotlib takes a second to import, and prediction does without
     from matplotlib.axes import Axes
@@ -152,16 +149,3 @@ class Application:
         png = io.BytesIO()
         figure.savefig(png, format="png")
         return png.getvalue()
-
-
-APPLICATIONS: Registry[type[Application]] = Registry(
-    "task", (*(f"{module}.application" for module in MODULES), "unraster.tasks.matching.filters_application")
-)
-
-
-def application_of(task: Task[Any, Any]) -> Application:
-    """A user's task that has none of its own inherits that of the built-in task that it is derived from."""
-    if task.application:
-        return task.application(task)
-    name = TASKS.name_of_base(type(task)) if is_own(task.config.task) else task.config.task
-    return APPLICATIONS.get(name)(task) if name else Application(task)

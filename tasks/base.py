@@ -3,8 +3,6 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -12,10 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from unraster.configs.schema import JOBS, Config, OwnConfig
-from unraster.configs.user_code import is_own, own_class
+from unraster.configs.schema import Config, OwnConfig
+from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
-from unraster.registry import Registry
 from unraster.runtime.distributed.collectives import rank
 from unraster.runtime.files import replacing
 from unraster.runtime.seeding import Stream, seed_all
@@ -25,40 +22,6 @@ if TYPE_CHECKING:  # Ignite takes a second to import, and prediction does withou
     from ignite.metrics import Metric
 
     from unraster.tasks.application import Application
-
-
-@dataclass(frozen=True)
-class Splits:
-    """Two map-style datasets or `BatchDataset`s. A map-style one may use the global random generators freely.
-
-    A dataset may have `describe_sample(index)`, to name a sample in messages, and `checksums()`, a dict of numbers by
-    what they cover ("labels"), for a resume to tell that its contents have changed. For `check`,
-    `identities()` gives pairs of a name and a key, which is equal for samples that must not be on both sides.
-    """
-
-    train: Any
-    val: Any = None  # None for a run without validation
-    notes: list[str] = field(default_factory=list)  # what the log should say about the data
-
-    @property
-    def val_samples(self) -> int:
-        return 0 if self.val is None else len(self.val)
-
-    @cached_property
-    def fingerprint(self) -> dict[str, dict[str, Any]]:
-        return {"training": fingerprint(self.train), "validation": fingerprint(() if self.val is None else self.val)}
-
-
-def fingerprint(data: Any) -> dict[str, Any]:
-    return {"samples": len(data), "checksums": data.checksums() if hasattr(data, "checksums") else {}}
-
-
-def data_change(was: dict[str, Any], now: dict[str, Any]) -> str | None:
-    """How two fingerprints differ. A checksum that an earlier release did not store is not compared."""
-    if was["samples"] != now["samples"]:
-        return f"had {was['samples']} samples, and now has {now['samples']}"
-    differing = [name for name, value in was["checksums"].items() if now["checksums"].get(name) != value]
-    return f"has other {' and '.join(differing)} than it had" if differing else None
 
 
 class Progress(NamedTuple):
@@ -223,11 +186,3 @@ class Task[TaskConfig: Config, Batch](ABC):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take back what `state_dict` gave."""
-
-
-MODULES = tuple(f"{__package__}.{job}" for job in JOBS)
-TASKS: Registry[type[Task[Any, Any]]] = Registry("task", MODULES)
-
-
-def make_task(config: Config, device: torch.device) -> Task[Any, Any]:
-    return (own_class if is_own(config.task) else TASKS.get)(config.task)(config, device)

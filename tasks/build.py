@@ -6,6 +6,8 @@ import torch
 from torch import nn
 
 from unraster.configs.schema import Config
+from unraster.dataloading.leakage import is_quick_to_compare, shared_samples
+from unraster.dataloading.splits import Splits, data_change
 from unraster.errors import InputError
 from unraster.runtime import cpu_threads
 from unraster.runtime.device import choose_kernels, find_device
@@ -15,8 +17,8 @@ from unraster.runtime.run.folder import RunFolder
 from unraster.runtime.run.warm_start import WarmStart
 from unraster.runtime.seeding import Stream, seed_all
 from unraster.runtime.sync_norm import synchronise_batch_norms
-from unraster.tasks.base import Splits, Task, data_change, make_task
-from unraster.tasks.leakage import is_quick_to_compare, shared_samples
+from unraster.tasks.base import Task
+from unraster.tasks.registries import make_task
 
 
 class OpenedTask(NamedTuple):

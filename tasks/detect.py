@@ -14,7 +14,7 @@ from unraster.configs.afm.elements import SYMBOLS
 from unraster.configs.loader import load_config
 from unraster.dataloading.io.folders import TRAINING, subfolder
 from unraster.errors import InputError, listing
-from unraster.tasks.base import make_task
+from unraster.tasks.registries import make_task
 
 _LOOKED_AT = 24  # label files, to tell masks from classes
 _SUBSTRATES = ("Cu", "Ag", "Au", "Pt", "Pd", "Ir", "Ru", "Rh", "Ni", "Al", "Pb")

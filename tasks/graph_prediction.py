@@ -13,7 +13,7 @@ from unraster.graphs.writing import PICTURE, Answer, checked_suffix, graph_desti
 from unraster.runtime.distributed import collectives
 from unraster.runtime.files import write_bytes
 from unraster.tasks.application import Request
-from unraster.tasks.batch_prediction import Delivery, Done, Job, Output, Predict
+from unraster.tasks.prediction import Delivery, Done, Job, Output, Predict
 
 
 class Result(NamedTuple):

@@ -13,8 +13,9 @@ from unraster.configs.relocation import relocated
 from unraster.errors import InputError
 from unraster.runtime.device import compute_dtype, find_device
 from unraster.runtime.run.checkpoints import find_checkpoint, load_checkpoint
-from unraster.tasks.application import Application, application_of
-from unraster.tasks.base import Task, make_task
+from unraster.tasks.application import Application
+from unraster.tasks.base import Task
+from unraster.tasks.registries import application_of, make_task
 
 
 @dataclass(frozen=True)

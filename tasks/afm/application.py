@@ -32,9 +32,10 @@ from unraster.runtime.device import autocast
 from unraster.tasks.afm.notes import Notes
 from unraster.tasks.afm.plot import Overlay, draw_overlay
 from unraster.tasks.afm.task import AfmBatch, AfmTask
-from unraster.tasks.application import APPLICATIONS, Application, Example, Request, Sheet
-from unraster.tasks.batch_prediction import Done, Job, Output
+from unraster.tasks.application import Application, Example, Request, Sheet
 from unraster.tasks.graph_prediction import GraphDelivery, Result, result_of
+from unraster.tasks.prediction import Done, Job, Output
+from unraster.tasks.registries import APPLICATIONS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

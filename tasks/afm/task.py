@@ -19,6 +19,7 @@ from unraster.dataloading.afm.dataset import AfmDataset, StoredBatch, checksum, 
 from unraster.dataloading.afm.image_ops import normalise_slices
 from unraster.dataloading.afm.scan_artifacts import worn
 from unraster.dataloading.afm.scans import Scans
+from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
 from unraster.graphs.graph import Graph
 from unraster.graphs.writing import write_pairs
@@ -27,7 +28,8 @@ from unraster.metrics.graph_f1 import MOLECULE_RADIUS, Tally, compare
 from unraster.models.afm.base import MODELS
 from unraster.models.afm.test_time_augmentation import VIEWS, voted, with_doubts
 from unraster.models.afm.thresholds import Thresholds, top_at_zero
-from unraster.tasks.base import TASKS, Progress, Splits, Task
+from unraster.tasks.base import Progress, Task
+from unraster.tasks.registries import TASKS
 
 if TYPE_CHECKING:
     from ignite.metrics import Metric

@@ -22,9 +22,10 @@ from unraster.runtime.device import autocast
 from unraster.runtime.distributed import collectives
 from unraster.runtime.files import replacing
 from unraster.runtime.spreadsheets import as_text
-from unraster.tasks.application import APPLICATIONS, Application, Example, Request
+from unraster.tasks.application import Application, Example, Request
 from unraster.tasks.audio.task import AudioTask, Heard
-from unraster.tasks.batch_prediction import Delivery, Done, Job, Output, checked_out
+from unraster.tasks.prediction import Delivery, Done, Job, Output, checked_out
+from unraster.tasks.registries import APPLICATIONS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

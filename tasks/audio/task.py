@@ -15,13 +15,14 @@ from unraster.configs.audio import AudioConfig
 from unraster.dataloading.audio.clip_table import Clip, find_table, holds_recordings, in_one_spelling, read_clips
 from unraster.dataloading.audio.dataset import ClipBatch, ClipDataset, Hearing, collate
 from unraster.dataloading.checksums import copy_keys
-from unraster.dataloading.splits import refuse_both, split_items
+from unraster.dataloading.splits import Splits, refuse_both, split_items
 from unraster.errors import InputError, listing
 from unraster.metrics.multilabel_f1 import row_f1
 from unraster.models.audio.pooled_pieces import Mel, PooledPieces
 from unraster.models.common.timm_backbones import fold_plain_resnet
 from unraster.runtime.files import replacing
-from unraster.tasks.base import TASKS, Splits, Task
+from unraster.tasks.base import Task
+from unraster.tasks.registries import TASKS
 
 if TYPE_CHECKING:
     from ignite.metrics import Metric

@@ -28,12 +28,13 @@ from unraster.graphs.writing import IN_PIXELS, PICTURE
 from unraster.metrics.differences import of_curves
 from unraster.models.common.onnx import Calling, Portable
 from unraster.runtime.device import autocast
-from unraster.tasks.application import APPLICATIONS, Application, Example, FinalScores, Request, Sheet
-from unraster.tasks.batch_prediction import gathered_in_order, shared_out
+from unraster.tasks.application import Application, Example, FinalScores, Request, Sheet
 from unraster.tasks.centerlines import tiling
 from unraster.tasks.centerlines.plot import NetworkPicture
 from unraster.tasks.centerlines.task import NetworkTask, Seen
 from unraster.tasks.graph_prediction import deliver_images, images_of
+from unraster.tasks.prediction import gathered_in_order, shared_out
+from unraster.tasks.registries import APPLICATIONS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

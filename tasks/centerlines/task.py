@@ -18,6 +18,7 @@ from unraster.dataloading.centerlines.patches import SCORED_SIDE, Patches, Windo
 from unraster.dataloading.centerlines.preprocessing import Sight
 from unraster.dataloading.centerlines.targets import PatchBatch
 from unraster.dataloading.io.rasters import close_files
+from unraster.dataloading.splits import Splits
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import subdivided
 from unraster.graphs.writing import write_pairs
@@ -27,7 +28,8 @@ from unraster.metrics.coverage import coverage
 from unraster.metrics.shortest_paths import Routes
 from unraster.models.centerlines.centre_line import CentreLine, Traces
 from unraster.models.centerlines.tracing import Cutoffs, likely_links, traced
-from unraster.tasks.base import TASKS, Progress, Splits, Task
+from unraster.tasks.base import Progress, Task
+from unraster.tasks.registries import TASKS
 
 if TYPE_CHECKING:
     from ignite.metrics import Metric

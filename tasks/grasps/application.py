@@ -19,9 +19,10 @@ from unraster.metrics.grasps import SHALLOW
 from unraster.runtime.device import autocast, to_device
 from unraster.runtime.distributed import collectives
 from unraster.runtime.files import write_bytes
-from unraster.tasks.application import APPLICATIONS, Application, Example, Request
-from unraster.tasks.batch_prediction import Delivery, Done, Job, Output, checked_out
+from unraster.tasks.application import Application, Example, Request
 from unraster.tasks.grasps.task import Grasped, GraspTask
+from unraster.tasks.prediction import Delivery, Done, Job, Output, checked_out
+from unraster.tasks.registries import APPLICATIONS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

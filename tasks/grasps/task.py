@@ -18,7 +18,7 @@ from unraster.dataloading.grasps.dataset import CloudBatch, CloudDataset, centre
 from unraster.dataloading.grasps.files import Thing, read_things
 from unraster.dataloading.grasps.hand import Grasps, Hand
 from unraster.dataloading.grasps.hand_files import read_hand
-from unraster.dataloading.splits import refuse_both, split_items
+from unraster.dataloading.splits import Splits, refuse_both, split_items
 from unraster.errors import InputError, listing
 from unraster.graphs.kdtree import KDTree
 from unraster.losses.grasps import grasp_losses, match_grasps
@@ -27,8 +27,9 @@ from unraster.models.grasps.grasp_transformer import GraspTransformer
 from unraster.runtime.device import to_device
 from unraster.runtime.distributed import collectives
 from unraster.runtime.files import replacing
-from unraster.tasks.base import TASKS, Progress, Splits, Task
+from unraster.tasks.base import Progress, Task
 from unraster.tasks.grasps.assignments import Assignments
+from unraster.tasks.registries import TASKS
 
 if TYPE_CHECKING:
     from ignite.engine import Engine

@@ -11,10 +11,11 @@ from torch.nn import functional
 from unraster.array_types import Floats, Ints, Mask
 from unraster.configs.matching import GoodnessConfig, JudgeConfig, OutlierConfig
 from unraster.dataloading.matching.results import Judged, ResultDataset, Results
-from unraster.dataloading.splits import split_items
+from unraster.dataloading.splits import Splits, split_items
 from unraster.errors import InputError
 from unraster.models.matching.somatch import Goodness, OutlierReduction
-from unraster.tasks.base import TASKS, Splits, Task
+from unraster.tasks.base import Task
+from unraster.tasks.registries import TASKS
 
 if TYPE_CHECKING:
     from ignite.metrics import Metric

@@ -14,11 +14,12 @@ from unraster.dataloading.matching import dataset
 from unraster.dataloading.matching.dataset import Area, TemplateBatch, TemplateDataset, split_area
 from unraster.dataloading.matching.pairs import PairFiles, find_pairs, open_pairs
 from unraster.dataloading.matching.results import Match, write_results
-from unraster.dataloading.splits import split_items
+from unraster.dataloading.splits import Splits, split_items
 from unraster.errors import InputError, listing
 from unraster.losses.matching import heat_map_losses
 from unraster.models.matching.somatch import Correlation, peaks
-from unraster.tasks.base import TASKS, Splits, Task
+from unraster.tasks.base import Task
+from unraster.tasks.registries import TASKS
 
 if TYPE_CHECKING:
     from ignite.metrics import Metric

@@ -19,9 +19,10 @@ from unraster.models.common.onnx import Calling, Portable
 from unraster.models.multitask.networks import resized
 from unraster.runtime.device import autocast
 from unraster.runtime.files import write_bytes
-from unraster.tasks.application import APPLICATIONS, Application, Example, Request
-from unraster.tasks.batch_prediction import Delivery, Done, Job, Output, checked_out
+from unraster.tasks.application import Application, Example, Request
 from unraster.tasks.multitask.task import Mapped, MultitaskTask, answer
+from unraster.tasks.prediction import Delivery, Done, Job, Output, checked_out
+from unraster.tasks.registries import APPLICATIONS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,7 +14,7 @@ from unraster.dataloading.checksums import copy_keys
 from unraster.dataloading.io.folders import part_to_score
 from unraster.dataloading.multitask.dataset import MapBatch, MapDataset, collate
 from unraster.dataloading.multitask.files import CLASSES, Labelled, encoded_map, find_labelled, map_file, maps_of
-from unraster.dataloading.splits import split_items
+from unraster.dataloading.splits import Splits, split_items
 from unraster.errors import InputError, listing, refuse
 from unraster.losses.multitask import known, map_loss
 from unraster.metrics import multitask as scores
@@ -22,7 +22,8 @@ from unraster.models.common.timm_backbones import fold_plain_resnet
 from unraster.models.multitask.networks import MultitaskModel, resized
 from unraster.runtime.device import constant
 from unraster.runtime.files import write_bytes
-from unraster.tasks.base import TASKS, Progress, Splits, Task
+from unraster.tasks.base import Progress, Task
+from unraster.tasks.registries import TASKS
 
 if TYPE_CHECKING:
     from ignite.metrics import Metric

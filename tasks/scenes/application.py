@@ -21,9 +21,10 @@ from unraster.metrics.differences import Mark, of_scenes
 from unraster.metrics.triplet_recall import recalled
 from unraster.models.common.onnx import Calling, Portable
 from unraster.runtime.device import autocast
-from unraster.tasks.application import APPLICATIONS, Application, Example, FinalScores, Request, Sheet
-from unraster.tasks.batch_prediction import Done, gathered_in_order, shared_out
+from unraster.tasks.application import Application, Example, FinalScores, Request, Sheet
 from unraster.tasks.graph_prediction import deliver_images, images_of
+from unraster.tasks.prediction import Done, gathered_in_order, shared_out
+from unraster.tasks.registries import APPLICATIONS
 from unraster.tasks.scenes.plot import ScenePicture
 from unraster.tasks.scenes.task import Described, SceneTask
 

@@ -16,7 +16,7 @@ from unraster.dataloading.io.photos import Fit
 from unraster.dataloading.scenes import dataset
 from unraster.dataloading.scenes.dataset import SceneBatch, SceneDataset, Vocabulary
 from unraster.dataloading.scenes.files import Scene, own_split, read_scenes
-from unraster.dataloading.splits import joined_by_copies, split_items
+from unraster.dataloading.splits import Splits, joined_by_copies, split_items
 from unraster.errors import InputError
 from unraster.graphs.coordinates.affine import PIXEL
 from unraster.graphs.graph import Graph
@@ -24,7 +24,8 @@ from unraster.graphs.writing import write_pairs
 from unraster.losses.scenes import TERMS, SceneTargets, scene_losses
 from unraster.metrics.triplet_recall import KS
 from unraster.models.scenes.scene_graph import SceneGraphModel, SceneOutput
-from unraster.tasks.base import TASKS, Splits, Task
+from unraster.tasks.base import Task
+from unraster.tasks.registries import TASKS
 
 if TYPE_CHECKING:
     from ignite.metrics import Metric

@@ -14,7 +14,7 @@ from unraster.dataloading.grasps.synthetic import write_solids
 from unraster.dataloading.matching.synthetic import write_pairs
 from unraster.dataloading.multitask.synthetic import write_rooms
 from unraster.dataloading.scenes.synthetic import write_scenes
-from unraster.tasks.base import TASKS
+from unraster.tasks.registries import TASKS
 
 SWIN = {"model.name": "task_conditional", "model.backbone": "swin_tiny_patch4_window7_224", "model.swin_width": 24}
 SWIN |= {"model.swin_depths": "[2, 1, 1, 1]", "model.decoder": "light_prompt"}

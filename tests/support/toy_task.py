@@ -8,7 +8,9 @@ from ignite.metrics import MeanAbsoluteError
 from torch import nn
 
 from unraster.configs.schema import SCHEMAS, Config
-from unraster.tasks.base import TASKS, Splits, Task
+from unraster.dataloading.splits import Splits
+from unraster.tasks.base import Task
+from unraster.tasks.registries import TASKS
 from unraster.train import main
 
 

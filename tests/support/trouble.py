@@ -26,8 +26,9 @@ from ignite.engine import Events
 from toy_task import Points, ToyTask
 
 from unraster.configs.schema import SCHEMAS, Config
+from unraster.dataloading.splits import Splits
 from unraster.runtime.distributed import collectives, heartbeat
-from unraster.tasks.base import TASKS, Splits
+from unraster.tasks.registries import TASKS
 from unraster.train import main
 
 SCHEMAS.register("troubled")(Config)

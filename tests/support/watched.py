@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_leaves
 
 from unraster.configs.schema import SCHEMAS
 from unraster.runtime.distributed.collectives import rank
-from unraster.tasks.base import TASKS
+from unraster.tasks.registries import TASKS
 
 
 class Watching:

@@ -21,7 +21,7 @@ from unraster.graphs.formats import read_graph
 from unraster.losses.matching import heat_map_losses
 from unraster.models.matching.somatch import correlate, peaks
 from unraster.runtime.seeding import seed_host
-from unraster.tasks.base import make_task
+from unraster.tasks.registries import make_task
 
 CORNER = (500_000, 5_300_000)
 DATA = PairData(data_path=".", search=40, template=24, sar_range=(-1, 1), optical_range=(-1, 1))

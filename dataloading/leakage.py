@@ -8,9 +8,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from unraster.dataloading.sampling import describe
+from unraster.dataloading.splits import Splits
 from unraster.errors import listing
 from unraster.runtime.seeding import seed_host
-from unraster.tasks.base import Splits
 
 _MOST_HASHED = 20_000
 _MOST_AT_START = 5000  # training samples; more would keep a run waiting, and are left to `check`
