@@ -41,19 +41,19 @@ class Terminated(KeyboardInterrupt):
 OUT_OF_MEMORY = "needs more memory than there is. Use a machine with more, or cut the input into parts."
 
 
-def verdict(error: BaseException, above_traceback: str = "") -> tuple[int, str]:
+def format_error(error: BaseException, above_traceback: str = "") -> tuple[int, str]:
     """The exit status for an exception, and what to print."""
     if isinstance(error, Exit):
         return error.exit_status, f"{error.prefix}{error}"
     return 1, above_traceback + "".join(traceback.format_exception(error)).rstrip()
 
 
-def exit_status(command: Callable[[], None]) -> int:
+def run_command(command: Callable[[], None]) -> int:
     """Run a command and give its exit status. A bug keeps its traceback."""
     try:
         command()
     except Exit as error:
-        status, message = verdict(error)
+        status, message = format_error(error)
         if message:
             print(message, file=sys.stderr)
         return status
@@ -69,18 +69,18 @@ def exit_status(command: Callable[[], None]) -> int:
     return 0
 
 
-def suggestion(name: str, known: Collection[str]) -> str:
+def suggest_name(name: str, known: Collection[str]) -> str:
     close = difflib.get_close_matches(name, known, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(sorted(known))}."
 
 
-def listing(items: Sequence[object], most: int = 8) -> str:
+def format_list(items: Sequence[object], most: int = 8) -> str:
     """The first few items and a count of the rest, so that one message can cover a whole file."""
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(str(item) for item in items[:most]) + rest
 
 
-def refuse(faults: Sequence[str], most: int = 5) -> None:
+def raise_faults(faults: Sequence[str], most: int = 5) -> None:
     """Raise one error for all `faults`, if there are any."""
     if faults:
         rest = [f"There are {len(faults) - most} more such faults."] * (len(faults) > most)
@@ -89,4 +89,4 @@ def refuse(faults: Sequence[str], most: int = 5) -> None:
 
 def require_extra(extra: str, *modules: str) -> None:
     if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
-        raise InputError(f"This needs {listing(missing)}. In unraster's folder, run: pip install '.[{extra}]'")
+        raise InputError(f"This needs {format_list(missing)}. In unraster's folder, run: pip install '.[{extra}]'")

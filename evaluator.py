@@ -10,17 +10,17 @@ from ignite.engine import Engine, Events
 from ignite.metrics import Metric, MetricsLambda
 from torch import nn
 
-from unraster.configs.user_code import is_own
-from unraster.dataloading.sampling import Batches, Loaded, validation_draws
+from unraster.configs.user_code import is_user_class
+from unraster.dataloading.sampling import LoadedStep, StepDataset, validation_draws
 from unraster.dataloading.splits import Splits
-from unraster.errors import InputError, suggestion
+from unraster.errors import InputError, suggest_name
 from unraster.runtime.device import autocast, to_device
 from unraster.runtime.distributed import collectives
 from unraster.runtime.seeding import Stream, seed_all
 from unraster.tasks.base import Task
 
 
-class Scored(NamedTuple):
+class EvaluatedPass(NamedTuple):
     """One pass of a validation batch. The engine's output is a list of these."""
 
     batch: Any
@@ -44,7 +44,7 @@ class Evaluator(Engine):
         self._task, self._net, self._dtype = task, net, dtype
         offered, chosen = task.metrics(calibrate=calibrate), task.config.train.metrics
         for name in set(chosen or ()) - offered.keys():
-            raise InputError(f"train.metrics: the task has no metric {name!r}. {suggestion(name, offered)}")
+            raise InputError(f"train.metrics: the task has no metric {name!r}. {suggest_name(name, offered)}")
         self._metrics = {
             name: metric
             for name, metric in offered.items()
@@ -78,10 +78,10 @@ class Evaluator(Engine):
 
         with self.add_event_handler(Events.ITERATION_COMPLETED, look):
             self._run_share(loader)
-        return None if any(collectives.gather(cut_short)) else self._reduce()
+        return None if any(collectives.all_gather(cut_short)) else self._reduce()
 
     def _run_share(self, loader: Any) -> None:
-        collectives.share_buffers(self._net)
+        collectives.broadcast_buffers(self._net)
         self.kept = []
         self._sums.clear()
         self._counts.clear()
@@ -98,7 +98,7 @@ class Evaluator(Engine):
 
     def _reduce(self) -> dict[str, float]:
         if self._keeps:  # batches were dealt to the ranks in turn
-            rounds = zip_longest(*collectives.gather(self.kept), fillvalue=[])
+            rounds = zip_longest(*collectives.all_gather(self.kept), fillvalue=[])
             self.kept = [predictions for batches in rounds for batch in batches for predictions in batch]
         scores = self._mean_losses()
         for name, metric in self._metrics.items():
@@ -109,7 +109,7 @@ class Evaluator(Engine):
         return {name: float(value) for name, value in scores.items()}
 
     @torch.no_grad()
-    def _step(self, _: Engine, loaded: Loaded) -> list[Scored]:
+    def _step(self, _: Engine, loaded: LoadedStep) -> list[EvaluatedPass]:
         task, scored = self._task, []
         (whole,) = loaded.received()
         seed_all(task.device, task.config.data.seed, Stream.VALIDATION, loaded.samples[0])
@@ -118,7 +118,7 @@ class Evaluator(Engine):
                 outputs = task.forward(self._net, batch)
             self._sums.update({name: float(total) for name, total in task.weighted_losses(outputs, batch).items()})
             self._counts.update({name: float(count) for name, count in task.counts(batch).items()})
-            scored.append(Scored(batch, task.predictions(outputs, batch)))
+            scored.append(EvaluatedPass(batch, task.predictions(outputs, batch)))
         if self._keeps:
             self.kept.append(to_device([task.to_save(each.predictions) for each in scored], torch.device("cpu")))
         return scored
@@ -134,7 +134,7 @@ class Evaluator(Engine):
     def _mean_losses(self) -> dict[str, float]:
         sums: Counter[str] = Counter()
         counts: Counter[str] = Counter()
-        for own_sums, own_counts in collectives.gather((self._sums, self._counts)):
+        for own_sums, own_counts in collectives.all_gather((self._sums, self._counts)):
             sums.update(own_sums)
             counts.update(own_counts)
         weights = self._task.config.train.loss_weights
@@ -152,7 +152,7 @@ def _leaves(metric: Metric) -> Iterator[Metric]:
             yield from _leaves(part)
 
 
-def check_names(task: Task[Any, Any], net: nn.Module, splits: Splits, dtype: torch.dtype) -> None:
+def check_score_names(task: Task[Any, Any], net: nn.Module, splits: Splits, dtype: torch.dtype) -> None:
     """If the user has named scores or terms, find a misspelt one now and not at the first validation."""
     config = task.config.train
     if (
@@ -160,7 +160,7 @@ def check_names(task: Task[Any, Any], net: nn.Module, splits: Splits, dtype: tor
         or config.stop_monitor
         or config.loss_weights
         or config.metrics is not None
-        or is_own(task.config.task)
+        or is_user_class(task.config.task)
     ):
         score_one_batch(task, net, splits, dtype)
 
@@ -172,13 +172,13 @@ def score_one_batch(task: Task[Any, Any], net: nn.Module, splits: Splits, dtype:
     dataset = splits.val if splits.val_samples else splits.train
     draws = validation_draws(len(dataset), task.config.data.for_validation.batch_size)[0]
     evaluator = Evaluator(task, net, dtype, calibrate=False)
-    scores = evaluator.scores([Batches(dataset, task.collate).__getitems__(draws)])
+    scores = evaluator.scores([StepDataset(dataset, task.collate).__getitems__(draws)])
     for key, monitor in watched.items():
         if monitor and (name := monitor.partition(":")[2]) not in scores and splits.val_samples:
-            raise InputError(f"{key} is {monitor}, but validation gives no {name!r}. {suggestion(name, scores)}")
+            raise InputError(f"{key} is {monitor}, but validation gives no {name!r}. {suggest_name(name, scores)}")
     terms = {name.lower() for name in evaluator.terms}
     of_recipe = type(config)(max_steps=1).loss_weights  # these may be of parts that this run leaves out
     for name in config.loss_weights.keys() - terms - of_recipe.keys():
-        raise InputError(f"train.loss_weights: the loss has no term {name!r}. {suggestion(name, terms)}")
+        raise InputError(f"train.loss_weights: the loss has no term {name!r}. {suggest_name(name, terms)}")
     if not any(config.loss_weights.get(name, 1) for name in terms - set(task.gauges)):
         raise InputError("train.loss_weights: every term weighs 0, so nothing would be learned. Raise one.")

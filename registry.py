@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from importlib import import_module
 
-from unraster.errors import InputError, suggestion
+from unraster.errors import InputError, suggest_name
 
 
 class Registry[Entry]:
@@ -40,6 +40,6 @@ class Registry[Entry]:
                 import_module(module)
         if name not in self._entries:
             raise InputError(
-                f"{source}: {self._key} is {name!r}, which is not registered. {suggestion(name, self.names())}"
+                f"{source}: {self._key} is {name!r}, which is not registered. {suggest_name(name, self.names())}"
             )
         return self._entries[name]

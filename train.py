@@ -10,58 +10,64 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
-from unraster.configs.user_code import is_own
-from unraster.errors import exit_status
+from unraster.configs.user_code import is_user_class
+from unraster.errors import run_command
 from unraster.runtime.distributed import launch
-from unraster.runtime.distributed.watchdog import Sentry
+from unraster.runtime.distributed.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from unraster.configs.schema import Config
 
 
 def train(
-    config: Config, sentry: Sentry, resume: str | None = None, nproc_per_node: int | None = None, device: str = "auto"
+    config: Config,
+    watchdog: Watchdog,
+    resume: str | None = None,
+    nproc_per_node: int | None = None,
+    device: str = "auto",
 ) -> None:
     """Run `worker` in this process, in spawned ones, or as a rank of torchrun's or srun's: on NCCL, else on gloo."""
     ranks = launch.checked_world_size(config, nproc_per_node)
 
     import ignite.distributed as idist
 
-    with launch.parallel_options(ranks, device, sentry) as options, idist.Parallel(**options) as parallel:
-        parallel.run(launch.as_rank, sentry, is_own(config.task), worker, config, resume)
+    with launch.parallel_options(ranks, device, watchdog) as options, idist.Parallel(**options) as parallel:
+        parallel.run(launch.run_as_rank, watchdog, is_user_class(config.task), worker, config, resume)
 
 
-def worker(sentry: Sentry, config: Config, resume: str | None) -> None:
+def worker(watchdog: Watchdog, config: Config, resume: str | None) -> None:
     """What each rank builds and runs."""
     import ignite.distributed as idist
     from torch.optim.lr_scheduler import LambdaLR
 
     from unraster.dataloading import loaders, sampling
-    from unraster.evaluator import Evaluator, check_names
+    from unraster.evaluator import Evaluator, check_score_names
     from unraster.recorder import Recorder, resumed_to_its_end
-    from unraster.runtime.device import ahead_on_device
+    from unraster.runtime.device import prefetch_to_device
     from unraster.runtime.optim import optimizers, schedule
-    from unraster.runtime.run.drawn_seed import with_seed
+    from unraster.runtime.run.drawn_seed import resolve_seed
     from unraster.runtime.run.folder import RunFolder
     from unraster.tasks.build import open_task
-    from unraster.trainer import Run, create_trainer, ddp_options
+    from unraster.trainer import TrainState, create_trainer, ddp_options
 
-    config = with_seed(config, sentry.job, resume)
-    with closing(RunFolder(config, sentry.job)) as folder:
+    config = resolve_seed(config, watchdog.job, resume)
+    with closing(RunFolder(config, watchdog.job)) as folder:
         task, splits, net, checkpoint = open_task(config, folder, resume)
 
         model = idist.auto_model(net, **ddp_options(net)) if idist.get_world_size() > 1 else net
-        groups = optimizers.named_groups(net, task.parameter_groups(net), config.train)
-        own = {name: config.train.optimisation(name) for name in groups}
-        optims = {name: idist.auto_optim(optimizers.build(group, own[name])) for name, group in groups.items()}
-        plan = schedule.Plan(config.train, sampling.steps_per_epoch(len(splits.train), config.data.batch_size))
+        groups = optimizers.group_parameters(net, task.parameter_groups(net), config.train)
+        own = {name: config.train.optimizer_config(name) for name in groups}
+        optims = {
+            name: idist.auto_optim(optimizers.build_optimizer(group, own[name])) for name, group in groups.items()
+        }
+        plan = schedule.Schedule(config.train, sampling.steps_per_epoch(len(splits.train), config.data.batch_size))
         schedulers = {name: LambdaLR(optims[name], partial(plan.rate_factor, own=own[name])) for name in groups}
-        run = Run(task, splits, net, optims, schedulers, plan)
-        check_names(task, net, splits, run.dtype)
+        run = TrainState(task, splits, net, optims, schedulers, plan)
+        check_score_names(task, net, splits, run.dtype)
         if checkpoint and resumed_to_its_end(run, checkpoint, folder):
             return
         if resume == "auto":  # a command that is made to be run again
-            launch.requeue_near_time_limit(sentry)
+            launch.requeue_near_time_limit(watchdog)
 
         train_loader = idist.auto_dataloader(**loaders.training_options(splits.train, task.collate, config, run.step))
         val_loader = idist.auto_dataloader(**loaders.validation_options(splits.val, task.collate, config))
@@ -69,9 +75,9 @@ def worker(sentry: Sentry, config: Config, resume: str | None) -> None:
         evaluator = Evaluator(task, net, run.dtype, calibrate=True)
         task.attach(trainer, evaluator)
         # Events of the trainer run the evaluator, save checkpoints, and on rank 0 feed the logs and the progress bar.
-        recorder = Recorder(trainer, run, folder, sentry, evaluator, val_loader)
-        batches = ahead_on_device(train_loader, task.device)
-        with recorder, loaders.worker_deaths_explained("Go on with --resume auto"), closing(batches):
+        recorder = Recorder(trainer, run, folder, watchdog, evaluator, val_loader)
+        batches = prefetch_to_device(train_loader, task.device)
+        with recorder, loaders.explain_worker_deaths("Go on with --resume auto"), closing(batches):
             trainer.run(batches)
 
 
@@ -87,19 +93,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with Sentry() as sentry:
+    with Watchdog() as watchdog:
         from unraster.configs.loader import load_config
 
         config = load_config(arguments.config, arguments.override)
         launch.select_devices(arguments.device, arguments.cuda_visible_device)
-        train(config, sentry, arguments.resume, arguments.nproc_per_node, arguments.device)
+        train(config, watchdog, arguments.resume, arguments.nproc_per_node, arguments.device)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description="Train a task.")
     add_arguments(parser)
     arguments = parser.parse_args(argv)
-    return exit_status(lambda: run(arguments))
+    return run_command(lambda: run(arguments))
 
 
 if __name__ == "__main__":

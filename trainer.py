@@ -15,21 +15,21 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from unraster.dataloading.sampling import Loaded
+from unraster.dataloading.sampling import LoadedStep
 from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
 from unraster.runtime.device import autocast, compute_dtype, to_device, without_tf32
 from unraster.runtime.distributed import collectives
 from unraster.runtime.nested import tensors_in
-from unraster.runtime.optim.schedule import Plan
+from unraster.runtime.optim.schedule import Schedule
 from unraster.runtime.run.checkpoints import Checkpoint
-from unraster.runtime.run.monitor import Scores
+from unraster.runtime.run.monitor import MonitorHistory
 from unraster.runtime.seeding import Stream, seed_all
 from unraster.tasks.base import Progress, Task
 
 
 @dataclass
-class Run:
+class TrainState:
     """All that a step changes, which is all that a checkpoint holds."""
 
     task: Task[Any, Any]
@@ -37,7 +37,7 @@ class Run:
     net: nn.Module  # bare: not wrapped for several ranks
     optimizers: Mapping[str, Optimizer]
     schedulers: Mapping[str, LambdaLR]
-    plan: Plan
+    schedule: Schedule
     step: int = 0
     validation_due: bool = False  # at this step, and not done yet
     skipped_in_a_row: int = 0
@@ -45,12 +45,12 @@ class Run:
     calls_for_vote: bool = True  # this rank's wish, which the next step carries to the others; not saved
 
     def __post_init__(self) -> None:
-        self.dtype = compute_dtype(self.plan.config.precision, self.task.device)
+        self.dtype = compute_dtype(self.schedule.config.precision, self.task.device)
         self.scaler = torch.amp.GradScaler(self.task.device.type, enabled=self.dtype == torch.float16)
-        self.scores = Scores(self.task.ranked_by)
-        self.stop_scores = Scores(self.plan.config.stop_monitor or self.scores.monitor)
-        self.optimisations = {name: self.plan.config.optimisation(name) for name in self.optimizers}
-        self.validates = self.splits.val_samples > 0 and self.plan.config.validation != "never"
+        self.scores = MonitorHistory(self.task.ranked_by)
+        self.stop_scores = MonitorHistory(self.schedule.config.stop_monitor or self.scores.monitor)
+        self.optimizer_configs = {name: self.schedule.config.optimizer_config(name) for name in self.optimizers}
+        self.validates = self.splits.val_samples > 0 and self.schedule.config.validation != "never"
 
     @property
     def computed_with(self) -> str:
@@ -61,10 +61,10 @@ class Run:
     @property
     def ending(self) -> str | None:
         """Why the run takes no more steps, if it does not."""
-        patience = self.plan.config.patience
+        patience = self.schedule.config.patience
         if self.ended_by_task:
             return "was stopped early by its task"
-        if self.plan.finished(self.step):
+        if self.schedule.finished(self.step):
             return "has finished"
         if patience and not self.task.stages_left and self.stop_scores.since_improvement() >= patience:
             return f"has stopped early, as {self.stop_scores.name} did not improve in {patience} validations"
@@ -78,8 +78,8 @@ class Run:
             "ranks": collectives.world_size(),
             "threads": torch.get_num_threads(),
             "step": self.step,
-            "total_steps": self.plan.total_steps,
-            "clock": self.plan.state_dict(),
+            "total_steps": self.schedule.total_steps,
+            "clock": self.schedule.state_dict(),
             "validation_due": self.validation_due,
             "skipped_in_a_row": self.skipped_in_a_row,
             "ended_by_task": self.ended_by_task,
@@ -96,7 +96,7 @@ class Run:
         }
 
     def load_state_dict(self, checkpoint: Checkpoint) -> None:
-        monitor = self.plan.config.as_validated(checkpoint.get("monitor"))
+        monitor = self.schedule.config.as_validated(checkpoint.get("monitor"))
         if monitor not in (None, self.scores.monitor):
             raise InputError(
                 f"This run ranks its checkpoints by {monitor}, and would go on with {self.scores.monitor}. "
@@ -105,7 +105,7 @@ class Run:
         self.step, self.validation_due = checkpoint["step"], checkpoint["validation_due"]
         self.skipped_in_a_row, self.ended_by_task = checkpoint["skipped_in_a_row"], checkpoint["ended_by_task"]
         self.scores.by_step, self.stop_scores.by_step = dict(checkpoint["scores"]), dict(checkpoint["stop_scores"])
-        self.plan.resume(checkpoint)
+        self.schedule.resume(checkpoint)
         self.net.load_state_dict(checkpoint["net"])
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(checkpoint["optimizers"][name])
@@ -123,7 +123,7 @@ class Run:
 
 
 @dataclass(frozen=True, eq=False)
-class StepReport:
+class StepOutput:
     step: int
     rates: dict[str, float]  # by optimizer
     terms: dict[str, float]  # this rank's share: the terms of all ranks add up to the step's
@@ -147,7 +147,7 @@ def ddp_options(net: nn.Module) -> dict[str, Any]:
     return {"find_unused_parameters": True, "gradient_as_bucket_view": True}
 
 
-def create_trainer(run: Run, model: nn.Module) -> Engine:
+def create_trainer(run: TrainState, model: nn.Module) -> Engine:
     """An engine whose iteration is one optimizer step of `model`, which is `run.net` or its wrapper."""
     task, config, parameters = run.task, run.task.config, list(run.net.parameters())
     optimised = {each for one in run.optimizers.values() for group in one.param_groups for each in group["params"]}
@@ -160,7 +160,7 @@ def create_trainer(run: Run, model: nn.Module) -> Engine:
         """The terms' names; and this rank's shares of them, followed by the number of ranks that call for a vote."""
         counts = _counts(task, passes, zero)
         # One small exchange a step, beside the forward pass: each further one would cost a percent or more.
-        summed = collectives.start_sum(torch.stack([*counts.values(), zero + run.calls_for_vote]))
+        summed = collectives.start_all_reduce_sum(torch.stack([*counts.values(), zero + run.calls_for_vote]))
         terms = zero
         for number, batch in enumerate(passes, 1):
             wait = number < len(passes) and isinstance(model, DistributedDataParallel)
@@ -177,9 +177,9 @@ def create_trainer(run: Run, model: nn.Module) -> Engine:
             terms = terms + shares.detach()
         return list(counts), torch.cat([terms, summed()[-1:]])
 
-    def step(engine: Engine, loaded: Loaded) -> StepReport:
+    def step(engine: Engine, loaded: LoadedStep) -> StepOutput:
         seed_all(task.device, config.data.seed, Stream.STEP, run.step, rank)
-        progress = Progress(run.step, run.plan.total_steps, run.step // run.plan.steps_per_epoch)
+        progress = Progress(run.step, run.schedule.total_steps, run.step // run.schedule.steps_per_epoch)
         buffers.save()
         batches = to_device(loaded.received(), task.device)
         passes = [each for batch in batches for each in task.passes(batch, progress)]
@@ -214,14 +214,14 @@ def create_trainer(run: Run, model: nn.Module) -> Engine:
         run.scaler.update(run.scaler.get_scale() if suspects else None)
         run.step += 1
         run.skipped_in_a_row = run.skipped_in_a_row + 1 if suspects else 0
-        return StepReport(run.step, rates, dict(zip(names, terms, strict=True)), norm, suspects, callers > 0, gradients)
+        return StepOutput(run.step, rates, dict(zip(names, terms, strict=True)), norm, suspects, callers > 0, gradients)
 
     # The schedule follows the step, also where the optimizer was skipped.
     warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler.step\(\)` before")
     model.train()
     trainer = Engine(step)
     # The loader has no end, and the plan stops the run: in mid-epoch, if its length says so.
-    trainer.load_state_dict({"iteration": run.step, "epoch_length": run.plan.steps_per_epoch, "max_epochs": 2**62})
+    trainer.load_state_dict({"iteration": run.step, "epoch_length": run.schedule.steps_per_epoch, "max_epochs": 2**62})
     return trainer
 
 
@@ -258,9 +258,9 @@ def _nothing_from(outputs: Any) -> Tensor:
     return torch.stack([each.flatten()[:0].sum() for each in learned]).sum()
 
 
-def _suspects(run: Run, terms: list[float], samples: list[int]) -> list[int]:
+def _suspects(run: TrainState, terms: list[float], samples: list[int]) -> list[int]:
     """The samples of the ranks whose loss is not finite; if only a gradient is not, those of all ranks."""
-    found = collectives.gather((all(map(math.isfinite, terms)), samples))
+    found = collectives.all_gather((all(map(math.isfinite, terms)), samples))
     if suspects := [sample for finite, own in found if not finite for sample in own]:
         return suspects
     if run.scaler.get_scale() > 1:  # fp16 finds its scale by overflowing

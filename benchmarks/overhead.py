@@ -20,11 +20,11 @@ from ignite.engine import Events
 from torch.nn.parallel import DistributedDataParallel
 
 from unraster.configs.schema import SCHEMAS
-from unraster.dataloading.sampling import Batches, TrainingDraws, steps_per_epoch
+from unraster.dataloading.sampling import StepDataset, TrainingDraws, steps_per_epoch
 from unraster.runtime.device import autocast, compute_dtype, to_device
 from unraster.runtime.distributed import collectives
 from unraster.runtime.optim import optimizers
-from unraster.runtime.optim.schedule import Plan
+from unraster.runtime.optim.schedule import Schedule
 from unraster.tasks.base import Progress
 from unraster.tasks.registries import TASKS
 from unraster.train import main
@@ -52,19 +52,21 @@ class Paired:
         net = copy.deepcopy(self.net)
         model = DistributedDataParallel(net) if ranks > 1 else net
         optimizer, dtype = (
-            optimizers.build(net.parameters(), config.train),
+            optimizers.build_optimizer(net.parameters(), config.train),
             compute_dtype(config.train.precision, self.device),
         )
-        plan = Plan(config.train, steps_per_epoch(len(dataset), config.data.batch_size))
+        plan = Schedule(config.train, steps_per_epoch(len(dataset), config.data.batch_size))
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, plan.rate_factor)
         draws = TrainingDraws(len(dataset), config.data.batch_size, config.data.seed, 0, 1, collectives.rank(), ranks)
-        batches = Batches(dataset, self.collate)
+        batches = StepDataset(dataset, self.collate)
         for draw in draws:
             for batch in self.passes(to_device(batches.__getitems__(draw).batches[0], self.device), self.progress):
                 with autocast(self.device, dtype):
                     outputs = self.forward(model, batch)
                 counts = self.counts(batch)
-                summed = collectives.start_sum(torch.stack([torch.as_tensor(each) for each in counts.values()]))()
+                summed = collectives.start_all_reduce_sum(
+                    torch.stack([torch.as_tensor(each) for each in counts.values()])
+                )()
                 counts = dict(zip(counts, summed.clamp(min=1), strict=True))  # of all ranks, for the same gradient
                 sum(
                     total * ranks / counts[name] for name, total in self.weighted_losses(outputs, batch).items()
@@ -96,7 +98,7 @@ class Paired:
         @trainer.on(Events.COMPLETED)
         def report():
             # The watching threads slow both loops alike, so their time is charged to the trainer once more.
-            ours = {each.native_id for each in threading.enumerate() if each.name in ("sentry", "lock")}
+            ours = {each.native_id for each in threading.enumerate() if each.name in ("watchdog", "lock")}
             watching = sum(each.user_time + each.system_time for each in psutil.Process().threads() if each.id in ours)
             bare, whole = spent["bare"], now() - marks["start"] - spent["bare"] + watching
             if collectives.rank() == 0:

@@ -25,7 +25,7 @@ from unraster.models.centerlines.tracing import Cutoffs
 from unraster.models.common.timm_backbones import build_encoder
 from unraster.tasks.base import APPLICATIONS
 from unraster.tasks.centerlines.application import RoadApplication
-from unraster.tasks.centerlines.task import NetworkTask, Seen
+from unraster.tasks.centerlines.task import CenterlineTask, Seen
 from unraster.tasks.registries import TASKS
 
 SCHEMAS.register("unet_skeleton")(NetworkConfig)
@@ -72,7 +72,7 @@ class UNet(nn.Module):
 
 
 @TASKS.register("unet_skeleton")
-class UNetSkeleton(NetworkTask):
+class UNetSkeleton(CenterlineTask):
     patches = MaskedPatches
     # The three fields serve as the threshold, the radius of a closing, and the shortest spur or speck in pixels.
     choices = tuple(

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from unraster.errors import exit_status
-from unraster.runtime.distributed.signals import ending_like_ctrl_c
+from unraster.errors import run_command
+from unraster.runtime.distributed.signals import raise_on_stop_signals
 
 # Each module has `add_arguments(parser)` and `run(arguments)`.
 COMMANDS = {
@@ -34,5 +34,5 @@ def main(argv: Sequence[str] | None = None) -> int:
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
     arguments = parser.parse_args(argv)
-    with ending_like_ctrl_c():
-        return exit_status(lambda: arguments.run(arguments))
+    with raise_on_stop_signals():
+        return run_command(lambda: arguments.run(arguments))

@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 
 from unraster.commands.flags import add_mask_flags, add_overwrite, positive_float
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.runtime.files import require_new, require_not_inputs
 
 
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
         found = [found[place] for place in named_for(stem_of(image.path), [each.name for each in found])]
         if not found:
             raise InputError(
-                f"{arguments.input} has the graphs of {listing(sorted(sources), 4)}, and none is named as "
+                f"{arguments.input} has the graphs of {format_list(sorted(sources), 4)}, and none is named as "
                 f"{image.path}. Name the image as its graph."
             )
     names = [each.name for each in found]
@@ -74,4 +74,4 @@ def run(arguments: argparse.Namespace) -> None:
     if lost:
         print(writing.loss_note(lost, arguments.out), file=sys.stderr)
     if unread:
-        print(f"Not read, and so not written: {listing(sorted(unread), 20)}.", file=sys.stderr)
+        print(f"Not read, and so not written: {format_list(sorted(unread), 20)}.", file=sys.stderr)

@@ -32,8 +32,8 @@ def run(arguments: argparse.Namespace) -> None:
     from unraster.inference.evaluation import evaluate, headline
     from unraster.inference.report import write_report
     from unraster.runtime.distributed import cluster_job
-    from unraster.runtime.distributed.watchdog import Sentry
-    from unraster.runtime.run.drawn_seed import with_seed
+    from unraster.runtime.distributed.watchdog import Watchdog
+    from unraster.runtime.run.drawn_seed import resolve_seed
     from unraster.tasks.load import load_model
     from unraster.tasks.registries import APPLICATIONS
     from unraster.train import train
@@ -46,11 +46,11 @@ def run(arguments: argparse.Namespace) -> None:
     require_new((out / name for name in REPORT_FILES), arguments.overwrite)
     settings, unseen = application.demo(out)
     overrides = [str(word) for pair in {**settings, "train.save_path": out}.items() for word in pair]
-    config = with_seed(load_config([arguments.recipe], overrides, arguments.override), cluster_job.current(), None)
+    config = resolve_seed(load_config([arguments.recipe], overrides, arguments.override), cluster_job.current(), None)
     if config.run_folder.exists():
         raise InputError(f"{config.run_folder} already holds a run. Choose another --out.")
-    with Sentry() as sentry:
-        train(config, sentry)
+    with Watchdog() as watchdog:
+        train(config, watchdog)
 
     model = load_model(config.run_folder)
     evaluation = evaluate(model, unseen, examples=True)

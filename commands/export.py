@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from unraster.commands.flags import add_overrides, add_overwrite, add_task, overrides_with_task, positive_int
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.runtime.files import require_new, require_not_inputs
 
 _FEWEST_NODES = 8
@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
     require_not_inputs([out], [model.path])
     if out.suffix.lower() == ".pt":
         needed = write_weights(model, out, overrides)
-        more = f" It does not hold the files of {listing(needed)}: name them with --override when you use it."
+        more = f" It does not hold the files of {format_list(needed)}: name them with --override when you use it."
         print(f"Wrote {out}.{more * bool(needed)}", file=sys.stderr)
     else:
         gap = write_onnx(model, out, arguments.nodes)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from unraster.commands.flags import add_overrides, add_overwrite
 from unraster.errors import InputError
-from unraster.runtime.files import replacing, require_new, require_not_inputs
+from unraster.runtime.files import atomic_write, require_new, require_not_inputs
 
 _TASKS = ("afm", "roads", "vessels", "scenes", "audio", "grasps", "matching", "multitask")
 
@@ -31,6 +31,6 @@ def run(arguments: argparse.Namespace) -> None:
     text = config_text(
         arguments.data, arguments.task or kind_of(arguments.data, arguments.override), arguments.override
     )
-    with replacing(arguments.out) as partial:
+    with atomic_write(arguments.out) as partial:
         partial.write_text(text, encoding="utf-8", errors="replace")
     print(f"{text}\nWrote {arguments.out}. Next: unraster check --config {arguments.out}", file=sys.stderr)

@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def predict(_: object, arguments: argparse.Namespace) -> None:
-    from unraster.runtime.distributed.collectives import from_first_rank, rank
+    from unraster.runtime.distributed.collectives import rank, run_on_rank0
     from unraster.runtime.files import require_new, require_not_inputs
     from unraster.tasks.application import Request
 
@@ -59,7 +59,7 @@ def predict(_: object, arguments: argparse.Namespace) -> None:
             require_new(filter(Path.is_file, out.rglob("*")) if out.is_dir() else [out], request.overwrite)
         return request.skip_existing and out.is_file()
 
-    if not model.application.checks_outputs and from_first_rank(is_done):
+    if not model.application.checks_outputs and run_on_rank0(is_done):
         said = f"Skipped, as {out} is there already."
     else:
         said = model.application.predict(model.net, model.dtype, request)

@@ -55,11 +55,11 @@ def run(arguments: argparse.Namespace) -> None:
     for predicted, truth in paired(arguments.predicted, arguments.truth, *sides, subset=arguments.subset):
         image = images and images.open(predicted.name, truth.name)
         with transforms.blamed_on(f"{predicted.file} and {truth.file}"):
-            unplaced = predicted.mask and truth.mask and truth.mask.placement.is_unset
+            unplaced = predicted.mask and truth.mask and truth.mask.affine.is_unset
             grid = image or (predicted.mask if unplaced else truth.mask)
             graphs = [truth.labelled_part(each.on(grid), grid) for each in (predicted, truth)]
             if image:
-                graphs = [transforms.within(graph, image.placement, image.size) for graph in graphs]
+                graphs = [transforms.within(graph, image.affine, image.size) for graph in graphs]
             measured = [transforms.in_metres(graph, arguments.pixel_size) for graph in graphs]
             scaled |= any(new is not old for new, old in zip(measured, graphs, strict=True))
             compared.append(transforms.comparable(*measured))

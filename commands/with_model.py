@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from unraster.commands.flags import add_task, overrides_with_task
 from unraster.runtime import cpu_threads
 from unraster.runtime.distributed import launch
-from unraster.runtime.distributed.watchdog import Sentry
+from unraster.runtime.distributed.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from unraster.tasks.load import TrainedModel
@@ -37,10 +37,13 @@ def on_ranks(work: Callable[[Any, argparse.Namespace], None], arguments: argpars
         cpu_threads.choose_threads()
         work(None, arguments)
         return
-    with Sentry() as sentry:
+    with Watchdog() as watchdog:
         launch.select_devices(arguments.device)
 
         import ignite.distributed as idist
 
-        with launch.parallel_options(ranks, arguments.device, sentry) as options, idist.Parallel(**options) as parallel:
-            parallel.run(launch.as_rank, sentry, own_task, work, arguments)
+        with (
+            launch.parallel_options(ranks, arguments.device, watchdog) as options,
+            idist.Parallel(**options) as parallel,
+        ):
+            parallel.run(launch.run_as_rank, watchdog, own_task, work, arguments)

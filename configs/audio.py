@@ -18,14 +18,14 @@ from unraster.configs.schema import (
     AbsolutePath,
     Config,
     DataConfig,
+    Fraction,
     LabelChoice,
     LogConfig,
     Names,
     ScheduleName,
     Section,
-    Share,
     TrainConfig,
-    listed,
+    as_list,
 )
 
 
@@ -74,17 +74,17 @@ class MelConfig(Section):
 
 
 class AudioAugment(Section):
-    mixup: Annotated[tuple[Share, ...], BeforeValidator(listed), Field(max_length=2)] = (0.5,)
+    mixup: Annotated[tuple[Fraction, ...], BeforeValidator(as_list), Field(max_length=2)] = (0.5,)
     """the chance of mixing with another clip; a second chance mixes again"""
     mixup_alpha: PositiveFloat = 1.0
     """of the beta distribution that the shares come from"""
     speed: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     """the greatest change of the logarithm of speed and pitch"""
-    label_smoothing: Share = 0.0
+    label_smoothing: Fraction = 0.0
     """is added to every label"""
-    noise_paths: Annotated[tuple[AbsolutePath, ...], BeforeValidator(listed)] = ()
+    noise_paths: Annotated[tuple[AbsolutePath, ...], BeforeValidator(as_list)] = ()
     """folders of recordings with no class in them"""
-    noise_chances: Annotated[tuple[Share, ...], BeforeValidator(listed)] = ()
+    noise_chances: Annotated[tuple[Fraction, ...], BeforeValidator(as_list)] = ()
     """for each, the chance that one is added; if empty, 0.5"""
     noise_snr: tuple[float, float] = (0.0, 3.0)
     """the range of a clip's level above that noise, in dB"""
@@ -109,9 +109,9 @@ class AudioTrain(TrainConfig):
 
 
 class AudioOutput(Section):
-    threshold: Share | None = None
+    threshold: Fraction | None = None
     """the chance at which a class is named; if unset, the best in validation"""
-    contexts: Annotated[tuple[PositiveInt, ...], BeforeValidator(listed), Field(min_length=1)] = (1,)
+    contexts: Annotated[tuple[PositiveInt, ...], BeforeValidator(as_list), Field(min_length=1)] = (1,)
     """lengths, in pieces, of the stretches around a window whose logits are averaged"""
 
 

@@ -20,13 +20,13 @@ from unraster.configs.schema import (
     AbsolutePath,
     Config,
     DataConfig,
+    Fraction,
     LabelChoice,
     LogConfig,
     OptimizerName,
     Section,
-    Share,
     TrainConfig,
-    listed,
+    as_list,
 )
 
 
@@ -39,7 +39,7 @@ def _pattern(text: str) -> str:
 
 
 Colour = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
-MaskValues = Annotated[tuple[int | Colour, ...], BeforeValidator(listed)]
+MaskValues = Annotated[tuple[int | Colour, ...], BeforeValidator(as_list)]
 
 
 class NetworkData(LabelChoice, DataConfig):
@@ -59,7 +59,7 @@ class NetworkData(LabelChoice, DataConfig):
     """use only the bounding box of each image's labels"""
     subject: Annotated[str, AfterValidator(_pattern)] | None = None
     """a regular expression; images whose names give the same match stay on one side of the split"""
-    bands: Annotated[tuple[PositiveInt, ...], BeforeValidator(listed)] = ()
+    bands: Annotated[tuple[PositiveInt, ...], BeforeValidator(as_list)] = ()
     """counted from 1; if empty, all but alpha"""
     image_pixel_size: PositiveFloat | None = None
     """for images that record no size"""
@@ -108,7 +108,7 @@ class PatchAugment(Section):
     """the greatest change of gain and level, in deviations of the image"""
     noise: NonNegativeFloat = 0.05
     """and the greatest deviation of noise"""
-    on_labels: Share = 0.5
+    on_labels: Fraction = 0.5
     """the share of patches that are placed around a labelled point"""
 
 

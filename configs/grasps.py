@@ -18,7 +18,7 @@ from unraster.configs.schema import (
     Section,
     TrainConfig,
     Weights,
-    weights_of,
+    loss_weight_defaults,
 )
 
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
@@ -132,7 +132,7 @@ class GraspTrain(TrainConfig):
     optimizer: OptimizerName = "muon"
     base_lr: PositiveFloat = 2e-3
     schedule: ScheduleName = "cosine"
-    loss_weights: Annotated[Weights, weights_of(**TERMS)] = Field(default_factory=dict)
+    loss_weights: Annotated[Weights, loss_weight_defaults(**TERMS)] = Field(default_factory=dict)
     metrics: Names | None = ("penetration", "diversity")
 
 

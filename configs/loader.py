@@ -12,7 +12,7 @@ from unraster.configs import relocation, user_code, yaml_text
 from unraster.configs.afm import original_format
 from unraster.configs.schema import LENGTH_KEYS, SCHEMAS, Config, Section, TrainConfig, outdated_keys
 from unraster.configs.user_values import fields_of, typed
-from unraster.errors import InputError, suggestion
+from unraster.errors import InputError, suggest_name
 
 RECIPES = Path(__file__).parent
 _OVERRIDES = "--override"
@@ -44,10 +44,10 @@ def load_config(files: Sequence[str | Path], *overrides: Sequence[str], problems
     return config
 
 
-def stored_config(values: Mapping[str, Any], source: object, overrides: Sequence[str] = ()) -> Config:
+def load_stored_config(values: Mapping[str, Any], source: object, overrides: Sequence[str] = ()) -> Config:
     """The config that a checkpoint holds, with overrides on top. Only those can name a file to import."""
     given = _read_overrides(overrides)
-    if user_code.is_own(task := str(flatten(values).get("task"))) and _lower_case(given).get("task") is None:
+    if user_code.is_user_class(task := str(flatten(values).get("task"))) and _lower_case(given).get("task") is None:
         raise InputError(
             f"{source} is of a task from a file, {task!r}, and a checkpoint never makes a file run. "
             "If you trust that file, name it yourself: --task FILE.py:CLASS"
@@ -75,7 +75,7 @@ def _read_file(name: str | Path) -> Layer:
     path = Path(name)
     if not path.is_file():
         if str(name) not in recipes:
-            raise InputError(f"--config {name}: no such file, and no such recipe. {suggestion(str(name), recipes)}")
+            raise InputError(f"--config {name}: no such file, and no such recipe. {suggest_name(str(name), recipes)}")
         path = recipes[str(name)]
     if path.stat().st_size > _LARGEST_FILE:
         raise InputError(f"{name} is over {_LARGEST_FILE >> 20} MB, which no config is. Give data as data.data_path.")
@@ -128,9 +128,9 @@ def _schema(layers: list[Layer]) -> tuple[type[Config], dict[str, str]]:
     if not picked.get("task"):
         first = layers[0].source
         raise InputError(f"{first}: task is not set. Add `task: afm`, or put a recipe first: --config afm {first}")
-    if user_code.is_own(picked["task"]):
-        picked["task"] = user_code.located(picked["task"], origin["task"])
-        schema = user_code.own_class(picked["task"]).schema
+    if user_code.is_user_class(picked["task"]):
+        picked["task"] = user_code.resolve_reference(picked["task"], origin["task"])
+        schema = user_code.import_task_class(picked["task"]).schema
     else:
         schema = SCHEMAS.get(picked["task"], origin["task"])
     return schema.for_model(picked.get("model.name"), origin.get("model.name")), picked
@@ -176,7 +176,7 @@ def _is_ours(path: Sequence[str]) -> bool:
 
 def _keys_of(layer: Layer, schema: type[Config], picked: dict[str, str], notes: list[str]) -> dict[str, Any]:
     keys: dict[str, Any] = {}
-    for key, value in _dotted(layer.values, schema, user_code.is_own(picked["task"])):
+    for key, value in _dotted(layer.values, schema, user_code.is_user_class(picked["task"])):
         if key in keys and layer.source != _OVERRIDES:
             raise InputError(f"{layer.source}: {key} is given twice, in different spellings. Keep one.")
         keys[key] = value
@@ -227,7 +227,7 @@ def _resolve(layers: list[Layer], noted: list[str] | None = None) -> Config:
 def _validated(
     schema: type[Config], merged: dict[str, Any], origin: dict[str, str], first: str, noted: list[str] | None
 ) -> Config:
-    sections, own = _sections(schema), user_code.is_own(merged["task"])
+    sections, own = _sections(schema), user_code.is_user_class(merged["task"])
     nested: dict[str, Any] = {name: {} for name in sections}
     problems = []
     for key, value in merged.items():
@@ -277,7 +277,7 @@ def _sections(schema: type[Config]) -> dict[str, type[Section]]:
 def _nearest_key(key: str, sections: Mapping[str, type[Section]]) -> str:
     known = [f"{name}.{field}" for name, section in sections.items() for field in section.model_fields]
     misplaced = [other for other in known if other.split(".")[1] == key.split(".")[-1]]
-    return f"Did you mean {misplaced[0]!r}?" if misplaced else suggestion(key, known)
+    return f"Did you mean {misplaced[0]!r}?" if misplaced else suggest_name(key, known)
 
 
 def _explain(details: ErrorDetails, origin: dict[str, str], first: str) -> str:

@@ -17,20 +17,20 @@ from unraster.configs.schema import (
     AbsolutePath,
     Config,
     DataConfig,
+    Fraction,
     LogConfig,
     ModelConfig,
     Names,
     OptimizerName,
     ScheduleName,
     Section,
-    Share,
     TrainConfig,
     Weights,
-    listed,
-    weights_of,
+    as_list,
+    loss_weight_defaults,
 )
 
-Bands = Annotated[tuple[PositiveInt, ...], BeforeValidator(listed)]
+Bands = Annotated[tuple[PositiveInt, ...], BeforeValidator(as_list)]
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=6)]
 
 
@@ -117,7 +117,9 @@ class MatchingTrain(TrainConfig):
     optimizer: OptimizerName = "muon"
     base_lr: PositiveFloat = 4e-3
     warmup_epochs: NonNegativeFloat = 0.2
-    loss_weights: Annotated[Weights, weights_of(cross_entropy=1, mse=0, sparsity=0)] = Field(default_factory=dict)
+    loss_weights: Annotated[Weights, loss_weight_defaults(cross_entropy=1, mse=0, sparsity=0)] = Field(
+        default_factory=dict
+    )
 
 
 class MatchingScore(Section):
@@ -128,17 +130,17 @@ class MatchingScore(Section):
 class MatchingOutput(Section):
     spacing: PositiveInt | None = None
     """between the places that `predict` tries; if unset, half a template"""
-    min_score: Share = 0.0
+    min_score: Fraction = 0.0
     """of a match that it writes"""
-    goodness: Annotated[tuple[AbsolutePath, ...], BeforeValidator(listed)] = ()
+    goodness: Annotated[tuple[AbsolutePath, ...], BeforeValidator(as_list)] = ()
     """runs of `goodness`, which move each place to the most promising near it"""
     fusion: Literal["min", "mean", "max"] = "mean"
     """of their maps"""
-    min_goodness: Share = 0.5
+    min_goodness: Fraction = 0.5
     """of a place that is tried"""
     outliers: AbsolutePath | None = None
     """a run of `outliers`, whose verdict becomes a match's score"""
-    min_inlier: Share = 0.5
+    min_inlier: Fraction = 0.5
     """the least of that"""
 
 

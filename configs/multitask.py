@@ -17,14 +17,14 @@ from unraster.configs.schema import (
     SCHEMAS,
     Config,
     DataConfig,
+    Fraction,
     LabelChoice,
     LogConfig,
     Section,
-    Share,
     TrainConfig,
     Weights,
-    listed,
-    weights_of,
+    as_list,
+    loss_weight_defaults,
 )
 
 MapName = Literal["semseg", "human_parts", "sal", "normals", "edge", "depth"]
@@ -34,11 +34,11 @@ Side = Annotated[int, Field(ge=32, le=4096)]
 
 
 class MapData(LabelChoice, DataConfig):
-    maps: Annotated[tuple[MapName, ...], BeforeValidator(listed)] = ()
+    maps: Annotated[tuple[MapName, ...], BeforeValidator(as_list)] = ()
     """to learn; if empty, all that have labels. The first ranks the checkpoints"""
     classes: Annotated[int, Field(ge=2, le=255)] | None = None
     """of `semseg`; if unset, the layout's, or up to the highest label"""
-    ignore_values: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(listed)] = ()
+    ignore_values: Annotated[tuple[NonNegativeInt, ...], BeforeValidator(as_list)] = ()
     """of `semseg` that teach nothing, beside 255"""
     depth_scale: PositiveFloat | None = None
     """how many make a metre, in depth files of whole numbers; others are in metres"""
@@ -58,9 +58,9 @@ class MapAugment(Section):
     """the range of a random scale"""
     mirror: bool = True
     """half of the crops"""
-    colour: Share = 0.2
+    colour: Fraction = 0.2
     """the greatest change of brightness, contrast and saturation"""
-    max_class_share: Share = 0.75
+    max_class_share: Fraction = 0.75
     """a crop that one class fills more of is drawn again, up to ten times"""
 
 
@@ -98,9 +98,9 @@ class MapModelConfig(BackboneConfig):
 
 
 class MapLoss(Section):
-    class_balance: Share = 0.5
+    class_balance: Fraction = 0.5
     """a class of `semseg` weighs its share of the training pixels to the power of minus this"""
-    edge_weight: Share = 0.8
+    edge_weight: Fraction = 0.8
     """of edge pixels; the others weigh 1 less this"""
 
 
@@ -114,7 +114,7 @@ class MapScore(Section):
 class MapTrain(TrainConfig):
     base_lr: PositiveFloat = 1e-3
     warmup_epochs: NonNegativeFloat = 2.0
-    loss_weights: Annotated[Weights, weights_of(**WEIGHTS)] = Field(default_factory=dict)
+    loss_weights: Annotated[Weights, loss_weight_defaults(**WEIGHTS)] = Field(default_factory=dict)
     sync_norm: bool = True
 
 

@@ -9,11 +9,11 @@ from unraster.configs.schema import (
     SCHEMAS,
     Config,
     DataConfig,
+    Fraction,
     LabelChoice,
     LogConfig,
     OptimizerName,
     Section,
-    Share,
     TrainConfig,
 )
 
@@ -74,9 +74,9 @@ class SceneLoss(Section):
 
 
 class SceneCutoffs(Section):
-    node_score: Share = 0.3
+    node_score: Fraction = 0.3
     """the least of an object that `predict` writes"""
-    edge_score: Share = 0.3
+    edge_score: Fraction = 0.3
     """and of a predicate"""
 
 

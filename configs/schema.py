@@ -21,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from unraster.errors import suggestion
+from unraster.errors import suggest_name
 from unraster.registry import Registry
 
 SHIPPED = Path(__file__).parents[1] / "weights"
@@ -41,7 +41,7 @@ def outdated_keys(before: Mapping[str, Any], changes: Mapping[str, Any], prefix:
     return [prefix + key for key, changed in outdated.items() if changed]
 
 
-def listed(value: object) -> object:
+def as_list(value: object) -> object:
     """One value stands for a list of it."""
     return [value] if isinstance(value, str | int) else value
 
@@ -53,14 +53,14 @@ def _with_direction(text: str) -> str:
     return text
 
 
-def weights_of(**defaults: float) -> Any:
+def loss_weight_defaults(**defaults: float) -> Any:
     """The type of `train.loss_weights` for a recipe: the terms that a config leaves out keep these weights."""
 
     def completed(given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
         for name in given.keys() - defaults.keys():
-            raise ValueError(f"{name} is not a term of the loss. {suggestion(name, defaults).removesuffix('.')}")
+            raise ValueError(f"{name} is not a term of the loss. {suggest_name(name, defaults).removesuffix('.')}")
         return {**defaults, **given}
 
     return BeforeValidator(completed)
@@ -80,9 +80,9 @@ AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 OptimizerName = Literal["sgd", "adam", "adamw", "muon"]
 ScheduleName = Literal["polynomial", "cosine", "step", "one_cycle", "constant"]
-Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 Momentum = Annotated[float, Field(ge=0, lt=1)]
-Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
+Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 Monitor = Annotated[str, AfterValidator(_with_direction)]
 Weights = dict[str, NonNegativeFloat]
 
@@ -124,7 +124,7 @@ class LabelChoice(Section):
     """the name of the folder, file or column with the labels to use, where the data has several kinds"""
 
 
-class Optimisation(Section):
+class OptimizerConfig(Section):
     """One optimizer and its schedule."""
 
     optimizer: OptimizerName = "adamw"
@@ -147,7 +147,7 @@ class Optimisation(Section):
     """may be a fraction"""
     min_lr: NonNegativeFloat = 0.0
     """the rate that the fall ends at"""
-    decay_epochs: Annotated[tuple[PositiveFloat, ...], BeforeValidator(listed)] = ()
+    decay_epochs: Annotated[tuple[PositiveFloat, ...], BeforeValidator(as_list)] = ()
     """when it ends, if not with the run; for `step`, the epochs between falls, or a list of them"""
     decay_factor: Annotated[float, Field(gt=0, le=1)] = 0.1
     """of each fall of `step`"""
@@ -169,7 +169,7 @@ class Optimisation(Section):
         return self
 
 
-class TrainConfig(Optimisation):
+class TrainConfig(OptimizerConfig):
     save_path: AbsolutePath = Path()
     """where `runs/` goes"""
     init_from: Annotated[Path, AfterValidator(_absolute_unless_shipped)] | None = None
@@ -238,13 +238,13 @@ class TrainConfig(Optimisation):
         direction, _, name = (monitor or "").partition(":")
         return f"{direction}:{cls.estimate_prefix}{name}" if name in cls.estimated else monitor
 
-    def optimisation(self, name: str) -> Optimisation:
+    def optimizer_config(self, name: str) -> OptimizerConfig:
         """What the optimizer of that name does not set for itself is as in this section."""
         own = {key: value for key, value in self.optimizers.get(name, {}).items() if key != "parts"}
-        inherited = self.model_dump(include=set(Optimisation.model_fields))
+        inherited = self.model_dump(include=set(OptimizerConfig.model_fields))
         for key in outdated_keys(inherited, own):
             del inherited[key]
-        return Optimisation.model_validate(inherited | own)
+        return OptimizerConfig.model_validate(inherited | own)
 
     def not_inherited(self) -> list[str]:
         """What the log should say of the keys that are set here, but mean another thing to one of `optimizers`."""
@@ -260,12 +260,12 @@ class TrainConfig(Optimisation):
     @classmethod
     def _typed(cls, optimizers: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
         """Only what is given is kept, so that the rest follows a later change of this section."""
-        known = {name: field.rebuild_annotation() for name, field in Optimisation.model_fields.items()}
+        known = {name: field.rebuild_annotation() for name, field in OptimizerConfig.model_fields.items()}
         known["parts"] = Names
         for name, keys in optimizers.items():
             for key, value in keys.items():
                 if key not in known:
-                    raise ValueError(f"{name}.{key} is not a key. {suggestion(key, known).removesuffix('.')}")
+                    raise ValueError(f"{name}.{key} is not a key. {suggest_name(key, known).removesuffix('.')}")
                 try:
                     keys[key] = TypeAdapter(known[key], config={"allow_inf_nan": False}).validate_python(value)
                 except ValidationError as error:
@@ -286,7 +286,7 @@ class TrainConfig(Optimisation):
             raise ValueError("patience counts validations along the way, so set validation to regular")
         for name in self.optimizers:
             try:
-                self.optimisation(name)
+                self.optimizer_config(name)
             except ValidationError as error:
                 problem = error.errors()[0]["msg"].removeprefix("Value error, ")
                 raise ValueError(f"for optimizers.{name}, {problem}") from None

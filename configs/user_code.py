@@ -5,12 +5,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from unraster.errors import InputError, suggestion
+from unraster.errors import InputError, suggest_name
 
 _CHECKOUT = Path(__file__).resolve().parents[1]
 
 
-def is_own(task: str) -> bool:
+def is_user_class(task: str) -> bool:
     return ":" in task or task.lower().endswith(".py")
 
 
@@ -18,7 +18,7 @@ def file_of(task: str) -> Path:
     return Path(task.rpartition(":")[0])
 
 
-def located(task: str, source: str) -> str:
+def resolve_reference(task: str, source: str) -> str:
     """With an absolute path. A relative one starts from the working folder, or else from that of the config."""
     file, _, name = task.rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
@@ -29,7 +29,7 @@ def located(task: str, source: str) -> str:
     raise InputError(f"{source}: task names {file}, and there is no such file. Give its path from the working folder.")
 
 
-def own_class(task: str) -> Any:
+def import_task_class(task: str) -> Any:
     """Runs the file, so `task` must come from the user and never from a checkpoint."""
     path, name = file_of(task), task.rpartition(":")[2]
     # `python train.py` has put the checkout first, whose `models` and `losses` would hide the user's.
@@ -48,7 +48,7 @@ def own_class(task: str) -> Any:
     }
     if not hasattr(tasks.get(name), "schema"):
         own = [key for key, value in tasks.items() if value.__module__ == module.__name__ and key != name]
-        cure = suggestion(name, own) if own else "Derive it from unraster.Task."
+        cure = suggest_name(name, own) if own else "Derive it from unraster.Task."
         raise InputError(f"{path} has no task called {name}. {cure}")
     if missing := sorted(tasks[name].__abstractmethods__):
         raise InputError(f"{path}: {name} lacks {', '.join(missing)}. Every task has these methods.")

@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from unraster.dataloading.sampling import describe
+from unraster.dataloading.sampling import describe_sample
 from unraster.dataloading.splits import Splits
-from unraster.errors import listing
+from unraster.errors import format_list
 from unraster.runtime.seeding import seed_host
 
 _MOST_HASHED = 20_000
 _MOST_AT_START = 5000  # training samples; more would keep a run waiting, and are left to `check`
 
 
-def shared_samples(splits: Splits) -> str | None:
+def describe_leakage(splits: Splits) -> str | None:
     """A message that names them, if there are any."""
     if not splits.val_samples:
         return None
@@ -25,7 +25,7 @@ def shared_samples(splits: Splits) -> str | None:
         return None
     return (
         f"{len(shared)} validation sample(s) are in the training data too, so scores would flatter: "
-        f"{listing(shared, 5)}. Remove them from one side."
+        f"{format_list(shared, 5)}. Remove them from one side."
     )
 
 
@@ -41,6 +41,6 @@ def _identities(dataset: Any) -> Sequence[tuple[str, object]]:
         seed_host(0)
         leaves = [torch.as_tensor(each).numpy() for each in tree_leaves(dataset[index]) if hasattr(each, "shape")]
         found += [
-            (describe(dataset, index), hashlib.sha256(b"".join(each.tobytes() for each in leaves)).digest())
+            (describe_sample(dataset, index), hashlib.sha256(b"".join(each.tobytes() for each in leaves)).digest())
         ] * bool(leaves)
     return found

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 
 from unraster.configs.schema import Config
-from unraster.configs.user_code import is_own
-from unraster.dataloading.sampling import Batches, Draw, TrainingDraws, validation_draws
+from unraster.configs.user_code import is_user_class
+from unraster.dataloading.sampling import Draw, StepDataset, TrainingDraws, validation_draws
 from unraster.errors import InputError, RunError
 from unraster.runtime.distributed.collectives import rank, world_size
-from unraster.runtime.distributed.signals import shielded_forks
+from unraster.runtime.distributed.signals import loader_fork_context
 
 type Collate = Callable[[list[Any]], Any]
 
@@ -22,23 +22,23 @@ def training_options(dataset: Any, collate: Collate, config: Config, step: int) 
     """For this rank's endless loader, which starts after `step` steps."""
     data, parts = config.data, config.train.accumulate
     draws = TrainingDraws(len(dataset), data.batch_size, data.seed, step, parts, rank(), world_size())
-    return _options(Batches(dataset, collate), draws, data.num_workers)
+    return _options(StepDataset(dataset, collate), draws, data.num_workers)
 
 
 def validation_options(dataset: Any, collate: Collate, config: Config) -> dict[str, Any]:
     size = config.data.for_validation.batch_size
     samples = 0 if dataset is None else len(dataset)
     # Some of Ignite's own metrics wait for ever if one rank has never updated them.
-    if is_own(config.task) and 0 < -(-samples // size) < world_size():
+    if is_user_class(config.task) and 0 < -(-samples // size) < world_size():
         size = samples // world_size()
     if not size:
         raise InputError(f"{world_size()} ranks cannot share {samples} validation sample(s). Start fewer ranks.")
     draws = validation_draws(samples, size, rank(), world_size())
-    return _options(Batches(dataset, collate), draws, config.data.num_workers)
+    return _options(StepDataset(dataset, collate), draws, config.data.num_workers)
 
 
 @contextmanager
-def worker_deaths_explained(cure: str) -> Iterator[None]:
+def explain_worker_deaths(cure: str) -> Iterator[None]:
     """PyTorch reports a dead loader worker from a signal handler, and so with the traceback of any line at all."""
     try:
         try:
@@ -59,7 +59,7 @@ def worker_deaths_explained(cure: str) -> Iterator[None]:
         ) from None
 
 
-def _options(batches: Batches, draws: Iterable[list[Draw]], workers: int) -> dict[str, Any]:
+def _options(batches: StepDataset, draws: Iterable[list[Draw]], workers: int) -> dict[str, Any]:
     options = {
         "dataset": batches,
         "batch_sampler": draws,  # Ignite would reseed a plain sampler, and pad it with duplicates
@@ -70,7 +70,7 @@ def _options(batches: Batches, draws: Iterable[list[Draw]], workers: int) -> dic
     }
     if workers and sys.platform == "linux":
         # The default differs by launcher. Forked workers start at once and share the parent's memory.
-        options["multiprocessing_context"] = shielded_forks()
+        options["multiprocessing_context"] = loader_fork_context()
     return options
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from unraster.errors import InputError
-from unraster.runtime.seeding import Stream, derive, seed_host
+from unraster.runtime.seeding import Stream, derive_seeds, seed_host
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +56,10 @@ class TrainingDraws:
         for epoch in itertools.count(first_epoch):
             # A repeated sample has a ticket of its own, and so another augmentation.
             tickets = np.arange(max(self.samples, self.batch_size))
-            order = np.argsort(derive(self.seed, Stream.ORDER, epoch, tickets), kind="stable")
+            order = np.argsort(derive_seeds(self.seed, Stream.ORDER, epoch, tickets), kind="stable")
             order = order[: steps * self.batch_size]
             mine = order.reshape(steps, self.ranks, self.parts, -1)[skipped:, self.rank]
-            for step, seeds in zip(mine, derive(self.seed, Stream.SAMPLE, epoch, mine), strict=True):
+            for step, seeds in zip(mine, derive_seeds(self.seed, Stream.SAMPLE, epoch, mine), strict=True):
                 yield [Draw(part % self.samples, own) for part, own in zip(step, seeds, strict=True)]
             skipped = 0
 
@@ -67,11 +67,11 @@ class TrainingDraws:
 def validation_draws(samples: int, batch_size: int, rank: int = 0, ranks: int = 1) -> list[list[Draw]]:
     """Each sample once. Whole batches are dealt to the ranks, so their number changes no sample's batch."""
     batches = [np.arange(start, min(start + batch_size, samples)) for start in range(0, samples, batch_size)]
-    return [[Draw(indices, derive(Stream.SAMPLE, indices))] for indices in batches[rank::ranks]]
+    return [[Draw(indices, derive_seeds(Stream.SAMPLE, indices))] for indices in batches[rank::ranks]]
 
 
-class Loaded(NamedTuple):
-    """What a loader over `Batches` gives for a step."""
+class LoadedStep(NamedTuple):
+    """What a loader over `StepDataset` gives for a step."""
 
     batches: list[Any]
     samples: list[int]  # of all those batches, as indices into the dataset
@@ -83,19 +83,19 @@ class Loaded(NamedTuple):
         return self.batches
 
 
-class Batches(Dataset[Any]):
+class StepDataset(Dataset[Any]):
     """Lets a DataLoader turn a step's draws into its batches, from either kind of dataset."""
 
     def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any]) -> None:
         self._dataset = dataset
         self._collate = collate
 
-    def __getitems__(self, draws: Sequence[Draw]) -> Loaded:
+    def __getitems__(self, draws: Sequence[Draw]) -> LoadedStep:
         samples = [index for draw in draws for index in draw.indices.tolist()]
         try:
-            return Loaded([self._read(draw) for draw in draws], samples)
+            return LoadedStep([self._read(draw) for draw in draws], samples)
         except InputError as error:
-            return Loaded([], samples, str(error))
+            return LoadedStep([], samples, str(error))
 
     def _read(self, draw: Draw) -> Any:
         if isinstance(self._dataset, BatchDataset):
@@ -110,12 +110,12 @@ class Batches(Dataset[Any]):
             except Exception as error:  # the dataset may be anyone's, and its readers raise what they like
                 place = traceback.extract_tb(error.__traceback__)[:2][-1]
                 raise InputError(
-                    f"Cannot read {describe(self._dataset, index)}: {type(error).__name__}: {error} "
+                    f"Cannot read {describe_sample(self._dataset, index)}: {type(error).__name__}: {error} "
                     f"({place.filename}, line {place.lineno}). Mend it, and go on with --resume auto."
                 ) from None
         return self._collate(samples)
 
 
-def describe(dataset: Any, index: int) -> str:
+def describe_sample(dataset: Any, index: int) -> str:
     """A sample as its user would find it. A dataset can say that itself, with a method `describe_sample(index)`."""
     return dataset.describe_sample(index) if hasattr(dataset, "describe_sample") else f"sample {index}"

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unraster.configs.schema import DataConfig
-from unraster.errors import InputError, listing, suggestion
-from unraster.runtime.seeding import Stream, derive
+from unraster.errors import InputError, format_list, suggest_name
+from unraster.runtime.seeding import Stream, derive_seeds
 
 if TYPE_CHECKING:  # Ignite takes a second to import, and prediction does without
     pass
@@ -24,7 +24,7 @@ def split_by_group(groups: NDArray[np.integer], share: float, most: int, seed: i
     _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     room = min(most, round(share * len(groups)))
     held_out = np.zeros(len(sizes), bool)
-    for group in np.argsort(derive(seed, Stream.SPLIT, np.arange(len(sizes))), kind="stable"):
+    for group in np.argsort(derive_seeds(seed, Stream.SPLIT, np.arange(len(sizes))), kind="stable"):
         if sizes[group] <= min(room, len(groups) - 1):
             held_out[group] = True
             room -= sizes[group]
@@ -69,12 +69,12 @@ def split_items[Item](
     if unknown := set(chosen) - set(names):
         name = min(unknown)
         raise InputError(
-            f"{data.data_path} has no {name!r} to validate on. {suggestion(name, sorted(set(names))[:20])}"
+            f"{data.data_path} has no {name!r} to validate on. {suggest_name(name, sorted(set(names))[:20])}"
         )
     if len(set(names) - set(chosen)) < (1 if chosen else 2):
         copies = " and copies of it" if len(set(names)) < len(set(map(str, groups))) else ""
         raise InputError(
-            f"{data.data_path} has only {listing(sorted(set(names)))}{copies}, which cannot be both trained and "
+            f"{data.data_path} has only {format_list(sorted(set(names)))}{copies}, which cannot be both trained and "
             "validated on. Add more, or give data.val_path."
         )
     ranks = np.unique(names, return_inverse=True)[1]
@@ -121,7 +121,7 @@ def fingerprint(data: Any) -> dict[str, Any]:
     return {"samples": len(data), "checksums": data.checksums() if hasattr(data, "checksums") else {}}
 
 
-def data_change(was: dict[str, Any], now: dict[str, Any]) -> str | None:
+def describe_data_change(was: dict[str, Any], now: dict[str, Any]) -> str | None:
     """How two fingerprints differ. A checksum that an earlier release did not store is not compared."""
     if was["samples"] != now["samples"]:
         return f"had {was['samples']} samples, and now has {now['samples']}"

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from unraster.array_types import Floats, Ints, Mask
-from unraster.graphs.polylines import Paths
+from unraster.graphs.polylines import Polylines
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +43,7 @@ class Graph:
     edge_labels: NDArray[np.str_] | None = None  # (E,)
     edge_radii: Floats | None = None  # (E,) means along the edges
     lengths: Floats | None = None  # (E,) as reported: in metres also where positions are degrees
-    paths: Paths | None = None  # None where edges are straight
+    paths: Polylines | None = None  # None where edges are straight
     directed: bool = False
     unread: frozenset[str] = frozenset()  # names for what its file had besides
 
@@ -62,12 +62,12 @@ class Graph:
         return np.bincount(self.edges.ravel(), minlength=len(self.positions))
 
     @cached_property
-    def polylines(self) -> Paths:
+    def polylines(self) -> Polylines:
         """`paths`, or the straight lines that stand for them."""
         if self.paths is not None:
             return self.paths
         ends = self.edges.ravel()
-        return Paths(
+        return Polylines(
             self.positions[ends], np.full(len(self.edges), 2), None if self.radii is None else self.radii[ends]
         )
 
@@ -115,7 +115,7 @@ class Graph:
         return replace(
             self,
             positions=move(self.positions),
-            paths=paths and Paths(move(paths.points), paths.counts, scaled(paths.radii)),
+            paths=paths and Polylines(move(paths.points), paths.counts, scaled(paths.radii)),
             boxes=boxes,
             radii=scaled(self.radii),
             edge_radii=scaled(self.edge_radii),

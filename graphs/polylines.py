@@ -28,7 +28,7 @@ def project(points: Floats, starts: Floats, ends: Floats) -> tuple[Floats, Float
 
 
 @dataclass(frozen=True, eq=False)
-class Paths:
+class Polylines:
     """E polylines, each from its edge's source to its target, both included."""
 
     points: Floats  # (P, D)
@@ -95,27 +95,27 @@ class Paths:
         sums = np.bincount(self.owners[at], weights * (values[at] + values[at + 1]) / 2, len(self.counts))
         return sums / np.bincount(self.owners[at], weights, len(self.counts))
 
-    def select(self, paths: Ints, backwards: Mask | None = None) -> Paths:
+    def select(self, paths: Ints, backwards: Mask | None = None) -> Polylines:
         owners, places = runs(self.counts[paths])
         rows = self.first[paths][owners] + places
         if backwards is not None:
             rows = np.where(backwards[owners], self.last[paths][owners] - places, rows)
-        return Paths(self.points[rows], self.counts[paths], None if self.radii is None else self.radii[rows])
+        return Polylines(self.points[rows], self.counts[paths], None if self.radii is None else self.radii[rows])
 
-    def keeping(self, points: Mask) -> Paths:
+    def keeping(self, points: Mask) -> Polylines:
         """Without the inner points that are not marked."""
         kept = points | ~self.inner
         counts = np.bincount(self.owners[kept], minlength=len(self.counts))
-        return Paths(self.points[kept], counts, None if self.radii is None else self.radii[kept])
+        return Polylines(self.points[kept], counts, None if self.radii is None else self.radii[kept])
 
-    def smoothed(self, rounds: int) -> Paths:
+    def smoothed(self, rounds: int) -> Polylines:
         """Each round averages every inner point with its two neighbours."""
         points, inner = self.points.copy(), self.inner[1:-1, None]
         for _ in range(rounds):
             points[1:-1] += inner * (points[:-2] + points[2:] - 2 * points[1:-1]) / 4
-        return Paths(points, self.counts, self.radii)
+        return Polylines(points, self.counts, self.radii)
 
-    def simplified(self, tolerance: float) -> Paths:
+    def simplified(self, tolerance: float) -> Polylines:
         """Douglas and Peucker (1973), with all open stretches split at once in each round."""
         kept, low, high = ~self.inner, self.first, self.last
         while (wide := high - low > 1).any():

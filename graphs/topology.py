@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from unraster.array_types import Floats, Ints, Mask
 from unraster.graphs.graph import Graph
-from unraster.graphs.polylines import Paths, norms, runs
+from unraster.graphs.polylines import Polylines, norms, runs
 
 
 def sparse(edges: Ints, weights: Floats, nodes: int) -> csr_array:
@@ -49,7 +49,7 @@ def subdivided(graph: Graph, longest: float) -> Graph:
     parts = np.ceil(norms(np.diff(graph.positions[graph.edges], axis=1)[:, 0]) / longest).astype(np.int64).clip(min=1)
     owners, places = runs(parts + 1)
     ends, shares = graph.edges[owners], places / parts[owners]
-    paths = Paths(_between(graph.positions, ends, shares[:, None]), parts + 1)
+    paths = Polylines(_between(graph.positions, ends, shares[:, None]), parts + 1)
     return expanded(replace(graph, paths=paths))
 
 
@@ -70,7 +70,7 @@ def contracted(graph: Graph, keep: Mask | None = None) -> Graph:
     counts = np.bincount(chain) + 1
     lasts = np.cumsum(counts - 1)
     visited = np.insert(tails[halves], lasts, tails[halves[lasts - 1] ^ 1])
-    paths = Paths(flat.positions[visited], counts, None if flat.radii is None else flat.radii[visited])
+    paths = Polylines(flat.positions[visited], counts, None if flat.radii is None else flat.radii[visited])
     weights = np.diff(paths.along)[paths.segments] + 1e-12
 
     def averaged(values: Floats | None) -> Floats | None:

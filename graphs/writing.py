@@ -10,14 +10,14 @@ from unraster.graphs.formats import HEADERS, WRITERS
 from unraster.graphs.formats.capabilities import not_held
 from unraster.graphs.formats.common import FormatError
 from unraster.graphs.graph import Graph
-from unraster.runtime.files import replacing
+from unraster.runtime.files import atomic_write
 
 PICTURE = ".png"
 IN_PIXELS = (".csv", ".p")  # formats that have no other coordinates
 NAME = "{name}"
 
 
-class Answer(Protocol):
+class GraphPrediction(Protocol):
     """A graph, and how to show it on its image."""
 
     @property
@@ -66,7 +66,7 @@ def span_of(paths: Sequence[Path]) -> str:
 def write_graphs(graphs: Iterable[Graph], path: Path) -> set[str]:
     """Write them into one file, and give the names of what its format could not hold."""
     suffix, lost = path.suffix.lower(), set[str]()
-    with replacing(path) as partial, partial.open("wb") as stream:
+    with atomic_write(path) as partial, partial.open("wb") as stream:
         stream.write(HEADERS.get(suffix, "").encode())
         for graph in graphs:
             try:

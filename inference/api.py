@@ -14,7 +14,7 @@ import torch
 from unraster.errors import InputError
 from unraster.graphs.graph import Graph
 from unraster.graphs.writing import PICTURE
-from unraster.runtime.files import replacing
+from unraster.runtime.files import atomic_write
 from unraster.tasks.application import Request
 from unraster.tasks.load import TrainedModel, load_model
 
@@ -30,7 +30,7 @@ class Prediction(Graph):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         if Path(path).suffix.lower() == PICTURE:
-            with replacing(Path(path)) as partial, partial.open("wb") as stream:
+            with atomic_write(Path(path)) as partial, partial.open("wb") as stream:
                 self.answer.showing(self).save_picture(stream)
         else:
             super().save(path)
@@ -88,7 +88,7 @@ class Model:
                 raise InputError(f"This is no array ({error}). Give slices of one size, or a path.") from None
             request = request._replace(array=array)
         try:
-            for answer in self._application.answers(self.net, self._trained.dtype, request):
+            for answer in self._application.predict_graphs(self.net, self._trained.dtype, request):
                 graph = answer.graph
                 yield Prediction(**{each.name: getattr(graph, each.name) for each in fields(Graph)}, answer=answer)
         except InputError as error:  # its cure names the command's flag

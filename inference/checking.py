@@ -10,20 +10,20 @@ from ignite.engine import Events
 from torch.optim.lr_scheduler import LambdaLR
 
 from unraster.configs.schema import Config
-from unraster.dataloading.leakage import shared_samples
-from unraster.dataloading.sampling import Batches, TrainingDraws, describe, steps_per_epoch, validation_draws
+from unraster.dataloading.leakage import describe_leakage
+from unraster.dataloading.sampling import StepDataset, TrainingDraws, describe_sample, steps_per_epoch, validation_draws
 from unraster.dataloading.splits import Splits
-from unraster.errors import InputError, RunError, listing
+from unraster.errors import InputError, RunError, format_list
 from unraster.evaluator import score_one_batch
 from unraster.runtime.device import choose_kernels, find_device, to_device
-from unraster.runtime.distributed.launch import quiet_ignite, require_even_shares
+from unraster.runtime.distributed.launch import require_even_shares, silence_ignite
 from unraster.runtime.optim import optimizers
-from unraster.runtime.optim.schedule import Plan
+from unraster.runtime.optim.schedule import Schedule
 from unraster.runtime.run.checkpoints import serialise_checkpoint
 from unraster.tasks.base import Task
 from unraster.tasks.build import build_for_training, open_data
-from unraster.tasks.registries import application_of, make_task
-from unraster.trainer import Run, StepReport, create_trainer
+from unraster.tasks.registries import make_application, make_task
+from unraster.trainer import StepOutput, TrainState, create_trainer
 
 _DRAWN = 8
 _CPU = torch.device("cpu")
@@ -37,7 +37,7 @@ class Checked(NamedTuple):
 
 
 def check(config: Config, device: str = "auto") -> Checked:
-    quiet_ignite()
+    silence_ignite()
     config = config.model_copy(update={"data": config.data.model_copy(update={"seed": abs(config.data.seed)})})
     choose_kernels(deterministic=config.train.deterministic, autotune=False)
     problems, task = list[str](), make_task(config, find_device(device))
@@ -48,7 +48,7 @@ def check(config: Config, device: str = "auto") -> Checked:
     notes = [f"{len(splits.train)} training and {splits.val_samples} validation samples.", *splits.notes]
     if config.run_folder.exists():
         notes.append(f"{config.run_folder} exists, so training needs --resume auto or another log.exp_name.")
-    if shared := shared_samples(splits):
+    if shared := describe_leakage(splits):
         problems.append(shared)
     picture = None
     try:
@@ -66,18 +66,18 @@ def check(config: Config, device: str = "auto") -> Checked:
     return Checked(problems, notes, picture)
 
 
-def _as_training_builds(task: Task[Any, Any], splits: Splits, notes: list[str]) -> Run:
+def _as_training_builds(task: Task[Any, Any], splits: Splits, notes: list[str]) -> TrainState:
     config, net = task.config, build_for_training(task, notes)
-    plan = Plan(config.train, steps_per_epoch(len(splits.train), config.data.batch_size))
-    groups = optimizers.named_groups(net, task.parameter_groups(net), config.train)
-    own = {name: config.train.optimisation(name) for name in groups}
-    optims = {name: optimizers.build(group, own[name]) for name, group in groups.items()}
+    plan = Schedule(config.train, steps_per_epoch(len(splits.train), config.data.batch_size))
+    groups = optimizers.group_parameters(net, task.parameter_groups(net), config.train)
+    own = {name: config.train.optimizer_config(name) for name in groups}
+    optims = {name: optimizers.build_optimizer(group, own[name]) for name, group in groups.items()}
     schedulers = {name: LambdaLR(optims[name], partial(plan.rate_factor, own=own[name])) for name in groups}
     notes += dict.fromkeys(note for each in own.values() if (note := plan.shortened_warmup(0, each)))
-    return Run(task, splits, net, optims, schedulers, plan)
+    return TrainState(task, splits, net, optims, schedulers, plan)
 
 
-def _take_step(run: Run) -> str:
+def _take_step(run: TrainState) -> str:
     """The first step of the run, and its checkpoint, of which nothing is kept."""
     config = run.task.config
     require_even_shares(config, 1)
@@ -86,10 +86,10 @@ def _take_step(run: Run) -> str:
     )
     trainer = create_trainer(run, run.net)
     trainer.add_event_handler(Events.ITERATION_COMPLETED, trainer.terminate)
-    report = trainer.run(map(Batches(run.splits.train, run.task.collate).__getitems__, draws)).output
-    assert isinstance(report, StepReport)
+    report = trainer.run(map(StepDataset(run.splits.train, run.task.collate).__getitems__, draws)).output
+    assert isinstance(report, StepOutput)
     if report.suspects:
-        samples = listing([describe(run.splits.train, sample) for sample in report.suspects])
+        samples = format_list([describe_sample(run.splits.train, sample) for sample in report.suspects])
         raise InputError(f"The first step's gradient is not finite. Check {samples}, and train.precision.")
     serialise_checkpoint(run.state_dict())
     loss = run.task.total({f"loss_{name}": value for name, value in report.terms.items()})
@@ -108,9 +108,9 @@ def _of_validation_alone(config: Config) -> list[str]:
 
 
 def _picture(task: Task[Any, Any], splits: Splits) -> bytes | None:
-    dataset, application = splits.val if splits.val_samples else splits.train, application_of(task)
+    dataset, application = splits.val if splits.val_samples else splits.train, make_application(task)
     loaded = (
-        Batches(dataset, task.collate).__getitems__(draws).received()[0]
+        StepDataset(dataset, task.collate).__getitems__(draws).received()[0]
         for draws in validation_draws(len(dataset), 1)[:_DRAWN]
     )
     examples = list(

@@ -12,13 +12,13 @@ from ignite.engine import Events
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from unraster.dataloading.loaders import validation_options, worker_deaths_explained
-from unraster.dataloading.splits import data_change, fingerprint
+from unraster.dataloading.loaders import explain_worker_deaths, validation_options
+from unraster.dataloading.splits import describe_data_change, fingerprint
 from unraster.errors import InputError
 from unraster.evaluator import Evaluator
 from unraster.graphs.writing import write_pairs
-from unraster.runtime.distributed.collectives import gather, rank
-from unraster.runtime.distributed.launch import quiet_ignite
+from unraster.runtime.distributed.collectives import all_gather, rank
+from unraster.runtime.distributed.launch import silence_ignite
 from unraster.tasks.application import Example
 from unraster.tasks.load import TrainedModel
 
@@ -39,10 +39,10 @@ def evaluate(
     model: TrainedModel, data: Path | None, labels: Path | None = None, *, examples: bool = False
 ) -> Evaluation:
     """With the thresholds that the model stores: nothing is chosen on `data`."""
-    quiet_ignite()
+    silence_ignite()
     task, application = model.task, model.application
     dataset = application.test_set(data, labels)
-    if data is None and model.validated_on and data_change(model.validated_on, fingerprint(dataset)):
+    if data is None and model.validated_on and describe_data_change(model.validated_on, fingerprint(dataset)):
         # A split that is made again of other data holds samples that were trained on.
         raise InputError(
             "The run's training or validation data has changed, or --override changes it. Name the data to score on."
@@ -63,9 +63,9 @@ def evaluate(
         evaluator.add_event_handler(Events.ITERATION_COMPLETED, keep_examples)
     with tqdm(total=len(loader), unit="batch", disable=rank() > 0 or None, delay=1, leave=False) as bar:
         evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update())
-        with worker_deaths_explained("Run the command again"):
+        with explain_worker_deaths("Run the command again"):
             scores = evaluator.scores(loader)
-    shares = gather((worst, pairs))
+    shares = all_gather((worst, pairs))
     worst, pairs = _worst([each for some, _ in shares for each in some]), sum((some for _, some in shares), Counter())
     scored_on, save = task.scored_on(len(dataset), data), partial(task.save_validation, evaluator.kept)
     if final := application.final_scores(model.net, model.dtype, dataset):

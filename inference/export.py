@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from unraster.configs.loader import stored_config
+from unraster.configs.loader import load_stored_config
 from unraster.errors import RunError, require_extra
-from unraster.runtime.files import replacing
+from unraster.runtime.files import atomic_write
 from unraster.runtime.run.checkpoints import load_checkpoint, write_checkpoint
 from unraster.tasks.load import TrainedModel
 
@@ -25,7 +25,7 @@ def write_onnx(model: TrainedModel, out: Path, nodes: int) -> float:
     require_extra("export", "onnx", "onnxscript", "onnxruntime")
     import onnxruntime
 
-    portable = model.application.portable(model.net, nodes)
+    portable = model.application.onnx_spec(model.net, nodes)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         program = torch.onnx.export(
@@ -55,7 +55,7 @@ def write_onnx(model: TrainedModel, out: Path, nodes: int) -> float:
     )
     if not gap < _TOLERANCE:
         raise RunError(f"Under onnxruntime the results differ from PyTorch's by {gap:.2g}, so {out} was not written.")
-    with replacing(out) as partial:
+    with atomic_write(out) as partial:
         partial.write_bytes(contents)
     return gap
 
@@ -71,13 +71,13 @@ def write_weights(model: TrainedModel, out: Path, overrides: Sequence[str]) -> l
         return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
 
     checkpoint, needed = load_checkpoint(model.path), []
-    checkpoint["config"] = stored_config(checkpoint["config"], model.path, overrides).model_dump(mode="json")
+    checkpoint["config"] = load_stored_config(checkpoint["config"], model.path, overrides).model_dump(mode="json")
     for name, section in checkpoint["config"].items():
         for key, value in section.items() if isinstance(section, dict) else ():
             section[key] = "." if key == "save_path" else bare(value)
             needed += [f"{name}.{key}"] * (section[key] != value and name in ("output", "hand"))
     checkpoint["config"]["task"] = bare(checkpoint["config"]["task"])
     del checkpoint["format_version"]
-    with replacing(out) as partial:
+    with atomic_write(out) as partial:
         write_checkpoint(checkpoint | {"optimizers": {}, "schedulers": {}, "scaler": {}}, partial)
     return needed

@@ -53,7 +53,7 @@ def write_report(evaluation: Evaluation, model: TrainedModel, title: str, folder
 
 
 def _card(example: Example, application: Application) -> dict[str, Any] | None:
-    if (sheet := application.sheet(example.picture)) is None:
+    if (sheet := application.report_panel(example.picture)) is None:
         return None
     left, right, bottom, top = sheet.extent
     height, width = np.array(sheet.frames[0].shape[:2]) * 400 / max(sheet.frames[0].shape[:2])

@@ -8,11 +8,11 @@ from ignite.metrics import Metric
 from numpy.typing import NDArray
 
 from unraster.graphs.graph import Graph
-from unraster.metrics.graph_f1 import Tally
+from unraster.metrics.graph_f1 import MatchCounts
 from unraster.models.afm.thresholds import Thresholds
-from unraster.runtime.distributed.collectives import gather
+from unraster.runtime.distributed.collectives import all_gather
 
-type Judge = Callable[[Graph, Graph], Tally]
+type Judge = Callable[[Graph, Graph], MatchCounts]
 
 
 class GraphScores(Metric):
@@ -29,7 +29,7 @@ class GraphScores(Metric):
         super().__init__()
 
     def reset(self) -> None:
-        self._tallies: NDArray[np.float64] = np.zeros((len(self._choices), len(Tally._fields)))
+        self._tallies: NDArray[np.float64] = np.zeros((len(self._choices), len(MatchCounts._fields)))
 
     def update(self, output: Any) -> None:
         for candidates, truth in output:
@@ -41,7 +41,7 @@ class GraphScores(Metric):
             self._tallies += np.array([judged[key] for key in keys])
 
     def compute(self) -> dict[str, float]:
-        scores = [Tally(*row).scores(self._radius) for row in np.sum(gather(self._tallies), 0).tolist()]
+        scores = [MatchCounts(*row).scores(self._radius) for row in np.sum(all_gather(self._tallies), 0).tolist()]
         best = int(np.argmax([each["node_f1"] + each["edge_f1"] + each["exact"] for each in scores]))
         self._chosen(self._choices[best])
         return scores[best]

@@ -7,7 +7,7 @@ from typing import Any
 from ignite.metrics import Metric
 
 from unraster.models.centerlines.tracing import Cutoffs
-from unraster.runtime.distributed.collectives import gather
+from unraster.runtime.distributed.collectives import all_gather
 
 # From a prediction and several cutoffs, the scores by name under each: none if both graphs are empty.
 type Judge = Callable[[Any, Sequence[Cutoffs]], list[dict[str, float]]]
@@ -33,7 +33,7 @@ class NetworkScores(Metric):
         self._scores.append(self._judge(output, self._choices))
 
     def compute(self) -> dict[str, float]:
-        images = [scores for share in gather(self._scores) for scores in share]
+        images = [scores for share in all_gather(self._scores) for scores in share]
         # Where there is nothing to find, finding nothing earns nothing; or an untrained model would do best.
         judged = [[each for each in rows if each] for rows in zip(*images, strict=True)]
         # fsum is exact, so the order in which ranks shared the images does not show.

@@ -12,7 +12,7 @@ MOLECULE_RADIUS, MOLECULE_DEPTH = 0.35, 0.8  # angstrom
 _ALL_PAIRS_UP_TO = 100_000
 
 
-class Tally(NamedTuple):
+class MatchCounts(NamedTuple):
     """Counts that add up over graphs."""
 
     node_hits: float = 0
@@ -54,7 +54,7 @@ class Tally(NamedTuple):
         }
 
 
-def compare(predicted: Graph, truth: Graph, required: NDArray[np.bool_], radius: float) -> Tally:
+def compare(predicted: Graph, truth: Graph, required: NDArray[np.bool_], radius: float) -> MatchCounts:
     """Only the `required` true nodes, and the edges between them, must be found; the others may be."""
     found, true, distances = match_nodes(predicted.positions, truth.positions, radius)
     hit = required[true]
@@ -67,7 +67,7 @@ def compare(predicted: Graph, truth: Graph, required: NDArray[np.bool_], radius:
         real[row] = unclaimed[pair] > 0
         unclaimed[pair] -= 1
     edge_hits = int(required[ends[real]].all(1).sum())
-    tally = Tally(
+    tally = MatchCounts(
         node_hits=int(hit.sum()),
         false_nodes=len(partner) - len(found),
         missed_nodes=int(required.sum() - hit.sum()),

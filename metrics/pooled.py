@@ -8,7 +8,7 @@ import numpy as np
 from ignite.metrics import Metric
 from numpy.typing import NDArray
 
-from unraster.runtime.distributed.collectives import gather
+from unraster.runtime.distributed.collectives import all_gather
 
 type Sums = NDArray[np.float64]
 
@@ -28,7 +28,7 @@ class Pooled(Metric):
             self._sums = np.asarray(sums, np.float64) + (0 if self._sums is None else self._sums)
 
     def compute(self) -> dict[str, float]:
-        shares = [each for each in gather(self._sums) if each is not None]
+        shares = [each for each in all_gather(self._sums) if each is not None]
         with np.errstate(divide="ignore", invalid="ignore"):  # a score of nothing is NaN
             return {name: float(value) for name, value in self._finish(np.sum(shares, 0)).items()} if shares else {}
 
@@ -50,7 +50,7 @@ class Means(Metric):
         self._items += map(self.of, output)
 
     def compute(self) -> dict[str, float]:
-        items = [item for share in gather(self._items) for item in share]
+        items = [item for share in all_gather(self._items) for item in share]
         return {
             name: (max if name.startswith("max_") else fmean)([item[name] for item in items]) for name in self._names
         }

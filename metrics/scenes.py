@@ -6,7 +6,7 @@ from ignite.metrics import Metric
 
 from unraster.metrics.box_map import Detections, average_precision, detect, node_boxes
 from unraster.metrics.triplet_recall import Recalled, recalled, recalls
-from unraster.runtime.distributed.collectives import gather
+from unraster.runtime.distributed.collectives import all_gather
 
 
 class SceneScores(Metric):
@@ -23,6 +23,6 @@ class SceneScores(Metric):
             self._images.append((recalled(ranked, truth), detect(node_boxes(ranked, 1), node_boxes(truth, 1))))
 
     def compute(self) -> dict[str, float]:
-        triplets, boxes = zip(*(image for share in gather(self._images) for image in share), strict=True)
+        triplets, boxes = zip(*(image for share in all_gather(self._images) for image in share), strict=True)
         scores = recalls(triplets) | dict(zip(("node_map", "node_mar"), average_precision(boxes), strict=True))
         return {f"candidate_{name}": value for name, value in scores.items()}

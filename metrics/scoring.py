@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from unraster.array_types import Floats
-from unraster.errors import InputError, suggestion
+from unraster.errors import InputError, suggest_name
 from unraster.graphs.coordinates.affine import PIXEL
 from unraster.graphs.graph import Graph
 from unraster.graphs.merge_duplicates import as_network
@@ -18,7 +18,7 @@ from unraster.metrics import box_map, triplet_recall
 from unraster.metrics.apls import SPACENET_SNAP, apls, default_snap
 from unraster.metrics.apls_sat2graph import SAT2GRAPH_SNAP, apls_sat2graph
 from unraster.metrics.coverage import coverage
-from unraster.metrics.graph_f1 import MOLECULE_DEPTH, MOLECULE_RADIUS, Tally, compare
+from unraster.metrics.graph_f1 import MOLECULE_DEPTH, MOLECULE_RADIUS, MatchCounts, compare
 from unraster.metrics.shortest_paths import Routes
 from unraster.metrics.smd import smd
 from unraster.metrics.topo import MATCH, topo
@@ -157,7 +157,7 @@ def metric_giving(name: str) -> str:
     metrics = {score.lower(): metric for metric, given in _GIVEN.items() for score in given.split()}
     metrics |= {metric: metric for metric in METRICS.names()}
     if name not in metrics:
-        raise InputError(f"--metrics: there is no metric {name!r}. {suggestion(name, METRICS.names())}")
+        raise InputError(f"--metrics: there is no metric {name!r}. {suggest_name(name, METRICS.names())}")
     return metrics[name]
 
 
@@ -258,13 +258,13 @@ def _coverage(pairs: Pairs) -> dict[str, float]:
 def _f1(pairs: Pairs) -> dict[str, float]:
     molecules, depth, radius = any(pair.is_molecule for pair in pairs), pairs[0].settings.depth, pairs[0].radius
 
-    def pooled(graphs: list[tuple[Graph, Graph]]) -> Tally:
+    def pooled(graphs: list[tuple[Graph, Graph]]) -> MatchCounts:
         tallies = []
         for (predicted, truth), pair in zip(graphs, pairs, strict=True):
             heights = truth.positions[:, -1]
             required = heights >= (heights.max(initial=-np.inf) - depth if molecules else -np.inf)
             tallies.append(compare(predicted, truth, required, pair.radius))
-        return Tally(*np.sum(tallies, 0).tolist())
+        return MatchCounts(*np.sum(tallies, 0).tolist())
 
     tally = pooled([pair.graphs for pair in pairs])
     scores = tally.scores(radius)

@@ -70,7 +70,7 @@ def without_tf32(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
 
 
 @functools.lru_cache(maxsize=256)
-def constant(values: tuple[float, ...], device: torch.device) -> torch.Tensor:
+def constant_tensor(values: tuple[float, ...], device: torch.device) -> torch.Tensor:
     """A float32 tensor that must not be written to. Made anew in each step, its copy would stall a GPU."""
     with torch.inference_mode(False):
         return torch.tensor(values, dtype=torch.float32, device=device)
@@ -88,7 +88,7 @@ def to_device[Nested](batch: Nested, device: torch.device) -> Nested:
     return map_tensors(move, batch)
 
 
-def ahead_on_device[Nested](batches: Iterable[Nested], device: torch.device) -> Generator[Nested]:
+def prefetch_to_device[Nested](batches: Iterable[Nested], device: torch.device) -> Generator[Nested]:
     """On a GPU, each batch is copied on a stream of its own while the one before it is being used."""
     if device.type != "cuda":
         yield from batches

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from unraster.errors import InputError, RunError, listing
+from unraster.errors import InputError, RunError, format_list
 
-PARTIAL = ".*.[0-9]*.tmp"  # the names that a kill can leave behind
+PARTIAL_FILE_PATTERN = ".*.[0-9]*.tmp"  # the names that a kill can leave behind
 
 
 def require_new(paths: Iterable[Path], overwrite: bool, other_cure: str = "choose another --out") -> None:
@@ -25,7 +25,7 @@ def require_new(paths: Iterable[Path], overwrite: bool, other_cure: str = "choos
     if existing and not overwrite:
         one = len(existing) == 1
         raise InputError(
-            f"{listing(existing, 3)} {'exists' if one else 'exist'} already. Give --overwrite to replace "
+            f"{format_list(existing, 3)} {'exists' if one else 'exist'} already. Give --overwrite to replace "
             f"{'it' if one else 'them'}, or {other_cure}."
         )
     for path in existing:
@@ -47,7 +47,7 @@ def require_not_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
 
 
 @contextmanager
-def writing_to(path: Path) -> Iterator[None]:
+def explain_write_errors(path: Path) -> Iterator[None]:
     """Turn the system's refusal into a message."""
     try:
         yield
@@ -59,14 +59,14 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(
+def atomic_write(
     path: Path, just_before: Callable[[], None] | None = None, *, through_link: bool = True
 ) -> Iterator[Path]:
     """Yield a temporary path beside `path`, which takes its place if the block ends well.
 
     As if it were written in place, the file keeps its mode, and a symbolic link to it stays a link.
     """
-    with writing_to(path):
+    with explain_write_errors(path):
         target = Path(os.path.realpath(path)) if through_link and path.is_symlink() else path
         if target.exists() and not target.is_file():
             raise IsADirectoryError(0, "it is a folder or a device")
@@ -95,7 +95,7 @@ def replacing(
 
 
 def write_bytes(path: Path, contents: bytes) -> None:
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_bytes(contents)
 
 

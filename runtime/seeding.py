@@ -21,7 +21,7 @@ class Stream(enum.IntEnum):
     VALIDATION = 5
 
 
-def derive(*keys: ArrayLike) -> NDArray[np.uint64]:
+def derive_seeds(*keys: ArrayLike) -> NDArray[np.uint64]:
     """Hash non-negative integers, or arrays of them that broadcast, into seeds of at least one dimension.
 
     Each key passes through the SplitMix64 finaliser (Steele et al., 2014), so neighbouring keys are unrelated.
@@ -35,9 +35,9 @@ def derive(*keys: ArrayLike) -> NDArray[np.uint64]:
     return state
 
 
-def uniform(seeds: NDArray[np.uint64], count: int) -> NDArray[np.float32]:
+def uniform_from_seeds(seeds: NDArray[np.uint64], count: int) -> NDArray[np.float32]:
     """(B, count) numbers in [0, 1), each row a function of its seed alone."""
-    return (derive(seeds[:, None], np.arange(count)) >> np.uint64(40)).astype(np.float32) / np.float32(2**24)
+    return (derive_seeds(seeds[:, None], np.arange(count)) >> np.uint64(40)).astype(np.float32) / np.float32(2**24)
 
 
 def seed_host(seed: int) -> None:
@@ -49,7 +49,7 @@ def seed_host(seed: int) -> None:
 
 
 def seed_all(device: torch.device, *keys: int) -> None:
-    seed = int(derive(*keys)[0])
+    seed = int(derive_seeds(*keys)[0])
     seed_host(seed)
     if device.type == "cuda":
         torch.cuda.manual_seed(seed)

@@ -5,7 +5,7 @@ import sys
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 
 
 def synchronise_batch_norms(net: nn.Module) -> None:
@@ -22,7 +22,7 @@ def synchronise_batch_norms(net: nn.Module) -> None:
     kinds = {type(module) for module in net.modules() if isinstance(module, _BatchNorm)}
     if others := sorted(kind.__name__ for kind in kinds if kind.forward not in convertible):
         raise InputError(
-            f"train.sync_norm cannot convert {listing(others)}, whose own forward method would be lost. Use a plain "
+            f"train.sync_norm cannot convert {format_list(others)}, whose own forward method would be lost. Use a plain "
             "batch norm there, or turn train.sync_norm off."
         )
     convert(net)

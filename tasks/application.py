@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # matplotlib takes a second to import, and prediction does wi
 
     from unraster.graphs.graph import Graph
     from unraster.metrics.differences import Mark
-    from unraster.models.common.onnx import Portable
+    from unraster.models.common.onnx import OnnxSpec
 
 _COLUMNS = 4
 _PANEL, _TITLE, _GAP, _LINE = 3.0, 0.3, 0.06, 0.15  # inches
@@ -56,7 +56,7 @@ class Example(NamedTuple):
     labels: Sequence[tuple[str, str]] = ()  # the true and the predicted one of each node, for the confusion matrix
 
 
-class Sheet(NamedTuple):
+class ReportPanel(NamedTuple):
     """A sample in the report, with what is right and wrong in it."""
 
     frames: Sequence[Any]  # (H, W) or (H, W, 3) of any range, with the top row first. The last is shown first
@@ -84,7 +84,7 @@ class Application:
             "unraster.Application that has the method `predict`."
         )
 
-    def answers(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Any]:
+    def predict_graphs(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Any]:
         """For Python: things with a `graph`, which can `draw` it, or be `showing` another, over its image."""
         raise InputError(f"A model of {self.task.config.task} gives no graph. Use the command: unraster predict")
 
@@ -106,11 +106,11 @@ class Application:
         """For `check`: each sample of a batch with its own labels."""
         return iter(())
 
-    def sheet(self, picture: Any) -> Sheet | None:
+    def report_panel(self, picture: Any) -> ReportPanel | None:
         """None for a task without graphs, whose report has what `draw` draws."""
         return None
 
-    def portable(self, net: Any, nodes: int) -> Portable:
+    def onnx_spec(self, net: Any, nodes: int) -> OnnxSpec:
         raise InputError(
             f"A model of {self.task.config.task} cannot be written as ONNX. For a small checkpoint, write .pt."
         )

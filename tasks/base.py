@@ -14,7 +14,7 @@ from unraster.configs.schema import Config, OwnConfig
 from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
 from unraster.runtime.distributed.collectives import rank
-from unraster.runtime.files import replacing
+from unraster.runtime.files import atomic_write
 from unraster.runtime.seeding import Stream, seed_all
 
 if TYPE_CHECKING:  # Ignite takes a second to import, and prediction does without
@@ -92,7 +92,7 @@ class Task[TaskConfig: Config, Batch](ABC):
             source += ", which is the training data"
         return {"data": source, "samples": samples, **self.score_settings()}
 
-    def say(self, notes: Iterable[str]) -> None:
+    def print_notes(self, notes: Iterable[str]) -> None:
         """Outside training, where there is no log."""
         for note in notes if rank() == 0 else ():
             print(note, file=sys.stderr)
@@ -167,7 +167,7 @@ class Task[TaskConfig: Config, Batch](ABC):
 
     def save_validation(self, predictions: list[Any], stem: Path) -> None:
         """Write what `to_save` gave for each batch, to files named after `stem`."""
-        with replacing(stem.with_suffix(".pt")) as partial:
+        with atomic_write(stem.with_suffix(".pt")) as partial:
             torch.save(predictions, partial)
 
     def for_prediction(self, net: nn.Module) -> nn.Module:

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from unraster.configs.schema import Config
-from unraster.dataloading.leakage import is_quick_to_compare, shared_samples
-from unraster.dataloading.splits import Splits, data_change
+from unraster.dataloading.leakage import describe_leakage, is_quick_to_compare
+from unraster.dataloading.splits import Splits, describe_data_change
 from unraster.errors import InputError
 from unraster.runtime import cpu_threads
 from unraster.runtime.device import choose_kernels, find_device
@@ -30,7 +30,7 @@ class OpenedTask(NamedTuple):
 
 def open_task(config: Config, folder: RunFolder, resume: str | None) -> OpenedTask:
     # Sent to the others, not read by them: their view of a shared folder can be a minute old.
-    checkpoint = collectives.from_first_rank(lambda: folder.starting_point(resume))
+    checkpoint = collectives.run_on_rank0(lambda: folder.starting_point(resume))
     if checkpoint and config.train.max_minutes is None:
         _keep_threads(checkpoint)
     choose_kernels(deterministic=config.train.deterministic, autotune=config.train.autotune)
@@ -40,10 +40,10 @@ def open_task(config: Config, folder: RunFolder, resume: str | None) -> OpenedTa
         _require_same_data(checkpoint["data"], splits, config)
         task.load_state_dict(checkpoint["task"])
         task.restored = True
-    elif collectives.rank() == 0 and is_quick_to_compare(splits) and (shared := shared_samples(splits)):
+    elif collectives.rank() == 0 and is_quick_to_compare(splits) and (shared := describe_leakage(splits)):
         splits.notes.append(shared)
     net = build_for_training(task, splits.notes)
-    collectives.wait_for_all()  # one rank may read its data for longer than DDP's constructor would wait for it
+    collectives.barrier()  # one rank may read its data for longer than DDP's constructor would wait for it
     return OpenedTask(task, splits, net, checkpoint)
 
 
@@ -96,7 +96,7 @@ def _require_same_data(stored: dict[str, dict[str, Any]], splits: Splits, config
     changes = [
         f"The {part} data in {paths[part]} {change}."
         for part, now in splits.fingerprint.items()
-        if (change := data_change(stored.get(part, now), now))
+        if (change := describe_data_change(stored.get(part, now), now))
     ]
     if changes:
         raise InputError(" ".join([*changes, "Resume with the data that the run began with, or start a new run."]))

@@ -13,7 +13,7 @@ import torch
 from unraster.configs.afm.elements import SYMBOLS
 from unraster.configs.loader import load_config
 from unraster.dataloading.io.folders import TRAINING, subfolder
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.tasks.registries import make_task
 
 _LOOKED_AT = 24  # label files, to tell masks from classes
@@ -146,7 +146,9 @@ def _of_stacks(path: Path, given: list[str], said: list[str]) -> Iterator[Settin
     substrate = [each for each in elements if each in _SUBSTRATES or each in data.ignore_elements]
     learned = [each for each in elements if each not in substrate]
     if unknown := [each for each in learned if each not in data.radii]:
-        raise InputError(f"{path} has {listing(unknown)}. Add --override data.bond_radii '{{{unknown[0]}: ANGSTROM}}'.")
+        raise InputError(
+            f"{path} has {format_list(unknown)}. Add --override data.bond_radii '{{{unknown[0]}: ANGSTROM}}'."
+        )
     keys = [
         "data.data_path",
         str(path),
@@ -161,12 +163,12 @@ def _of_stacks(path: Path, given: list[str], said: list[str]) -> Iterator[Settin
     said.append(
         f"Stacks of {scans.shape[0]} x {scans.shape[1]} pixels of {scans.pixel_size:g} angstrom, "
         f"at {scans.heights.slices} heights. {int(sizes.min())} to {int(sizes.max())} atoms a sample, "
-        f"of {listing(learned, 20)}."
+        f"of {format_list(learned, 20)}."
     )
     shipped = len(scans) < _FEW_STACKS and set(learned) <= set(_SHIPPED_CLASSES) and scans.heights.slices >= 6
     if len(scans) < _FEW_STACKS and not shipped:
         strangers = [each for each in learned if each not in _SHIPPED_CLASSES]
-        why = f"have no class for {listing(strangers)}" if strangers else "need six heights or more"
+        why = f"have no class for {format_list(strangers)}" if strangers else "need six heights or more"
         said.append(f"So few stacks would best start from the shipped weights, afm-co, but those {why}.")
     yield Setting("data.element_groups", list(_SHIPPED_CLASSES) if shipped else learned, "the classes")
     if substrate:

@@ -9,43 +9,50 @@ from unraster.dataloading.io.folders import find_images
 from unraster.errors import InputError
 from unraster.graphs.formats import HEADERS
 from unraster.graphs.graph import Graph
-from unraster.graphs.writing import PICTURE, Answer, checked_suffix, graph_destinations, loss_note, write_graphs
+from unraster.graphs.writing import (
+    PICTURE,
+    GraphPrediction,
+    checked_suffix,
+    graph_destinations,
+    loss_note,
+    write_graphs,
+)
 from unraster.runtime.distributed import collectives
 from unraster.runtime.files import write_bytes
 from unraster.tasks.application import Request
-from unraster.tasks.prediction import Delivery, Done, Job, Output, Predict
+from unraster.tasks.prediction import Output, Predict, PredictionRunner, ReportProgress, WorkItem
 
 
-class Result(NamedTuple):
+class GraphResult(NamedTuple):
     graph: Graph
     picture: bytes | None
 
 
-def result_of(answer: Answer, output: Output) -> tuple[Output, Result]:
+def to_graph_result(answer: GraphPrediction, output: Output) -> tuple[Output, GraphResult]:
     """Light enough to be held, or sent to another rank."""
     if output.path.suffix.lower() != PICTURE:
-        return output, Result(answer.graph, None)
+        return output, GraphResult(answer.graph, None)
     answer.save_picture(png := io.BytesIO())
-    return output, Result(answer.graph, png.getvalue())
+    return output, GraphResult(answer.graph, png.getvalue())
 
 
-class GraphDelivery(Delivery):
+class GraphPredictionRunner(PredictionRunner):
     def __init__(self, request: Request, suffixes: Sequence[str]) -> None:
         super().__init__(request, shared=checked_suffix(request.out, suffixes) in HEADERS)
         self._lost, self._empty = set[str](), 0
 
     def deliver(
-        self, jobs: list[Job], predict: Predict, read: Iterable[Path], notes: Callable[[], list[str]] = list
+        self, jobs: list[WorkItem], predict: Predict, read: Iterable[Path], notes: Callable[[], list[str]] = list
     ) -> str:
-        """Run the jobs, whose results are those of `result_of`, and say what came of it."""
+        """Run the jobs, whose results are those of `to_graph_result`, and say what came of it."""
         self.run(jobs, predict, self._write, read)
-        lost, empty = zip(*collectives.gather((self._lost, self._empty)), strict=True)
+        lost, empty = zip(*collectives.all_gather((self._lost, self._empty)), strict=True)
         said = [f"Nothing was found in {sum(empty)} of them, so their graphs are empty."] if any(empty) else []
         said += [loss_note(set().union(*lost), self._request.out)] if any(lost) else []
         return self.summary(f"{len(self.written)} graph(s)", [*said, *notes()])
 
-    def _write(self, results: Iterable[Result], path: Path) -> None:
-        def counted(result: Result) -> Result:
+    def _write(self, results: Iterable[GraphResult], path: Path) -> None:
+        def counted(result: GraphResult) -> GraphResult:
             self._empty += not len(result.graph.positions)
             return result
 
@@ -56,28 +63,28 @@ class GraphDelivery(Delivery):
             self._lost |= write_graphs((counted(result).graph for result in results), path)
 
 
-def images_of(request: Request) -> list[tuple[Path, ...]]:
+def requested_images(request: Request) -> list[tuple[Path, ...]]:
     found = [files for path in request.inputs for files in find_images(path).values()]
     if request.indices and not 0 <= min(request.indices) <= max(request.indices) < len(found):
         raise InputError(f"There are {len(found)} images, so --index takes 0 to {len(found) - 1}.")
     return found if request.indices is None else [found[index] for index in request.indices]
 
 
-def deliver_images(
+def predict_images(
     request: Request,
     suffixes: Sequence[str],
     size_of: Callable[[tuple[Path, ...]], float],
-    answer: Callable[[tuple[Path, ...], Done], Answer],
+    answer: Callable[[tuple[Path, ...], ReportProgress], GraphPrediction],
 ) -> str:
     """A graph for each image. `size_of` checks what its files' headers tell, and gives the work that it will be."""
     if request.indices is not None:
         raise InputError("--index picks stacks from a file of many. Name the images that you want instead.")
-    delivery = GraphDelivery(request, suffixes)
-    images = delivery.checked(request.inputs, lambda path: find_images(path).items())
+    runner = GraphPredictionRunner(request, suffixes)
+    images = runner.checked(request.inputs, lambda path: find_images(path).items())
     paths = graph_destinations(request.out, [name for name, _ in images])
-    planned = [Job(files[0], 0, [Output(path)], files) for (_, files), path in zip(images, paths, strict=True)]
-    return delivery.deliver(
-        delivery.checked(planned, lambda job: [job._replace(size=size_of(job.input))]),
-        lambda job, done: [result_of(answer(job.input, done), job.outputs[0])],
+    planned = [WorkItem(files[0], 0, [Output(path)], files) for (_, files), path in zip(images, paths, strict=True)]
+    return runner.deliver(
+        runner.checked(planned, lambda job: [job._replace(size=size_of(job.input))]),
+        lambda job, done: [to_graph_result(answer(job.input, done), job.outputs[0])],
         (file for _, files in images for file in files),
     )

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from unraster.configs.loader import stored_config
+from unraster.configs.loader import load_stored_config
 from unraster.configs.relocation import relocated
 from unraster.errors import InputError
 from unraster.runtime.device import compute_dtype, find_device
 from unraster.runtime.run.checkpoints import find_checkpoint, load_checkpoint
 from unraster.tasks.application import Application
 from unraster.tasks.base import Task
-from unraster.tasks.registries import application_of, make_task
+from unraster.tasks.registries import make_application, make_task
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class TrainedModel:
 
     @property
     def application(self) -> Application:
-        return application_of(self.task)
+        return make_application(self.task)
 
 
 def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ()) -> TrainedModel:
@@ -43,8 +43,8 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
         stored["train"]["precision"] = "auto"
     stored["train"] |= {"compile": False, "cuda_graphs": False}  # it would add half a minute, and needs a compiler
     stored["train"] |= {"metrics": None, "save_val": False}  # all metrics, also those too slow for each validation
-    config = stored_config(stored, path, overrides)
-    if config.model != (as_stored := stored_config(stored, path, ["task", config.task])).model:
+    config = load_stored_config(stored, path, overrides)
+    if config.model != (as_stored := load_stored_config(stored, path, ["task", config.task])).model:
         raise InputError(f"{path}: its weights fix the model keys, so leave them out of --override.")
     task = make_task(config, find_device(device))
     for key in task.fixed_keys:

@@ -18,10 +18,10 @@ from tqdm import tqdm
 from unraster.errors import OUT_OF_MEMORY, InputError
 from unraster.graphs.writing import NAME, checked_suffix, span_of
 from unraster.runtime.distributed import collectives
-from unraster.runtime.files import replacing, require_new, require_not_inputs
+from unraster.runtime.files import atomic_write, require_new, require_not_inputs
 from unraster.tasks.application import Request
 
-type Done = Callable[[float], object]  # is told each share of a job as it gets done
+type ReportProgress = Callable[[float], object]  # is told each share of a job as it gets done
 
 
 class Output(NamedTuple):
@@ -29,7 +29,7 @@ class Output(NamedTuple):
     part: Any = None  # which of its input's results this is, where there are several
 
 
-class Job(NamedTuple):
+class WorkItem(NamedTuple):
     """The work for one input."""
 
     source: Path  # as results and messages name it
@@ -39,11 +39,11 @@ class Job(NamedTuple):
 
 
 # A job's results, each with its output. An InputError in their place is of a part that is bad.
-type Predict = Callable[[Job, Done], Iterable[tuple[Output, Any] | InputError]]
+type Predict = Callable[[WorkItem, ReportProgress], Iterable[tuple[Output, Any] | InputError]]
 type Write = Callable[[Iterable[Any], Path], object]
 
 
-def checked_out(request: Request, suffixes: Sequence[str]) -> str:
+def check_output_suffix(request: Request, suffixes: Sequence[str]) -> str:
     """The suffix of `--out`, for a task that has no use for `--index` and `--pixel-size`."""
     if request.indices is not None or request.pixel_size:
         raise InputError("--index and --pixel-size mean nothing to this model. Leave them out.")
@@ -51,7 +51,7 @@ def checked_out(request: Request, suffixes: Sequence[str]) -> str:
 
 
 @contextmanager
-def shared_out(sizes: Sequence[float]) -> Iterator[tuple[list[int], Callable[[int], Done]]]:
+def shared_out(sizes: Sequence[float]) -> Iterator[tuple[list[int], Callable[[int], ReportProgress]]]:
     """This rank's jobs; and for a job's number, something to tell each share of it to as it gets done."""
     rank, loads, mine = collectives.rank(), [0.0] * collectives.world_size(), []
     for number in sorted(range(len(sizes)), key=lambda number: -sizes[number]):
@@ -62,16 +62,16 @@ def shared_out(sizes: Sequence[float]) -> Iterator[tuple[list[int], Callable[[in
     layout = "{l_bar}{bar}| [{elapsed}<{remaining}]"
     with tqdm(desc="Predicting", total=loads[rank], bar_format=layout, disable=rank > 0, delay=2, mininterval=1) as bar:
         yield sorted(mine), lambda number: lambda share: bar.update(min(share * sizes[number], loads[rank] - bar.n))
-    collectives.gather(None)  # all is done only when the slowest rank is
+    collectives.all_gather(None)  # all is done only when the slowest rank is
 
 
 def gathered_in_order[Found](own: dict[int, Found]) -> list[Found]:
     """The results of all ranks, by the numbers of their jobs."""
-    found = {number: result for share in collectives.gather(own) for number, result in share.items()}
+    found = {number: result for share in collectives.all_gather(own) for number, result in share.items()}
     return [found[number] for number in sorted(found)]
 
 
-class Delivery:
+class PredictionRunner:
     """All ranks make one, and call its methods together. With `shared`, one file can hold all results."""
 
     def __init__(self, request: Request, *, shared: bool) -> None:
@@ -81,7 +81,7 @@ class Delivery:
         self._skipped = 0
         self.numbered = False  # whether the files' names depend on which inputs are good
         if self._shared and not request.skip_existing:  # known now, and checking many inputs takes a while
-            collectives.from_first_rank(lambda: self._require_new([request.out]))
+            collectives.run_on_rank0(lambda: self._require_new([request.out]))
 
     def checked[Input, Found](self, inputs: Iterable[Input], check: Callable[[Input], Iterable[Found]]) -> list[Found]:
         """What `check` finds in the inputs for which it raises no InputError."""
@@ -93,12 +93,12 @@ class Delivery:
                     found += list(check(each))
             return found
 
-        return collectives.from_first_rank(check_all)
+        return collectives.run_on_rank0(check_all)
 
-    def run(self, jobs: list[Job], predict: Predict, write: Write, read: Iterable[Path] = ()) -> None:
+    def run(self, jobs: list[WorkItem], predict: Predict, write: Write, read: Iterable[Path] = ()) -> None:
         """`write` puts results into a file. `read` are the input files, if there are others than the jobs' sources."""
         order = (_key(job.source, each.part) for job in list(jobs) for each in job.outputs)
-        jobs, self._skipped = collectives.from_first_rank(lambda: self._pending(jobs, read))
+        jobs, self._skipped = collectives.run_on_rank0(lambda: self._pending(jobs, read))
         if self._faults and jobs:
             print(f"{len(self._faults)} input(s) cannot be used, and will be named at the end.", file=sys.stderr)
         with shared_out([job.size for job in jobs]) as (mine, advance):
@@ -112,14 +112,14 @@ class Delivery:
                     with self._noting_faults(jobs[number].source):
                         write([result], output.path)
                         self.written.append(output.path)
-        self.written = [path for share in collectives.gather(self.written) for path in share]
+        self.written = [path for share in collectives.all_gather(self.written) for path in share]
 
     def summary(self, what: str, notes: Iterable[str] = (), place: Path | None = None) -> str:
         """What to tell the user of the results, which are `what`. Raises the faults of any bad inputs."""
         lines = [f"Wrote {what} to {place or span_of(self.written)}"] if self.written else []
         lines += [f"Skipped {self._skipped} that were there already."] if self._skipped else []
         lines += notes
-        if not (faults := list(dict.fromkeys(chain(*collectives.gather(self._faults))))):
+        if not (faults := list(dict.fromkeys(chain(*collectives.all_gather(self._faults))))):
             return "\n".join(lines)
         if self.written or self._skipped:
             if collectives.rank() == 0:
@@ -145,7 +145,7 @@ class Delivery:
         cure = "--skip-existing to go on without them" if self._can_continue else "choose another --out"
         require_new(paths, self._request.overwrite, cure)
 
-    def _pending(self, jobs: list[Job], read: Iterable[Path]) -> tuple[list[Job], int]:
+    def _pending(self, jobs: list[WorkItem], read: Iterable[Path]) -> tuple[list[WorkItem], int]:
         """The jobs with the outputs that are still to be made, and the number of the others."""
         request, paths = self._request, [each.path for job in jobs for each in job.outputs]
         require_not_inputs(paths, chain(read, (job.source for job in jobs)))
@@ -170,7 +170,7 @@ class Delivery:
         ]
         return pending, len(paths) - sum(map(len, left))
 
-    def _results(self, job: Job, predict: Predict, done: Done) -> Iterator[tuple[Output, Any]]:
+    def _results(self, job: WorkItem, predict: Predict, done: ReportProgress) -> Iterator[tuple[Output, Any]]:
         with self._noting_faults(job.source):
             for result in predict(job, done):
                 if isinstance(result, InputError):
@@ -181,7 +181,7 @@ class Delivery:
     def _write_together(self, results: Iterator[tuple[int, Output, Any]], write: Write, order: Iterable[Any]) -> None:
         """One process writes results as they come. Several hold them until all are there."""
         if collectives.world_size() > 1:
-            results = iter(sorted(chain(*collectives.gather(list(results))), key=lambda each: each[0]))
+            results = iter(sorted(chain(*collectives.all_gather(list(results))), key=lambda each: each[0]))
         if collectives.rank() > 0 or (first := next(results, None)) is None:
             return
 
@@ -229,7 +229,7 @@ def _merge_lines(out: Path, more: Path, order: Iterable[Any]) -> None:
     lines = [
         (places.get(key, -1), side, start) for side, path in enumerate((out, more)) for key, start in _lines_of(path)
     ]
-    with replacing(out) as partial, partial.open("wb") as merged, out.open("rb") as old, more.open("rb") as new:
+    with atomic_write(out) as partial, partial.open("wb") as merged, out.open("rb") as old, more.open("rb") as new:
         for _, side, start in sorted(lines):
             (file := (old, new)[side]).seek(start)
             merged.write(file.readline().rstrip(b"\r\n") + b"\n")

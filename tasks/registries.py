@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from unraster.configs.schema import JOBS, Config
-from unraster.configs.user_code import is_own, own_class
+from unraster.configs.user_code import import_task_class, is_user_class
 from unraster.registry import Registry
 from unraster.tasks.application import Application
 from unraster.tasks.base import Task
@@ -25,15 +25,15 @@ TASKS: Registry[type[Task[Any, Any]]] = Registry("task", MODULES)
 
 
 def make_task(config: Config, device: torch.device) -> Task[Any, Any]:
-    return (own_class if is_own(config.task) else TASKS.get)(config.task)(config, device)
+    return (import_task_class if is_user_class(config.task) else TASKS.get)(config.task)(config, device)
 
 
 APPLICATIONS: Registry[type[Application]] = Registry("task", (*(f"{module}.application" for module in MODULES),))
 
 
-def application_of(task: Task[Any, Any]) -> Application:
+def make_application(task: Task[Any, Any]) -> Application:
     """A user's task that has none of its own inherits that of the built-in task that it is derived from."""
     if task.application:
         return task.application(task)
-    name = TASKS.name_of_base(type(task)) if is_own(task.config.task) else task.config.task
+    name = TASKS.name_of_base(type(task)) if is_user_class(task.config.task) else task.config.task
     return APPLICATIONS.get(name)(task) if name else Application(task)

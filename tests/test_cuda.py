@@ -17,13 +17,13 @@ from torch.utils.data import DataLoader
 
 from unraster.configs.loader import load_config
 from unraster.dataloading.loaders import training_options
-from unraster.runtime.device import ahead_on_device
+from unraster.runtime.device import prefetch_to_device
 from unraster.runtime.distributed import cluster_job, collectives
 from unraster.runtime.optim import optimizers
-from unraster.runtime.optim.schedule import Plan
+from unraster.runtime.optim.schedule import Schedule
 from unraster.runtime.run.folder import RunFolder
 from unraster.tasks.build import open_task
-from unraster.trainer import Run, create_trainer, ddp_options
+from unraster.trainer import TrainState, create_trainer, ddp_options
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
 
@@ -78,8 +78,8 @@ def test_steps_through_ddp_on_nccl_equal_those_without(stacks, tmp_path):
     def norms(wrapped):
         config = load_config(["afm"], overrides(stacks, tmp_path, train__max_steps=4))
         task, splits, net, _ = open_task(config, RunFolder(config, cluster_job.current()), None)
-        optimizer, plan = optimizers.build(net.parameters(), config.train), Plan(config.train, 4)
-        run = Run(task, splits, net, {"main": optimizer}, {"main": LambdaLR(optimizer, plan.rate_factor)}, plan)
+        optimizer, plan = optimizers.build_optimizer(net.parameters(), config.train), Schedule(config.train, 4)
+        run = TrainState(task, splits, net, {"main": optimizer}, {"main": LambdaLR(optimizer, plan.rate_factor)}, plan)
         trainer = create_trainer(run, DistributedDataParallel(net, [0], **ddp_options(net)) if wrapped else net)
         found = []
         trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: found.append(trainer.state.output.grad_norm))
@@ -122,7 +122,7 @@ def test_a_step_waits_for_the_gpu_twice(cli, stacks, tmp_path):
 
 def test_batches_that_are_copied_ahead_arrive_whole_and_in_order():
     batches = ({"x": torch.full((1 << 22,), float(number))} for number in range(20))
-    means = [batch["x"].mean() for batch in ahead_on_device(batches, torch.device("cuda"))]
+    means = [batch["x"].mean() for batch in prefetch_to_device(batches, torch.device("cuda"))]
     assert torch.stack(means).tolist() == list(range(20))
 
 

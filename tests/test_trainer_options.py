@@ -9,8 +9,8 @@ from running import TROUBLE, checkpoint, logged, python, run_folder, toy_flags
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toy_task import ToyTask, TwoHeads
 
-from unraster.configs.schema import DataConfig, Optimisation
-from unraster.runtime.optim.optimizers import build
+from unraster.configs.schema import DataConfig, OptimizerConfig
+from unraster.runtime.optim.optimizers import build_optimizer
 
 AUTO = ("--resume", "auto")
 
@@ -25,7 +25,9 @@ AUTO = ("--resume", "auto")
 )
 def test_an_optimizer_steps_as_torchs_own_does(name, theirs):
     weights = [torch.nn.Parameter(torch.arange(6.0).view(2, 3)) for _ in range(2)]
-    ours = build(weights[:1], Optimisation(optimizer=name, base_lr=0.1, momentum=0.8, beta2=0.95, weight_decay=0.3))
+    ours = build_optimizer(
+        weights[:1], OptimizerConfig(optimizer=name, base_lr=0.1, momentum=0.8, beta2=0.95, weight_decay=0.3)
+    )
     for each, optimizer in zip(weights, (ours, theirs(weights[1:])), strict=True):
         for _ in range(4):
             each.grad = each.detach().cos()

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from unraster.errors import InputError, suggestion
+from unraster.errors import InputError, suggest_name
 
 PICKS = {"task": "afm", "model.name": "relationformer"}  # what such a file stands for
 _DECODER = (
@@ -53,7 +53,7 @@ def translated(path: Path, values: dict[str, Any]) -> tuple[dict[str, Any], list
                 raise InputError(f"{path}: {key.upper()} is {value!r}, but only {_FIXED[key]} works. Set it to that.")
         elif key.startswith(_OWN_SECTIONS) and key not in RENAMED and key not in IGNORED:
             known = [each.upper() for each in (*RENAMED, *_FIXED, *IGNORED)]
-            raise InputError(f"{path}: {key.upper()} is not a key. {suggestion(key.upper(), known)}")
+            raise InputError(f"{path}: {key.upper()} is not a key. {suggest_name(key.upper(), known)}")
         elif key not in IGNORED:
             ours[RENAMED.get(key, key)] = value
     notes = []

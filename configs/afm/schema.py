@@ -20,17 +20,17 @@ from unraster.configs.schema import (
     SCHEMAS,
     Config,
     DataConfig,
+    Fraction,
     LogConfig,
     OptimizerName,
     Section,
-    Share,
     TrainConfig,
-    listed,
+    as_list,
 )
 from unraster.registry import Registry
 
 Element = Annotated[str, AfterValidator(symbol)]
-Elements = Annotated[tuple[Element, ...], BeforeValidator(listed)]
+Elements = Annotated[tuple[Element, ...], BeforeValidator(as_list)]
 Group = Annotated[Elements, Field(min_length=1)]
 
 
@@ -118,7 +118,7 @@ class AugmentConfig(Section):
     """the farthest that a slice drifts from the nearest one"""
     tilt: NonNegativeFloat = 0.0
     """the deviation of a tilted background at the window's edge, at most"""
-    cutouts: Share = 0.0
+    cutouts: Fraction = 0.0
     """the chance of each of five tries to blank a small rectangle of a slice"""
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from unraster.configs.afm.schema import AugmentConfig
 from unraster.dataloading.afm.batch import GraphBatch
 from unraster.dataloading.afm.image_ops import warp
-from unraster.runtime.device import constant
+from unraster.runtime.device import constant_tensor
 
 RANDOM_NUMBERS = 12  # for each sample: four for its view, six to disturb it, one for its scale and one to wear it
 _NOISE_STARTS = 1 << 16
@@ -18,7 +18,7 @@ _NOISE_STARTS = 1 << 16
 def on_image(positions: Tensor, shape: tuple[int, ...], pixel_size: float) -> Tensor:
     """Which of the positions (..., D) lie on some pixel."""
     pixels = positions[..., : len(shape)] / pixel_size
-    return ((pixels >= -0.5) & (pixels <= constant(shape, positions.device) - 0.5)).all(-1)
+    return ((pixels >= -0.5) & (pixels <= constant_tensor(shape, positions.device) - 0.5)).all(-1)
 
 
 def random_views(
@@ -40,12 +40,12 @@ def random_views(
     motion, back = motion * scale, motion / scale
 
     # An empty graph is looked at as if it had one node, in the middle of its image.
-    middle = (constant(images.shape[2:], images.device) - 1) / 2
+    middle = (constant_tensor(images.shape[2:], images.device) - 1) / 2
     anchors = torch.cat([graphs.positions[..., :2] / pixel_size, middle.expand(len(images), 1, 2)], 1) @ motion.mT
     absent = torch.cat([~graphs.mask, graphs.mask.any(1, keepdim=True)], 1)[..., None]
     margin = config.margin / pixel_size
     flush_low = anchors.masked_fill(absent, torch.inf).amin(1) - margin
-    flush_high = anchors.masked_fill(absent, -torch.inf).amax(1) + margin - (constant(shape, images.device) - 1)
+    flush_high = anchors.masked_fill(absent, -torch.inf).amax(1) + margin - (constant_tensor(shape, images.device) - 1)
     corner = torch.lerp(flush_low, flush_high, random[:, 2:4])[:, None]
 
     views = warp(images, back.mT, (corner @ back)[:, 0], shape)

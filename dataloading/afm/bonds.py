@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unraster.runtime.seeding import derive
+from unraster.runtime.seeding import derive_seeds
 
 BOND_FACTOR = 1.2
 
@@ -28,9 +28,9 @@ def fingerprints(numbers: NDArray[np.integer], bonds: NDArray[np.bool_]) -> NDAr
     `numbers` is (B, N) atomic numbers with 0 as padding, and `bonds` (B, N, N).
     """
     sample, atom, neighbour = np.nonzero(bonds)
-    colours = derive(numbers)
+    colours = derive_seeds(numbers)
     for _ in range(3):
         around = np.zeros_like(colours)
         np.add.at(around, (sample, atom), colours[sample, neighbour])
-        colours = derive(colours, around)
+        colours = derive_seeds(colours, around)
     return np.where(numbers > 0, colours, np.uint64(0)).sum(1)

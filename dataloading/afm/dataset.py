@@ -22,7 +22,7 @@ from unraster.dataloading.sampling import BatchDataset, Draw
 from unraster.dataloading.splits import split_by_group
 from unraster.errors import InputError
 from unraster.runtime.device import to_device
-from unraster.runtime.seeding import uniform
+from unraster.runtime.seeding import uniform_from_seeds
 
 DEMO_DATA = Path(__file__).parents[1] / "demo"
 _CHECKSUM_BYTES = 128 << 20
@@ -137,7 +137,7 @@ class AfmDataset(BatchDataset):
             rows = to_device(torch.from_numpy(draw.indices), self._held[0].device)
             stacks = self._held[0].index_select(0, rows)
             atoms = Atoms(*(part.index_select(0, rows) for part in self._held[1]))
-        random = torch.from_numpy(uniform(draw.seeds, RANDOM_NUMBERS))
+        random = torch.from_numpy(uniform_from_seeds(draw.seeds, RANDOM_NUMBERS))
         return StoredBatch(stacks, atoms, torch.from_numpy(indices), random)
 
     def without_padding(self, batch: StoredBatch) -> list[StoredBatch]:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from unraster.runtime.device import constant
+from unraster.runtime.device import constant_tensor
 
 
 def normalise_slices(stacks: Tensor) -> Tensor:
@@ -29,7 +29,7 @@ def warp(images: Tensor, matrix: Tensor, offset: Tensor, shape: tuple[int, int])
 
     `matrix` is (B, 2, 2) and `offset` (B, 2), in pixels and in the order of the array's axes.
     """
-    scale = 2 / (constant(images.shape[2:], matrix.device) - 1)
+    scale = 2 / (constant_tensor(images.shape[2:], matrix.device) - 1)
     # grid_sample wants coordinates in [-1, 1], with the last array axis first.
     matrix, offset = (matrix * scale[:, None]).flip(1), (offset * scale - 1).flip(1)
     rows, columns = (torch.arange(size, dtype=matrix.dtype, device=matrix.device) for size in shape)

@@ -14,7 +14,7 @@ from unraster.configs.afm.schema import AfmData
 from unraster.dataloading.afm.augment import on_image
 from unraster.dataloading.afm.bonds import bonded, fingerprints
 from unraster.dataloading.afm.scans import Scans
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 
 MAX_ATOMS = 1024
 _IGNORED, _UNLISTED = -1, -2
@@ -94,7 +94,7 @@ class AtomLabels:
             learned_atoms += int(learned.sum())
             atoms_on_image += int((learned & on_image(atoms.positions, scans.shape, scans.pixel_size)).sum())
         if problems:
-            lines = (f"{path}: xyz, sample {listing(samples)}: {problem}" for problem, samples in problems.items())
+            lines = (f"{path}: xyz, sample {format_list(samples)}: {problem}" for problem, samples in problems.items())
             raise InputError("\n".join(lines))
         # A few atoms may hang over the border. If most do, atoms and pixels are in different frames.
         if 2 * atoms_on_image < learned_atoms:

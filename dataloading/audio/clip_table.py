@@ -13,7 +13,7 @@ import numpy as np
 
 from unraster.configs.audio import AudioData
 from unraster.dataloading.audio.recordings import SUFFIXES, Recording, open_recordings, recordings_in
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.runtime.spreadsheets import Row, TableError, from_text, is_missing, parse_number, plain, read_table
 
 SILENCE = "nocall"
@@ -37,7 +37,7 @@ def find_table(path: Path) -> Path:
     tables = sorted(each for each in path.glob("[!.]*") if each.suffix.lower() == ".csv") if path.is_dir() else [path]
     if len(tables) != 1:
         raise InputError(
-            f"{path} holds {listing([each.name for each in tables]) or 'no CSV'}. Name the one with the clips."
+            f"{path} holds {format_list([each.name for each in tables]) or 'no CSV'}. Name the one with the clips."
         )
     return tables[0]
 
@@ -60,7 +60,7 @@ def read_clips(data: AudioData, notes: list[str]) -> list[Clip]:
     group_column = plain(data.group_by or "fold")
     if (data.group_by or data.val_groups) and group_column not in columns and not data.val_path:
         raise InputError(
-            f"{table} has no column {data.group_by or 'fold'}. Set data.group_by to one of {listing(columns)}."
+            f"{table} has no column {data.group_by or 'fold'}. Set data.group_by to one of {format_list(columns)}."
         )
     faults: list[str] = []
     entries = list(_entries(table, rows, (file_column, label_column, group_column), data, faults))
@@ -91,13 +91,13 @@ def read_clips(data: AudioData, notes: list[str]) -> list[Clip]:
         for clip in clips
         if clip.span and not clip.span[0] < min(clip.span[1], clip.recording.seconds)
     ]:
-        places = listing([f"{recording.path.name} from {start:g} to {end:g} s" for recording, start, end in wrong])
+        places = format_list([f"{recording.path.name} from {start:g} to {end:g} s" for recording, start, end in wrong])
         raise InputError(
             f"{table} has windows that are empty or after their recording: {places}. Give them in seconds."
         )
     clips = in_one_spelling(clips, data.classes, notes)
     if blank := [line for line, cells in rows if is_missing(cells.get(label_column, ""))]:
-        notes.append(f"{table.name}: line {listing(blank, 3)} has no label, and counts as {SILENCE}.")
+        notes.append(f"{table.name}: line {format_list(blank, 3)} has no label, and counts as {SILENCE}.")
     if not clips:
         raise InputError(f"{table} lists no clip" + (" with that rating. Lower data.min_rating." if rows else "."))
     if len(clips) < len(rows):
@@ -108,14 +108,16 @@ def read_clips(data: AudioData, notes: list[str]) -> list[Clip]:
 def _label_column(table: Path, columns: list[str], chosen: Sequence[str]) -> str:
     found = [name for name in (map(plain, chosen) if chosen else _LABEL_COLUMNS) if name in columns]
     if chosen and not found:
-        raise InputError(f"data.labels_in is {listing(chosen)}, but {table} has {listing(columns)}. Add one of those.")
+        raise InputError(
+            f"data.labels_in is {format_list(chosen)}, but {table} has {format_list(columns)}. Add one of those."
+        )
     if not found:
         raise InputError(
-            f"{table} has no column of labels among {listing(columns)}. Call it label, or set data.labels_in."
+            f"{table} has no column of labels among {format_list(columns)}. Call it label, or set data.labels_in."
         )
     if len(found) > 1:
         raise InputError(
-            f"{table} has {len(found)} kinds of label: {listing(found)}. Say which to use, as in --override "
+            f"{table} has {len(found)} kinds of label: {format_list(found)}. Say which to use, as in --override "
             f"data.labels_in {found[0]}."
         )
     return found[0]
@@ -130,7 +132,7 @@ def _with_usual_times(table: Path, columns: list[str], rows: list[Row]) -> tuple
         ]
         others = [name for name in columns if re.fullmatch(f"({pattern})(time)?(ms|msec|samples?|frames?|min)", name)]
         if len(found) > 1 or (others and not found):
-            raise InputError(f"{table} has the column(s) {listing(found + others)}. Give one {usual}, in seconds.")
+            raise InputError(f"{table} has the column(s) {format_list(found + others)}. Give one {usual}, in seconds.")
         renamed |= dict.fromkeys(found, usual)
     if "end" in renamed.values() and "offset" in renamed and "start" not in renamed.values():
         renamed["offset"] = "start"  # without an onset, it is where the stretch begins
@@ -150,7 +152,7 @@ def in_one_spelling(clips: list[Clip], known: Sequence[str], notes: list[str]) -
         name: spelling[name.casefold()] for name in uses if name not in known and spelling[name.casefold()] != name
     }
     if changed:
-        pairs = listing([f"{old!r} as {new!r}" for old, new in sorted(changed.items())], 4)
+        pairs = format_list([f"{old!r} as {new!r}" for old, new in sorted(changed.items())], 4)
         notes.append(f"Letter case does not tell labels apart, unless data.classes lists both: read {pairs}.")
     return [clip._replace(labels=tuple(sorted({changed.get(name, name) for name in clip.labels}))) for clip in clips]
 
@@ -246,7 +248,9 @@ class _Finder:
                 each for each in found if not label or each.parent.name not in self._labels
             ]
         if len(found) > 1:
-            raise TableError(f"{name} could be any of {listing(found, 3)}. Give its folder too, or set data.audio_path")
+            raise TableError(
+                f"{name} could be any of {format_list(found, 3)}. Give its folder too, or set data.audio_path"
+            )
         if not found:
             raise TableError(
                 f"there is no recording {name!r} under {self._root}. Mend it, or set data.(val_)audio_path"

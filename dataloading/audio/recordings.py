@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unraster.errors import InputError, refuse, require_extra
+from unraster.errors import InputError, raise_faults, require_extra
 
 SUFFIXES = (".wav", ".ogg", ".flac", ".mp3", ".opus", ".aiff", ".aif")
 type Wave = NDArray[np.float32]
@@ -68,7 +68,7 @@ def open_recordings(paths: Sequence[Path], faults: Sequence[str] = ()) -> list[R
     unique = list(dict.fromkeys(paths))
     with ThreadPoolExecutor() as pool:
         opened = dict(zip(unique, pool.map(_opened, unique), strict=True))
-    refuse([*faults, *(each for each in opened.values() if isinstance(each, str))], 30)
+    raise_faults([*faults, *(each for each in opened.values() if isinstance(each, str))], 30)
     return [each for path in paths if isinstance(each := opened[path], Recording)]
 
 

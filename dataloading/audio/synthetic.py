@@ -6,7 +6,7 @@ import numpy as np
 
 from unraster.array_types import Floats
 from unraster.errors import require_extra
-from unraster.runtime.files import replacing
+from unraster.runtime.files import atomic_write
 
 # Each has a pitch in hertz, a slide over a note in octaves, a number of notes, and a trill in hertz.
 SPECIES = {
@@ -65,5 +65,5 @@ def _write(path: Path, wave: Floats, rate: int) -> None:
 
 
 def _write_table(folder: Path, rows: list[str]) -> None:
-    with replacing(folder / "labels.csv") as partial:
+    with atomic_write(folder / "labels.csv") as partial:
         partial.write_text("\n".join(rows) + "\n")

@@ -27,15 +27,13 @@ def require_aligned(labelled: Sequence[Labelled]) -> None:
         lambda _, graph: swapped(graph),
         "with their axes swapped. Give x (the column) first, or transpose the masks",
     )
-    in_world = [
-        each for each in labelled if suffix_of(each[0]) not in SUFFIXES and each[1].raster.placement.unit != PIXEL
-    ]
+    in_world = [each for each in labelled if suffix_of(each[0]) not in SUFFIXES and each[1].raster.affine.unit != PIXEL]
     _compare(in_world, _as_pixels, "in pixels. Set data.label_space to pixel")
 
 
 def _as_pixels(canvas: Canvas, graph: Graph) -> Graph:
     world = canvas.placed(graph)
-    return canvas.from_stored(canvas.raster.placement.located(world.described(unit=PIXEL)))
+    return canvas.from_stored(canvas.raster.affine.located(world.described(unit=PIXEL)))
 
 
 def _compare(labelled: list[Labelled], reread: Callable[[Canvas, Graph], Graph], cure: str) -> None:

@@ -22,7 +22,7 @@ from unraster.dataloading.io.folders import HELD_OUT, LabelSearch, Layout, Sampl
 from unraster.dataloading.io.masks import MOSTLY, in_blocks
 from unraster.dataloading.io.rasters import Raster, close_files, open_image
 from unraster.dataloading.splits import joined_by_copies, split_by_group
-from unraster.errors import InputError, listing, refuse
+from unraster.errors import InputError, format_list, raise_faults
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import subdivided
 from unraster.runtime.distributed import collectives
@@ -117,10 +117,10 @@ def _read_all(layout: Layout, samples: list[Sample], data: NetworkData, notes: l
 
     rank, ranks = collectives.rank(), collectives.world_size()
     mine = tqdm(samples[rank::ranks], "Reading labels", unit="image", disable=rank > 0 or None, delay=2, leave=False)
-    shares = collectives.gather([read(sample) for sample in mine])
+    shares = collectives.all_gather([read(sample) for sample in mine])
     close_files()
     results = [shares[number % ranks][number // ranks] for number in range(len(samples))]
-    refuse(list(dict.fromkeys(each for each in results if isinstance(each, str))))
+    raise_faults(list(dict.fromkeys(each for each in results if isinstance(each, str))))
     found = [each for each in results if not isinstance(each, str)]
     # A map of many images may not reach them all, and then says nothing of the others.
     beyond = {
@@ -129,7 +129,7 @@ def _read_all(layout: Layout, samples: list[Sample], data: NetworkData, notes: l
         if uses[each.sample.labels] > 1 and "crs" in each.graph.attributes and not len(each.graph.edges)
     }
     if 0 < len(beyond) < len(found):
-        notes.append(f"Left out, as nothing of {min(beyond.values())} lies on them: {listing(list(beyond))}.")
+        notes.append(f"Left out, as nothing of {min(beyond.values())} lies on them: {format_list(list(beyond))}.")
         found = [each for each in found if each.sample.name not in beyond]
     if not data.mask_class and np.median([each.covered for each in found]) > MOSTLY:
         raise InputError(
@@ -149,7 +149,7 @@ def _validation_images(layout: Layout, contents: list[Hashable], data: NetworkDa
         matches = [re.search(data.subject, sample.name) for sample in samples]
         if strangers := [sample.images[0] for sample, match in zip(samples, matches, strict=True) if not match]:
             raise InputError(
-                f"data.subject, {data.subject!r}, finds nothing in the name of {listing(strangers)}. Widen it."
+                f"data.subject, {data.subject!r}, finds nothing in the name of {format_list(strangers)}. Widen it."
             )
         subjects = [str(match.groups() or match.group()) for match in matches if match]
         if len(set(subjects)) == 1:
@@ -164,7 +164,7 @@ def _validation_images(layout: Layout, contents: list[Hashable], data: NetworkDa
         np.unique(subjects, return_inverse=True)[1], data.val_share, data.max_val_samples, data.seed
     )
     notes.append(
-        f"Held out for validation: {listing([each.name for each, out in zip(samples, chosen, strict=True) if out])}."
+        f"Held out for validation: {format_list([each.name for each, out in zip(samples, chosen, strict=True) if out])}."
     )
     if data.subject is None:
         notes.append("Each image counts as a subject of its own. If some show one person or place, set data.subject.")
@@ -186,8 +186,8 @@ def _sites(found: list[_Found], sight: Sight, data: NetworkData, notes: list[str
         sites.append(site)
     if not any(len(site.graph.edges) for site in sites):
         raise InputError(
-            f"{listing(sorted({str(site.labels) for site in sites}), 3)}: no label lies on "
-            f"{listing([site.name for site in sites], 3)}. Check that images and labels belong together, "
+            f"{format_list(sorted({str(site.labels) for site in sites}), 3)}: no label lies on "
+            f"{format_list([site.name for site in sites], 3)}. Check that images and labels belong together, "
             "and data.mask_class; or validate on other images."
         )
     require_aligned([(site.labels, site.canvas, site.graph) for site in sites])

@@ -15,7 +15,7 @@ from unraster.dataloading.io.folders import Layout, Sample
 from unraster.dataloading.io.masks import open_mask, read_mask, require_same_size
 from unraster.dataloading.io.pairing import named_for
 from unraster.dataloading.io.rasters import SUFFIXES, Raster, suffix_of
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.graphs.coordinates.affine import METRES, PIXEL
 from unraster.graphs.coordinates.crs import GeographyError
 from unraster.graphs.coordinates.transforms import blamed_on, with_axes
@@ -60,11 +60,11 @@ def read_labels(
         graph = graph.described(unit=PIXEL, crs=None)
     elif data.label_space == "lps":
         graph = _from_lps(graph)
-    if "crs" in graph.attributes and image.placement.unit == PIXEL:
+    if "crs" in graph.attributes and image.affine.unit == PIXEL:
         raise InputError(
             f"{path} is in map coordinates, but {image.path} has no georeference. Use the GeoTIFF, or labels in pixels."
         )
-    if (unit := graph.attributes.get("unit")) in METRES and image.placement.unit == PIXEL:
+    if (unit := graph.attributes.get("unit")) in METRES and image.affine.unit == PIXEL:
         raise InputError(
             f"{path} is in {unit}, but {image.path} records no pixel size. Save the image with it; or if the labels "
             "count pixels, set data.label_space to pixel."
@@ -97,14 +97,14 @@ def _graph_of(sample: Sample, file: NamedGraphs, shared: bool) -> Graph:
     if len(places := file.places_of(sample.name)) == 1:
         return graphs[places[0]]
     raise InputError(
-        f"{sample.labels} has no graph for {sample.images[0]}, only for {listing(names, 4) or 'no image'}. Name a "
+        f"{sample.labels} has no graph for {sample.images[0]}, only for {format_list(names, 4) or 'no image'}. Name a "
         "graph as its image, or move the image away."
     )
 
 
 def _from_mask(mask: Raster, image: Raster, data: NetworkData, layout: Layout) -> Labels:
     require_same_size(mask, image)
-    ours, theirs = image.placement, mask.placement
+    ours, theirs = image.affine, mask.affine
     if ours.unit != PIXEL and not theirs.is_unset:
         corners = np.concatenate([np.diag(image.size), [0 * image.size]]).astype(float)
         if (apart := norms(ours.to_pixels(theirs.to_world(corners)) - corners).max()) > 1:
@@ -126,11 +126,11 @@ def swapped(graph: Graph) -> Graph:
 
 
 def _on_image(graph: Graph, path: Path, image: Raster, shared: bool) -> Graph:
-    spacing = image.placement.spacing
+    spacing = image.affine.spacing
 
     def tried(candidate: Graph) -> tuple[Graph, float]:
         """What is on the image, and the share of the length that is on it or within two pixels."""
-        located = image.placement.located(replace(candidate, lengths=None))
+        located = image.affine.located(replace(candidate, lengths=None))
         near = clipped(located, -2.5 * spacing, (image.size + 1.5) * spacing)
         share = near.polylines.lengths.sum() / max(located.polylines.lengths.sum(), 1e-300)
         return clipped(near, -0.5 * spacing, (image.size - 0.5) * spacing), share
@@ -141,7 +141,7 @@ def _on_image(graph: Graph, path: Path, image: Raster, shared: bool) -> Graph:
     if share > 0.97 or not len(graph.edges) or (share > 0 and ("crs" in graph.attributes or shared)):
         return inside
     cures = {"Its axes look swapped: give x (the column, or the longitude) first.": swapped(graph)}
-    if graph.attributes.get("unit") != PIXEL and image.placement.unit != PIXEL and not shared:
+    if graph.attributes.get("unit") != PIXEL and image.affine.unit != PIXEL and not shared:
         cures["It fits in pixels: set data.label_space to pixel."] = graph.described(unit=PIXEL)
         cures["It fits with x and y reversed, as ITK has them: set data.label_space to lps."] = _from_lps(graph)
     for cure, candidate in cures.items():
@@ -156,7 +156,7 @@ def _on_image(graph: Graph, path: Path, image: Raster, shared: bool) -> Graph:
         )
         first, last = (
             ", ".join(f"{each:.7g}" for each in corner)
-            for corner in image.placement.to_world(np.outer([0, 1], image.size - 1.0))
+            for corner in image.affine.to_world(np.outer([0, 1], image.size - 1.0))
         )
         raise InputError(
             f"{path}: {1 - share:.0%} of its length lies off its image. It spans ({low}) to ({high}), and {image.path} "

@@ -97,7 +97,7 @@ class Patches(BatchDataset):
         crisp = random.random() < _CRISP
         turn = np.eye(axes)
         if augment.rotate:
-            spacing = site.canvas.raster.placement.spacing
+            spacing = site.canvas.raster.affine.spacing
             if axes == 3 and spacing.max() < 1.5 * spacing.min():
                 turn = (
                     np.eye(3)[random.permutation(3)] * random.choice([-1, 1], 3)

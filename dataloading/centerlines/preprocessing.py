@@ -29,14 +29,14 @@ class Sight:
     def of_training(cls, images: Sequence[tuple[Raster, Levels]], data: NetworkData) -> Sight:
         first = images[0][0]
         known, unknown = (
-            [each for each, _ in images if (each.placement.unit in METRES) == wanted] for wanted in (True, False)
+            [each for each, _ in images if (each.affine.unit in METRES) == wanted] for wanted in (True, False)
         )
         if known and unknown and data.image_pixel_size is None:
             raise InputError(
                 f"{known[0].path} records the size of its pixels, and {unknown[0].path} does not. Give that as "
-                f"data.image_pixel_size, in {known[0].placement.unit}."
+                f"data.image_pixel_size, in {known[0].affine.unit}."
             )
-        unit = known[0].placement.unit if known else "pixel" if data.image_pixel_size is None else data.image_unit
+        unit = known[0].affine.unit if known else "pixel" if data.image_pixel_size is None else data.image_unit
         stored = float(
             f"{np.median([np.median(_spacing(each, unit, data.image_pixel_size or 1.0)) for each, _ in images]):.4g}"
         )
@@ -76,7 +76,7 @@ class Sight:
             )
         spacing = _spacing(raster, self.unit, pixel_size or self.stored_pixel_size)
         if not 1 / _WIDEST_ZOOM / 4 < np.median(spacing) / self.pixel_size < _WIDEST_ZOOM:
-            recorded = {self.unit, raster.placement.unit} <= METRES.keys()
+            recorded = {self.unit, raster.affine.unit} <= METRES.keys()
             culprit = (
                 "the unit and the pixel size in its header" if recorded else "--pixel-size or data.image_pixel_size"
             )
@@ -89,13 +89,13 @@ class Sight:
         """`pixel_size` is for a raster that records none. What had to be assumed is added to `notes`, once."""
         self.check(raster, pixel_size)
         assumed = []
-        if self.unit in METRES and raster.placement.unit not in METRES and pixel_size is None:
+        if self.unit in METRES and raster.affine.unit not in METRES and pixel_size is None:
             assumed.append(
                 f"Pixels of no recorded size are taken to be like those of the training images, "
                 f"{self.stored_pixel_size:g} {self.unit}. If they are not, give --pixel-size to predict, "
                 "or else data.image_pixel_size."
             )
-        elif self.unit not in METRES and raster.placement.unit in METRES and pixel_size is None:
+        elif self.unit not in METRES and raster.affine.unit in METRES and pixel_size is None:
             assumed.append(
                 "The training images recorded no pixel size, so images are not resampled to match them. To predict, "
                 "--pixel-size may say how many of their pixels one here spans."
@@ -115,7 +115,7 @@ class Sight:
 
 def _spacing(raster: Raster, unit: str, assumed: float) -> np.ndarray:
     """In `unit`. Where the two cannot be compared, a typical side of a pixel is `assumed` long."""
-    placement = raster.placement
-    if unit in METRES and placement.unit in METRES:
-        return placement.spacing * METRES[placement.unit] / METRES[unit]
-    return placement.spacing / np.median(placement.spacing) * assumed
+    affine = raster.affine
+    if unit in METRES and affine.unit in METRES:
+        return affine.spacing * METRES[affine.unit] / METRES[unit]
+    return affine.spacing / np.median(affine.spacing) * assumed

@@ -93,19 +93,19 @@ class Canvas:
 
     def from_stored(self, graph: Graph) -> Graph:
         """From stored pixels times their spacing, to canvas pixels."""
-        spacing = self.raster.placement.spacing
+        spacing = self.raster.affine.spacing
         return graph.mapped(
             lambda points: (points / spacing + 0.5) * self.zoom - 0.5, float(np.mean(self.zoom / spacing))
         )
 
     def placed(self, graph: Graph, *, in_pixels: bool = False) -> Graph:
         """From canvas pixels to the raster's own coordinates, and marked with where it is from."""
-        spacing, size = self.raster.placement.spacing, self.raster.size
+        spacing, size = self.raster.affine.spacing, self.raster.size
         stored = graph.mapped(
             lambda points: ((points + 0.5) / self.zoom - 0.5).clip(0, size - 1) * spacing,
             float(np.mean(spacing / self.zoom)),
         )
-        return self.raster.placement.placed(stored.described(source=str(self.raster.path)), in_pixels=in_pixels)
+        return self.raster.affine.placed(stored.described(source=str(self.raster.path)), in_pixels=in_pixels)
 
     def read(self, low: Ints, high: Ints) -> Pixels:
         """float32, and 0 at nodata. The box lies within the canvas. No value depends on the box it is read in."""

@@ -14,7 +14,7 @@ from unraster.dataloading.io.array_files import MOST_BYTES, array_header, requir
 from unraster.dataloading.io.folders import subfolder
 from unraster.dataloading.io.hdf5 import open_hdf5
 from unraster.dataloading.io.rasters import files_in
-from unraster.errors import InputError, listing, refuse, require_extra
+from unraster.errors import InputError, format_list, raise_faults, require_extra
 from unraster.graphs.formats.common import FormatError
 from unraster.graphs.formats.plain_pickle import load_plain_pickle
 from unraster.runtime.spreadsheets import parse_number, words_of
@@ -59,9 +59,9 @@ def read_things(paths: Sequence[Path], data: GraspData, joints: Sequence[str], *
             faults.append(
                 f"{file} cannot be read ({error!r}). Check that it is whole, and laid out as docs/grasps.md says."
             )
-    refuse(faults, 30)
+    raise_faults(faults, 30)
     if not things:
-        raise InputError(f"{listing(paths)} holds no object. Files of them end in {', '.join(SUFFIXES)}.")
+        raise InputError(f"{format_list(paths)} holds no object. Files of them end in {', '.join(SUFFIXES)}.")
     return things
 
 
@@ -138,7 +138,7 @@ def _order(names: list[str], joints: Sequence[str]) -> list[int]:
     """Whether a name has a robot's prefix does not matter."""
     columns = {name.rpartition(":")[2]: column for column, name in enumerate(names)}
     if missing := [name for name in joints if name.rpartition(":")[2] not in columns]:
-        raise FormatError(f"it has no angle for the hand's {listing(missing)}. Give its own hand as hand.file")
+        raise FormatError(f"it has no angle for the hand's {format_list(missing)}. Give its own hand as hand.file")
     return [columns[name.rpartition(":")[2]] for name in joints]
 
 

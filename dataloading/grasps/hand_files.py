@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from unraster.array_types import Floats
 from unraster.configs.grasps import HandConfig
 from unraster.dataloading.grasps.hand import Hand, Solid
-from unraster.errors import InputError, require_extra, suggestion
+from unraster.errors import InputError, require_extra, suggest_name
 
 _CORNERS = np.array(list(product((-1, 1), repeat=3)))
 
@@ -183,7 +183,7 @@ def _link_points(path: Path | None, links: list[str]) -> dict[str, Floats] | Non
         if len(points) and not (
             link := next((each for each in (name, bare, bare.rpartition(":")[2]) if each in links), None)
         ):
-            raise InputError(f"{path}: the hand has no link {name!r}. {suggestion(bare, links)}")
+            raise InputError(f"{path}: the hand has no link {name!r}. {suggest_name(bare, links)}")
         if len(points):
             found[str(link)] = points
     if not found:

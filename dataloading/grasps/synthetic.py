@@ -10,7 +10,7 @@ from unraster.array_types import Floats
 from unraster.configs.grasps import HandConfig
 from unraster.dataloading.grasps.hand import Grasps, Hand
 from unraster.dataloading.grasps.hand_files import read_hand
-from unraster.runtime.files import replacing
+from unraster.runtime.files import atomic_write
 
 _GRASPS, _POINTS = 20, 1024
 _HOLLOW = np.array([0, -0.012, 0.075])  # of the palm, where an object rests
@@ -24,7 +24,7 @@ def write_solids(folder: Path, count: int, seed: int) -> None:
         points = axes * directions / np.linalg.norm(directions, squareness, 1, keepdims=True)
         turns = Rotation.random(_GRASPS, 0) * Rotation.from_rotvec(random.normal(0, 0.03, (_GRASPS, 3)))
         translation, joints = _grasp(hand, points, turns)
-        with replacing(folder / f"solid_{number}.npz") as partial, partial.open("wb") as file:
+        with atomic_write(folder / f"solid_{number}.npz") as partial, partial.open("wb") as file:
             np.savez(file, points=points, translation=translation, euler=turns.as_euler("xyz"), joints=joints)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from unraster.dataloading.io.pairing import LABEL_ENDING, partners_by_name
 from unraster.dataloading.io.rasters import SUFFIXES, Raster, files_in, open_raster, stem_of, suffix_of
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.graphs import formats
 
 _IMAGE_FOLDERS = ("images", "imagestr", "raw", "image", "img", "imgs", "ps-rgb", "rgb-pansharpen")
@@ -56,7 +56,9 @@ def find_images(path: Path) -> dict[str, tuple[Path, ...]]:
     for file in files:
         found[re.sub(r"_\d{4}$", "", stem_of(file)) if by_channel else stem_of(file)].append(file)
     if not by_channel and (twins := next((files for files in found.values() if len(files) > 1), None)):
-        raise InputError(f"{listing(twins)} have one name. Keep one of them, or move labels to a folder of their own.")
+        raise InputError(
+            f"{format_list(twins)} have one name. Keep one of them, or move labels to a folder of their own."
+        )
     if not found:
         raise InputError(f"{path} holds no image. Images end in {', '.join(SUFFIXES)}; subfolders are not searched.")
     return {name: tuple(files) for name, files in found.items()}
@@ -164,7 +166,7 @@ def require_chosen(path: Path, names: Collection[str], chosen: Sequence[str]) ->
     """`names` are the kinds of label that `path` has. Another is never taken in place of the one that was asked for."""
     if chosen and not {name.lower() for name in names} & {name.lower() for name in chosen}:
         raise InputError(
-            f"data.labels_in is {listing(chosen)}, but {path} has {listing(list(names)) or 'no folder of labels'}. "
+            f"data.labels_in is {format_list(chosen)}, but {path} has {format_list(list(names)) or 'no folder of labels'}. "
             "Name what it has, or give --override data.labels_in []."
         )
 
@@ -180,7 +182,7 @@ def one_kind(places: Sequence[Path], chosen: Sequence[str]) -> Path | None:
     if len(named or places) > 1:
         names = [each.name for each in named or places]
         raise InputError(
-            f"{places[-1].parent} has {len(names)} kinds of label for its images: {listing(names)}. Say which are the "
+            f"{places[-1].parent} has {len(names)} kinds of label for its images: {format_list(names)}. Say which are the "
             f"truth, as in --override data.labels_in {' or '.join(names)}."
         )
     return next(iter(named or places), None)
@@ -225,18 +227,18 @@ def _pair(image_path: Path, label_path: Path, suffix: str, key: str) -> list[Sam
         partners[name] += found if partners[name] else []
     if lonely := [images[name][0] for name, found in partners.items() if not found]:
         raise InputError(
-            f"{label_path} has no labels for {listing(lonely)}. Name a label file as its image, or move the image away."
+            f"{label_path} has no labels for {format_list(lonely)}. Name a label file as its image, or move the image away."
         )
     for name, found in partners.items():
         if len(found) > 1:
             endings = " or ".join(_own_ending(file, found) for file in found[:4])
             raise InputError(
-                f"{images[name][0]} could be labelled by {listing([file.name for file in found])}. Keep one, or give "
+                f"{images[name][0]} could be labelled by {format_list([file.name for file in found])}. Keep one, or give "
                 f"the end of the right names, as in --override data.label_suffix {endings}."
             )
     unused = [file for file in labels if file not in used and file.parent != image_path]
     if unused and image_path.is_dir():
-        raise InputError(f"{image_path} has no image for {listing(unused)}. Add it, or move the labels away.")
+        raise InputError(f"{image_path} has no image for {format_list(unused)}. Add it, or move the labels away.")
     return [Sample(name, images[name], found[0]) for name, found in partners.items()]
 
 

@@ -20,7 +20,7 @@ from unraster.dataloading.io.masks import (
 )
 from unraster.dataloading.io.pairing import partners_by_name
 from unraster.dataloading.io.rasters import Raster
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.graphs import formats
 from unraster.graphs.coordinates import transforms
 from unraster.graphs.graph import Graph
@@ -50,25 +50,25 @@ class Found(NamedTuple):
         if (image := image or self.mask) is None:
             return graph
         with transforms.blamed_on(f"{self.file} and {image.path}"):
-            return transforms.on_image(graph, image.placement, image.size, pixels=pixels)
+            return transforms.on_image(graph, image.affine, image.size, pixels=pixels)
 
     def _traced(self, image: Raster | None) -> Graph:
         from unraster.graphs.vectorize.skeleton import mask_to_graph
 
         assert self.mask is not None
         assert self.network is not None
-        placement, size = self.mask.placement, self.mask.size
+        affine, size = self.mask.affine, self.mask.size
         if image:
             require_same_size(self.mask, image)
-            placement = image.placement if placement.is_unset else placement
+            affine = image.affine if affine.is_unset else affine
         network = np.unpackbits(self.network, count=size.prod()).view(bool).reshape(size[::-1])
-        graph = mask_to_graph(network, placement.spacing, self.shortest_spur)
-        return placement.placed(graph.described(source=str(self.file)))
+        graph = mask_to_graph(network, affine.spacing, self.shortest_spur)
+        return affine.placed(graph.described(source=str(self.file)))
 
     def labelled_part(self, graph: Graph, image: Raster | None) -> Graph:
         """What of `graph`, which `on` has placed, does not lie on ignored pixels."""
         grid = image or self.mask
-        return labelled_part(graph, self.ignored, grid.placement) if grid else graph
+        return labelled_part(graph, self.ignored, grid.affine) if grid else graph
 
 
 def graphs_at(path: Path, options: MaskOptions) -> list[Found]:
@@ -139,7 +139,7 @@ def paired(
             unpaired += sorted(true.keys() - {name for found in partners.values() for name in found})
         if unpaired:
             raise InputError(
-                f"{one} and {other} do not pair up: {listing(unpaired)} has no single partner. Name each graph as its "
+                f"{one} and {other} do not pair up: {format_list(unpaired)} has no single partner. Name each graph as its "
                 "image. Where nothing was found, give an empty graph; to score only some, --subset."
             )
         pairs = [(each, true[partners[each.name][0]]) for each in predicted]

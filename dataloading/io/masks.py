@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from unraster.array_types import Mask
 from unraster.dataloading.io.rasters import Raster, open_raster
-from unraster.errors import InputError, listing
-from unraster.graphs.coordinates.affine import Placement
+from unraster.errors import InputError, format_list
+from unraster.graphs.coordinates.affine import Affine
 from unraster.graphs.graph import Graph
 
 _MOST_CLASSES = 32  # a mask with more values, nearly all close to black or white, has soft edges
@@ -99,16 +99,16 @@ def in_blocks(ignored: Mask | None) -> Mask | None:
     return maximum_filter(ignored, 3)
 
 
-def labelled_part(graph: Graph, ignored_blocks: Mask | None, placement: Placement) -> Graph:
+def labelled_part(graph: Graph, ignored_blocks: Mask | None, affine: Affine) -> Graph:
     """What of `graph`, which is in an image's coordinates, does not lie on its ignored pixels."""
     if ignored_blocks is None:
         return graph
     from unraster.graphs.topology import contracted, subdivided
 
-    dense = subdivided(placement.located(graph), float(placement.spacing.min()))
-    blocks = ((dense.positions / placement.spacing + 0.5) // BLOCK).astype(int)
+    dense = subdivided(affine.located(graph), float(affine.spacing.min()))
+    blocks = ((dense.positions / affine.spacing + 0.5) // BLOCK).astype(int)
     kept = ~ignored_blocks[*blocks.clip(0, np.array(ignored_blocks.shape[::-1]) - 1).T[::-1]]
-    return placement.placed(contracted(dense.subgraph(kept)))
+    return affine.placed(contracted(dense.subgraph(kept)))
 
 
 def _is_slender(marked: Mask) -> bool:
@@ -149,7 +149,7 @@ def _threshold(raster: Raster, codes: NDArray[Any], coloured: bool, keys: tuple[
         return top / 2
     names = [f"#{value:06x}" if coloured else f"{value:g}" for value in seen.tolist()]
     raise InputError(
-        f"{raster.path} has the values {listing(names)} beside 0. Say which are the network with {keys[0]}, and which "
+        f"{raster.path} has the values {format_list(names)} beside 0. Say which are the network with {keys[0]}, and which "
         f"mean 'not labelled' with {keys[1]}."
     )
 

@@ -17,9 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unraster.array_types import Ints, Mask
-from unraster.errors import OUT_OF_MEMORY, InputError, listing, require_extra
+from unraster.errors import OUT_OF_MEMORY, InputError, format_list, require_extra
 from unraster.graphs.coordinates import crs as geography
-from unraster.graphs.coordinates.affine import METRES, Placement
+from unraster.graphs.coordinates.affine import METRES, Affine
 
 _GDAL_DRIVERS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".tif": "GTiff", ".tiff": "GTiff"}
 _GDAL_DRIVERS |= {".gif": "GIF", ".bmp": "BMP", ".ppm": "PNM", ".pgm": "PNM", ".jp2": "JP2OpenJPEG"}
@@ -65,7 +65,7 @@ class Raster(ABC):
     size: Ints
     channels: int
     dtype: np.dtype[Any]
-    placement: Placement
+    affine: Affine
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -160,7 +160,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _require_bands(path: Path, bands: Sequence[int], count: int) -> None:
     if max(bands, default=0) > count:
-        raise InputError(f"{path} has {count} band(s), but data.bands asks for {listing(bands)}.")
+        raise InputError(f"{path} has {count} band(s), but data.bands asks for {format_list(bands)}.")
 
 
 class _Gdal(Raster):
@@ -184,12 +184,12 @@ class _Gdal(Raster):
         affine = np.array(file.transform).reshape(3, 3)[:2]
         affine[:, 2] += affine[:, :2].sum(1) / 2  # GDAL counts from the first pixel's corner
         if file.transform.is_identity:
-            self.placement = Placement.of_pixels(2)
+            self.affine = Affine.of_pixels(2)
         elif file.crs or path.with_suffix(".prj").is_file():
             crs = file.crs.to_wkt() if file.crs else path.with_suffix(".prj").read_text(encoding="utf-8-sig")
-            self.placement = Placement.on_earth(affine, geography.name(crs), self.size / 2)
+            self.affine = Affine.on_earth(affine, geography.name(crs), self.size / 2)
         else:  # coordinates, but nothing to say what they measure
-            self.placement = Placement.of_affine(affine, "unknown")
+            self.affine = Affine.of_affine(affine, "unknown")
 
     def _open(self) -> Any:
         require_extra("maps", "rasterio")
@@ -221,8 +221,8 @@ class _Nifti(Raster):
         self.size, self.channels = np.array(image.shape[:axes]), int(np.prod(image.shape[axes:]))
         self.dtype = image.get_data_dtype() if image.dataobj.slope == 1 else np.dtype(np.float32)
         unit = _UNITS.get(image.header.get_xyzt_units()[0], "mm")
-        self.placement = Placement.of_affine(image.affine[:axes, [*range(axes), 3]], unit)
-        if not abs(np.linalg.det(self.placement.affine[:, :-1])) > 0:
+        self.affine = Affine.of_affine(image.affine[:axes, [*range(axes), 3]], unit)
+        if not abs(np.linalg.det(self.affine.affine[:, :-1])) > 0:
             raise InputError(f"{path}: its affine gives voxels no volume. Set its sform or pixdim.")
 
     def _image(self) -> Any:
@@ -274,9 +274,9 @@ class _TiffStack(Raster):
             self._order = [self._names.index("X"), self._names.index("Y"), *depth]  # of the file's axes
             self.size = np.array(shape)[self._order]
             self.channels = math.prod(shape) // math.prod(self.size.tolist())
-            self.placement = self._placement(file)
+            self.affine = self._placement(file)
 
-    def _placement(self, file: Any) -> Placement:
+    def _placement(self, file: Any) -> Affine:
         steps, units = np.ones(3), list[str]()
         if file.is_ome:
             from xml.etree import ElementTree
@@ -290,8 +290,8 @@ class _TiffStack(Raster):
             units = [described.get(key, described.get("unit")) for key in ("unit", "yunit", "zunit")]
         steps, known = steps[: self.axes], [_UNITS[unit] for unit in units[: self.axes] if unit in _UNITS]
         if len(known) == self.axes:
-            return Placement.of_steps(steps * [METRES[unit] / METRES[known[0]] for unit in known], known[0])
-        return Placement.of_pixels(self.axes) if np.ptp(steps) == 0 else Placement.of_steps(steps, "unknown")
+            return Affine.of_steps(steps * [METRES[unit] / METRES[known[0]] for unit in known], known[0])
+        return Affine.of_pixels(self.axes) if np.ptp(steps) == 0 else Affine.of_steps(steps, "unknown")
 
     def _open(self) -> Any:
         require_extra("volumes", "zarr", "imagecodecs")
@@ -324,7 +324,7 @@ class ArrayRaster(Raster):
             )
         self._values = np.moveaxis(values, -1, 0) if values.ndim > axes else values[None]
         self.size, self.channels, self.dtype = np.array(self._values.shape[:0:-1]), len(self._values), values.dtype
-        self.placement = Placement.of_pixels(axes)
+        self.affine = Affine.of_pixels(axes)
 
     def _open(self) -> Any:
         return self._values
@@ -343,7 +343,7 @@ class _Stacked(Raster):
         count = sum(part.channels for part in parts)
         _require_bands(self.path, bands, count)
         self._parts, self._chosen = parts, [band - 1 for band in bands] or list(range(count))
-        self.size, self.channels, self.placement = parts[0].size, len(self._chosen), parts[0].placement
+        self.size, self.channels, self.affine = parts[0].size, len(self._chosen), parts[0].affine
         self.dtype = np.result_type(*(part.dtype for part in parts))
 
     def _open(self) -> Any:

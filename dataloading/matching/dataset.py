@@ -12,7 +12,7 @@ from unraster.array_types import Floats, Ints
 from unraster.configs.matching import PairAugment, PairData
 from unraster.dataloading.checksums import content_key, media_checksum
 from unraster.dataloading.matching.pairs import Pair
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 
 _TRIES = 200
 KNOWN_SHARE = 0.9  # of a patch, for it to be worth matching
@@ -108,7 +108,7 @@ class TemplateDataset:
             if mostly_known(sar, optical):
                 break
         else:
-            names = listing([area.pair.files.name for area in self._areas])
+            names = format_list([area.pair.files.name for area in self._areas])
             raise InputError(
                 f"{names}: hardly a window of {search} pixels is free of nodata. Lower data.search; or if the radar "
                 "values are decibels, set data.sar_decibels to true."

@@ -16,7 +16,7 @@ from unraster.array_types import Floats, Ints
 from unraster.configs.matching import PairData
 from unraster.dataloading.io.folders import find_images, subfolder
 from unraster.dataloading.io.rasters import SUFFIXES, Raster, files_in, open_raster, stem_of, window
-from unraster.errors import InputError, listing, refuse, suggestion
+from unraster.errors import InputError, format_list, raise_faults, suggest_name
 from unraster.graphs.coordinates import crs as geography
 
 
@@ -39,8 +39,10 @@ def find_pairs(path: Path, names: Sequence[str] = ()) -> list[PairFiles]:
     faults: list[str] = []
     found = _somatch(path, faults) or _sen12ms(path) or _side_by_side(path, faults)
     if unknown := set(names) - (groups := {each.group for each in found}):
-        raise InputError(f"{path} has no pair called {min(unknown)!r}. {suggestion(min(unknown), sorted(groups)[:20])}")
-    refuse([] if names else faults, 30)
+        raise InputError(
+            f"{path} has no pair called {min(unknown)!r}. {suggest_name(min(unknown), sorted(groups)[:20])}"
+        )
+    raise_faults([] if names else faults, 30)
     if not found:
         raise InputError(
             f"{path} holds no pair. Put the images in sar/ and optical/ under the same names, or call them sar.tif "
@@ -104,8 +106,8 @@ def open_pairs(found: Sequence[PairFiles], data: PairData, channels: Sequence[in
             channels = channels or pair.channels
             if list(pair.channels) != list(channels):
                 raise InputError(
-                    f"{files.sar} and {files.optical} have {listing(pair.channels)} bands, and the model takes "
-                    f"{listing(channels)}. Pick bands with data.sar_bands and data.optical_bands; one may be repeated."
+                    f"{files.sar} and {files.optical} have {format_list(pair.channels)} bands, and the model takes "
+                    f"{format_list(channels)}. Pick bands with data.sar_bands and data.optical_bands; one may be repeated."
                 )
         except InputError as error:
             if files.tiles and isinstance(error, _Apart):
@@ -113,7 +115,7 @@ def open_pairs(found: Sequence[PairFiles], data: PairData, channels: Sequence[in
             else:
                 faults.append(str(error))
     faults += [apart[group] for group in apart.keys() - {pair.files.group for pair in pairs}]
-    refuse(faults, 30)
+    raise_faults(faults, 30)
     if (
         sum(4 * each.channels * each.size.prod() for pair in pairs for each in (pair.sar, pair.optical))
         <= data.cache_mb << 20
@@ -130,7 +132,7 @@ class Pair:
         self.files, self._data = files, data
         self.sar, self.optical = open_raster(files.sar, data.sar_bands), open_raster(files.optical, data.optical_bands)
         self.channels, self._held = (self.sar.channels, self.optical.channels), dict[Raster, Floats]()
-        self._placed = all(each.placement.unit != "pixel" for each in (self.sar, self.optical))
+        self._placed = all(each.affine.unit != "pixel" for each in (self.sar, self.optical))
         if self.sar.axes != 2 or self.optical.axes != 2:
             raise InputError(f"{files.sar} or {files.optical} is a stack of pages. Save it as one image with bands.")
         if not self._placed and (self.sar.size != self.optical.size).any():
@@ -166,9 +168,9 @@ class Pair:
             points = np.array([each["geometry"]["coordinates"][:2] for each in features], float).reshape(-1, 2)
         except ValueError, KeyError, TypeError:
             raise InputError(f"{self.files.points} is not a GeoJSON collection of points. Mend or remove it.") from None
-        if (np.abs(points) <= 180).all() and self.sar.placement.crs:
-            points = geography.transformed(points, geography.LON_LAT, self.sar.placement.crs)
-        return self.sar.placement.to_pixels(points)
+        if (np.abs(points) <= 180).all() and self.sar.affine.crs:
+            points = geography.transformed(points, geography.LON_LAT, self.sar.affine.crs)
+        return self.sar.affine.to_pixels(points)
 
     def in_optical(self, places: Floats) -> Floats:
         return self._moved(places, self.sar, self.optical)
@@ -212,9 +214,9 @@ class Pair:
     def _moved(self, pixels: Floats, source: Raster, target: Raster) -> Floats:
         if not self._placed:
             return pixels
-        world, (one, other) = source.placement.to_world(pixels), (source.placement.crs, target.placement.crs)
+        world, (one, other) = source.affine.to_world(pixels), (source.affine.crs, target.affine.crs)
         try:
-            return target.placement.to_pixels(
+            return target.affine.to_pixels(
                 geography.transformed(world, one, other) if one and other and one != other else world
             )
         except geography.GeographyError as error:

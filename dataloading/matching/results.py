@@ -17,8 +17,8 @@ from unraster.array_types import Floats, Ints, Mask
 from unraster.configs.matching import ResultData
 from unraster.dataloading.checksums import media_checksum
 from unraster.dataloading.matching.dataset import Place
-from unraster.errors import InputError, listing
-from unraster.runtime.files import replacing
+from unraster.errors import InputError, format_list
+from unraster.runtime.files import atomic_write
 from unraster.runtime.spreadsheets import as_text
 
 
@@ -37,7 +37,7 @@ class Match(NamedTuple):
 def write_results(matches: Sequence[Match], template: int, stem: Path) -> None:
     """A table to read, and the arrays beside it. Patches are read again, so that they need not all be in memory."""
     places = [(match.place.pair, match.place.centre + match.place.shift) for match in matches]
-    with replacing(stem.with_suffix(".h5")) as partial, h5py.File(partial, "w") as file:
+    with atomic_write(stem.with_suffix(".h5")) as partial, h5py.File(partial, "w") as file:
         file["group"], file["pair"] = (
             np.array([getattr(pair.files, key) for pair, _ in places], h5py.string_dtype()) for key in ("group", "name")
         )
@@ -52,11 +52,11 @@ def write_results(matches: Sequence[Match], template: int, stem: Path) -> None:
                 patches[row] = pair.levelled(
                     raster := getattr(pair, sensor), pair.patch(raster, centre, template)
                 ).numpy()
-    with replacing(stem.with_suffix(".csv")) as partial, partial.open("w", encoding="utf-8", newline="") as text:
+    with atomic_write(stem.with_suffix(".csv")) as partial, partial.open("w", encoding="utf-8", newline="") as text:
         table = csv.writer(text, lineterminator="\n")
         table.writerow(["wkt", "group", "shift_x", "shift_y", "found_x", "found_y", "error", "score", "confidence"])
         for match, (pair, centre) in zip(matches, places, strict=True):
-            x, y = pair.sar.placement.to_world(centre)
+            x, y = pair.sar.affine.to_world(centre)
             numbers = (*match.place.shift, *match.found, match.error, match.score, match.confidence)
             table.writerow(
                 [f"POINT ({x:.10g} {y:.10g})", as_text(pair.files.group), *(round(float(each), 3) for each in numbers)]
@@ -74,7 +74,7 @@ class Results:
         cure = "Write results with: unraster evaluate MATCHER PAIRS --out DIR --save-outputs"
         if len(files) != 1:
             raise InputError(
-                f"{path} holds {listing([each.name for each in files]) or 'no .h5 file'}. Name one. {cure}"
+                f"{path} holds {format_list([each.name for each in files]) or 'no .h5 file'}. Name one. {cure}"
             )
         self.path = files[0]
         try:

@@ -25,7 +25,7 @@ from unraster.dataloading.io.folders import (
 )
 from unraster.dataloading.io.pairing import partners_by_name
 from unraster.dataloading.io.rasters import files_in
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.graphs.vectorize.thinning import thin_image
 
 CLASSES = {"nyud": 40, "pascal": 21}
@@ -101,7 +101,7 @@ def _first(*paths: Path) -> Path:
 def _only(*paths: Path) -> Path:
     """The one of these label files that exists."""
     if len(found := sorted({path for path in paths if path.is_file()})) > 1:
-        raise InputError(f"{listing(found)} both label one image. Keep one of them.")
+        raise InputError(f"{format_list(found)} both label one image. Keep one of them.")
     return _first(*paths)
 
 
@@ -121,10 +121,12 @@ def _plain(root: Path, chosen: Sequence[str]) -> list[Labelled]:
             if not files:
                 raise InputError(f"{labels} holds no label that can be read. Save them as PNG, TIFF, BMP or .npy.")
             if unused := sorted(files.keys() - {name for partners in paired.values() for name in partners}):
-                raise InputError(f"{folder} has no image for {listing(unused)} in {labels}. Name each as its image.")
+                raise InputError(
+                    f"{folder} has no image for {format_list(unused)} in {labels}. Name each as its image."
+                )
             for name, partners in paired.items():
                 if len(partners) > 1:
-                    raise InputError(f"{labels} has {listing(partners)} for {name}. Keep one of them.")
+                    raise InputError(f"{labels} has {format_list(partners)} for {name}. Keep one of them.")
                 found[name].files.update({key: files[partners[0]]} if partners else {})
     if not subfolder(root, _FOLDERS["edge"]):
         for each in found.values():

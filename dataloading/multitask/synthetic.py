@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from unraster.dataloading.multitask.files import encoded_map, map_file
-from unraster.runtime.files import replacing, write_bytes
+from unraster.runtime.files import atomic_write, write_bytes
 
 SIDE = 96
 _WALL, _FLOOR, _BALL, _FIGURE = range(4)
@@ -41,7 +41,7 @@ def write_rooms(folder: Path, count: int, seed: int, side: int = SIDE) -> None:
                 normals[:, inside] = np.stack([x, y, z])[:, inside]
         shade = 0.45 + 0.55 * np.tensordot(_LIGHT, normals, 1).clip(0)
         image = (colours * shade[..., None] + random.normal(0, 0.02, colours.shape)).clip(0, 1)
-        with replacing(folder / "images" / f"{number}.png") as partial:
+        with atomic_write(folder / "images" / f"{number}.png") as partial:
             Image.fromarray((255 * image).astype(np.uint8)).save(partial, "PNG")
         maps = {
             "semseg": classes,

@@ -18,7 +18,7 @@ from unraster.dataloading.io.folders import (
     subfolder,
 )
 from unraster.dataloading.io.photos import photo_size
-from unraster.errors import InputError, listing, refuse
+from unraster.errors import InputError, format_list, raise_faults
 from unraster.graphs.formats import read_graph, read_graphs
 from unraster.graphs.graph import Graph
 
@@ -73,7 +73,7 @@ def read_scenes(path: Path, chosen: Sequence[str], notes: list[str]) -> list[Sce
                 f"{labels}: {off:.0%} of the boxes of {image} lie off it. {cure}"
             )
     # A large set drawn by a crowd has a few such images; a wrong scale or layout shows in many.
-    refuse(faults + odd * (len(odd) > 0.05 * len(pairs)))
+    raise_faults(faults + odd * (len(odd) > 0.05 * len(pairs)))
     return [Scene(image, graph) for image, _, graph in pairs]
 
 
@@ -101,7 +101,7 @@ def _visual_genome(labels: Path, notes: list[str]) -> tuple[list[tuple[Path, Pat
     wanted = [name for name in graphs if name in (sizes or graphs)]
     if missing := [name for name in wanted if name not in images]:
         raise InputError(
-            f"{places[0]} has no picture for image {listing(missing)} of {labels}. Name each <image_id>.jpg; or to use "
+            f"{places[0]} has no picture for image {format_list(missing)} of {labels}. Name each <image_id>.jpg; or to use "
             f"only some, list just those in {listed}."
         )
     if not wanted:

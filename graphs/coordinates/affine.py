@@ -14,7 +14,7 @@ METRES = {"m": 1.0, "mm": 1e-3, "um": 1e-6, "nm": 1e-9}  # in each unit that can
 
 
 @dataclass(frozen=True, eq=False)
-class Placement:
+class Affine:
     """Pixels are (x, y[, z]) = (column, row[, slice]), and whole at their centres."""
 
     affine: Floats  # (D, D + 1): from pixels to the world's coordinates
@@ -23,19 +23,19 @@ class Placement:
     crs: str | None = None
 
     @classmethod
-    def of_pixels(cls, axes: int) -> Placement:
+    def of_pixels(cls, axes: int) -> Affine:
         return cls.of_steps(np.ones(axes), PIXEL)
 
     @classmethod
-    def of_steps(cls, steps: Floats, unit: str) -> Placement:
+    def of_steps(cls, steps: Floats, unit: str) -> Affine:
         return cls.of_affine(np.eye(len(steps), len(steps) + 1) * steps[:, None], unit)
 
     @classmethod
-    def of_affine(cls, affine: Floats, unit: str) -> Placement:
+    def of_affine(cls, affine: Floats, unit: str) -> Affine:
         return cls(affine, norms(affine[:, :-1].T), unit)
 
     @classmethod
-    def on_earth(cls, affine: Floats, crs: str, middle: Floats) -> Placement:
+    def on_earth(cls, affine: Floats, crs: str, middle: Floats) -> Affine:
         """The spacing is measured on the ground, at the pixel `middle`."""
         here, *beside = (middle + np.eye(3, 2, -1)) @ affine[:, :2].T + affine[:, 2]
         return cls(affine, geography.metres_between(crs, np.array([here, here]), np.array(beside)), "m", crs)

@@ -9,7 +9,7 @@ import numpy as np
 from unraster.array_types import Ints
 from unraster.errors import InputError
 from unraster.graphs.coordinates import crs as geography
-from unraster.graphs.coordinates.affine import METRES, PIXEL, Placement
+from unraster.graphs.coordinates.affine import METRES, PIXEL, Affine
 from unraster.graphs.coordinates.crs import GeographyError
 from unraster.graphs.graph import Graph
 
@@ -29,7 +29,7 @@ def with_axes(graph: Graph, axes: int) -> Graph:
     return graph.mapped(lambda points: np.pad(points, ((0, 0), (0, 1)))[:, :axes])
 
 
-def on_image(graph: Graph, image: Placement, size: Ints, *, pixels: bool) -> Graph:
+def on_image(graph: Graph, image: Affine, size: Ints, *, pixels: bool) -> Graph:
     """In the image's coordinates, or with `pixels` in its pixels. One that names no frame is in whichever fits."""
     unit, crs = graph.attributes.get("unit"), graph.attributes.get("crs")
     if crs and image.unit == PIXEL:
@@ -56,7 +56,7 @@ def on_image(graph: Graph, image: Placement, size: Ints, *, pixels: bool) -> Gra
     raise GeographyError("the graph lies off the image. Check that they belong together, and that x comes first")
 
 
-def within(graph: Graph, image: Placement, size: Ints) -> Graph:
+def within(graph: Graph, image: Affine, size: Ints) -> Graph:
     """Of a network that reaches beyond the image, as a whole map does, the part that is on it."""
     located, spacing = image.located(with_axes(graph, len(size))), image.spacing
     if graph.boxes is not None or (np.abs(located.points / spacing - (size - 1) / 2) < size / 2 + 2).all():

@@ -10,7 +10,7 @@ import numpy as np
 
 from unraster.array_types import Floats, Ints
 from unraster.graphs.graph import Graph
-from unraster.graphs.polylines import Paths
+from unraster.graphs.polylines import Polylines
 from unraster.runtime.spreadsheets import is_missing, parse_number
 
 MOST_NODES = 5_000_000  # in one graph of a file
@@ -61,13 +61,13 @@ def rows_of(ids: Sequence[Hashable], wanted: Sequence[Hashable], what: str) -> I
 
 def joined(points: Floats, radii: Floats | None, rows: Ints, counts: Ints) -> tuple[Graph, Ints]:
     """Polylines through these `rows` of `points`, cut at the points they share; and the line that each edge is from."""
-    lines = Paths(points[rows], counts.astype(np.int64))
+    lines = Polylines(points[rows], counts.astype(np.int64))
     is_node = np.bincount(rows, minlength=len(points)) != 1
     is_node[rows[~lines.inner]] = True
     steps = np.repeat(np.arange(len(rows)), 1 + (is_node[rows] & lines.inner))
     visited = rows[steps]
     ends = is_node[visited].nonzero()[0].reshape(-1, 2)
-    paths = Paths(points[visited], ends[:, 1] - ends[:, 0] + 1, None if radii is None else radii[visited])
+    paths = Polylines(points[visited], ends[:, 1] - ends[:, 0] + 1, None if radii is None else radii[visited])
     graph = Graph.plain(
         points[is_node],
         (np.cumsum(is_node) - 1)[visited[ends]],
@@ -77,7 +77,7 @@ def joined(points: Floats, radii: Floats | None, rows: Ints, counts: Ints) -> tu
     return graph, lines.owners[steps[ends[:, 0]]]
 
 
-def from_lines(lines: Paths, lone: Floats | None = None) -> tuple[Graph, Ints]:
+def from_lines(lines: Polylines, lone: Floats | None = None) -> tuple[Graph, Ints]:
     """As `joined`, where points at one place are one. Lines that cross between points stay apart, as at a bridge."""
     repeated, at = np.zeros(len(lines.points), bool), lines.segments
     repeated[at + 1] = (lines.points[at + 1] == lines.points[at]).all(1)

@@ -24,7 +24,7 @@ from unraster.graphs.formats.common import (
 )
 from unraster.graphs.formats.node_link import node_fields, node_values
 from unraster.graphs.graph import Graph
-from unraster.graphs.polylines import Paths, norms
+from unraster.graphs.polylines import Polylines, norms
 
 # A line in degrees has segments below a kilometre, or else lies within a region; and none has a typical one of 50 km.
 _FINE_STEP, _LONGEST_STEP, _WIDEST_REGION = 0.01, 0.5, 3.0
@@ -68,7 +68,7 @@ def from_document(document: dict[str, Any]) -> Graph:
         points = [point[:2] for point in points]
     counts = np.array([len(line) for line in lines], np.int64)
     on_lines, alone = np.split(points_of(points, "its coordinates"), [counts.sum()])
-    paths = Paths(on_lines, counts)
+    paths = Polylines(on_lines, counts)
 
     ours = isinstance(attributes := document.get("unraster"), dict)
     require_few_nodes(len(lines) + len(lone))
@@ -107,7 +107,7 @@ def _collect(geometry: Any, own: dict[str, Any], lines: list[Any], properties: l
 
 
 def _as_numbered(
-    paths: Paths, properties: list[dict[str, Any]], lone: Floats, document: dict[str, Any]
+    paths: Polylines, properties: list[dict[str, Any]], lone: Floats, document: dict[str, Any]
 ) -> Graph | None:
     """A file of ours says which nodes an edge joins. That holds unless the lines have been edited since."""
     points = [feature["properties"].get("node") for feature in document.get("features", ()) if _is_point(feature)]

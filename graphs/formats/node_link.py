@@ -25,7 +25,7 @@ from unraster.graphs.formats.common import (
     short,
 )
 from unraster.graphs.graph import Graph
-from unraster.graphs.polylines import Paths, norms
+from unraster.graphs.polylines import Polylines, norms
 
 _NODE_KEYS = ("id", "pos", "x", "y", "z", "label", "score", "radius", "box")
 _EDGE_KEYS = ("source", "target", "u", "v", "key", "label", "score", "length", "radius", "path", "xy", "radii")
@@ -147,7 +147,7 @@ def _boxes(nodes: list[dict[str, Any]], axes: int) -> Any:
     return corners.reshape(len(nodes), -1)
 
 
-def _paths(edges: list[dict[str, Any]], graph: Graph) -> Paths | None:
+def _paths(edges: list[dict[str, Any]], graph: Graph) -> Polylines | None:
     lines: list[Any] = [edge.get("path", edge.get("xy")) for edge in edges]
     if not any(lines):
         return None
@@ -158,14 +158,14 @@ def _paths(edges: list[dict[str, Any]], graph: Graph) -> Paths | None:
     if points.shape[1] != graph.axes:
         raise FormatError(f"its nodes have {graph.axes} coordinates, and its paths {points.shape[1]}. Make them alike")
     counts = [len(line) for line in lines]
-    paths = Paths(points, np.array(counts), path_radii(edges, counts))
+    paths = Polylines(points, np.array(counts), path_radii(edges, counts))
     # An undirected graph that has been through NetworkX may list an edge's ends the other way round.
     tips, nodes = points[np.stack([paths.first, paths.last], 1)], graph.positions[graph.edges]
     paths = paths.select(np.arange(len(lines)), norms(tips - nodes).sum(1) > norms(tips[:, ::-1] - nodes).sum(1))
     # And some paths leave their ends out.
 
     rows = np.repeat(np.arange(len(points)), 1 + ~paths.inner)
-    whole = Paths(paths.points[rows], paths.counts + 2, None if paths.radii is None else paths.radii[rows])
+    whole = Polylines(paths.points[rows], paths.counts + 2, None if paths.radii is None else paths.radii[rows])
     whole.points[whole.first], whole.points[whole.last] = nodes.swapaxes(0, 1)
     doubled = np.zeros(len(rows), bool)
     for end, beside in ((whole.first, whole.first + 1), (whole.last, whole.last - 1)):

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from unraster.array_types import Floats
-from unraster.errors import listing, require_extra
+from unraster.errors import format_list, require_extra
 from unraster.graphs.coordinates.affine import PIXEL
 from unraster.graphs.formats.common import FormatError, from_lines, rows_of, source_name, without_flat_z
 from unraster.graphs.graph import Graph
-from unraster.graphs.polylines import Paths
+from unraster.graphs.polylines import Polylines
 from unraster.runtime.spreadsheets import Row, TableError, as_text, from_text, is_missing, parse_number, read_table
 
 WKT_HEADER = "ImageId,WKT_Pix\n"
@@ -69,7 +69,7 @@ def _id_column(columns: list[str]) -> str | None:
         return named
     if others := [name for name in columns if name and name != "wktpix" and not re.search("length|speed|time", name)]:
         raise FormatError(
-            f"it has no column ImageId, and {listing(others)} may or may not name the images. Call that column "
+            f"it has no column ImageId, and {format_list(others)} may or may not name the images. Call that column "
             "ImageId; or if all lines are of one image, add such a column"
         )
     return None
@@ -103,7 +103,7 @@ def _wkt_graphs(rows: list[Row], id_column: str | None) -> list[Graph]:
         parts = shapely.get_parts(shapes)
         counts, heights = shapely.get_num_coordinates(parts), bool(shapely.has_z(parts).any())
         points, lone = (shapely.get_coordinates(parts[some], include_z=heights) for some in (counts > 1, counts == 1))
-        graph = from_lines(Paths(points, counts[counts > 1].astype(np.int64)), lone)[0]
+        graph = from_lines(Polylines(points, counts[counts > 1].astype(np.int64)), lone)[0]
         graphs.append(without_flat_z(graph).described(source=name, unit=PIXEL))
     return graphs
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from unraster.array_types import Floats, Ints
 from unraster.graphs.graph import Graph
-from unraster.graphs.polylines import Paths, norms
+from unraster.graphs.polylines import Polylines, norms
 from unraster.graphs.topology import components, contracted
 
 _ANCHOR = 0.05  # how firmly a node stays, beside an arm's weight of 1. It decides only along nearly parallel arms.
 
 
-def tidied(graph: Graph, blur: float, smoothing: int, tolerance: float) -> Graph:
+def simplify_graph(graph: Graph, blur: float, smoothing: int, tolerance: float) -> Graph:
     """`graph` is contracted. Within its radius of a node, or `blur` if that is more, the tracing is not trusted.
 
     Paths are smoothed for `smoothing` rounds, and keep the bends that stand out by `tolerance`.
@@ -28,7 +28,7 @@ def tidied(graph: Graph, blur: float, smoothing: int, tolerance: float) -> Graph
     to_go = paths.lengths[paths.owners] - paths.along
     paths = paths.keeping((paths.along >= margins[paths.owners, 0]) & (to_go >= margins[paths.owners, 1]))
     paths.points[paths.first], paths.points[paths.last] = positions[graph.edges.T]
-    graph = replace(graph, positions=positions, paths=Paths(paths.points, paths.counts, paths.radii))
+    graph = replace(graph, positions=positions, paths=Polylines(paths.points, paths.counts, paths.radii))
     if paths.radii is not None:
         graph = _with_arm_radii(graph, paths.radii)
     # A loop would collapse into its node.

@@ -9,7 +9,7 @@ from unraster.graphs.kdtree import KDTree
 from unraster.graphs.polylines import norms
 from unraster.graphs.topology import clipped, components, contracted
 from unraster.graphs.vectorize.pruning import without_short_loops, without_specks, without_spurs
-from unraster.graphs.vectorize.simplify import tidied
+from unraster.graphs.vectorize.simplify import simplify_graph
 from unraster.graphs.vectorize.thinning import neighbour_steps, thinned
 
 _PINHOLE, _WIDEST_CROSSING = 12, 64  # pixels
@@ -40,7 +40,7 @@ def mask_to_graph(mask: Mask, spacing: Floats | None = None, shortest_spur: floa
     assert graph.radii is not None
     least = np.maximum(graph.radii[graph.edges].min(1) + 3 * pixel, shortest_spur)
     graph = graph.with_edges(without_specks(graph, graph.polylines.lengths, least))
-    graph = tidied(contracted(graph), blur=1.5 * pixel, smoothing=4, tolerance=float(np.median(spacing)))
+    graph = simplify_graph(contracted(graph), blur=1.5 * pixel, smoothing=4, tolerance=float(np.median(spacing)))
     return graph.mapped(lambda points: points.clip(0, far_corner))
 
 

@@ -13,7 +13,7 @@ from unraster.losses.afm.base import CRITERIA, Criterion
 from unraster.losses.hungarian import UNMATCHED, hungarian
 from unraster.models.afm.base import GraphOutput
 from unraster.models.afm.propose_refine import ProposeRefine
-from unraster.runtime.device import constant
+from unraster.runtime.device import constant_tensor
 
 TERMS = ("heat", "cell_position", "cell_label", "position", "label", "hint", "score", "edge")
 
@@ -50,7 +50,7 @@ class GraphCriterion(Criterion):
         """Each true node teaches the cells around it, by the Gaussian of their distance from it."""
         spec, shape = self._spec, dense.shape[1:-2]
         cells = self._grid.cells(truth.positions[..., : spec.axes])[:, :, None] + self._around
-        inside = ((cells >= 0) & (cells < constant(shape, cells.device))).all(-1) & truth.mask[..., None]
+        inside = ((cells >= 0) & (cells < constant_tensor(shape, cells.device))).all(-1) & truth.mask[..., None]
         offsets = truth.positions[:, :, None] - pad(self._grid.centres(cells), (0, spec.coordinates - spec.axes))
         weights = (-offsets[..., : spec.axes].square().sum(-1) / (2 * self._config.heat_sigma**2)).exp() * inside
         places = (flat_cells(cells, shape) * spec.maps + self._heat_maps[truth.labels][..., None]) * inside

@@ -18,7 +18,7 @@ from unraster.models.afm.backbones import STAGE_WIDTHS, Backbone
 from unraster.models.afm.base import MODELS, GraphModel
 from unraster.models.afm.deformable import DecoderLayer, DeformableLayer, cell_centres, position_code
 from unraster.models.common.unet import CHANNELS_LAST, CONVOLUTIONS
-from unraster.runtime.device import constant
+from unraster.runtime.device import constant_tensor
 
 _LIKELY = 0.2  # the lowest threshold that is ever chosen; only such tokens are paired
 
@@ -179,7 +179,7 @@ class Relationformer(GraphModel):
         pixel, depths = self.spec.pixel_size, self.spec.coordinates - self.spec.axes
         sides = [side * pixel for side in images.shape[2:]]
         low, size = [-pixel / 2] * len(sides) + [-sides[0] / 2] * depths, sides + sides[:1] * depths
-        return UnitBox(constant(tuple(low), images.device), constant(tuple(size), images.device))
+        return UnitBox(constant_tensor(tuple(low), images.device), constant_tensor(tuple(size), images.device))
 
 
 def _mlp(inputs: int, width: int, outputs: int) -> nn.Module:

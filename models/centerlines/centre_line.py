@@ -16,7 +16,7 @@ from unraster.graphs.graph import Graph
 from unraster.graphs.tensor_ops import cells_at, flat_cells
 from unraster.models.centerlines.node_sampling import near_pairs, spaced
 from unraster.models.common.timm_backbones import build_encoder
-from unraster.runtime.device import constant, to_device
+from unraster.runtime.device import constant_tensor, to_device
 
 FAINTEST = -3.0  # the heat logit that a cell must pass to offer a node
 SPACING = 1.2  # cells between nodes, at the least
@@ -103,8 +103,8 @@ class CentreLine(nn.Module):
         sent = (pairs, nodes.images, ((nodes.positions + 0.5) / self.stride).astype(np.float32))
         ends, images, places = to_device(tuple(map(torch.from_numpy, sent)), device)
         starts, spans = places[ends[:, 0]], places[ends[:, 1]] - places[ends[:, 0]]
-        stops = starts[:, None] + constant(_STOPS, device)[:, None] * spans[:, None]
-        within = torch.minimum(stops.floor().clamp(min=0), constant(shape[::-1], device) - 1)
+        stops = starts[:, None] + constant_tensor(_STOPS, device)[:, None] * spans[:, None]
+        within = torch.minimum(stops.floor().clamp(min=0), constant_tensor(shape[::-1], device) - 1)
         cells = flat_cells(within.long().flip(-1), shape) + images[ends[:, :1]] * shape.numel()
         read = maps.dense.detach().flatten(0, -2)[cells]
         # How far each stop lies beside the centre line that its cell sees.

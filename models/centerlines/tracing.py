@@ -10,7 +10,7 @@ from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import norms
 from unraster.graphs.topology import contracted, expanded
 from unraster.graphs.vectorize.pruning import without_short_loops, without_specks, without_spurs
-from unraster.graphs.vectorize.simplify import tidied
+from unraster.graphs.vectorize.simplify import simplify_graph
 
 _SPUR, _SPECK, _WEAK = 2.5, 4.0, -1.0  # the gain that a side branch, a part on its own, and any one edge needs
 
@@ -48,7 +48,7 @@ def traced(links: Graph, cutoffs: Cutoffs, cell: float, size: Ints) -> Graph:
     if (weak := gains(graph) < _WEAK).any():
         graph = contracted(pruned(expanded(graph.with_edges(~weak))))
     graph = graph.with_edges(without_specks(graph, gains(graph), _SPECK))
-    graph = _run_out(tidied(graph, blur=cell, smoothing=1, tolerance=cell / 4), size, 2.5 * cell)
+    graph = _run_out(simplify_graph(graph, blur=cell, smoothing=1, tolerance=cell / 4), size, 2.5 * cell)
     best = np.zeros(len(graph.positions))
     np.maximum.at(best, graph.edges, _scores(graph)[:, None])
     return replace(graph, node_scores=best)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 
-class Portable(NamedTuple):
+class OnnxSpec(NamedTuple):
     module: nn.Module
     example: Tensor
     outputs: list[str]
@@ -14,7 +14,7 @@ class Portable(NamedTuple):
     free_axes: dict[int, int]  # of the input: each may be any multiple of its number
 
 
-class Calling(nn.Module):
+class ExportWrapper(nn.Module):
     def __init__(self, net: nn.Module, call: Callable[[Tensor], Sequence[Tensor]]) -> None:
         super().__init__()
         self.net, self._call = net, call

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from unraster.configs.encoders import EncoderConfig
-from unraster.errors import InputError, require_extra, suggestion
+from unraster.errors import InputError, require_extra, suggest_name
 from unraster.models.common.unet import CHANNELS_LAST, Encoder, NormedConv, UpPath
 
 
@@ -75,7 +75,7 @@ def timm_network(name: str, weights: Path | None, *, fetch: bool, **options: Any
     # Only timm's own names: one like hf-hub:... in a checkpoint would fetch whatever it says.
     if ":" in name or not timm.is_model(name):
         known = timm.list_models(f"{name[:4]}*") or timm.list_models("resnet??")
-        raise InputError(f"model.backbone is {name!r}, which timm does not have. {suggestion(name, known)}")
+        raise InputError(f"model.backbone is {name!r}, which timm does not have. {suggest_name(name, known)}")
     source = {"pretrained_cfg_overlay": {"file": str(weights)}} if weights else {}
     try:
         return timm.create_model(name, pretrained=fetch, **options, **source)

@@ -7,21 +7,21 @@ from typing import NamedTuple
 from unraster.runtime.distributed import slurm
 
 
-class Job(NamedTuple):
+class ClusterJob(NamedTuple):
     slurm: str | None  # the id that scontrol takes
     launcher: int | None  # the process id of the parent that started the ranks, without which they stop
     names: list[str]  # a name for the SLURM job and one for the torchrun agent; a restart keeps its name
     restarted: list[str]  # those of them that have run this command before
 
 
-def current() -> Job:
+def current() -> ClusterJob:
     job_id, launcher, restarts = slurm.job_id(), None, {}
     if job_id:
         restarts[f"SLURM job {job_id}"] = os.environ.get("SLURM_RESTART_COUNT", "0")
     if "TORCHELASTIC_RUN_ID" in os.environ:
         launcher = os.getppid() if _agent_answers() else -1
         restarts[f"torchrun {launcher} on {socket.gethostname()}"] = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    return Job(job_id, launcher, list(restarts), [name for name, count in restarts.items() if count != "0"])
+    return ClusterJob(job_id, launcher, list(restarts), [name for name, count in restarts.items() if count != "0"])
 
 
 def _agent_answers() -> bool:

@@ -34,7 +34,7 @@ def host_group() -> Iterator[None]:
     _host = None
 
 
-def start_sum(values: Tensor) -> Callable[[], Tensor]:
+def start_all_reduce_sum(values: Tensor) -> Callable[[], Tensor]:
     """Add `values` over the ranks in place, while the caller works on. Call the result to wait for the sums."""
     work = dist.all_reduce(values, async_op=True) if world_size() > 1 else None
 
@@ -46,7 +46,7 @@ def start_sum(values: Tensor) -> Callable[[], Tensor]:
     return sums
 
 
-def highest(*numbers: int) -> list[int]:
+def all_reduce_max(*numbers: int) -> list[int]:
     """Each number's greatest value on any rank."""
     if world_size() == 1:
         return list(numbers)
@@ -55,7 +55,7 @@ def highest(*numbers: int) -> list[int]:
     return values.tolist()
 
 
-def gather[Result](value: Result) -> list[Result]:
+def all_gather[Result](value: Result) -> list[Result]:
     """Every rank's value, in the order of the ranks. Among several, tensors arrive on the CPU."""
     if world_size() == 1:
         return [value]
@@ -64,12 +64,12 @@ def gather[Result](value: Result) -> list[Result]:
     return values
 
 
-def wait_for_all() -> None:
+def barrier() -> None:
     """Wait as long as it takes. A collective on GPUs gives up after ten minutes."""
-    highest(0)
+    all_reduce_max(0)
 
 
-def from_first_rank[Result](work: Callable[[], Result]) -> Result:
+def run_on_rank0[Result](work: Callable[[], Result]) -> Result:
     """Run `work` on rank 0 alone, and give its result to all."""
     result: list[Any] = [work() if rank() == 0 else None]
     if world_size() > 1:
@@ -77,7 +77,7 @@ def from_first_rank[Result](work: Callable[[], Result]) -> Result:
     return result[0]
 
 
-def share_buffers(model: nn.Module) -> None:
+def broadcast_buffers(model: nn.Module) -> None:
     """Give all ranks the batch statistics of rank 0, which are the ones that are saved."""
     if world_size() > 1:
         for buffer in model.buffers():

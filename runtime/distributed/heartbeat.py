@@ -12,7 +12,7 @@ PATIENCE = 1200
 _QUIET = 10  # calls between two rounds while a rank has nothing new to tell
 
 
-class News(NamedTuple):
+class Status(NamedTuple):
     """The highest value of any rank."""
 
     level: int
@@ -20,18 +20,18 @@ class News(NamedTuple):
     busy: bool
 
 
-class Peers:
+class Heartbeat:
     def __init__(self) -> None:
         self.rank = dist.get_rank()
         self.first_on_node = os.environ["LOCAL_RANK"] == "0"
         self._group: Any = dist.new_group(backend="gloo", timeout=timedelta(days=30))
         self._round: tuple[Any, torch.Tensor] | None = None
         self._calls = 0  # since the last round began
-        self._told = News(0, failed=False, busy=True)
+        self._told = Status(0, failed=False, busy=True)
 
-    def exchange(self, level: int, *, failed: bool, busy: bool) -> News | None:
+    def exchange(self, level: int, *, failed: bool, busy: bool) -> Status | None:
         """Never waits: None until all ranks have answered. Raises RuntimeError if one never will."""
-        news, own = None, News(level, failed, busy)
+        news, own = None, Status(level, failed, busy)
         self._calls += 1
         if self._round:
             work, values = self._round
@@ -40,7 +40,7 @@ class Peers:
                     raise RuntimeError("a rank has fallen silent")
                 return None
             work.wait()
-            news, self._round = News(*values.tolist()), None
+            news, self._round = Status(*values.tolist()), None
         over = news is not None and (news.failed or not news.busy)
         if not over and (own != self._told or not busy or self._calls >= _QUIET):
             values, self._told, self._calls = torch.tensor(own, dtype=torch.int64), own, 0

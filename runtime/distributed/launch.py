@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from multiprocessing import resource_tracker
 from typing import TYPE_CHECKING, Any
 
-from unraster.errors import InputError, RunError, Stopped, listing
+from unraster.errors import InputError, RunError, Stopped, format_list
 from unraster.runtime import cpu_threads
 from unraster.runtime.distributed import slurm
-from unraster.runtime.distributed.signals import held_back
-from unraster.runtime.distributed.watchdog import CAUSES, TIME_LIMIT, Sentry
+from unraster.runtime.distributed.signals import block_stop_signals
+from unraster.runtime.distributed.watchdog import STOP_REASONS, TIME_LIMIT, Watchdog
 
 if TYPE_CHECKING:
     from unraster.configs.schema import Config
@@ -75,13 +75,13 @@ def _among_granted_gpus(numbers: Sequence[int]) -> list[str]:
     if not all(0 <= number < len(granted) for number in numbers):
         raise InputError(
             f"--cuda_visible_device counts from 0 among the {len(granted)} GPU(s) that this job was given "
-            f"(CUDA_VISIBLE_DEVICES={variable}), so it cannot be {listing(numbers)}. Give lower numbers, or none."
+            f"(CUDA_VISIBLE_DEVICES={variable}), so it cannot be {format_list(numbers)}. Give lower numbers, or none."
         )
     return [granted[number] for number in numbers]
 
 
 @contextmanager
-def parallel_options(ranks: int, device: str, sentry: Sentry) -> Iterator[dict[str, Any]]:
+def parallel_options(ranks: int, device: str, watchdog: Watchdog) -> Iterator[dict[str, Any]]:
     """Arguments for `idist.Parallel`: none for one rank, which then is this process."""
     import torch
 
@@ -96,7 +96,7 @@ def parallel_options(ranks: int, device: str, sentry: Sentry) -> Iterator[dict[s
             f"{local_ranks} ranks on this node need a GPU each, but {gpus} are visible. Start fewer ranks; "
             "under SLURM, ask for GPUs with --gpus-per-node, not --gpus-per-task."
         )
-    quiet_ignite()
+    silence_ignite()
     # With this variable set, Ignite expects srun to have started every rank.
     os.environ.pop("SLURM_JOB_ID", None)
     cpu_threads.choose_threads(local_ranks, launched=ranks > 1 and launched_as_rank())
@@ -114,20 +114,20 @@ def parallel_options(ranks: int, device: str, sentry: Sentry) -> Iterator[dict[s
                 "or NCCL_SOCKET_IFNAME if the nodes cannot reach each other."
             ) from None
     else:
-        with _spawning(sentry):
+        with _spawning(watchdog):
             yield {"backend": backend, "nproc_per_node": ranks, "master_addr": "127.0.0.1", "master_port": _free_port()}
 
 
 @contextmanager
-def _spawning(sentry: Sentry) -> Iterator[None]:
+def _spawning(watchdog: Watchdog) -> Iterator[None]:
     """Pass signals on to the ranks, and end as they do."""
     from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
-    with held_back():
+    with block_stop_signals():
         resource_tracker.ensure_running()  # now, since starting it unblocks signals
-    sentry.pass_on_to_spawned_ranks()
+    watchdog.pass_on_to_spawned_ranks()
     try:
-        with held_back():
+        with block_stop_signals():
             yield
     except ProcessExitedException as ended:
         if ended.exit_code > 0:  # the ranks have said why
@@ -137,24 +137,26 @@ def _spawning(sentry: Sentry) -> Iterator[None]:
             f"Rank {ended.error_index} was killed by {ended.signal_name}{hint}. Go on with --resume auto."
         ) from None
     except ProcessRaisedException:
-        if cause := CAUSES[sentry.level]:  # one rank had stopped while another still tried to reach it
+        if cause := STOP_REASONS[watchdog.level]:  # one rank had stopped while another still tried to reach it
             raise Stopped("", cause.exit_status) from None
         raise
 
 
-def as_rank(local_rank: int, sentry: Sentry, own_task: bool, worker: Callable[..., None], *arguments: Any) -> None:
+def run_as_rank(
+    local_rank: int, watchdog: Watchdog, own_task: bool, worker: Callable[..., None], *arguments: Any
+) -> None:
     """Run `worker` in a process that is set up for it, and leave together with the other ranks."""
     from unraster.runtime.device import tune_process
     from unraster.runtime.distributed import collectives
-    from unraster.runtime.distributed.heartbeat import Peers
+    from unraster.runtime.distributed.heartbeat import Heartbeat
 
-    quiet_ignite()
+    silence_ignite()
     tune_process(own_task=own_task)
     if collectives.world_size() == 1:
-        worker(sentry, *arguments)
+        worker(watchdog, *arguments)
         return
-    with sentry.among(Peers()), collectives.host_group():
-        worker(sentry, *arguments)
+    with watchdog.among(Heartbeat()), collectives.host_group():
+        worker(watchdog, *arguments)
     # The engines' reference cycles keep the process group alive, and its threads can abort an exiting Python.
     gc.collect()
 
@@ -164,12 +166,12 @@ def seconds_until_killed() -> float:
     return float(os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", 30))
 
 
-def requeue_near_time_limit(sentry: Sentry) -> None:
-    if sentry.job.slurm and os.environ.get("RANK", "0") == "0":
-        slurm.near_time_limit(sentry.job.slurm, lambda: sentry.request(TIME_LIMIT))
+def requeue_near_time_limit(watchdog: Watchdog) -> None:
+    if watchdog.job.slurm and os.environ.get("RANK", "0") == "0":
+        slurm.near_time_limit(watchdog.job.slurm, lambda: watchdog.request(TIME_LIMIT))
 
 
-def quiet_ignite() -> None:
+def silence_ignite() -> None:
     """Ignite narrates on its own handlers unless its loggers already have one."""
     warnings.filterwarnings("ignore", "Found batch_sampler in provided kwargs")  # ours knows its rank
     for name in ("launcher.Parallel", "auto.auto_dataloader", "auto.auto_model"):

@@ -21,7 +21,7 @@ _PR_SET_PDEATHSIG = 1  # from linux/prctl.h
 
 
 @contextmanager
-def held_back() -> Iterator[None]:
+def block_stop_signals() -> Iterator[None]:
     """A process that is started in this block begins with the stop signals blocked, so none can hit it unprepared."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
@@ -31,7 +31,7 @@ def held_back() -> Iterator[None]:
 
 
 @contextmanager
-def ending_like_ctrl_c() -> Iterator[None]:
+def raise_on_stop_signals() -> Iterator[None]:
     """By default SIGTERM and SIGHUP end Python without its clean-up, which would leave partial files behind."""
     process = os.getpid()
 
@@ -58,7 +58,7 @@ def cancel_parent_death_signal() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(0))
 
 
-def shielded_forks() -> BaseContext:
+def loader_fork_context() -> BaseContext:
     """Makes loader workers that end when their rank says so or dies, and for nobody else's signal.
 
     A signal to the whole job reaches them too, and their death would raise in the rank while it saves.
@@ -67,7 +67,7 @@ def shielded_forks() -> BaseContext:
 
     class Worker(ForkProcess):
         def start(self) -> None:
-            with held_back():
+            with block_stop_signals():
                 super().start()
 
         def run(self) -> None:

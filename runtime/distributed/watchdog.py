@@ -16,42 +16,42 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
-from unraster.errors import RunError, Stopped, verdict
+from unraster.errors import RunError, Stopped, format_error
 from unraster.runtime.distributed import cluster_job
 from unraster.runtime.distributed.signals import STOP_SIGNALS, cancel_parent_death_signal
 
 if TYPE_CHECKING:
-    from unraster.runtime.distributed.heartbeat import Peers
+    from unraster.runtime.distributed.heartbeat import Heartbeat
 
 TICK = 0.1  # seconds
 _UNWINDING = 3.0  # seconds that a failed run's main thread gets to close its files
 _SAME_KEYSTROKE = 1.0  # seconds; one Ctrl-C can reach a rank both directly and through its launcher
 
 
-class Cause(NamedTuple):
+class StopReason(NamedTuple):
     name: str
     exit_status: int
     requeues: bool = False
 
 
-ORPHANED = Cause("the death of its launcher", 128 + signal.SIGTERM)
-TIME_LIMIT = Cause("the job's time limit", 128 + STOP_SIGNALS[0], requeues=True)
-_SIGNALLED = {each: Cause(each.name, 128 + each, requeues=each.name == "SIGUSR1") for each in STOP_SIGNALS}
+ORPHANED = StopReason("the death of its launcher", 128 + signal.SIGTERM)
+TIME_LIMIT = StopReason("the job's time limit", 128 + STOP_SIGNALS[0], requeues=True)
+_SIGNALLED = {each: StopReason(each.name, 128 + each, requeues=each.name == "SIGUSR1") for each in STOP_SIGNALS}
 # A cause travels between processes as its place here, and the highest wins.
-CAUSES = (None, ORPHANED, TIME_LIMIT, *_SIGNALLED.values())
+STOP_REASONS = (None, ORPHANED, TIME_LIMIT, *_SIGNALLED.values())
 
 
-class Sentry:
+class Watchdog:
     """Until `arm` there is nothing to save, and a cause ends the process at once. Then the trainer asks for it."""
 
-    def __init__(self, job: cluster_job.Job | None = None, relay: Any = None) -> None:
+    def __init__(self, job: cluster_job.ClusterJob | None = None, relay: Any = None) -> None:
         self.job = job or cluster_job.current()
         self.armed = False
         self._causes: set[int] = {0}
         self._relay = relay  # shared memory, through which a spawning parent passes its cause on
         self._spawning = False
         self._first_interrupt: float | None = None
-        self._peers: Peers | None = None
+        self._heartbeat: Heartbeat | None = None
         self._failure: BaseException | None = None
         self._left = threading.Event()
 
@@ -65,7 +65,7 @@ class Sentry:
         self._earlier = {each: signal.signal(each, _heard) for each in wanted}
         if hasattr(os, "register_at_fork"):  # or a task's own process pool would stop the run when it is closed
             os.register_at_fork(after_in_child=self._restore_signals)
-        self._thread = threading.Thread(target=self._watch, name="sentry", daemon=True)
+        self._thread = threading.Thread(target=self._watch, name="watchdog", daemon=True)
         self._thread.start()
         return self
 
@@ -84,8 +84,8 @@ class Sentry:
         """The place in CAUSES of the strongest reason to stop that this process has heard of."""
         return max(self._causes.copy())
 
-    def request(self, cause: Cause) -> None:
-        self._causes.add(CAUSES.index(cause))
+    def request(self, cause: StopReason) -> None:
+        self._causes.add(STOP_REASONS.index(cause))
 
     def arm(self) -> None:
         self.armed = True
@@ -98,9 +98,9 @@ class Sentry:
         self._spawning = self.armed = True
 
     @contextmanager
-    def among(self, peers: Peers) -> Iterator[None]:
+    def among(self, heartbeat: Heartbeat) -> Iterator[None]:
         """Leave the block together with all ranks. If one fails, all processes end with its message and status."""
-        self._peers = peers
+        self._heartbeat = heartbeat
         if self._relay is not None:
             cancel_parent_death_signal()
         try:
@@ -108,7 +108,7 @@ class Sentry:
         except BaseException as error:
             self._failure = error
         self._leave()
-        self._peers = None
+        self._heartbeat = None
         for each in self._earlier:  # the run is done, and no signal shall make it look otherwise
             signal.signal(each, signal.SIG_IGN)
 
@@ -126,15 +126,15 @@ class Sentry:
     def _watch(self) -> None:
         while True:
             self._listen()
-            cause = CAUSES[self.level]
+            cause = STOP_REASONS[self.level]
             # A job that will be requeued takes one step first, so that it cannot go round for ever without any.
             if cause and not self.armed and not (cause.requeues and self.job.slurm) and not self._failure:
                 self._failure = Stopped(f"Stopped by {cause.name}, with nothing new to save.", cause.exit_status)
-            if self._peers:
-                if not self._confer(self._peers):
+            if self._heartbeat:
+                if not self._confer(self._heartbeat):
                     return
             elif self._failure:
-                _end(*verdict(self._failure))
+                _end(*format_error(self._failure))
             elif self._left.is_set():
                 return
 
@@ -158,26 +158,26 @@ class Sentry:
         elif self._relay is not None:
             self._causes.add(self._relay.value)
 
-    def _confer(self, peers: Peers) -> bool:
+    def _confer(self, heartbeat: Heartbeat) -> bool:
         """Exchange news with the other ranks. False once all have finished."""
         try:
             busy = not self._left.is_set()  # read first: a rank that fails notes that before it leaves
-            news = peers.exchange(self.level, failed=self._failure is not None, busy=busy)
+            news = heartbeat.exchange(self.level, failed=self._failure is not None, busy=busy)
             if news is None:
                 return True
             self._causes.add(news.level)
             if not news.failed:
                 return news.busy
-            heading = f"Rank {peers.rank} failed:\n"
-            status, message = peers.first(verdict(self._failure, heading) if self._failure else None)
-            if peers.first_on_node:
+            heading = f"Rank {heartbeat.rank} failed:\n"
+            status, message = heartbeat.first(format_error(self._failure, heading) if self._failure else None)
+            if heartbeat.first_on_node:
                 _say(message)
-            peers.meet()  # a launcher may kill all ranks as soon as one has ended
+            heartbeat.meet()  # a launcher may kill all ranks as soon as one has ended
         except RuntimeError:
             # The main thread's own RuntimeError is gloo's word for the same loss.
             own = None if isinstance(self._failure, RuntimeError) else self._failure
-            lost = f"Rank {peers.rank} lost contact with another rank, which has died. Go on with --resume auto."
-            status, message = verdict(own or RunError(lost))
+            lost = f"Rank {heartbeat.rank} lost contact with another rank, which has died. Go on with --resume auto."
+            status, message = format_error(own or RunError(lost))
             _say(message)
         if self.armed:
             self._left.wait(_UNWINDING)
@@ -188,10 +188,10 @@ def _heard(*_: object) -> None:
     """Python writes a signal to the wake-up socket only if it has a handler."""
 
 
-def _in_spawned_rank(job: cluster_job.Job, relay: Any) -> Sentry:
-    sentry = Sentry(job, relay).__enter__()
+def _in_spawned_rank(job: cluster_job.ClusterJob, relay: Any) -> Watchdog:
+    watchdog = Watchdog(job, relay).__enter__()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    return sentry
+    return watchdog
 
 
 def _say(message: str) -> None:

@@ -6,14 +6,14 @@ from typing import Any
 from torch import nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
-from unraster.configs.schema import Optimisation, TrainConfig
-from unraster.errors import InputError, listing, suggestion
+from unraster.configs.schema import OptimizerConfig, TrainConfig
+from unraster.errors import InputError, format_list, suggest_name
 from unraster.runtime.optim.muon import Muon
 
 _NARROWEST_MATRIX = 20  # the rows of an output layer mean different things, and must not be made alike
 
 
-def named_groups(
+def group_parameters(
     net: nn.Module, of_task: Mapping[str, Iterable[nn.Parameter]], config: TrainConfig
 ) -> dict[str, list[nn.Parameter]]:
     """The task's groups, then those of `train.optimizers`, whose parts are taken out of those. The innermost wins."""
@@ -25,14 +25,16 @@ def named_groups(
     for name, keys in config.optimizers.items():
         if not keys.get("parts") and name not in of_task:
             raise InputError(
-                f"train.optimizers.{name} has no parts. Give it some of {listing(_parts(net, 1), 20)}, or use the "
-                f"name of one of the task's groups: {listing(list(of_task))}."
+                f"train.optimizers.{name} has no parts. Give it some of {format_list(_parts(net, 1), 20)}, or use the "
+                f"name of one of the task's groups: {format_list(list(of_task))}."
             )
         for part in keys.get("parts", ()):
             inside = [each for path, each in net.named_parameters() if f"{path}.".startswith(f"{part}.")]
             if not inside:
                 known = _parts(net, part.count(".") + 1) or _parts(net, 1)
-                raise InputError(f"train.optimizers.{name}.parts: the model has no {part!r}. {suggestion(part, known)}")
+                raise InputError(
+                    f"train.optimizers.{name}.parts: the model has no {part!r}. {suggest_name(part, known)}"
+                )
             claims.append((part.count("."), dict.fromkeys(inside, name)))
     for _, claim in sorted(claims, key=lambda each: each[0]):
         owners |= claim
@@ -47,7 +49,7 @@ def _parts(net: nn.Module, depth: int) -> list[str]:
     return sorted({".".join(path.split(".")[:depth]) for path, _ in net.named_parameters()})
 
 
-def build(parameters: Iterable[nn.Parameter], config: Optimisation) -> Optimizer:
+def build_optimizer(parameters: Iterable[nn.Parameter], config: OptimizerConfig) -> Optimizer:
     """Biases and the scales of norms are not decayed."""
     trained = [parameter for parameter in parameters if parameter.requires_grad]
     weights = [parameter for parameter in trained if parameter.dim() > 1]

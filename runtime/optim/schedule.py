@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from unraster.configs.schema import Optimisation, TrainConfig
+from unraster.configs.schema import OptimizerConfig, TrainConfig
 
 POWER = 0.9
 _CYCLE_PEAK = 0.45  # of the run
@@ -15,7 +15,7 @@ _SHORTENED_WARMUP = 10  # a warm-up that does not fit takes one part in so many 
 
 
 @dataclass
-class Plan:
+class Schedule:
     """A run's length in optimizer steps.
 
     That of a `max_minutes` run is estimated again after every step, such that the share of its steps that are done is
@@ -72,7 +72,7 @@ class Plan:
             over = self.seconds >= self._budget
         self._length = step if over else self._estimate(step, self.seconds)
 
-    def rate_factor(self, steps_done: int, own: Optimisation | None = None) -> float:
+    def rate_factor(self, steps_done: int, own: OptimizerConfig | None = None) -> float:
         """The next step's rate over `base_lr`, for an optimizer with its `own` settings or with the run's."""
         own, total, unit = own or self.config, self._length, 1
         if own.schedule_by == "epoch":
@@ -100,7 +100,7 @@ class Plan:
         left = (1 - done) ** POWER if own.schedule == "polynomial" else (1 + math.cos(math.pi * done)) / 2
         return floor + (1 - floor) * left
 
-    def shortened_warmup(self, steps_done: int, own: Optimisation) -> str | None:
+    def shortened_warmup(self, steps_done: int, own: OptimizerConfig) -> str | None:
         """What to tell the user if the warm-up is not the one that the config gives, as soon as that is known."""
         wanted, taken = round(own.warmup_epochs * self.steps_per_epoch), self._warmup_steps(own, self._length)
         if own.schedule == "one_cycle":
@@ -119,7 +119,7 @@ class Plan:
     def _estimate(self, steps_done: int, seconds: float) -> float | None:
         return max(steps_done * self._budget / seconds, steps_done + 1) if seconds else None
 
-    def _warmup_steps(self, own: Optimisation, total: float | None) -> float:
+    def _warmup_steps(self, own: OptimizerConfig, total: float | None) -> float:
         wanted = round(own.warmup_epochs * self.steps_per_epoch)
         if total is None:
             return wanted

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from unraster.configs.schema import TrainConfig
-from unraster.errors import InputError, listing
-from unraster.runtime.files import replacing, sync_folder
-from unraster.runtime.run.checkpoints import Checkpoint, Damaged, load_checkpoint, write_checkpoint
+from unraster.errors import InputError, format_list
+from unraster.runtime.files import atomic_write, sync_folder
+from unraster.runtime.run.checkpoints import Checkpoint, DamagedCheckpointError, load_checkpoint, write_checkpoint
 
 
 class CheckpointFolder:
@@ -37,7 +37,7 @@ class CheckpointFolder:
         if not whole:
             if self.damaged:
                 raise InputError(
-                    f"{self.path} has no whole checkpoint: {listing([path.name for path in self.damaged])} cut or "
+                    f"{self.path} has no whole checkpoint: {format_list([path.name for path in self.damaged])} cut or "
                     "altered. Copy one back from a backup, or remove them to train again from step 0."
                 )
             return None
@@ -58,10 +58,10 @@ class CheckpointFolder:
         step = checkpoint["step"]
         # Untrained weights are something to fall back to, but nothing that `predict` should find.
         path = self.last if step else self._named(0)
-        with replacing(path, lambda: self._retire(path, step), through_link=False) as partial:
+        with atomic_write(path, lambda: self._retire(path, step), through_link=False) as partial:
             write_checkpoint(checkpoint, partial)
         self._steps[path] = step
-        self.mend(ranked)
+        self.repair(ranked)
 
         held = sorted(set(self._steps.values()), reverse=True)
         kept = {*held[: self._config.keep_last], *[each for each in ranked if each in held][: self._config.keep_best]}
@@ -71,7 +71,7 @@ class CheckpointFolder:
                 old.unlink(missing_ok=True)
                 del self._steps[old]
 
-    def mend(self, ranked: Sequence[int]) -> None:
+    def repair(self, ranked: Sequence[int]) -> None:
         """Make last.pt the newest checkpoint and best.pt the best, where a save, a kill or damage has left them not."""
         self._steps = {path: step for path, step in self._steps.items() if path.exists()}  # users remove files
         for path, steps in ((self.last, sorted(set(self._steps.values()) - {0}, reverse=True)), (self.best, ranked)):
@@ -93,10 +93,10 @@ class CheckpointFolder:
                 # A file that lies there may be of another run altogether.
                 same_run = checkpoint["scores"].get(step, checkpoint["best"]) == scores.get(step)
                 if step in wanted and same_run and checkpoint["optimizers"] and not self.holds(step):
-                    with replacing(self._named(step), self._require_lock) as partial:
+                    with atomic_write(self._named(step), self._require_lock) as partial:
                         shutil.copyfile(source, partial)
                     self._steps[self._named(step)] = step
-        self.mend(ranked)
+        self.repair(ranked)
 
     def _named(self, step: int) -> Path:
         return self.path / f"step_{step:07d}.pt"
@@ -104,7 +104,7 @@ class CheckpointFolder:
     def _read(self, path: Path) -> Checkpoint | None:
         try:
             return load_checkpoint(path)
-        except Damaged:
+        except DamagedCheckpointError:
             self._steps.pop(path, None)
             self.damaged.append(path)
             return None
@@ -112,7 +112,7 @@ class CheckpointFolder:
     def _copy(self, source: Path, path: Path) -> bool:
         if source != self.last and not self._read(source):  # last.pt has just been written or read
             return False
-        with replacing(path, lambda: self._retire(path, self._steps[source]), through_link=False) as partial:
+        with atomic_write(path, lambda: self._retire(path, self._steps[source]), through_link=False) as partial:
             shutil.copyfile(source, partial)
         self._steps[path] = self._steps[source]
         return True
@@ -126,7 +126,7 @@ class CheckpointFolder:
         try:
             os.link(path, self._named(step))
         except OSError:  # a file system without hard links
-            with replacing(self._named(step), just_before=self._require_lock) as partial:
+            with atomic_write(self._named(step), just_before=self._require_lock) as partial:
                 shutil.copyfile(path, partial)
         self._steps[self._named(step)] = step
         self._require_lock()

@@ -21,7 +21,7 @@ _SEAL = b"unraster crc32 %08x"
 _SEAL_LENGTH = len(_SEAL % 0)
 
 
-class Damaged(InputError):
+class DamagedCheckpointError(InputError):
     """A file that was cut or altered, unlike one that is whole but cannot be used."""
 
 
@@ -65,7 +65,9 @@ def load_plain(path: Path) -> Any:
             raise InputError(
                 f"{path} is not a checkpoint: it holds more than tensors and plain values. Use another."
             ) from None
-        raise Damaged(f"{path} is cut, damaged or not a checkpoint. Copy it again, or use another.") from None
+        raise DamagedCheckpointError(
+            f"{path} is cut, damaged or not a checkpoint. Copy it again, or use another."
+        ) from None
 
 
 def load_checkpoint(path: Path) -> Checkpoint:

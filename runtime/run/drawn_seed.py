@@ -5,20 +5,20 @@ import secrets
 from pathlib import Path
 
 from unraster.configs.schema import Config
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.runtime.distributed import collectives
-from unraster.runtime.distributed.cluster_job import Job
+from unraster.runtime.distributed.cluster_job import ClusterJob
 from unraster.runtime.run import provenance
 from unraster.runtime.run.checkpoints import find_checkpoint, load_checkpoint
 
 _SEEDS = 10**9
 
 
-def with_seed(config: Config, job: Job, resume: str | None) -> Config:
+def resolve_seed(config: Config, job: ClusterJob, resume: str | None) -> Config:
     """A negative seed gives way to one that all ranks share: that of the run to go on with, or a new one."""
     if config.data.seed >= 0:
         return config
-    seeded = _reseeded(config, collectives.from_first_rank(lambda: _seed(config, job, resume)))
+    seeded = _reseeded(config, collectives.run_on_rank0(lambda: _seed(config, job, resume)))
     seeded._notes += (f"The seed was drawn: it is {seeded.data.seed}.",)
     seeded._seed_drawn = True
     return seeded
@@ -28,7 +28,7 @@ def _reseeded(config: Config, seed: int) -> Config:
     return config.model_copy(update={"data": config.data.model_copy(update={"seed": seed})})
 
 
-def _seed(config: Config, job: Job, resume: str | None) -> int:
+def _seed(config: Config, job: ClusterJob, resume: str | None) -> int:
     drawn = {}
     for path in config.run_folder.parent.glob("*/origin.json"):
         seed = provenance.read_origin(path).get("drawn_seed")
@@ -43,6 +43,6 @@ def _seed(config: Config, job: Job, resume: str | None) -> int:
         return secrets.randbelow(_SEEDS)
     if len(drawn) > 1:
         raise InputError(
-            f"{listing(sorted(drawn.values()))} all have drawn seeds. Say which to go on with: --resume FOLDER."
+            f"{format_list(sorted(drawn.values()))} all have drawn seeds. Say which to go on with: --resume FOLDER."
         )
     return next(iter(drawn))

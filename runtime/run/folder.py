@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from unraster.configs import yaml_text
-from unraster.configs.loader import flatten, stored_config
+from unraster.configs.loader import flatten, load_stored_config
 from unraster.configs.schema import LENGTH_KEYS, Config
-from unraster.configs.user_code import is_own
+from unraster.configs.user_code import is_user_class
 from unraster.errors import Exit, InputError
-from unraster.runtime.distributed.cluster_job import Job
-from unraster.runtime.files import PARTIAL, replacing, sync_folder, writing_to
+from unraster.runtime.distributed.cluster_job import ClusterJob
+from unraster.runtime.files import PARTIAL_FILE_PATTERN, atomic_write, explain_write_errors, sync_folder
 from unraster.runtime.run import provenance
 from unraster.runtime.run.checkpoint_folder import CheckpointFolder
 from unraster.runtime.run.checkpoints import Checkpoint, find_checkpoint, load_checkpoint
 from unraster.runtime.run.lock import CLAIMS, FolderLock
-from unraster.runtime.run.monitor import Scores
+from unraster.runtime.run.monitor import MonitorHistory
 
 # These may change on a resume: they say where and for how long a run goes, or how its work is divided.
 _FREE_KEYS = {
@@ -43,7 +43,7 @@ _ELSEWHERE = "choose another log.exp_name, log.suffix, data.seed or train.save_p
 
 
 class RunFolder:
-    def __init__(self, config: Config, job: Job) -> None:
+    def __init__(self, config: Config, job: ClusterJob) -> None:
         self.path = config.run_folder
         self.checkpoints = CheckpointFolder(self.path / "checkpoints", config.train, self._require_lock)
         self.notes: list[str] = []  # what the user should be told about the starting point
@@ -92,7 +92,7 @@ class RunFolder:
         self._resumed_from = found[0]
         return found[1]
 
-    def keep_best(self, scores: Scores) -> str | None:
+    def keep_best(self, scores: MonitorHistory) -> str | None:
         """Give a branch the best checkpoints of the run that it is from. If the very best is gone, say so."""
         ranked = scores.ranked()
         if self._resumed_from and self._resumed_from.parent != self.checkpoints.path:
@@ -105,12 +105,12 @@ class RunFolder:
             "best.pt is the best of those that are left, until a later step does better."
         )
 
-    def mend(self, ranked: list[int]) -> None:
+    def repair(self, ranked: list[int]) -> None:
         """After damage, or a kill in the middle of a save. An intact run is left as it is."""
         if self._lock and self.checkpoints.path.is_dir():
             with self.writing():
                 self._remove_partial_files()
-                self.checkpoints.mend(ranked)
+                self.checkpoints.repair(ranked)
 
     def create(self) -> None:
         """Write the resolved config, and on the first start what the run is made from."""
@@ -126,7 +126,7 @@ class RunFolder:
                 provenance.write_origin(self._origin, self._config, self._job.names)
             self.checkpoints.path.mkdir(exist_ok=True)
             self._remove_partial_files()
-            with replacing(self.path / "config.yaml", through_link=False) as partial:
+            with atomic_write(self.path / "config.yaml", through_link=False) as partial:
                 partial.write_text(yaml_text.dump(self._config.model_dump(mode="json")))
             if afresh or not (self.path / "code.zip").exists():
                 provenance.copy_code(self.path / "code.zip", self._config.task)
@@ -136,7 +136,7 @@ class RunFolder:
     def writing(self) -> Iterator[None]:
         self._require_lock()
         try:
-            with writing_to(self.path):
+            with explain_write_errors(self.path):
                 yield
         except Exit:
             self._require_lock()  # the job that took over has removed this one's temporary files
@@ -147,7 +147,7 @@ class RunFolder:
         self._lock.require_held()
 
     def _remove_partial_files(self) -> None:
-        for leftover in (*self.path.glob(PARTIAL), *self.checkpoints.path.glob(PARTIAL)):
+        for leftover in (*self.path.glob(PARTIAL_FILE_PATTERN), *self.checkpoints.path.glob(PARTIAL_FILE_PATTERN)):
             leftover.unlink()
 
     def _keep_earlier_logs(self) -> None:
@@ -172,7 +172,9 @@ class RunFolder:
 
     def _names(self) -> set[str]:
         """Of the files that are worth keeping."""
-        return {path.name for path in self.path.glob("*") if not path.match(CLAIMS) and not path.match(PARTIAL)}
+        return {
+            path.name for path in self.path.glob("*") if not path.match(CLAIMS) and not path.match(PARTIAL_FILE_PATTERN)
+        }
 
     def _newest(self) -> tuple[Path, Checkpoint] | None:
         found = self.checkpoints.newest()
@@ -189,11 +191,11 @@ class RunFolder:
     def _compare_settings(self, path: Path, checkpoint: Checkpoint) -> None:
         # A user's file may have moved. It is the one that they name now that is imported, never the stored one.
         was, now = str(checkpoint["config"]["task"]), self._config.task
-        if was.rpartition(":")[2] != now.rpartition(":")[2] or is_own(was) != is_own(now):
+        if was.rpartition(":")[2] != now.rpartition(":")[2] or is_user_class(was) != is_user_class(now):
             raise InputError(f"{path} is from a run of the task {was}, not {now}. Resume with that run's config.yaml.")
-        old = flatten(stored_config(checkpoint["config"], path, ["task", now]).model_dump(mode="json"))
+        old = flatten(load_stored_config(checkpoint["config"], path, ["task", now]).model_dump(mode="json"))
         new = flatten(self._config.model_dump(mode="json"))
-        if checkpoint["format_version"] <= 3 and is_own(now):
+        if checkpoint["format_version"] <= 3 and is_user_class(now):
             old, new = _as_own_values(old), _as_own_values(new)
         changes = {
             key: f"{key} was {old.get(key)}, now {new.get(key)}"

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from unraster.errors import InputError, RunError
-from unraster.runtime.files import writing_to
+from unraster.runtime.files import explain_write_errors
 
 CLAIMS = ".lock.[0-9]*"
 BEAT = 1.0  # seconds
@@ -28,7 +28,7 @@ class FolderLock:
     def __init__(self, folder: Path, job_names: list[str]) -> None:
         holder = ", ".join([f"process {os.getpid()} on {socket.gethostname()}", *job_names])
         self._claim = {"holder": holder, "machine": _machine(), "beat": 0}
-        with writing_to(folder):
+        with explain_write_errors(folder):
             folder.mkdir(parents=True, exist_ok=True)
             while not self._take(folder):
                 pass

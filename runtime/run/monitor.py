@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass
-class Scores:
+class MonitorHistory:
     monitor: str  # such as max:miou
     by_step: dict[int, float | None] = field(default_factory=dict)  # None for a value that was not finite
 

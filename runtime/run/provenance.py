@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from unraster.configs.schema import Config
-from unraster.configs.user_code import file_of, is_own
-from unraster.runtime.files import replacing
+from unraster.configs.user_code import file_of, is_user_class
+from unraster.runtime.files import atomic_write
 
 SOURCE = Path(__file__).parents[2]
 _PACKAGES = ("unraster", "torch", "pytorch-ignite", "numpy", "scipy", "h5py")
@@ -23,12 +23,12 @@ def write_origin(path: Path, config: Config, job_names: list[str]) -> None:
         "jobs": job_names,
         "drawn_seed": config.drawn_seed,
         "git_commit": _commit(SOURCE) if (SOURCE / ".git").exists() else None,
-        "task_git_commit": _commit(file_of(config.task).parent) if is_own(config.task) else None,
+        "task_git_commit": _commit(file_of(config.task).parent) if is_user_class(config.task) else None,
         "python": platform.python_version(),
         "platform": platform.platform(),
         "versions": {name: metadata.version(name) for name in _PACKAGES},
     }
-    with replacing(path) as partial:
+    with atomic_write(path) as partial:
         partial.write_text(json.dumps(origin, indent=2) + "\n")
 
 
@@ -47,7 +47,7 @@ def copy_code(path: Path, task: str) -> None:
         packages += [marker.parent for marker in package.glob("*/__init__.py")]
     files = sorted(file for package in packages for kind in ("*.py", "*.yaml") for file in package.glob(kind))
     names = {file: "unraster" / file.relative_to(SOURCE) for file in files}
-    if is_own(task):
+    if is_user_class(task):
         folder = file_of(task).parent
         for name in list(sys.modules):
             # By its name, so that an environment inside the folder is left out.
@@ -55,7 +55,7 @@ def copy_code(path: Path, task: str) -> None:
             for file in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py"):
                 if file not in names and file.is_file():
                     names[file] = "task" / file.relative_to(folder)
-    with replacing(path) as partial, zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
+    with atomic_write(path) as partial, zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
         for file, name_inside in names.items():
             archive.write(file, name_inside, zipfile.ZIP_DEFLATED)
 

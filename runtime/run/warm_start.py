@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor, nn
 
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.runtime.run.checkpoints import find_checkpoint, load_plain
 
 _ENTRIES = ("net", "model", "model_state_dict", "state_dict")  # ours, then those that other trainers use
@@ -35,8 +35,8 @@ class WarmStart:
         path, theirs, ours, taken = self._path, self._weights, net.state_dict(), self._fitting(net)
         if not any(value.dim() for value in taken.values()):
             raise InputError(
-                f"train.init_from: no weight in {path} fits this model. It has {listing(list(theirs), 3) or 'none'}, "
-                f"and the model has {listing(list(ours), 3)}. "
+                f"train.init_from: no weight in {path} fits this model. It has {format_list(list(theirs), 3) or 'none'}, "
+                f"and the model has {format_list(list(ours), 3)}. "
                 "Give a checkpoint of this model, with the same model keys."
             )
         net.load_state_dict(taken, strict=False)
@@ -48,7 +48,7 @@ class WarmStart:
             "Missing there": [name for name in ours if name not in theirs],
             "Only there": [name for name in theirs if name not in ours],
         }
-        report = [f"{heading}: {listing(names, 20)}." for heading, names in differing.items() if names]
+        report = [f"{heading}: {format_list(names, 20)}." for heading, names in differing.items() if names]
         return [f"Starting from {path}, which gives {len(taken)} of the model's {len(ours)} tensors.", *report]
 
     def _fitting(self, net: nn.Module) -> dict[str, Tensor]:

@@ -27,14 +27,14 @@ from unraster.graphs.writing import NAME, PICTURE, graph_destinations, numbered
 from unraster.metrics.differences import Mark, of_nodes
 from unraster.metrics.graph_f1 import MOLECULE_RADIUS
 from unraster.models.afm.onnx import final_molecule
-from unraster.models.common.onnx import Calling, Portable
+from unraster.models.common.onnx import ExportWrapper, OnnxSpec
 from unraster.runtime.device import autocast
 from unraster.tasks.afm.notes import Notes
 from unraster.tasks.afm.plot import Overlay, draw_overlay
 from unraster.tasks.afm.task import AfmBatch, AfmTask
-from unraster.tasks.application import Application, Example, Request, Sheet
-from unraster.tasks.graph_prediction import GraphDelivery, Result, result_of
-from unraster.tasks.prediction import Done, Job, Output
+from unraster.tasks.application import Application, Example, ReportPanel, Request
+from unraster.tasks.graph_prediction import GraphPredictionRunner, GraphResult, to_graph_result
+from unraster.tasks.prediction import Output, ReportProgress, WorkItem
 from unraster.tasks.registries import APPLICATIONS
 
 if TYPE_CHECKING:
@@ -53,35 +53,35 @@ class AfmApplication(Application):
     task: AfmTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        delivery, notes = GraphDelivery(request, (".json", ".jsonl", ".xyz", ".sdf", PICTURE)), Notes(self.task)
+        runner, notes = GraphPredictionRunner(request, (".json", ".jsonl", ".xyz", ".sdf", PICTURE)), Notes(self.task)
         if request.simulate and request.out.suffix.lower() != PICTURE:
             raise InputError("--simulate adds to the picture, so end --out with .png.")
         open_source = lru_cache(maxsize=1)(
             lambda source: self._open(source.open(self._options(request)), request, notes)
         )
 
-        def check(source: Source) -> list[Job]:
+        def check(source: Source) -> list[WorkItem]:
             scans, indices = open_source(source)
             outputs = [
                 Output(Path(name), index) for name, index in zip(_names(scans, indices), indices.tolist(), strict=True)
             ]
-            return [Job(source.path, float(scans.shapes[indices].prod(1).sum()), outputs, source)]
+            return [WorkItem(source.path, float(scans.shapes[indices].prod(1).sum()), outputs, source)]
 
-        def predict(job: Job, done: Done) -> Iterator[tuple[Output, Result] | InputError]:
+        def predict(job: WorkItem, done: ReportProgress) -> Iterator[tuple[Output, GraphResult] | InputError]:
             scans, indices = open_source(job.input)[0], np.array([output.part for output in job.outputs])
             overlays = self._overlays(net, dtype, scans, indices, notes, simulate=request.simulate)
             for output, overlay in zip(job.outputs, overlays, strict=True):
-                yield overlay if isinstance(overlay, InputError) else result_of(overlay, output)
+                yield overlay if isinstance(overlay, InputError) else to_graph_result(overlay, output)
                 done(1 / len(indices))
 
         series = as_one_series(request.inputs)
-        files = [series] if series else delivery.checked(request.inputs, sources_at)
-        jobs = delivery.checked(delivery.checked(files, Source.groups), check)
+        files = [series] if series else runner.checked(request.inputs, sources_at)
+        jobs = runner.checked(runner.checked(files, Source.groups), check)
         notes.checked = True
         read = (path for source in files for path in source.slices or [source.path])
-        return delivery.deliver(_with_destinations(jobs, request, delivery), predict, read, notes.repeats)
+        return runner.deliver(_with_destinations(jobs, request, runner), predict, read, notes.repeats)
 
-    def answers(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Overlay]:
+    def predict_graphs(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Overlay]:
         options, notes = self._options(request), Notes(self.task)
         if request.array is None:
             series = as_one_series(request.inputs)
@@ -122,7 +122,7 @@ class AfmApplication(Application):
                 path, data, measured.pixel_size, measured.slices, self.task.z_steps, ("test", "val"), inherited
             )
             self.task.require_size(file.scans)
-            self.task.say(file.notes)
+            self.task.print_notes(file.notes)
             val = AfmDataset(file)
         self.task.scored = val
         self.task.scored_data = val.file.description if path or val.file is not train.file else ""
@@ -151,17 +151,17 @@ class AfmApplication(Application):
         for index, stack, truth in zip(batch.indices.tolist(), batch.images.numpy(), truths, strict=True):
             yield Example(f"sample {index}", 0, (Overlay(stack, frame, truth.subgraph(self.task.required(truth))), []))
 
-    def sheet(self, picture: tuple[Overlay, list[Mark]]) -> Sheet:
+    def report_panel(self, picture: tuple[Overlay, list[Mark]]) -> ReportPanel:
         overlay, marks = picture
         (left, bottom), (right, top) = overlay.frame.to_world([[-0.5, -0.5], np.array(overlay.image.shape) - 0.5])
-        return Sheet([each.T[::-1] for each in overlay.stack], (left, right, bottom, top), marks)
+        return ReportPanel([each.T[::-1] for each in overlay.stack], (left, right, bottom, top), marks)
 
-    def portable(self, net: Any, nodes: int) -> Portable:
+    def onnx_spec(self, net: Any, nodes: int) -> OnnxSpec:
         task, measured = self.task, self.task.measured
         if net.fixed_size:
-            return super().portable(net, nodes)
+            return super().onnx_spec(net, nodes)
         net.fixed_queries = nodes
-        module = Calling(net, lambda stacks: final_molecule(net(normalise_slices(stacks)), task.thresholds))
+        module = ExportWrapper(net, lambda stacks: final_molecule(net(normalise_slices(stacks)), task.thresholds))
         stack = Hdf5Stacks(DEMO_DATA / "unseen.h5").pixels(np.arange(1))[
             ..., np.linspace(0, 9, measured.slices).astype(int)
         ]
@@ -177,7 +177,7 @@ class AfmApplication(Application):
             else example
         )
         outputs = ["kept", "positions", "labels", "scores", "bonds"]
-        return Portable(module, example, outputs, facts, dict.fromkeys((2, 3), net.encoder.multiple))
+        return OnnxSpec(module, example, outputs, facts, dict.fromkeys((2, 3), net.encoder.multiple))
 
     def draw(self, picture: tuple[Overlay, list[Mark]], axes: Axes) -> None:
         draw_overlay(picture[0], axes, zoom=True)
@@ -259,16 +259,14 @@ def _names(scans: Scans, indices: NDArray[np.int64]) -> list[str]:
     return [name if len(scans) == 1 else f"{name}_{index:0{digits}}" for index in indices]
 
 
-def _with_destinations(jobs: list[Job], request: Request, delivery: GraphDelivery) -> list[Job]:
+def _with_destinations(jobs: list[WorkItem], request: Request, runner: GraphPredictionRunner) -> list[WorkItem]:
     """The outputs of `jobs` have their stacks' names as their paths. Without {name} in `--out`, stacks are numbered."""
     names = [str(output.path) for job in jobs for output in job.outputs]
     if NAME not in str(request.out):
         names = numbered(len(names))
     paths = graph_destinations(request.out, names)
-    delivery.numbered = (
-        NAME not in str(request.out) and len(set(paths)) > 1 and (len(jobs) > 1 or bool(request.indices))
-    )
-    if delivery.numbered and request.skip_existing:
+    runner.numbered = NAME not in str(request.out) and len(set(paths)) > 1 and (len(jobs) > 1 or bool(request.indices))
+    if runner.numbered and request.skip_existing:
         raise InputError(
             f"The files of {request.out} are numbered, and the numbers change with the inputs, so "
             f"--skip-existing cannot tell which are done. Put {NAME} in --out."

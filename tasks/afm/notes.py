@@ -40,4 +40,4 @@ class Notes:
     def _add(self, path: Path, note: str) -> None:
         self._uses[kind := note.replace(str(path), "")] += 1
         if self._uses[kind] == 1:
-            self._task.say([note])
+            self._task.print_notes([note])

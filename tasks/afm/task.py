@@ -24,7 +24,7 @@ from unraster.errors import InputError
 from unraster.graphs.graph import Graph
 from unraster.graphs.writing import write_pairs
 from unraster.losses.afm.base import CRITERIA
-from unraster.metrics.graph_f1 import MOLECULE_RADIUS, Tally, compare
+from unraster.metrics.graph_f1 import MOLECULE_RADIUS, MatchCounts, compare
 from unraster.models.afm.base import MODELS
 from unraster.models.afm.test_time_augmentation import VIEWS, voted, with_doubts
 from unraster.models.afm.thresholds import Thresholds, top_at_zero
@@ -208,7 +208,7 @@ class AfmTask(Task[AfmConfig, Any]):
     def required(self, truth: Graph) -> np.ndarray:
         return truth.positions[:, 2] >= -self.config.data.depth_cut
 
-    def judge(self, molecule: Graph, truth: Graph) -> Tally:
+    def judge(self, molecule: Graph, truth: Graph) -> MatchCounts:
         return compare(top_at_zero(molecule), truth, self.required(truth), MOLECULE_RADIUS)
 
     def molecule(self, candidates: Graph) -> Graph:

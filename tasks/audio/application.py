@@ -20,11 +20,11 @@ from unraster.graphs.writing import destinations
 from unraster.metrics.differences import NOTHING
 from unraster.runtime.device import autocast
 from unraster.runtime.distributed import collectives
-from unraster.runtime.files import replacing
+from unraster.runtime.files import atomic_write
 from unraster.runtime.spreadsheets import as_text
 from unraster.tasks.application import Application, Example, Request
 from unraster.tasks.audio.task import AudioTask, Heard
-from unraster.tasks.prediction import Delivery, Done, Job, Output, checked_out
+from unraster.tasks.prediction import Output, PredictionRunner, ReportProgress, WorkItem, check_output_suffix
 from unraster.tasks.registries import APPLICATIONS
 
 if TYPE_CHECKING:
@@ -47,24 +47,24 @@ class AudioApplication(Application):
     task: AudioTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        checked_out(request, (".csv", ".jsonl"))
-        delivery, windows = Delivery(request, shared=True), 0
+        check_output_suffix(request, (".csv", ".jsonl"))
+        runner, windows = PredictionRunner(request, shared=True), 0
 
-        def check(job: Job) -> list[Job]:
+        def check(job: WorkItem) -> list[WorkItem]:
             (recording,) = open_recordings([job.source])
             return [job._replace(size=recording.seconds, input=recording)]
 
-        def predict(job: Job, done: Done) -> list[tuple[Output, list[Window]]]:
+        def predict(job: WorkItem, done: ReportProgress) -> list[tuple[Output, list[Window]]]:
             nonlocal windows
             found = list(self._windows(net, dtype, job.input, done))
             windows += len(found)
             return [(job.outputs[0], found)]
 
-        files = delivery.checked(request.inputs, lambda path: recordings_in([path]))
+        files = runner.checked(request.inputs, lambda path: recordings_in([path]))
         paths = destinations(request.out, [file.stem for file in files], shareable=True)
-        planned = [Job(file, 0, [Output(path)]) for file, path in zip(files, paths, strict=True)]
-        delivery.run(delivery.checked(planned, check), predict, self._write)
-        return delivery.summary(f"{sum(collectives.gather(windows))} window(s) of {len(delivery.written)} recording(s)")
+        planned = [WorkItem(file, 0, [Output(path)]) for file, path in zip(files, paths, strict=True)]
+        runner.run(runner.checked(planned, check), predict, self._write)
+        return runner.summary(f"{sum(collectives.all_gather(windows))} window(s) of {len(runner.written)} recording(s)")
 
     def _windows(
         self, net: nn.Module, dtype: torch.dtype, recording: Recording, done: Callable[[float], object]
@@ -95,7 +95,7 @@ class AudioApplication(Application):
         classes, suffix = self.task.hearing.classes, out.suffix.lower()
         # As `read_clips` takes them: under `labels`, a space parts two names.
         column, between = ("label", "; ") if any(" " in name for name in classes) else ("labels", " ")
-        with replacing(out) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        with atomic_write(out) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
             table = csv.writer(file, lineterminator="\n")
             if suffix == ".csv":
                 table.writerow(["filename", "start", "seconds", column, "best", "score"])

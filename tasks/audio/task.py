@@ -16,11 +16,11 @@ from unraster.dataloading.audio.clip_table import Clip, find_table, holds_record
 from unraster.dataloading.audio.dataset import ClipBatch, ClipDataset, Hearing, collate
 from unraster.dataloading.checksums import copy_keys
 from unraster.dataloading.splits import Splits, refuse_both, split_items
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.metrics.multilabel_f1 import row_f1
 from unraster.models.audio.pooled_pieces import Mel, PooledPieces
 from unraster.models.common.timm_backbones import fold_plain_resnet
-from unraster.runtime.files import replacing
+from unraster.runtime.files import atomic_write
 from unraster.tasks.base import Task
 from unraster.tasks.registries import TASKS
 
@@ -81,7 +81,7 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
     def test_set(self, path: Path | None) -> ClipDataset:
         notes: list[str] = []
         dataset = self.scored(self.to_score(path, notes) if path else self.split([])[1], notes)
-        self.say(notes)
+        self.print_notes(notes)
         return dataset
 
     def scored(self, found: Sequence[Clip], notes: list[str]) -> ClipDataset:
@@ -89,7 +89,7 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
         if len({clip.span is None for clip in found}) > 1:
             raise InputError("Some rows to score give a window's end, and some do not. Give it in all, or in none.")
         if unknown := sorted({label for clip in found for label in clip.labels} - set(self.hearing.classes)):
-            notes.append(f"These labels are not among those learned, and count as missed: {listing(unknown)}.")
+            notes.append(f"These labels are not among those learned, and count as missed: {format_list(unknown)}.")
         return ClipDataset(found, self.hearing, 0, contexts=self.config.output.contexts)
 
     def build_model(self) -> nn.Module:
@@ -147,7 +147,7 @@ class AudioTask(Task[AudioConfig, ClipBatch]):
 
     def save_validation(self, predictions: list[Heard], stem: Path) -> None:
         found = [clip for heard in predictions for clip in heard.clips]
-        with replacing(stem.with_suffix(".npz")) as partial, partial.open("wb") as file:
+        with atomic_write(stem.with_suffix(".npz")) as partial, partial.open("wb") as file:
             np.savez(
                 file,
                 classes=self.hearing.classes,

@@ -1,5 +1,5 @@
 """The job `centerlines`: roads and vessels."""
 
-from unraster.tasks.centerlines.task import NetworkTask
+from unraster.tasks.centerlines.task import CenterlineTask
 
-__all__ = ["NetworkTask"]
+__all__ = ["CenterlineTask"]

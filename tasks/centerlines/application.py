@@ -26,13 +26,13 @@ from unraster.graphs.plot import canvas_for, save
 from unraster.graphs.topology import clipped, contracted
 from unraster.graphs.writing import IN_PIXELS, PICTURE
 from unraster.metrics.differences import of_curves
-from unraster.models.common.onnx import Calling, Portable
+from unraster.models.common.onnx import ExportWrapper, OnnxSpec
 from unraster.runtime.device import autocast
-from unraster.tasks.application import Application, Example, FinalScores, Request, Sheet
+from unraster.tasks.application import Application, Example, FinalScores, ReportPanel, Request
 from unraster.tasks.centerlines import tiling
 from unraster.tasks.centerlines.plot import NetworkPicture
-from unraster.tasks.centerlines.task import NetworkTask, Seen
-from unraster.tasks.graph_prediction import deliver_images, images_of
+from unraster.tasks.centerlines.task import CenterlineTask, Seen
+from unraster.tasks.graph_prediction import predict_images, requested_images
 from unraster.tasks.prediction import gathered_in_order, shared_out
 from unraster.tasks.registries import APPLICATIONS
 
@@ -55,7 +55,7 @@ class Traced:
         return self.canvas.placed(self.network, in_pixels=self.in_pixels)
 
     def showing(self, graph: Graph) -> Traced:
-        return replace(self, network=self.canvas.from_stored(self.canvas.raster.placement.located(graph)))
+        return replace(self, network=self.canvas.from_stored(self.canvas.raster.affine.located(graph)))
 
     def picture(self) -> NetworkPicture:
         canvas = self.canvas
@@ -79,19 +79,19 @@ class NetworkApplication(Application):
         "A volume is shown by its brightest voxels along z."
     )
     checks_outputs, estimates = True, ("network",)
-    task: NetworkTask
+    task: CenterlineTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
         notes: list[str] = []
-        return deliver_images(
+        return predict_images(
             request,
             SUFFIXES,
             lambda files: math.prod(self._opened(files, request).size.tolist()),
             lambda files, done: self._traced(net, dtype, self._opened(files, request), request, notes, done),
         )
 
-    def answers(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Traced]:
-        rasters = (self._opened(files, request) for files in images_of(request))
+    def predict_graphs(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Traced]:
+        rasters = (self._opened(files, request) for files in requested_images(request))
         for raster in rasters if request.array is None else [ArrayRaster(request.array, self.task.sight.axes)]:
             yield self._traced(net, dtype, raster, request, [], lambda _: None)
 
@@ -103,7 +103,7 @@ class NetworkApplication(Application):
 
     def _opened(self, files: tuple[Path, ...], request: Request) -> Raster:
         raster = open_image(files, self.task.config.data.bands)
-        if request.pixel_size and {raster.placement.unit, self.task.sight.unit} <= METRES.keys():
+        if request.pixel_size and {raster.affine.unit, self.task.sight.unit} <= METRES.keys():
             raise InputError(f"{raster.path} records the size of its pixels. Leave --pixel-size out.")
         self.task.sight.check(raster, self._pixel_size(request))
         return raster
@@ -147,7 +147,7 @@ class NetworkApplication(Application):
                 f"data.label_path and data.val_label_path are of the run's data. For {path}, give --labels."
             )
         sites, self.task.scored_data = open_sites(path, labels, config.data, self.task.sight, notes)
-        self.task.say(notes)
+        self.task.print_notes(notes)
         return self.task.windows(sites, None)
 
     def final_scores(self, net: nn.Module, dtype: torch.dtype, dataset: Windows) -> FinalScores:
@@ -176,7 +176,7 @@ class NetworkApplication(Application):
         if (site.size != canvas.size).any():  # the rest of the image may have been trained on
             network = contracted(clipped(network, site.low - 0.5, site.high - 0.5))
         predicted, truth = (
-            labelled_part(canvas.placed(graph), site.ignored, canvas.raster.placement)
+            labelled_part(canvas.placed(graph), site.ignored, canvas.raster.affine)
             for graph in (network, contracted(site.graph))
         )
         return predicted, truth
@@ -198,16 +198,16 @@ class NetworkApplication(Application):
         )
         yield Example(site.name, 0, picture)
 
-    def sheet(self, picture: NetworkPicture) -> Sheet:
+    def report_panel(self, picture: NetworkPicture) -> ReportPanel:
         """A volume's slider goes through slabs of it, and ends at the brightest voxels of all."""
         image, truth = picture.image, picture.truth
         assert truth is not None
         slabs = [*np.array_split(image, min(image.shape[1], _SLABS), 1), image] if image.ndim == 4 else [image[:, None]]
         frames = [np.moveaxis(each.max(1)[:3], 0, -1) if len(each) >= 3 else each[0].max(0) for each in slabs]
         extent = (-0.5, image.shape[-1] - 0.5, image.shape[-2] - 0.5, -0.5)
-        return Sheet(frames, extent, of_curves(picture.graph, truth, self.task.tolerances[0]).marks)
+        return ReportPanel(frames, extent, of_curves(picture.graph, truth, self.task.tolerances[0]).marks)
 
-    def portable(self, net: Any, nodes: int) -> Portable:
+    def onnx_spec(self, net: Any, nodes: int) -> OnnxSpec:
         """Only the map: sampling, linking and tracing are done on the host."""
         sight, multiple = self.task.sight, net.encoder.multiple
         facts = {"input": "(1, channels, [z,] y, x), standardised", "pixel_size": sight.pixel_size, "unit": sight.unit}
@@ -219,7 +219,7 @@ class NetworkApplication(Application):
             1, sight.channels, *[6 * multiple] * sight.axes, generator=torch.Generator().manual_seed(0)
         )
         free = dict.fromkeys(range(2, 2 + sight.axes), multiple)
-        return Portable(Calling(net, lambda images: [net.maps(images).dense]), example, ["maps"], facts, free)
+        return OnnxSpec(ExportWrapper(net, lambda images: [net.maps(images).dense]), example, ["maps"], facts, free)
 
     def draw(self, picture: NetworkPicture, axes: Axes) -> None:
         picture.draw(axes)

@@ -47,7 +47,7 @@ class Seen(NamedTuple):
 
 @TASKS.register("roads")
 @TASKS.register("vessels")
-class NetworkTask(Task[NetworkConfig, Any]):
+class CenterlineTask(Task[NetworkConfig, Any]):
     schema, monitor = NetworkConfig, "max:window_apls"
     fixed_keys = ("pixel_size", "normalise", "image_unit")
     patches = Patches

@@ -21,7 +21,7 @@ from unraster.runtime.distributed import collectives
 from unraster.runtime.files import write_bytes
 from unraster.tasks.application import Application, Example, Request
 from unraster.tasks.grasps.task import Grasped, GraspTask
-from unraster.tasks.prediction import Delivery, Done, Job, Output, checked_out
+from unraster.tasks.prediction import Output, PredictionRunner, ReportProgress, WorkItem, check_output_suffix
 from unraster.tasks.registries import APPLICATIONS
 
 if TYPE_CHECKING:
@@ -37,14 +37,14 @@ class GraspApplication(Application):
     task: GraspTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        task, drawn = self.task, checked_out(request, (".json", ".png")) == ".png"
-        delivery, objects = Delivery(request, shared=True), 0
+        task, drawn = self.task, check_output_suffix(request, (".json", ".png")) == ".png"
+        runner, objects = PredictionRunner(request, shared=True), 0
 
         def read(file: Path) -> list[Thing]:
             things = read_things([file], task.config.data, task.joint_names or (), labelled=False)
             return [thing._replace(poses=np.zeros(0)) for thing in things]
 
-        def predict(job: Job, done: Done) -> list[tuple[Output, list[Any]]]:
+        def predict(job: WorkItem, done: ReportProgress) -> list[tuple[Output, list[Any]]]:
             nonlocal objects
             found = list(self._grasps(net, dtype, read(job.source), done))
             objects += len(found)
@@ -55,21 +55,23 @@ class GraspApplication(Application):
             found = list(chain.from_iterable(files))
             write_bytes(out, self.contact_sheet([*map(self._example, found)]) if drawn else json.dumps(found).encode())
 
-        files = delivery.checked(request.inputs, object_files)
+        files = runner.checked(request.inputs, object_files)
         paths = destinations(request.out, [object_name(file) for file in files], shareable=True)
-        planned = [Job(file, 0, [Output(path)]) for file, path in zip(files, paths, strict=True)]
-        jobs = delivery.checked(planned, lambda job: [job._replace(size=len(read(job.source)))])
+        planned = [WorkItem(file, 0, [Output(path)]) for file, path in zip(files, paths, strict=True)]
+        jobs = runner.checked(planned, lambda job: [job._replace(size=len(read(job.source)))])
         counts = Counter[Path]()
         for job in jobs:
             counts[job.outputs[0].path] += int(job.size)
         if drawn and (most := max(counts.values(), default=0)) > _MOST_DRAWN:
             raise InputError(f"A picture shows {_MOST_DRAWN} objects at most, and these are {most}. Write a .json.")
-        delivery.run(jobs, predict, write)
-        return delivery.summary(
-            f"{task.config.model.queries} grasps for each of {sum(collectives.gather(objects))} object(s)"
+        runner.run(jobs, predict, write)
+        return runner.summary(
+            f"{task.config.model.queries} grasps for each of {sum(collectives.all_gather(objects))} object(s)"
         )
 
-    def _grasps(self, net: nn.Module, dtype: torch.dtype, things: list[Thing], done: Done) -> Iterator[Grasped]:
+    def _grasps(
+        self, net: nn.Module, dtype: torch.dtype, things: list[Thing], done: ReportProgress
+    ) -> Iterator[Grasped]:
         task = self.task
         dataset, size = task.dataset(things), task.config.data.for_validation.batch_size
         for start in range(0, len(things), size):

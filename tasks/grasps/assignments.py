@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from unraster.dataloading.grasps.files import Thing
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.losses.hungarian import UNMATCHED
 from unraster.runtime.distributed import collectives
-from unraster.runtime.files import replacing
+from unraster.runtime.files import atomic_write
 
 _NEVER = -2
 
@@ -38,7 +38,7 @@ class Assignments:
         return torch.where(known, self.table[numbers].to(matches), matches)
 
     def merge(self) -> None:
-        for table, steps in collectives.gather((self.table.clone(), self.steps.clone())):
+        for table, steps in collectives.all_gather((self.table.clone(), self.steps.clone())):
             newer = steps >= self.steps  # of equals the last rank's, on every rank
             self.table[newer], self.steps[newer] = table[newer], steps[newer]
 
@@ -52,7 +52,7 @@ class Assignments:
                     "query_matched_mask": [int(each >= 0) for each in row],
                 }
                 found.setdefault(thing.code, {})[str(thing.scale)] = entry
-        with replacing(path) as partial:
+        with atomic_write(path) as partial:
             partial.write_text(json.dumps(found))
 
     def read(self, path: Path, *, whole: bool) -> None:
@@ -87,6 +87,6 @@ class Assignments:
             ) from None
         if unfit or (self.steps == _NEVER).all():
             raise InputError(
-                f"data.assignments: {path} does not fit {listing(unfit) or 'any training object'}. "
+                f"data.assignments: {path} does not fit {format_list(unfit) or 'any training object'}. "
                 "Give a file from a run on this data, with as many queries."
             )

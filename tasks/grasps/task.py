@@ -19,14 +19,14 @@ from unraster.dataloading.grasps.files import Thing, read_things
 from unraster.dataloading.grasps.hand import Grasps, Hand
 from unraster.dataloading.grasps.hand_files import read_hand
 from unraster.dataloading.splits import Splits, refuse_both, split_items
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.graphs.kdtree import KDTree
 from unraster.losses.grasps import grasp_losses, match_grasps
 from unraster.metrics.grasps import SHALLOW, contacts, diversity, q1
 from unraster.models.grasps.grasp_transformer import GraspTransformer
 from unraster.runtime.device import to_device
 from unraster.runtime.distributed import collectives
-from unraster.runtime.files import replacing
+from unraster.runtime.files import atomic_write
 from unraster.tasks.base import Progress, Task
 from unraster.tasks.grasps.assignments import Assignments
 from unraster.tasks.registries import TASKS
@@ -69,7 +69,7 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
         beyond = (np.abs(angles - (low + high) / 2) > 0.7 * (high - low)).mean(0) > 0.25
         if names := [name for name, far in zip(self.hand.joint_names, beyond, strict=True) if far]:
             raise InputError(
-                f"{path}: the angles of {listing(names, 3)} lie far beyond the hand's limits. Give them in radians, "
+                f"{path}: the angles of {format_list(names, 3)} lie far beyond the hand's limits. Give them in radians, "
                 "in the order of the hand's joints, and their own hand as hand.file."
             )
         return things
@@ -89,7 +89,7 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
     def datasets(self) -> Splits:
         (train, val), config = self.split(), self.config
         distances = np.concatenate([np.abs(thing.poses[:, -3:] - centre_of(thing)).max(1) for thing in train])
-        notes = [f"Validation is on {listing(sorted({thing.code for thing in val}), 3)}."]
+        notes = [f"Validation is on {format_list(sorted({thing.code for thing in val}), 3)}."]
         if beyond := (distances > config.model.reach).mean():
             notes.append(
                 f"{beyond:.1%} of the grasps lie beyond model.reach, up to {distances.max():.3g} m from their object."
@@ -179,7 +179,7 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
         assert assignments is not None
         assignments.merge()
         path = self.config.run_folder / "assignments" / f"epoch_{self._progress.epoch + 1}.json"
-        collectives.from_first_rank(lambda: assignments.write(path))
+        collectives.run_on_rank0(lambda: assignments.write(path))
 
     def predictions(self, outputs: Grasps, batch: CloudBatch) -> list[Grasped]:
         return [Grasped(thing, outputs.at((-1, number))) for number, thing in enumerate(batch.things)]
@@ -242,7 +242,7 @@ class GraspTask(Task[GraspConfig, CloudBatch]):
         for grasped in (each for batch in predictions for each in batch):
             scores = {name: value for metric in chosen for name, value in metric.of(grasped).items()}
             results.append(self.result(grasped) | scores)
-        with replacing(stem.with_suffix(".json")) as partial:
+        with atomic_write(stem.with_suffix(".json")) as partial:
             partial.write_text(json.dumps(results))
 
     def state_dict(self) -> dict[str, Any]:

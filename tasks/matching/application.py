@@ -17,12 +17,12 @@ from unraster.graphs.graph import Graph
 from unraster.graphs.writing import write_graphs
 from unraster.runtime.device import autocast
 from unraster.runtime.distributed import collectives
-from unraster.runtime.files import replacing, require_not_inputs
+from unraster.runtime.files import atomic_write, require_not_inputs
 from unraster.tasks.application import Application, Example, Request
 from unraster.tasks.matching.filters import JudgeTask
 from unraster.tasks.matching.task import MatchingTask
 from unraster.tasks.matching.tie_points import Matcher, TiePoints
-from unraster.tasks.prediction import checked_out, gathered_in_order, shared_out
+from unraster.tasks.prediction import check_output_suffix, gathered_in_order, shared_out
 from unraster.tasks.registries import APPLICATIONS
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class MatchingApplication(Application):
     task: MatchingTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        suffix = checked_out(request, (".csv", ".geojson", ".json"))
+        suffix = check_output_suffix(request, (".csv", ".geojson", ".json"))
         if len(request.inputs) != 2:
             raise InputError("Give two images: first the radar's, then the optical one.")
         sar, optical = request.inputs
@@ -59,7 +59,7 @@ class MatchingApplication(Application):
                 advance(number)(1)
         points = TiePoints(*map(np.concatenate, zip(*gathered_in_order(own), strict=True)))
         write = _write_table if suffix == ".csv" else _write_graph
-        collectives.from_first_rank(lambda: write(pair, points, request.out))
+        collectives.run_on_rank0(lambda: write(pair, points, request.out))
         summary = f"Wrote {len(points.scores)} match(es) from {sum(map(len, tiles))} places to {request.out}"
         if not len(points.scores):
             return summary
@@ -108,14 +108,14 @@ class MatchingApplication(Application):
 def _write_table(pair: Pair, points: TiePoints, out: Path) -> None:
     optical = pair.in_optical(points.nominal)
     columns = {
-        ("sar_x", "sar_y"): pair.sar.placement.to_world(points.found),
-        ("optical_x", "optical_y"): pair.optical.placement.to_world(optical),
+        ("sar_x", "sar_y"): pair.sar.affine.to_world(points.found),
+        ("optical_x", "optical_y"): pair.optical.affine.to_world(optical),
         ("sar_column", "sar_row"): points.found.round(2),
         ("optical_column", "optical_row"): optical.round(2),
         ("shift_x", "shift_y"): (points.found - points.nominal).round(2),
         ("score",): points.scores[:, None].round(4),
     }
-    with replacing(out) as partial, partial.open("w", newline="") as file:
+    with atomic_write(out) as partial, partial.open("w", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(name for names in columns for name in names)
         table.writerows([f"{value:.11g}" for value in row] for row in np.hstack(list(columns.values())))
@@ -123,11 +123,11 @@ def _write_table(pair: Pair, points: TiePoints, out: Path) -> None:
 
 def _write_graph(pair: Pair, points: TiePoints, out: Path) -> None:
     """An edge for each match, from where the optical image has a place to where the radar image has it."""
-    placement, count = pair.sar.placement, len(points.scores)
-    positions = np.concatenate([points.nominal, points.found]) * placement.spacing
+    affine, count = pair.sar.affine, len(points.scores)
+    positions = np.concatenate([points.nominal, points.found]) * affine.spacing
     edges = np.arange(2 * count).reshape(2, count).T
     graph = Graph(positions, np.repeat(["optical", "sar"], count), edges, edge_scores=points.scores, directed=True)
-    write_graphs([placement.placed(graph).described(source=str(pair.files.sar))], out)
+    write_graphs([affine.placed(graph).described(source=str(pair.files.sar))], out)
 
 
 _AT_ONCE = 64
@@ -147,7 +147,7 @@ class JudgeApplication(Application):
                 f"add: --override output.{self.task.config.model.name} THIS_RUN"
             )
         results = self.task.opened(request.inputs[0])
-        checked_out(request, (".csv",))
+        check_output_suffix(request, (".csv",))
         require_not_inputs([request.out], [results.path.with_suffix(".csv")])
         inputs, chances = results.file[self.task.key], []
         for start in range(0, len(inputs), _AT_ONCE):
@@ -155,7 +155,7 @@ class JudgeApplication(Application):
                 logits = net(torch.from_numpy(inputs[start : start + _AT_ONCE]).float().to(self.task.device))
             chances += logits.mean((1, 2)).sigmoid().tolist()
         if collectives.rank() == 0:
-            with replacing(request.out) as partial:
+            with atomic_write(request.out) as partial:
                 partial.write_text("row,chance\n" + "".join(f"{row},{each:.4f}\n" for row, each in enumerate(chances)))
         return f"Wrote {len(chances)} chance(s) to {request.out}"
 

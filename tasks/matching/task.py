@@ -15,7 +15,7 @@ from unraster.dataloading.matching.dataset import Area, TemplateBatch, TemplateD
 from unraster.dataloading.matching.pairs import PairFiles, find_pairs, open_pairs
 from unraster.dataloading.matching.results import Match, write_results
 from unraster.dataloading.splits import Splits, split_items
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 from unraster.losses.matching import heat_map_losses
 from unraster.models.matching.somatch import Correlation, peaks
 from unraster.tasks.base import Task
@@ -59,7 +59,7 @@ class MatchingTask(Task[MatchingConfig, TemplateBatch]):
 
     def datasets(self) -> Splits:
         data, (train, val) = self.config.data, self.split()
-        note = f"Validation is on {listing(sorted({area.pair.files.group for area in val}))}."
+        note = f"Validation is on {format_list(sorted({area.pair.files.group for area in val}))}."
         decibels = sum(area.pair.decibels for area in train)
         units = f"{decibels} of {len(train)} radar images are taken to be in decibels (data.sar_decibels)."
         return Splits(TemplateDataset(train, data, data.samples, self.config.augment), self.scored(val), [note, units])

@@ -15,13 +15,13 @@ from unraster.dataloading.multitask.dataset import MapBatch, zoomed
 from unraster.dataloading.multitask.files import encoded_map, map_file
 from unraster.errors import InputError
 from unraster.graphs.writing import require_distinct
-from unraster.models.common.onnx import Calling, Portable
+from unraster.models.common.onnx import ExportWrapper, OnnxSpec
 from unraster.models.multitask.networks import resized
 from unraster.runtime.device import autocast
 from unraster.runtime.files import write_bytes
 from unraster.tasks.application import Application, Example, Request
 from unraster.tasks.multitask.task import Mapped, MultitaskTask, answer
-from unraster.tasks.prediction import Delivery, Done, Job, Output, checked_out
+from unraster.tasks.prediction import Output, PredictionRunner, ReportProgress, WorkItem, check_output_suffix
 from unraster.tasks.registries import APPLICATIONS
 
 if TYPE_CHECKING:
@@ -40,18 +40,20 @@ class MultitaskApplication(Application):
         task, out = self.task, request.out
         if out.suffix.lower() in (".png", ".jpg", ".json", ".jsonl", ".npy", ".npz", ".csv") or out.is_file():
             raise InputError(f"--out {out}: give a folder. It gets a folder for each map, with a file for each image.")
-        checked_out(request, [out.suffix.lower()])
-        delivery = Delivery(request, shared=False)
+        check_output_suffix(request, [out.suffix.lower()])
+        runner = PredictionRunner(request, shared=False)
 
-        def check(photo: Path) -> list[Job]:
+        def check(photo: Path) -> list[WorkItem]:
             width, height = photo_size(photo)
             if width * height * max(1, task.config.data.zoom) ** 2 > _MOST_PIXELS:
                 raise InputError(f"{photo} has over {_MOST_PIXELS // 10**6} million pixels. Shrink it, or cut it up.")
             return [
-                Job(photo, width * height, [Output(map_file(out, photo.stem, name), name) for name in task.outputs])
+                WorkItem(
+                    photo, width * height, [Output(map_file(out, photo.stem, name), name) for name in task.outputs]
+                )
             ]
 
-        def predict(job: Job, done: Done) -> Iterator[tuple[Output, bytes]]:
+        def predict(job: WorkItem, done: ReportProgress) -> Iterator[tuple[Output, bytes]]:
             image = read_upright(job.source)
             with torch.inference_mode(), autocast(task.device, dtype):
                 maps = net(zoomed(image, task.config.data.zoom)[None].to(task.device), list(task.outputs))
@@ -60,11 +62,11 @@ class MultitaskApplication(Application):
                 yield output, encoded_map(name, answer(name, resized(maps[name], image.size[::-1])[0]))
             done(1)
 
-        photos = delivery.checked(request.inputs, lambda path: [files[0] for files in find_images(path).values()])
+        photos = runner.checked(request.inputs, lambda path: [files[0] for files in find_images(path).values()])
         require_distinct([photo.stem for photo in photos], out)
-        delivery.run(delivery.checked(photos, check), predict, lambda maps, path: write_bytes(path, *maps))
-        images = len({path.stem for path in delivery.written})
-        return delivery.summary(f"{', '.join(task.outputs)} of {images} image(s)", place=out)
+        runner.run(runner.checked(photos, check), predict, lambda maps, path: write_bytes(path, *maps))
+        images = len({path.stem for path in runner.written})
+        return runner.summary(f"{', '.join(task.outputs)} of {images} image(s)", place=out)
 
     def examples(self, predictions: list[Mapped], batch: MapBatch) -> Iterator[Example]:
         name = next((name for name in self.task.outputs if name != "edge"), "edge")
@@ -84,11 +86,13 @@ class MultitaskApplication(Application):
                 path.name, 0, (path, maps | {name: (maps[name] == 1) * 1.0 for name in ("sal", "edge") if name in maps})
             )
 
-    def portable(self, net: Any, nodes: int) -> Portable:
+    def onnx_spec(self, net: Any, nodes: int) -> OnnxSpec:
         outputs, (height, width) = list(self.task.outputs), self.task.config.data.crop
         facts = {"input": f"(1, 3, {height}, {width}), normalised as for ImageNet", "zoom": self.task.config.data.zoom}
         example = torch.randn(1, 3, height, width, generator=torch.Generator().manual_seed(0))
-        return Portable(Calling(net, lambda images: list(net(images, outputs).values())), example, outputs, facts, {})
+        return OnnxSpec(
+            ExportWrapper(net, lambda images: list(net(images, outputs).values())), example, outputs, facts, {}
+        )
 
     def draw(self, picture: tuple[Path, dict[str, NDArray[Any]]], axes: Axes) -> None:
         from matplotlib import colormaps

@@ -15,12 +15,12 @@ from unraster.dataloading.io.folders import part_to_score
 from unraster.dataloading.multitask.dataset import MapBatch, MapDataset, collate
 from unraster.dataloading.multitask.files import CLASSES, Labelled, encoded_map, find_labelled, map_file, maps_of
 from unraster.dataloading.splits import Splits, split_items
-from unraster.errors import InputError, listing, refuse
+from unraster.errors import InputError, format_list, raise_faults
 from unraster.losses.multitask import known, map_loss
 from unraster.metrics import multitask as scores
 from unraster.models.common.timm_backbones import fold_plain_resnet
 from unraster.models.multitask.networks import MultitaskModel, resized
-from unraster.runtime.device import constant
+from unraster.runtime.device import constant_tensor
 from unraster.runtime.files import write_bytes
 from unraster.tasks.base import Progress, Task
 from unraster.tasks.registries import TASKS
@@ -69,7 +69,7 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
         train, val = split_items(train, [image.name for image in images], data, contents=copy_keys(images))
         if lost := [name for name in maps_of(val) if name not in maps_of(train) and name in (data.maps or [name])]:
             raise InputError(
-                f"{data.data_path}: the only images with {listing(lost)} would be held out for validation. Give "
+                f"{data.data_path}: the only images with {format_list(lost)} would be held out for validation. Give "
                 "data.val_path, try another data.seed, or list the other maps as data.maps."
             )
         return train, val
@@ -91,9 +91,9 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
         data, (train, val) = self.config.data, self.split()
         names = list(dict.fromkeys(data.maps)) or maps_of(train)
         if missing := [name for name in names or ["any map"] if name not in maps_of(train)]:
-            raise InputError(f"{data.data_path} has no labels of {listing(missing)}. Add their folder.")
+            raise InputError(f"{data.data_path} has no labels of {format_list(missing)}. Add their folder.")
         training, validation = MapDataset(train, names, data, self.config.augment), MapDataset(val, names, data)
-        refuse(list(dict.fromkeys(training.faults + validation.faults)), 30)
+        raise_faults(list(dict.fromkeys(training.faults + validation.faults)), 30)
         highest = max(each.highest.get("semseg", (0,))[0] for each in (training, validation))
         if "semseg" in names and highest < 1:
             raise InputError(
@@ -112,17 +112,19 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
         learned = [name for name in names if self.config.train.loss_weights.get(name, 1)]
         if scored := [name for name in learned if name in maps_of(val) and (chosen is None or name in chosen)]:
             self.monitor = _MONITORS.get(scored[0], f"max:{scored[0]}_miou")
-        notes = [f"Maps: {listing([f'semseg ({classes} classes)' if name == 'semseg' else name for name in names])}."]
+        notes = [
+            f"Maps: {format_list([f'semseg ({classes} classes)' if name == 'semseg' else name for name in names])}."
+        ]
         for name in names:
             if lacking := [each.image.name for each in train if name not in each.files]:
                 notes.append(
-                    f"{len(lacking)} training image(s) have no {name}, and teach only the rest: {listing(lacking, 3)}."
+                    f"{len(lacking)} training image(s) have no {name}, and teach only the rest: {format_list(lacking, 3)}."
                 )
         return Splits(training, validation, notes)
 
     def test_set(self, path: Path | None) -> MapDataset:
         dataset = MapDataset(self.to_score(path) if path else self.split()[1], list(self.outputs), self.config.data)
-        refuse(dataset.faults, 30)
+        raise_faults(dataset.faults, 30)
         self.require_known_classes(dataset)
         return dataset
 
@@ -152,7 +154,7 @@ class MultitaskTask(Task[MultitaskConfig, MapBatch]):
         return {name: resized(each, batch.labels[name].shape[-2:]) for name, each in outputs.items()}
 
     def losses(self, outputs: dict[str, Tensor], batch: MapBatch) -> Mapping[str, Tensor]:
-        weights = constant(self.class_weights, self.device)
+        weights = constant_tensor(self.class_weights, self.device)
         return {
             name: map_loss(name, each, batch.labels[name], self.config.loss.edge_weight, weights)
             for name, each in outputs.items()

@@ -19,11 +19,11 @@ from unraster.graphs.plot import canvas_for, save
 from unraster.graphs.writing import PICTURE
 from unraster.metrics.differences import Mark, of_scenes
 from unraster.metrics.triplet_recall import recalled
-from unraster.models.common.onnx import Calling, Portable
+from unraster.models.common.onnx import ExportWrapper, OnnxSpec
 from unraster.runtime.device import autocast
-from unraster.tasks.application import Application, Example, FinalScores, Request, Sheet
-from unraster.tasks.graph_prediction import deliver_images, images_of
-from unraster.tasks.prediction import Done, gathered_in_order, shared_out
+from unraster.tasks.application import Application, Example, FinalScores, ReportPanel, Request
+from unraster.tasks.graph_prediction import predict_images, requested_images
+from unraster.tasks.prediction import ReportProgress, gathered_in_order, shared_out
 from unraster.tasks.registries import APPLICATIONS
 from unraster.tasks.scenes.plot import ScenePicture
 from unraster.tasks.scenes.task import Described, SceneTask
@@ -66,19 +66,19 @@ class SceneApplication(Application):
         if request.pixel_size:
             raise InputError("A photograph is fitted to the model's size. Leave --pixel-size out.")
 
-        def described(files: tuple[Path, ...], done: Done) -> Photo:
+        def described(files: tuple[Path, ...], done: ReportProgress) -> Photo:
             photo = self._photo(net, dtype, files[0])
             done(1)
             return photo
 
         # All are fitted into one square, so each is as much work.
-        return deliver_images(
+        return predict_images(
             request, (".json", ".jsonl", PICTURE), lambda files: bool(photo_size(files[0])), described
         )
 
-    def answers(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Photo]:
+    def predict_graphs(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Photo]:
         for source in (
-            [files[0] for files in images_of(request)] if request.array is None else [photo_of(request.array)]
+            [files[0] for files in requested_images(request)] if request.array is None else [photo_of(request.array)]
         ):
             yield self._photo(net, dtype, source)
 
@@ -110,7 +110,7 @@ class SceneApplication(Application):
             notes.append(
                 f"{all_ - kept} of {all_} true triplets have a word that the model lacks, and count as missed."
             )
-        self.task.say(notes)
+        self.task.print_notes(notes)
         return dataset
 
     def final_scores(self, net: nn.Module, dtype: torch.dtype, dataset: SceneDataset) -> FinalScores:
@@ -138,11 +138,11 @@ class SceneApplication(Application):
     def labelled(self, batch: SceneBatch) -> Iterator[Example]:
         return (Example(scene.image.name, 0, Photo(*scene)) for scene, _ in batch.sources)
 
-    def sheet(self, picture: Photo) -> Sheet:
+    def report_panel(self, picture: Photo) -> ReportPanel:
         shown = picture.picture(480)
-        return Sheet([shown.image], shown.extent, picture.marks)
+        return ReportPanel([shown.image], shown.extent, picture.marks)
 
-    def portable(self, net: Any, nodes: int) -> Portable:
+    def onnx_spec(self, net: Any, nodes: int) -> OnnxSpec:
         def scene(images: torch.Tensor) -> list[torch.Tensor]:
             found = net(images)
             return [found.boxes, found.labels, found.score_logits.sigmoid(), found.edge_logits.sigmoid()]
@@ -150,7 +150,7 @@ class SceneApplication(Application):
         side, facts = self.task.config.data.image_size, self.task.vocabulary._asdict()
         facts["input"] = f"(1, 3, {side}, {side}), normalised as for ImageNet; boxes run from 0 to 1"
         example = torch.randn(1, 3, side, side, generator=torch.Generator().manual_seed(0))
-        return Portable(Calling(net, scene), example, ["boxes", "labels", "scores", "predicates"], facts, {})
+        return OnnxSpec(ExportWrapper(net, scene), example, ["boxes", "labels", "scores", "predicates"], facts, {})
 
     def draw(self, picture: Photo, axes: Axes) -> None:
         picture.picture(320).draw(axes)

@@ -5,7 +5,7 @@ import pytest
 from config_files import DATA, layered
 from running import ROOT, python
 
-from unraster.configs.loader import load_config, stored_config
+from unraster.configs.loader import load_config, load_stored_config
 from unraster.errors import InputError
 from unraster.registry import Registry
 
@@ -49,7 +49,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
 
 def test_a_stored_config_reads_back_equal():
     config = load_config(["afm"], DATA, ["data.bond_radii.Na", "1.5"])
-    assert stored_config(config.model_dump(mode="json"), "a.pt") == config
+    assert load_stored_config(config.model_dump(mode="json"), "a.pt") == config
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_the_page_of_keys_is_the_one_that_the_schemas_give():
 
 def test_a_key_that_means_another_thing_after_a_change_is_not_carried_over(tmp_path):
     text = "train: {schedule: step, decay_epochs: 5, optimizers: {head: {schedule: cosine, optimizer: sgd}}}"
-    head = layered(tmp_path, text).train.optimisation("head")
+    head = layered(tmp_path, text).train.optimizer_config("head")
     assert (head.decay_epochs, head.weight_decay) == ((), 0)
     assert layered(tmp_path, text, ["train.schedule", "cosine"]).train.decay_epochs == ()
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from unraster.dataloading.sampling import TrainingDraws, validation_draws
 from unraster.dataloading.splits import split_by_group
-from unraster.runtime.seeding import derive, uniform
+from unraster.runtime.seeding import derive_seeds, uniform_from_seeds
 
 
 def global_batches(samples, steps, seed=0, first_step=0, ranks=1, parts=1):
@@ -68,7 +68,7 @@ def test_a_split_is_a_fifth_up_to_its_cap_and_follows_the_seed():
 
 
 def test_the_numbers_of_neighbouring_samples_are_uniform_and_unrelated():
-    numbers = uniform(derive(0, np.arange(20000)), 3)
+    numbers = uniform_from_seeds(derive_seeds(0, np.arange(20000)), 3)
     assert np.abs(np.histogram(numbers, 10, (0, 1))[0] - 6000).max() < 300
     correlations = np.corrcoef(np.hstack([numbers[1:], numbers[:-1]]).T)
     assert np.abs(correlations - np.eye(6)).max() < 0.03

@@ -8,7 +8,7 @@ from hypothesis import given
 from shapes import length, seeds, shuffled, streets
 
 from unraster.graphs.graph import Graph
-from unraster.graphs.polylines import Paths, norms
+from unraster.graphs.polylines import Polylines, norms
 from unraster.graphs.topology import canonical, clipped, contracted, expanded, subdivided
 from unraster.graphs.vectorize.pruning import without_short_loops, without_spurs
 from unraster.models.centerlines.node_sampling import near_pairs, spaced
@@ -65,7 +65,7 @@ def test_subdividing_interpolates_radii():
 
 
 def test_points_along_a_path_follow_its_bends():
-    paths = Paths(np.array([[9.0, 9], [9, 8], [0, 0], [3, 0], [3, 4]]), np.array([2, 3]))
+    paths = Polylines(np.array([[9.0, 9], [9, 8], [0, 0], [3, 0], [3, 4]]), np.array([2, 3]))
     assert paths.at(np.array([1, 1, 0]), [5, 99, -1]).tolist() == [[3, 2], [3, 4], [9, 9]]
 
 

@@ -245,10 +245,10 @@ def test_a_job_on_another_node_holds_the_folder_until_it_falls_silent(toy, unbro
 
 def test_of_many_who_find_a_dead_lock_one_takes_it(tmp_path):
     script = (
-        "import sys, pathlib; from unraster.errors import exit_status\n"
+        "import sys, pathlib; from unraster.errors import run_command\n"
         "from unraster.runtime.run.lock import FolderLock\n"
         "print(flush=True); input()\n"
-        "print(exit_status(lambda: FolderLock(pathlib.Path(sys.argv[1]), [])), flush=True); input()"
+        "print(run_command(lambda: FolderLock(pathlib.Path(sys.argv[1]), [])), flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     for count in (1, 8):  # the first dies with the lock

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from unraster.graphs.graph import Graph
 from unraster.metrics.afm import GraphScores
-from unraster.metrics.graph_f1 import Tally, compare
+from unraster.metrics.graph_f1 import MatchCounts, compare
 from unraster.models.afm.thresholds import Thresholds
 
 RADIUS = 0.35
@@ -64,7 +64,7 @@ def test_matching_pairs_as_many_as_it_can_where_the_nearest_first_would_not():
 
 
 def test_counts_are_pooled_not_averaged():
-    pooled = Tally(*np.add(judge(TRUTH), judge(graph([]), graph([C])))).scores(RADIUS)
+    pooled = MatchCounts(*np.add(judge(TRUTH), judge(graph([]), graph([C])))).scores(RADIUS)
     assert (pooled["node_f1"], pooled["exact"]) == (6 / 7, 1 / 2)
 
 

@@ -23,7 +23,7 @@ from unraster.dataloading.afm.readers.base import (
     require_within_limits,
 )
 from unraster.dataloading.io.array_files import require_loadable
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 
 
 class HeldStacks(StackFile):
@@ -152,7 +152,7 @@ def _read_npz(path: Path, options: ReadOptions) -> HeldStacks:
         names = {name.lower(): name for name in file}
         if "data" not in names and len(names) != 1:
             raise InputError(
-                f"{path} holds {listing(list(file))}. Call the stack `data`, and its size lengthX and lengthY."
+                f"{path} holds {format_list(list(file))}. Call the stack `data`, and its size lengthX and lengthY."
             )
         lengths = [file[names[key]].item() for key in ("lengthx", "lengthy")] if "lengthx" in names else None
         return of_array(path, file[names.get("data") or next(iter(file))], options, lengths, file.get("xyz"))
@@ -193,7 +193,7 @@ def number_order(files: Sequence[Path]) -> NDArray[np.int64] | None:
 def unnumbered(path: Path, files: Sequence[Path]) -> InputError:
     return InputError(
         f"{path}: the last number in each name must tell its slice, with none missing or twice, but does not in "
-        f"{listing([each.name for each in files], 12)}. Keep one whole stack in a folder, and number its slices."
+        f"{format_list([each.name for each in files], 12)}. Keep one whole stack in a folder, and number its slices."
     )
 
 
@@ -204,6 +204,6 @@ def read_pictures(path: Path, files: Sequence[Path]) -> HeldStacks:
     slices = [read_slice(file, file, len(files)) for file in files]
     if odd := [file.name for file, each in zip(files, slices, strict=True) if each.shape != slices[0].shape]:
         raise InputError(
-            f"{path}: {listing(odd)} differ in size from {files[0].name}. Keep only the slices of one stack."
+            f"{path}: {format_list(odd)} differ in size from {files[0].name}. Keep only the slices of one stack."
         )
     return HeldStacks(path, np.stack(slices, -1)[None])

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unraster.dataloading.afm.frame import Frame
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 
 MIN_SIDE = 16
 MOST_STACKS, MOST_VALUES, MOST_ATOM_ROWS = 5_000_000, 2**27, 100_000  # in a file; in a stack; for a sample
@@ -86,7 +86,7 @@ class JoinedStacks(StackFile):
         first = parts[0]
         if odd := [part.path.name for part in parts if (part.shape, part.slices) != (first.shape, first.slices)]:
             raise InputError(
-                f"{path}: {listing(odd)} differ from {first.path.name} in their numbers of pixels or slices. "
+                f"{path}: {format_list(odd)} differ from {first.path.name} in their numbers of pixels or slices. "
                 "To learn from or score them together, give all the same."
             )
         self.path, self._parts, self._ends = path, parts, np.cumsum([part.samples for part in parts])
@@ -151,6 +151,6 @@ class BadPixels(InputError):
 
     def __str__(self) -> str:
         return (
-            f"{self.path}: x has NaN or infinite pixels in sample {listing(self.samples)}. "
+            f"{self.path}: x has NaN or infinite pixels in sample {format_list(self.samples)}. "
             "Fill those pixels in, or remove the samples."
         )

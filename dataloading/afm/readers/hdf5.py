@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from unraster.dataloading.afm.frame import Frame
 from unraster.dataloading.afm.readers.base import MIN_SIDE, MOST_ATOM_ROWS, BadPixels, StackFile, require_within_limits
 from unraster.dataloading.io.hdf5 import open_hdf5
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 
 _MOST_TIPS = 4
 LAYOUTS = {
@@ -66,7 +66,7 @@ class Hdf5Stacks(StackFile):
         corners = self._read("sw", np.arange(self.samples), np.dtype(np.float64))[..., :2]
         if (bad := ~(np.isfinite(corners).all((1, 2)) & (corners[:, 0] != corners[:, 1]).all(1))).any():
             raise InputError(
-                f"{self.path}: sw is empty or not finite in sample {listing(np.flatnonzero(bad).tolist())}. "
+                f"{self.path}: sw is empty or not finite in sample {format_list(np.flatnonzero(bad).tolist())}. "
                 f"It should be {LAYOUTS['sw']}."
             )
         return Frame.from_window(corners[:, 0], corners[:, 1], self.shape)
@@ -95,7 +95,7 @@ class Hdf5Stacks(StackFile):
         if self._handles is None or self._handles[0] != os.getpid():
             file = open_hdf5(self._file)
             if self._group and self._group not in file:
-                raise InputError(f"{self._file} has no group {self._group!r}; it holds: {listing(list(file))}.")
+                raise InputError(f"{self._file} has no group {self._group!r}; it holds: {format_list(list(file))}.")
             self._handles = os.getpid(), file[self._group or "/"], {}
         return self._handles[1:]
 
@@ -105,7 +105,7 @@ class Hdf5Stacks(StackFile):
             found = file.get(name, file.get(name.upper()))
             if not isinstance(found, h5py.Dataset):
                 raise InputError(
-                    f"{self.path} has no dataset {name!r}; it holds: {listing(list(file)) or 'nothing'}. "
+                    f"{self.path} has no dataset {name!r}; it holds: {format_list(list(file)) or 'nothing'}. "
                     f"Store {name!r} at the top of the file, as {LAYOUTS[name]}."
                 )
             if found.dtype.kind not in "uif":

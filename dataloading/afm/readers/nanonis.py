@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unraster.dataloading.afm.readers.arrays import HeldStacks, number_order, unnumbered
-from unraster.errors import InputError, listing, refuse
+from unraster.errors import InputError, format_list, raise_faults
 
 _ANGSTROMS = 1e10  # in a metre
 _MOST_DRIFT = 0.005  # angstrom from one scan to the next; a smaller change of Z is no step
@@ -25,7 +25,7 @@ def read_nanonis(path: Path, files: Sequence[Path], scan_pass: int | None) -> He
             scans.append(_nanonis_scan(file, scan_pass))
         except InputError as error:
             faults.append(str(error))
-    refuse(faults, 30)
+    raise_faults(faults, 30)
     images, sizes, recorded, places = zip(*scans, strict=True)
     if odd := [
         file.name
@@ -33,7 +33,7 @@ def read_nanonis(path: Path, files: Sequence[Path], scan_pass: int | None) -> He
         if image.shape != images[0].shape or not np.allclose(size, sizes[0])
     ]:
         raise InputError(
-            f"{path}: {listing(odd)} differ in size from {files[0].name}. Give only the scans of one series."
+            f"{path}: {format_list(odd)} differ in size from {files[0].name}. Give only the scans of one series."
         )
     if odd := [
         file.name
@@ -41,7 +41,7 @@ def read_nanonis(path: Path, files: Sequence[Path], scan_pass: int | None) -> He
         if np.hypot(*centre) > _MOST_SHIFT * sizes[0].min() or abs((angle + 180) % 360 - 180) > 1
     ]:
         raise InputError(
-            f"{path}: {listing(odd)} were scanned at another place or angle than {files[0].name}. "
+            f"{path}: {format_list(odd)} were scanned at another place or angle than {files[0].name}. "
             "Give only the scans of one series."
         )
     # The Z channel is what was measured. The header has the height at which the file was saved.
@@ -129,7 +129,7 @@ def _nanonis_scan(
         raise InputError(f"{path} cannot be read as a Nanonis scan ({error!r}). Check that it is whole.") from None
     if not (name := next((name for name in channels if re.search("freq.*shift|^df$", name)), None)):
         raise InputError(
-            f"{path} has no frequency shift among its channels: {listing(list(channels))}. Record that one."
+            f"{path} has no frequency shift among its channels: {format_list(list(channels))}. Record that one."
         )
     if header.get("z-controller", {}).get("on", ["0"])[0].strip() == "1":
         raise InputError(f"{path} was scanned with the feedback on. Give scans at constant height.")

@@ -18,8 +18,8 @@ from unraster.configs.afm.elements import SYMBOLS, symbol
 from unraster.dataloading.afm.frame import Frame
 from unraster.dataloading.afm.readers.arrays import read_slice
 from unraster.dataloading.afm.readers.base import StackFile
-from unraster.errors import Exit, InputError, listing
-from unraster.runtime.files import replacing
+from unraster.errors import Exit, InputError, format_list
+from unraster.runtime.files import atomic_write
 
 _MEMBER = re.compile(r"(?P<sample>.*?[^./]+)\.(?:(?P<slice>\d+)(?:\.(?P<tip>\d+))?\.png|xyz)", re.IGNORECASE)
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -83,7 +83,7 @@ def _index(path: Path, tip: int) -> dict[str, NDArray[Any]]:
     with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(kept) as file:
         return dict(file)
     index = _scan(path, tip)
-    with suppress(Exit), replacing(kept) as partial, partial.open("wb") as stream:  # without room, it is only slower
+    with suppress(Exit), atomic_write(kept) as partial, partial.open("wb") as stream:  # without room, it is only slower
         np.savez(stream, allow_pickle=False, **index)
     return index
 
@@ -118,7 +118,9 @@ def _scan(path: Path, tip: int) -> dict[str, NDArray[Any]]:
     if lacking := [
         name for name in {**slices, **labels} if len(slices.get(name, ())) < most or (labels and name not in labels)
     ]:
-        raise InputError(f"{path}: sample {listing(lacking)} lacks a slice or its .xyz file. Write the shard again.")
+        raise InputError(
+            f"{path}: sample {format_list(lacking)} lacks a slice or its .xyz file. Write the shard again."
+        )
     names = sorted(slices, key=lambda name: (len(name), name))
     unlabelled = np.zeros((0, 5), np.float32), np.full((2, 3), np.nan), np.nan
     atoms, windows, amplitudes = zip(*(labels.get(name, unlabelled) for name in names), strict=True)

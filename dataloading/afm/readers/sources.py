@@ -10,7 +10,7 @@ from unraster.dataloading.afm.readers.base import JoinedStacks, ReadOptions, Sta
 from unraster.dataloading.afm.readers.hdf5 import Hdf5Stacks, groups_of
 from unraster.dataloading.afm.readers.nanonis import read_nanonis
 from unraster.dataloading.afm.readers.shards import Shard
-from unraster.errors import InputError, listing
+from unraster.errors import InputError, format_list
 
 PARTS = ("train", "val", "test")
 _PART_WORDS = dict(zip(PARTS, PARTS, strict=True)) | {"training": "train", "testing": "test"}
@@ -87,7 +87,7 @@ def open_part(path: Path, options: ReadOptions, parts: Sequence[str] = (), witho
         return Selection(file, str(path), list(file.notes))
     taken = set(chosen)
     used, left = (
-        listing([str(each.path.relative_to(path)) for each in members if (each in taken) == side])
+        format_list([str(each.path.relative_to(path)) for each in members if (each in taken) == side])
         for side in (True, False)
     )
     purpose = "train on" if "train" in parts else "score"
@@ -117,7 +117,7 @@ def _split_of(path: Path) -> dict[Source, str | None]:
     ]
     if unclear:
         raise InputError(
-            f"{path}: it is not clear whether the names of {listing([each.path.name for each in unclear])} "
+            f"{path}: it is not clear whether the names of {format_list([each.path.name for each in unclear])} "
             "mean a split. If they do, put one of train, val and test in the name of every file. "
             "If not, take that word out."
         )
@@ -133,12 +133,12 @@ def _part(path: Path, members: dict[Source, str | None], parts: Sequence[str]) -
         return named or list(members)
     if named and unnamed:
         raise InputError(
-            f"{path}: the names of {listing([each.path.name for each in unnamed])} do not say whether they are "
+            f"{path}: the names of {format_list([each.path.name for each in unnamed])} do not say whether they are "
             "to train on. Put train, val or test in them, or move them away."
         )
     if not named and not unnamed:
         raise InputError(
-            f"{path} has only {listing([each.path.name for each in members])}, which by their names are held out. "
+            f"{path} has only {format_list([each.path.name for each in members])}, which by their names are held out. "
             "Add a file to train on, or name one as data.data_path."
         )
     return named or unnamed

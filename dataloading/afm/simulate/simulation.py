@@ -18,7 +18,7 @@ from unraster.dataloading.afm.simulate.microscope import MOST_COPIES, SERIES, Mi
 from unraster.dataloading.afm.simulate.molecules import Molecule
 from unraster.dataloading.io.hdf5 import open_hdf5
 from unraster.errors import InputError
-from unraster.runtime.files import replacing, require_new
+from unraster.runtime.files import atomic_write, require_new
 
 BLOCK = 16  # samples that are saved together, which is the most that a kill can lose
 _JOB = "simulation"  # the attribute that ties a block or a finished file to the job that made it
@@ -103,7 +103,7 @@ class Simulation:
     def _simulate(self, block: int, microscope: Microscope, bar: tqdm[Any]) -> None:
         samples = self._samples(block)
         geometries = {n: self.molecules[n].geometry(self.seed) for n in {sample // self.poses for sample in samples}}
-        with replacing(self._path(block)) as partial, h5py.File(partial, "w", locking=False) as file:
+        with atomic_write(self._path(block)) as partial, h5py.File(partial, "w", locking=False) as file:
             self._lay_out(file, len(samples))
             for row, sample in enumerate(samples):
                 number, pose = divmod(sample, self.poses)
@@ -137,7 +137,7 @@ class Simulation:
 
     def _join(self) -> None:
         try:
-            with replacing(self.out) as partial, h5py.File(partial, "w", locking=False) as whole:
+            with atomic_write(self.out) as partial, h5py.File(partial, "w", locking=False) as whole:
                 self._lay_out(whole, self.samples)
                 for rows, part in self._parts():
                     for name in ("xyz", "sw", "smiles"):

@@ -416,7 +416,7 @@ def test_a_resampled_window_is_a_part_of_the_whole_and_keeps_places(tmp_path_fac
 def test_a_tiff_stack_is_read_by_windows_with_its_voxel_size(tmp_path, options, spacing):
     tifffile.imwrite(tmp_path / "a.tif", VOLUME.astype(np.uint16), **options)
     raster = open_raster(tmp_path / "a.tif")
-    assert (raster.size.tolist(), raster.placement.spacing.tolist()) == ([48, 30, 20], pytest.approx(spacing))
+    assert (raster.size.tolist(), raster.affine.spacing.tolist()) == ([48, 30, 20], pytest.approx(spacing))
     for low, high in (((5, 3, 2), (40, 20, 9)), ((20, 18, 2), (48, 30, 9)), ((0, 0, 8), (9, 9, 20))):
         assert np.array_equal(
             raster.read(np.array(low), np.array(high)).values[0],

@@ -138,7 +138,7 @@ def test_muon_steps_biases_and_output_layers_as_adamw_does():
     for name in ("muon", "adamw"):
         torch.manual_seed(0)
         layer = torch.nn.Linear(30, 3)
-        optimizer = optimizers.build(layer.parameters(), TrainConfig(epochs=1, optimizer=name))
+        optimizer = optimizers.build_optimizer(layer.parameters(), TrainConfig(epochs=1, optimizer=name))
         for _ in range(3):
             layer(torch.randn(5, 30)).square().sum().backward()
             optimizer.step()

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from unraster.configs.schema import TrainConfig
-from unraster.runtime.optim.schedule import Plan
+from unraster.runtime.optim.schedule import Schedule
 
 
 def rates(steps_per_epoch=10, **keys):
-    plan = Plan(TrainConfig(base_lr=1.0, warmup_lr=0.1, **keys), steps_per_epoch)
+    plan = Schedule(TrainConfig(base_lr=1.0, warmup_lr=0.1, **keys), steps_per_epoch)
     return [plan.rate_factor(done) for done in range(plan.total_steps)]
 
 
@@ -38,7 +38,7 @@ def test_a_run_of_one_step_learns():
 
 def timed_rates(step_seconds, **keys):
     """For each step of a run of one minute: the share of the time that is spent before it, and its rate."""
-    plan, step, found = Plan(TrainConfig(base_lr=1.0, max_minutes=1, **keys), steps_per_epoch=10), 0, []
+    plan, step, found = Schedule(TrainConfig(base_lr=1.0, max_minutes=1, **keys), steps_per_epoch=10), 0, []
     while not plan.finished(step):
         found.append((plan.seconds / 60, plan.rate_factor(step)))
         plan.spend(step := step + 1, plan.seconds + step_seconds(plan.seconds))

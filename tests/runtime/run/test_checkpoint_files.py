@@ -12,8 +12,8 @@ from unraster.errors import RunError
 from unraster.runtime import files
 from unraster.runtime.run import checkpoint_folder
 from unraster.runtime.run.checkpoint_folder import CheckpointFolder
-from unraster.runtime.run.checkpoints import Damaged, load_checkpoint, write_checkpoint
-from unraster.runtime.run.monitor import Scores
+from unraster.runtime.run.checkpoints import DamagedCheckpointError, load_checkpoint, write_checkpoint
+from unraster.runtime.run.monitor import MonitorHistory
 
 
 def state(step, scores):
@@ -23,26 +23,26 @@ def state(step, scores):
 
 def test_any_changed_byte_and_any_cut_is_noticed(tmp_path):
     path, chance = tmp_path / "a.pt", random.Random(0)
-    write_checkpoint(state(3, Scores("max:score")), path)
+    write_checkpoint(state(3, MonitorHistory("max:score")), path)
     data = path.read_bytes()
     assert load_checkpoint(path)["step"] == torch.load(path, weights_only=True)["step"] == 3
     for place in range(len(data)):
         changed = data[:place] + bytes([data[place] ^ chance.randrange(1, 256)]) + data[place + 1 :]
         for damaged in (changed, data[:place]):
             path.write_bytes(damaged)
-            with pytest.raises(Damaged):
+            with pytest.raises(DamagedCheckpointError):
                 load_checkpoint(path)
 
 
 def test_a_checkpoint_that_its_owner_saved_again_opens(tmp_path):
-    write_checkpoint(state(3, Scores("max:score")), tmp_path / "a.pt")
+    write_checkpoint(state(3, MonitorHistory("max:score")), tmp_path / "a.pt")
     torch.save(torch.load(tmp_path / "a.pt") | {"step": 4}, tmp_path / "a.pt")
     assert load_checkpoint(tmp_path / "a.pt")["step"] == 4
 
 
 def test_state_that_could_not_be_loaded_again_is_refused_when_it_is_saved(tmp_path):
     with pytest.raises(RunError, match="numpy"):
-        write_checkpoint(state(3, Scores("max:score")) | {"task": {"mean": np.float64(1)}}, tmp_path / "a.pt")
+        write_checkpoint(state(3, MonitorHistory("max:score")) | {"task": {"mean": np.float64(1)}}, tmp_path / "a.pt")
 
 
 VALUES = [0.2, 0.9, 0.1, 0.95, float("nan"), 0.3]
@@ -52,12 +52,12 @@ def save_the_rest(path):
     """Goes on from what `path` holds, and gives the step that it found there."""
     folder, scores, start = (
         CheckpointFolder(path, TrainConfig(epochs=1, keep_best=2), lambda: None),
-        Scores("max:score"),
+        MonitorHistory("max:score"),
         0,
     )
     if found := folder.newest():
         start, scores.by_step = found[1]["step"], found[1]["scores"]
-        folder.mend(scores.ranked())
+        folder.repair(scores.ranked())
     for step in range(start + 1, len(VALUES) + 1):
         scores.add(step, {"score": VALUES[step - 1]})
         folder.save(state(step, scores), scores.ranked())
