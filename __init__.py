@@ -1,27 +1,27 @@
 """unraster turns images into graphs. Importing this module is instant: a name loads torch only when it is used."""
 
-from importlib import import_module
+import pkgutil
 from typing import Any
 
-_HOMES = {
-    "load": "inference.api",
-    "Model": "inference.api",
-    "Graph": "graphs.graph",
-    "Application": "tasks.application",
-    "Example": "tasks.application",
-    "Request": "tasks.application",
-    "InputError": "errors",
-    "OwnConfig": "configs.schema",
-    "OwnData": "configs.schema",
-    "OwnModel": "configs.schema",
-    "Section": "configs.schema",
-    "Splits": "dataloading.splits",
-    "Task": "tasks.base",
+_PUBLIC_NAMES = {
+    "load": "inference.api:load",
+    "Model": "inference.api:Model",
+    "Graph": "graphs.interop:PublicGraph",
+    "Application": "tasks.application:Application",
+    "Example": "tasks.application:Example",
+    "Request": "tasks.application:Request",
+    "InputError": "errors:InputError",
+    "OwnConfig": "configs.schema:OwnConfig",
+    "OwnData": "configs.schema:OwnData",
+    "OwnModel": "configs.schema:OwnModel",
+    "Section": "configs.schema:Section",
+    "Splits": "dataloading.splits:Splits",
+    "Task": "tasks.base:Task",
 }
-__all__ = sorted(_HOMES)
+__all__ = sorted(_PUBLIC_NAMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _PUBLIC_NAMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    return pkgutil.resolve_name(f"{__name__}.{_PUBLIC_NAMES[name]}")

@@ -90,3 +90,23 @@ def raise_faults(faults: Sequence[str], most: int = 5) -> None:
 def require_extra(extra: str, *modules: str) -> None:
     if missing := [module for module in modules if importlib.util.find_spec(module) is None]:
         raise InputError(f"This needs {format_list(missing)}. In unraster's folder, run: pip install '.[{extra}]'")
+
+
+# Spells an option, such as `pixel_size`, as the user would write it. A reader that serves the command line, Python
+# and configs takes one of the three functions below, so that its messages name the cure in the user's terms.
+type OptionName = Callable[[str], str]
+
+
+def flag_name(option: str) -> str:
+    """Spell an option as a flag: `--pixel-size`."""
+    return f"--{option.replace('_', '-')}"
+
+
+def keyword_name(option: str) -> str:
+    """Spell an option as a keyword argument: `pixel_size=`."""
+    return f"{option}="
+
+
+def data_key_name(option: str) -> str:
+    """Spell an option as a config key: `data.pixel_size`."""
+    return f"data.{option}"

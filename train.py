@@ -1,6 +1,6 @@
-"""Train a task: `python train.py --config afm --override data.data_path train.h5`.
+"""Train a task: `python train.py --config FILE [--override KEY VALUE ...]`.
 
-Slow imports are inside the functions, so that `--help` takes no time and signals are heard from the start.
+Slow imports are inside the functions, so that `--help` takes no time and signals are handled from the start.
 """
 
 import argparse
@@ -10,7 +10,6 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
-from unraster.configs.user_code import is_user_class
 from unraster.errors import run_command
 from unraster.runtime.distributed import launch
 from unraster.runtime.distributed.watchdog import Watchdog
@@ -28,23 +27,25 @@ def train(
 ) -> None:
     """Run `worker` in this process, in spawned ones, or as a rank of torchrun's or srun's: on NCCL, else on gloo."""
     ranks = launch.checked_world_size(config, nproc_per_node)
-
     import ignite.distributed as idist
 
     with launch.parallel_options(ranks, device, watchdog) as options, idist.Parallel(**options) as parallel:
-        parallel.run(launch.run_as_rank, watchdog, is_user_class(config.task), worker, config, resume)
+        parallel.run(launch.run_as_rank, watchdog, bool(config.user_classes), worker, config, resume)
 
 
 def worker(watchdog: Watchdog, config: Config, resume: str | None) -> None:
-    """What each rank builds and runs."""
+    """Build the model, optimizers, loaders and engines of one rank, and train."""
     import ignite.distributed as idist
     from torch.optim.lr_scheduler import LambdaLR
 
-    from unraster.dataloading import loaders, sampling
+    from unraster.dataloading.loaders import explain_worker_deaths, training_options, validation_options
+    from unraster.dataloading.sampling import steps_per_epoch
     from unraster.evaluator import Evaluator, check_score_names
-    from unraster.recorder import Recorder, resumed_to_its_end
+    from unraster.handlers import attach_handlers
+    from unraster.handlers.checkpoints import restore_checkpoint
     from unraster.runtime.device import prefetch_to_device
-    from unraster.runtime.optim import optimizers, schedule
+    from unraster.runtime.optim.optimizers import build_optimizer, group_parameters
+    from unraster.runtime.optim.schedule import Schedule
     from unraster.runtime.run.drawn_seed import resolve_seed
     from unraster.runtime.run.folder import RunFolder
     from unraster.tasks.build import open_task
@@ -53,35 +54,38 @@ def worker(watchdog: Watchdog, config: Config, resume: str | None) -> None:
     config = resolve_seed(config, watchdog.job, resume)
     with closing(RunFolder(config, watchdog.job)) as folder:
         task, splits, net, checkpoint = open_task(config, folder, resume)
-
         model = idist.auto_model(net, **ddp_options(net)) if idist.get_world_size() > 1 else net
-        groups = optimizers.group_parameters(net, task.parameter_groups(net), config.train)
-        own = {name: config.train.optimizer_config(name) for name in groups}
-        optims = {
-            name: idist.auto_optim(optimizers.build_optimizer(group, own[name])) for name, group in groups.items()
-        }
-        plan = schedule.Schedule(config.train, sampling.steps_per_epoch(len(splits.train), config.data.batch_size))
-        schedulers = {name: LambdaLR(optims[name], partial(plan.rate_factor, own=own[name])) for name in groups}
-        run = TrainState(task, splits, net, optims, schedulers, plan)
-        check_score_names(task, net, splits, run.dtype)
-        if checkpoint and resumed_to_its_end(run, checkpoint, folder):
+
+        schedule = Schedule(config.train, steps_per_epoch(len(splits.train), config.data.batch_size))
+        optimizers, schedulers = {}, {}
+        for name, parameters in group_parameters(net, task.parameter_groups(net), config.train).items():
+            settings = config.train.optimizer_config(name)
+            optimizers[name] = idist.auto_optim(build_optimizer(parameters, settings))
+            schedulers[name] = LambdaLR(optimizers[name], partial(schedule.rate_factor, settings=settings))
+
+        state = TrainState(task, splits, net, optimizers, schedulers, schedule)
+        check_score_names(task, net, splits, state.dtype)
+        if checkpoint and not restore_checkpoint(state, checkpoint, folder):
             return
         if resume == "auto":  # a command that is made to be run again
             launch.requeue_near_time_limit(watchdog)
 
-        train_loader = idist.auto_dataloader(**loaders.training_options(splits.train, task.collate, config, run.step))
-        val_loader = idist.auto_dataloader(**loaders.validation_options(splits.val, task.collate, config))
-        trainer = create_trainer(run, model)
-        evaluator = Evaluator(task, net, run.dtype, calibrate=True)
+        train_loader = idist.auto_dataloader(**training_options(splits.train, task.collate, config, state.step))
+        val_loader = idist.auto_dataloader(**validation_options(splits.val, task.collate, config))
+        trainer = create_trainer(state, model)
+        evaluator = Evaluator(task, net, state.dtype, calibrate=True)
         task.attach(trainer, evaluator)
         # Events of the trainer run the evaluator, save checkpoints, and on rank 0 feed the logs and the progress bar.
-        recorder = Recorder(trainer, run, folder, watchdog, evaluator, val_loader)
-        batches = prefetch_to_device(train_loader, task.device)
-        with recorder, loaders.explain_worker_deaths("Go on with --resume auto"), closing(batches):
+        with (
+            attach_handlers(trainer, evaluator, val_loader, state, folder, watchdog),
+            explain_worker_deaths("Go on with --resume auto"),
+            closing(prefetch_to_device(train_loader, task.device)) as batches,
+        ):
             trainer.run(batches)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of training to `parser`."""
     add = parser.add_argument
     add("--config", nargs="+", action="extend", required=True, metavar="FILE", help="YAML files or recipe names")
     add("--override", nargs="+", action="extend", default=[], metavar="KEY VALUE", help="such as train.epochs 10")
@@ -93,6 +97,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Load the config that the flags name, and train."""
     with Watchdog() as watchdog:
         from unraster.configs.loader import load_config
 
@@ -102,6 +107,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Train as the command line says, and return the exit status."""
     parser = argparse.ArgumentParser(description="Train a task.")
     add_arguments(parser)
     arguments = parser.parse_args(argv)

@@ -17,12 +17,11 @@ from torch.nn import functional
 
 from unraster.commands import main
 from unraster.configs.afm.elements import BOND_RADII
-from unraster.configs.afm.schema import AFM_MODELS, AfmConfig
-from unraster.configs.schema import ModelConfig, Section
+from unraster.configs.schema import ModelConfig
 from unraster.dataloading.afm.bonds import bonded
 from unraster.graphs.graph import Graph
-from unraster.losses.afm.base import CRITERIA, Criterion
-from unraster.models.afm.base import MODELS, GraphModel
+from unraster.losses.afm.base import AfmLoss
+from unraster.models.afm.base import MODELS, AfmModel
 
 SIGMA = 0.25  # angstrom, of an atom on the heat map, as in Graph-AFM
 DEPTHS = (-1.5, 0.3)  # of the first and the last layer of voxels; there are as many as the stack has heights
@@ -31,12 +30,6 @@ DEPTHS = (-1.5, 0.3)  # of the first and the last layer of voxels; there are as 
 class TwoStageConfig(ModelConfig):
     channels: tuple[int, ...] = (16, 32, 64)
     units: int = 2
-
-
-@AFM_MODELS.register("two_stage")
-class AfmTwoStage(AfmConfig):
-    model: TwoStageConfig
-    loss: Section
 
 
 class Maps(NamedTuple):
@@ -63,36 +56,7 @@ class Maps(NamedTuple):
         return Graph(found.numpy(), labels, edges, heat[*peaks.T].cpu().numpy(), np.ones(len(edges)))
 
 
-@MODELS.register("two_stage")
-class TwoStage(GraphModel):
-    def __init__(self, config: TwoStageConfig, spec) -> None:
-        super().__init__()
-        self.pixel_size, width = spec.pixel_size, config.channels[0]
-        strides = list(itertools.repeat((2, 2, 1), len(config.channels) - 1))
-        self.net = UNet(3, 1, width, config.channels, strides, num_res_units=config.units, norm="batch")
-        self.head = torch.nn.Linear(width, 1 + spec.classes)
-        # Convolutions cannot tell the layers apart, and the first means something else than the last.
-        self.layer_code = torch.nn.Parameter(torch.zeros(spec.channels, 1 + spec.classes))
-        self.head.bias.data[0] = -5
-        self.net.to(memory_format=torch.channels_last_3d)
-
-    def fold_batch_norm(self) -> None:
-        """Its prediction is not timed."""
-
-    def forward(self, images: Tensor) -> Maps:
-        volumes = images.movedim(1, -1)[:, None].contiguous(memory_format=torch.channels_last_3d)
-        features = self.net(volumes).movedim(1, -1).float()
-        with torch.autocast(images.device.type, enabled=False):  # in 16 bits, neighbours would tie for a peak
-            logits = (self.head(features) + self.layer_code).movedim(-1, 1)
-        axes = [torch.arange(side, device=images.device) * self.pixel_size for side in images.shape[2:]]
-        return Maps(logits, [*axes, torch.linspace(*DEPTHS, images.shape[1], device=images.device)])
-
-
-@CRITERIA.register("two_stage")
-class HeatMapCriterion(Criterion):
-    def __init__(self, *_: object) -> None:
-        pass
-
+class HeatMapLoss(AfmLoss):
     def counts(self, truth):
         return dict.fromkeys(("heat", "label"), truth.mask.sum())
 
@@ -117,6 +81,34 @@ class HeatMapCriterion(Criterion):
             "heat": functional.binary_cross_entropy_with_logits(heat, target, reduction="sum"),
             "label": 3 * (labels.mean(-1) * truth.mask).sum(),
         }
+
+
+@MODELS.register("two_stage")
+class TwoStage(AfmModel):
+    Config = TwoStageConfig
+    Loss = HeatMapLoss
+
+    def __init__(self, config: TwoStageConfig, spec) -> None:
+        super().__init__(config, spec)
+        self.pixel_size, width = spec.pixel_size, config.channels[0]
+        strides = list(itertools.repeat((2, 2, 1), len(config.channels) - 1))
+        self.net = UNet(3, 1, width, config.channels, strides, num_res_units=config.units, norm="batch")
+        self.head = torch.nn.Linear(width, 1 + spec.classes)
+        # Convolutions cannot tell the layers apart, and the first means something else than the last.
+        self.layer_code = torch.nn.Parameter(torch.zeros(spec.channels, 1 + spec.classes))
+        self.head.bias.data[0] = -5
+        self.net.to(memory_format=torch.channels_last_3d)
+
+    def decode(self, output: Maps, class_names: np.ndarray) -> list[Graph]:
+        return output.candidates(class_names)
+
+    def forward(self, images: Tensor) -> Maps:
+        volumes = images.movedim(1, -1)[:, None].contiguous(memory_format=torch.channels_last_3d)
+        features = self.net(volumes).movedim(1, -1).float()
+        with torch.autocast(images.device.type, enabled=False):  # in 16 bits, neighbours would tie for a peak
+            logits = (self.head(features) + self.layer_code).movedim(-1, 1)
+        axes = [torch.arange(side, device=images.device) * self.pixel_size for side in images.shape[2:]]
+        return Maps(logits, [*axes, torch.linspace(*DEPTHS, images.shape[1], device=images.device)])
 
 
 if __name__ == "__main__":

@@ -6,20 +6,25 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from unraster.errors import run_command
+from unraster.jobs import JOBS
 from unraster.runtime.distributed.signals import raise_on_stop_signals
 
 # Each module has `add_arguments(parser)` and `run(arguments)`.
 COMMANDS = {
-    "init": (".init", "measure a data set, and write a config for it"),
-    "check": (".check", "list all problems of a config and its data"),
-    "train": ("..train", "train a task from a config"),
-    "predict": (".predict", "turn unlabelled images into graphs"),
-    "evaluate": (".evaluate", "score a model on labelled data"),
-    "score": (".score", "score graph files from any tool against the true ones"),
-    "convert": (".convert", "turn a graph file or a mask into a graph file"),
-    "simulate": (".afm.simulate", "make AFM training data from SMILES or XYZ"),
-    "export": (".export", "write a model as ONNX, or as a small checkpoint"),
-    "demo": (".demo", "train on embedded or generated data for two minutes, and show the result"),
+    "init": ("unraster.commands.init", "measure a data set, and write a config for it"),
+    "check": ("unraster.commands.check", "list all problems of a config and its data"),
+    "train": ("unraster.train", "train a task from a config"),
+    "predict": ("unraster.commands.predict", "turn unlabelled images into graphs"),
+    "evaluate": ("unraster.commands.evaluate", "score a model on labelled data"),
+    "score": ("unraster.commands.score", "score graph files from any tool against the true ones"),
+    "convert": ("unraster.commands.convert", "turn a graph file or a mask into a graph file"),
+    "export": ("unraster.commands.export", "write a model as ONNX, or as a small checkpoint"),
+    "demo": ("unraster.commands.demo", "train on embedded or generated data for two minutes, and show the result"),
+    **{
+        command: (f"unraster.commands.{name}.{command}", summary)
+        for name, job in JOBS.items()
+        for command, summary in job.commands
+    },
 }
 
 
@@ -30,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, (module, summary) in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if name in argv[:1]:
-            command = import_module(module, __package__)
+            command = import_module(module)
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
     arguments = parser.parse_args(argv)

@@ -12,6 +12,7 @@ from unraster.commands.flags import add_overrides
 from unraster.commands.tables import print_scores
 from unraster.configs.loader import load_config
 from unraster.errors import InputError
+from unraster.jobs import DEFAULT_TASK, JOBS
 from unraster.runtime.files import require_new
 
 
@@ -19,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "recipe",
         nargs="?",
-        default="afm",
+        default=DEFAULT_TASK,
         metavar="RECIPE",
-        help="afm (the default), roads, vessels, scenes, audio, grasps, matching or multitask",
+        help=f"a task, such as {', '.join(job.tasks[0] for job in JOBS.values())} (default: {DEFAULT_TASK})",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under demo/")
     parser.add_argument("--overwrite", action="store_true", help="replace a report that exists; never data or a run")

@@ -4,16 +4,21 @@ import argparse
 import sys
 from pathlib import Path
 
-from unraster.commands.flags import add_overrides, add_overwrite, add_task, overrides_with_task, positive_int
+from unraster.commands.flags import (
+    add_model_path,
+    add_overrides,
+    add_overwrite,
+    add_task,
+    overrides_with_task,
+    positive_int,
+)
 from unraster.errors import InputError, format_list
 from unraster.runtime.files import require_new, require_not_inputs
-
-_FEWEST_NODES = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a checkpoint, a run folder for its best one, or afm-co")
+    add_model_path(parser)
     add(
         "--out",
         type=Path,
@@ -21,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help=".onnx, or .pt for a small checkpoint that cannot resume",
     )
-    add("--nodes", type=positive_int, default=128, help="the most atoms that an ONNX model finds (default: 128)")
+    add("--nodes", type=positive_int, default=128, help="the most nodes that an ONNX model finds (default: 128)")
     add_task(parser)
     add_overwrite(parser)
     add_overrides(parser, "output.rotations 8")
@@ -31,8 +36,6 @@ def run(arguments: argparse.Namespace) -> None:
     out = arguments.out
     if out.suffix.lower() not in (".onnx", ".pt"):
         raise InputError(f"--out {out}: the suffix picks the format, so end the name with .onnx or .pt.")
-    if arguments.nodes < _FEWEST_NODES:
-        raise InputError(f"--nodes is {arguments.nodes}, and an atom is compared with seven others. Give 8 or more.")
     require_new([out], arguments.overwrite)
 
     from unraster.inference.export import write_onnx, write_weights

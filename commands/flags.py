@@ -3,6 +3,9 @@
 import argparse
 import math
 import re
+from pathlib import Path
+
+from unraster.jobs import shipped_weights
 
 
 def positive_int(text: str) -> int:
@@ -47,6 +50,12 @@ def add_overrides(parser: argparse.ArgumentParser, example: str) -> None:
 
 def add_overwrite(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace files that exist")
+
+
+def add_model_path(parser: argparse.ArgumentParser) -> None:
+    """Add the positional argument MODEL."""
+    help_text = f"a checkpoint, a run folder for its best one, or {' or '.join(shipped_weights())}"
+    parser.add_argument("model", type=Path, metavar="MODEL", help=help_text)
 
 
 def add_task(parser: argparse.ArgumentParser) -> None:

@@ -5,8 +5,10 @@ import sys
 from pathlib import Path
 
 from unraster.commands.flags import add_overrides, add_overwrite, natural, positive_float
+from unraster.commands.section_flags import add_section_flags
 from unraster.commands.with_model import add_model, on_ranks, open_model
-from unraster.errors import InputError
+from unraster.errors import flag_name
+from unraster.tasks.options import option_sections, parse_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,18 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--out", type=Path, required=True, metavar="PATH", help="its suffix picks the format; {name} is an image's name"
     )
-    add("--index", type=natural, nargs="+", metavar="I", help="only these stacks of each file, counted from 0")
+    add("--index", type=natural, nargs="+", metavar="I", help="only these samples of each file, counted from 0")
     add("--pixel-size", type=positive_float, help="in the model's unit, for inputs that record none")
-    add("--pixel-size-y", type=positive_float, help="along y, for AFM stacks whose pixels are not square")
-    add("--z-step", type=positive_float, help="angstrom between the slices of AFM stacks, in place of what is recorded")
-    add("--order", choices=("far-first", "near-first"), help="of those slices, likewise")
-    add("--axes", choices=("xyz", "yxz", "zxy", "zyx"), help="the order of the axes of AFM stacks in NumPy arrays")
-    add("--simulate", action="store_true", help="in a .png, show the molecule simulated again beside the scan")
     add_overwrite(existing := parser.add_mutually_exclusive_group())
     existing.add_argument(
         "--skip-existing", action="store_true", help="predict only the inputs that have no result yet"
     )
     add_overrides(parser, "train.precision fp32")
+    for job, section in option_sections().items():
+        add_section_flags(parser.add_argument_group(f"options for {job} models"), section)
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -44,13 +43,19 @@ def predict(_: object, arguments: argparse.Namespace) -> None:
     from unraster.runtime.distributed.collectives import rank, run_on_rank0
     from unraster.runtime.files import require_new, require_not_inputs
     from unraster.tasks.application import Request
+    from unraster.tasks.registries import registered_name
 
     model, out = open_model(arguments), arguments.out
-    of_stacks = arguments.z_step, arguments.order, arguments.simulate, arguments.pixel_size_y, arguments.axes
-    if any(of_stacks) and not hasattr(model.task.config.data, "z_step"):
-        raise InputError("--pixel-size-y, --z-step, --order, --axes and --simulate are for AFM stacks. Leave them out.")
-    request = Request(arguments.inputs, out, arguments.index, arguments.pixel_size, *of_stacks)
-    request = request._replace(overwrite=arguments.overwrite, skip_existing=arguments.skip_existing)
+    given = {key: getattr(arguments, key) for section in option_sections().values() for key in section.model_fields}
+    request = Request(
+        arguments.inputs,
+        out,
+        arguments.index,
+        arguments.pixel_size,
+        parse_options(registered_name(model.task), given, flag_name),
+        overwrite=arguments.overwrite,
+        skip_existing=arguments.skip_existing,
+    )
 
     def is_done() -> bool:
         """For a task that does not say which files it writes, all that is known is `--out` itself."""

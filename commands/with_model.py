@@ -2,10 +2,9 @@
 
 import argparse
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from unraster.commands.flags import add_task, overrides_with_task
+from unraster.commands.flags import add_model_path, add_task, overrides_with_task
 from unraster.runtime import cpu_threads
 from unraster.runtime.distributed import launch
 from unraster.runtime.distributed.watchdog import Watchdog
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="a checkpoint, a run folder for its best one, or afm-co")
+    add_model_path(parser)
     add_task(parser)
     add("--device", choices=("auto", "cuda", "cpu"), default="auto")
     add("--nproc_per_node", type=int, metavar="N", help="spawn N ranks, which share the work")
@@ -29,7 +28,8 @@ def open_model(arguments: argparse.Namespace) -> TrainedModel:
 
 
 def on_ranks(work: Callable[[Any, argparse.Namespace], None], arguments: argparse.Namespace) -> None:
-    own_task = "task" in map(str.lower, overrides_with_task(arguments)[::2])  # a checkpoint cannot name one by itself
+    # A checkpoint cannot name a user's class by itself.
+    own_task = not {"task", "model.name"}.isdisjoint(key.lower() for key in overrides_with_task(arguments)[::2])
     if (ranks := launch.world_size(arguments.nproc_per_node)) == 1:
         from unraster.runtime.device import tune_process
 

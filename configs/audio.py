@@ -30,6 +30,8 @@ from unraster.configs.schema import (
 
 
 class AudioData(LabelChoice, DataConfig):
+    may_change_on_resume = ("audio_path", "val_audio_path")
+
     audio_path: AbsolutePath | None = None
     """the folder that the recordings are in or below; if unset, the table's"""
     val_audio_path: AbsolutePath | None = None
@@ -74,6 +76,8 @@ class MelConfig(Section):
 
 
 class AudioAugment(Section):
+    may_change_on_resume = ("noise_paths",)
+
     mixup: Annotated[tuple[Fraction, ...], BeforeValidator(as_list), Field(max_length=2)] = (0.5,)
     """the chance of mixing with another clip; a second chance mixes again"""
     mixup_alpha: PositiveFloat = 1.0

@@ -43,6 +43,8 @@ MaskValues = Annotated[tuple[int | Colour, ...], BeforeValidator(as_list)]
 
 
 class NetworkData(LabelChoice, DataConfig):
+    may_change_on_resume = ("label_path", "val_label_path", "label_suffix")
+
     label_path: AbsolutePath | None = None
     """the labels, where they are not in the data's folder"""
     val_label_path: AbsolutePath | None = None

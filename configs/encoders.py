@@ -29,6 +29,8 @@ class LevelsConfig(ModelConfig):
 class EncoderConfig(LevelsConfig):
     """Of one that may have a pretrained network as its way down."""
 
+    may_change_on_resume = ("backbone_weights",)
+
     stride: Annotated[int, Field(ge=1, le=16)] = 4
     """pixels along a cell's side"""
     backbone: str | None = None
@@ -39,6 +41,8 @@ class EncoderConfig(LevelsConfig):
 
 class BackboneConfig(ModelConfig):
     """Of a model that is built on a timm network."""
+
+    may_change_on_resume = ("backbone_weights",)
 
     backbone: str = "resnet18"
     """a timm network"""

@@ -25,6 +25,8 @@ Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 
 class GraspData(DataConfig):
+    may_change_on_resume = ("mesh_path", "assignments")
+
     mesh_path: AbsolutePath | None = None
     """DexGraspNet's `meshdata`, if it is not beside `dataset`"""
     assignments: AbsolutePath | None = None
@@ -42,6 +44,8 @@ class GraspData(DataConfig):
 
 
 class HandConfig(Section):
+    may_change_on_resume = ("file",)
+
     file: AbsolutePath | None = None
     """URDF or MJCF; if unset, the built-in hand"""
     contact_points: AbsolutePath | None = None
@@ -142,6 +146,8 @@ class GraspLog(LogConfig):
 
 @SCHEMAS.register("grasps")
 class GraspConfig(Config):
+    prediction_sections = ("hand",)
+
     data: GraspData
     hand: HandConfig
     model: GraspModelConfig

@@ -9,10 +9,11 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from unraster.configs import relocation, user_code, yaml_text
-from unraster.configs.afm import original_format
+from unraster.configs.model_schema import is_model_name, schema_for_model
 from unraster.configs.schema import LENGTH_KEYS, SCHEMAS, Config, Section, TrainConfig, outdated_keys
 from unraster.configs.user_values import fields_of, typed
 from unraster.errors import InputError, suggest_name
+from unraster.jobs import DEFAULT_TASK
 
 RECIPES = Path(__file__).parent
 _OVERRIDES = "--override"
@@ -23,7 +24,8 @@ _INNER_DOT = "\0"  # stands for a dot that is part of a key, as in {"layer1.0": 
 class Layer(NamedTuple):
     source: str
     values: Mapping[str, Any]  # nested, and spelled as they were written
-    by_user: bool = True  # and not a recipe's
+    by_user: bool = True  # False for a shipped recipe and for a checkpoint
+    may_name_code: bool = True  # False for a checkpoint
 
 
 def load_config(files: Sequence[str | Path], *overrides: Sequence[str], problems: list[str] | None = None) -> Config:
@@ -31,7 +33,7 @@ def load_config(files: Sequence[str | Path], *overrides: Sequence[str], problems
 
     With `problems`, the keys that are at fault are noted there and left out, if a config is left without them.
     """
-    layers = [*map(_read_file, files), *map(_read_overrides, overrides)]
+    layers = [*map(_read_file, files), *map(read_overrides, overrides)]
     folders = [relocation.run_folder_of(layer.source, layer.values) for layer in layers]
     if not (runs := [(number, folder) for number, folder in enumerate(folders) if folder]):
         return _resolve(layers, problems)
@@ -46,13 +48,8 @@ def load_config(files: Sequence[str | Path], *overrides: Sequence[str], problems
 
 def load_stored_config(values: Mapping[str, Any], source: object, overrides: Sequence[str] = ()) -> Config:
     """The config that a checkpoint holds, with overrides on top. Only those can name a file to import."""
-    given = _read_overrides(overrides)
-    if user_code.is_user_class(task := str(flatten(values).get("task"))) and _lower_case(given).get("task") is None:
-        raise InputError(
-            f"{source} is of a task from a file, {task!r}, and a checkpoint never makes a file run. "
-            "If you trust that file, name it yourself: --task FILE.py:CLASS"
-        )
-    config = _resolve([Layer(str(source), values, by_user=False), given])
+    given = read_overrides(overrides)
+    config = _resolve([Layer(str(source), values, by_user=False, may_name_code=False), given])
     config._overridden = frozenset(_lower_case(given))
     return config
 
@@ -85,11 +82,11 @@ def _read_file(name: str | Path) -> Layer:
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"{name} cannot be read as YAML: {error}") from None
     if not isinstance(values, dict):
-        raise InputError(f"{name}: a config is made of `key: value` lines, such as `task: afm`.")
+        raise InputError(f"{name}: a config is made of `key: value` lines, such as `task: {DEFAULT_TASK}`.")
     return Layer(str(name), values, by_user=path.parent != RECIPES)
 
 
-def _read_overrides(words: Sequence[str]) -> Layer:
+def read_overrides(words: Sequence[str]) -> Layer:
     if len(words) % 2 or any("=" in key for key in words[::2]):
         raise InputError(f"--override takes pairs, as in `train.epochs 10`, but got: {' '.join(words)}")
     values: dict[str, Any] = {}
@@ -115,25 +112,45 @@ def _place(config: Config, folder: Path, layers: list[Layer], written: Path | No
 
 
 def _schema(layers: list[Layer]) -> tuple[type[Config], dict[str, str]]:
-    """The schema, and the values of the keys that pick it."""
-    flat = [(layer.source, _lower_case(layer)) for layer in layers]
+    """Return the schema, and the values of the keys that pick it: `task` and perhaps `model.name`."""
+    flat = [_lower_case(layer) for layer in layers]
+    if all(values.get("task") in (None, DEFAULT_TASK) for values in flat):
+        flat = [SCHEMAS.get(DEFAULT_TASK).implied_keys(values) | values for values in flat]
     picked: dict[str, Any] = {}
-    origin: dict[str, str] = {}
-    names_other_task = any(values.get("task") not in (None, "afm") for _, values in flat)
-    for source, values in flat:
-        if original_format.is_whole_original(values) and not names_other_task:
-            values = original_format.PICKS | values
+    origin: dict[str, Layer] = {}
+    for layer, values in zip(layers, flat, strict=True):
         for key in values.keys() & {"task", "model.name"}:
-            picked[key], origin[key] = values[key] and str(values[key]), source
+            picked[key], origin[key] = values[key] and str(values[key]), layer
     if not picked.get("task"):
         first = layers[0].source
-        raise InputError(f"{first}: task is not set. Add `task: afm`, or put a recipe first: --config afm {first}")
-    if user_code.is_user_class(picked["task"]):
-        picked["task"] = user_code.resolve_reference(picked["task"], origin["task"])
+        raise InputError(
+            f"{first}: task is not set. Add `task: {DEFAULT_TASK}`, or put a recipe first: "
+            f"--config {DEFAULT_TASK} {first}"
+        )
+
+    if user_task := user_code.is_user_class(picked["task"]):
+        picked["task"] = _trusted_reference("task", picked["task"], origin["task"])
         schema = user_code.import_task_class(picked["task"]).schema
     else:
-        schema = SCHEMAS.get(picked["task"], origin["task"])
-    return schema.for_model(picked.get("model.name"), origin.get("model.name")), picked
+        schema = SCHEMAS.get(picked["task"], origin["task"].source)
+    if not schema.model_base or not (name := picked.get("model.name")):
+        return schema, picked
+    if user_task and not is_model_name(schema, name):  # a derived task may build a model of its own
+        return schema, picked
+    if user_code.is_user_class(name):
+        picked["model.name"] = _trusted_reference("model.name", name, origin["model.name"])
+    return schema_for_model(schema, picked["model.name"], origin["model.name"].source), picked
+
+
+def _trusted_reference(key: str, reference: str, layer: Layer) -> str:
+    """Return `file.py:Class` with an absolute path, unless it comes from a checkpoint."""
+    if not layer.may_name_code:
+        (flag,) = user_code.user_class_flags({key: "FILE.py:CLASS"})
+        raise InputError(
+            f"{layer.source} is of a {key.removesuffix('.name')} from a file, {reference!r}, and a checkpoint never "
+            f"makes a file run. If you trust that file, name it yourself: {flag}"
+        )
+    return user_code.resolve_reference(reference, key, layer.source)
 
 
 def _dotted(
@@ -180,11 +197,9 @@ def _keys_of(layer: Layer, schema: type[Config], picked: dict[str, str], notes: 
         if key in keys and layer.source != _OVERRIDES:
             raise InputError(f"{layer.source}: {key} is given twice, in different spellings. Keep one.")
         keys[key] = value
-    if picked.items() >= original_format.PICKS.items():
-        if original_format.has_original_keys(keys) and layer.source != _OVERRIDES:
-            keys, said = original_format.translated(Path(layer.source), keys)
-            notes += said
-        keys = {original_format.RENAMED.get(key, key): value for key, value in keys.items()}
+    file = None if layer.source == _OVERRIDES else Path(layer.source)
+    keys, translation_notes = schema.translate_keys(keys, picked.get("model.name"), file)
+    notes += translation_notes
     return keys
 
 

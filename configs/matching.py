@@ -35,6 +35,8 @@ Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=6)]
 
 
 class PairData(DataConfig):
+    may_change_on_resume = ("test_names",)
+
     names: Names = ()
     """the pairs, cities or scenes to train on; if empty, all that are not validated on"""
     val_names: Names = ()

@@ -21,10 +21,11 @@ from pydantic import (
     model_validator,
 )
 
+from unraster.configs.user_code import is_user_class
 from unraster.errors import suggest_name
+from unraster.jobs import JOB_OF_TASK, shipped_weights
 from unraster.registry import Registry
 
-SHIPPED = Path(__file__).parents[1] / "weights"
 LENGTH_KEYS = ("epochs", "max_steps", "max_minutes")
 _COUPLED = ("sgd", "adam")  # their weight decay is a penalty in the loss
 
@@ -72,7 +73,7 @@ def _absolute(path: Path) -> Path:
 
 
 def _absolute_unless_shipped(path: Path) -> Path:
-    shipped = len(path.parts) == 1 and (SHIPPED / f"{path}.pt").is_file() and not path.exists()
+    shipped = str(path) in shipped_weights() and not path.exists()
     return path if shipped else _absolute(path)
 
 
@@ -88,10 +89,22 @@ Weights = dict[str, NonNegativeFloat]
 
 
 class Section(BaseModel):
+    """A group of config keys, such as `data`. Unknown keys are refused, and values cannot be changed."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, validate_default=True)
+
+    # Keys that leave the steps of a run as they are, such as where its files lie. A subclass lists only its own.
+    may_change_on_resume: ClassVar[tuple[str, ...]] = ()
+
+    @classmethod
+    def keys_that_may_change(cls) -> set[str]:
+        """Return the keys of this section that a resumed run may set to other values."""
+        return {key for base in cls.__mro__ for key in vars(base).get("may_change_on_resume", ())}
 
 
 class DataConfig(Section):
+    may_change_on_resume: ClassVar[tuple[str, ...]] = ("data_path", "val_path", "num_workers", "val_batch_size", "cache_mb")
+
     data_path: AbsolutePath
     """the training data"""
     val_path: AbsolutePath | None = None
@@ -119,6 +132,8 @@ class DataConfig(Section):
 
 class LabelChoice(Section):
     """For a task that finds labels by the names of folders, files or columns."""
+
+    may_change_on_resume: ClassVar[tuple[str, ...]] = ("labels_in",)
 
     labels_in: Names = ()
     """the name of the folder, file or column with the labels to use, where the data has several kinds"""
@@ -170,6 +185,13 @@ class OptimizerConfig(Section):
 
 
 class TrainConfig(OptimizerConfig):
+    may_change_on_resume = (
+        *(*LENGTH_KEYS, "patience", "max_skipped_steps", "save_path", "init_from"),
+        *("validation", "val_interval", "val_steps", "metrics", "save_val"),
+        *("checkpoint_every", "checkpoint_minutes", "keep_last", "keep_best"),
+        *("accumulate", "precision", "compile", "cuda_graphs", "deterministic", "autotune"),
+    )
+
     save_path: AbsolutePath = Path()
     """where `runs/` goes"""
     init_from: Annotated[Path, AfterValidator(_absolute_unless_shipped)] | None = None
@@ -233,7 +255,7 @@ class TrainConfig(OptimizerConfig):
 
     @field_validator("monitor", "stop_monitor")
     @classmethod
-    def as_validated(cls, monitor: str | None) -> str | None:
+    def to_validation_name(cls, monitor: str | None) -> str | None:
         """`monitor`, with the name that its score has in validation."""
         direction, _, name = (monitor or "").partition(":")
         return f"{direction}:{cls.estimate_prefix}{name}" if name in cls.estimated else monitor
@@ -328,10 +350,26 @@ class Config(Section):
     _seed_drawn: bool = False
     _overridden: frozenset[str] = frozenset()
 
+    model_base: ClassVar[str | None] = None  # the base class of the task's models, as `module:Class`
+    prediction_sections: ClassVar[tuple[str, ...]] = ("output",)  # those whose files a trained model still reads
+
     @classmethod
-    def for_model(cls, name: str | None, source: object) -> type[Config]:
-        """The schema to use with `model.name`, for a task whose models have keys and defaults of their own."""
-        return cls
+    def implied_keys(cls, values: Mapping[str, Any]) -> dict[str, str]:
+        """Return the `task` and `model.name` that a file of another program stands for, given its dotted keys."""
+        return {}
+
+    @classmethod
+    def translate_keys(
+        cls, values: dict[str, Any], model_name: str | None, file: Path | None
+    ) -> tuple[dict[str, Any], list[str]]:
+        """Rename another program's dotted keys to ours, and return notes for the log. `file` is None for overrides."""
+        return values, []
+
+    @property
+    def user_classes(self) -> dict[str, str]:
+        """The classes that are imported from the user's files, as `file.py:Class` by the key that names each."""
+        names = {"task": self.task, "model.name": self.model.name} if self.model_base else {"task": self.task}
+        return {key: name for key, name in names.items() if is_user_class(name)}
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -367,5 +405,6 @@ class OwnConfig(Config):
     model: OwnModel
 
 
-JOBS = ("afm", "centerlines", "scenes", "audio", "grasps", "matching", "multitask")
-SCHEMAS: Registry[type[Config]] = Registry("task", tuple(f"{__package__}.{name}" for name in ("afm.schema", *JOBS)))
+SCHEMAS: Registry[type[Config]] = Registry(
+    "task", homes={task: f"unraster.configs.{job}" for task, job in JOB_OF_TASK.items()}
+)

@@ -1,5 +1,6 @@
 """YAML as settings need it: values stay text until the schema says what they are."""
 
+import math
 import re
 from typing import IO, Any
 
@@ -51,6 +52,9 @@ class _Loader(yaml.SafeLoader):
 class _Dumper(yaml.SafeDumper):
     """Also quotes the text that only YAML 1.2 takes for a number, and the text `None`."""
 
+    def represent_unquoted(self, text: Unquoted) -> yaml.ScalarNode:
+        return self.represent_scalar(self.resolve(yaml.ScalarNode, text, (True, False)), str(text))
+
 
 _NULL = "tag:yaml.org,2002:null", re.compile(r"^(~|[Nn]ull|NULL|None|)$")
 _Loader.add_implicit_resolver(*_NULL, None)
@@ -58,6 +62,7 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile(r"^<<$"), ["
 _Loader.add_implicit_resolver("!unquoted", re.compile(""), None)
 _Loader.add_constructor("!unquoted", lambda _, node: Unquoted(node.value))
 _Dumper.add_implicit_resolver(*_NULL, None)
+_Dumper.add_representer(Unquoted, _Dumper.represent_unquoted)
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, None)
 
 
@@ -80,3 +85,10 @@ def plain(value: Any) -> Any:
 
 def dump(values: Any) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False)
+
+
+def dump_entry(key: str, value: Any) -> str:
+    """Return `key: value` as one line of YAML, without a line break."""
+    return yaml.dump({key: value}, Dumper=_Dumper, default_flow_style=True, width=math.inf, allow_unicode=True).strip()[
+        1:-1
+    ]

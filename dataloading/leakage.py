@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from unraster.dataloading.sampling import describe_sample
 from unraster.dataloading.splits import Splits
 from unraster.errors import format_list
+from unraster.runtime.nested import leaves_in
 from unraster.runtime.seeding import seed_host
 
 _MOST_HASHED = 20_000
@@ -33,14 +33,15 @@ def is_quick_to_compare(splits: Splits) -> bool:
     return hasattr(splits.train, "identities") and len(splits.train) <= _MOST_AT_START
 
 
+def sample_digest(dataset: Any, index: int) -> bytes | None:
+    """Return a hash of the arrays and tensors in a sample, read with a fixed seed. None if it has none."""
+    seed_host(0)
+    arrays = [torch.as_tensor(leaf).numpy() for leaf in leaves_in(dataset[index]) if hasattr(leaf, "shape")]
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest() if arrays else None
+
+
 def _identities(dataset: Any) -> Sequence[tuple[str, object]]:
     if hasattr(dataset, "identities"):
         return dataset.identities()
-    found = []
-    for index in range(min(len(dataset), _MOST_HASHED)):
-        seed_host(0)
-        leaves = [torch.as_tensor(each).numpy() for each in tree_leaves(dataset[index]) if hasattr(each, "shape")]
-        found += [
-            (describe_sample(dataset, index), hashlib.sha256(b"".join(each.tobytes() for each in leaves)).digest())
-        ] * bool(leaves)
-    return found
+    digests = {index: sample_digest(dataset, index) for index in range(min(len(dataset), _MOST_HASHED))}
+    return [(describe_sample(dataset, index), digest) for index, digest in digests.items() if digest]

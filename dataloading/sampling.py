@@ -77,7 +77,7 @@ class LoadedStep(NamedTuple):
     samples: list[int]  # of all those batches, as indices into the dataset
     error: str = ""  # raised in a loader worker, it would reach the user wrapped in a traceback
 
-    def received(self) -> list[Any]:
+    def unwrap(self) -> list[Any]:
         if self.error:
             raise InputError(self.error)
         return self.batches

@@ -13,6 +13,7 @@ import yaml
 from pydantic import TypeAdapter
 
 from unraster.configs.loader import RECIPES
+from unraster.configs.model_schema import schema_for_model
 from unraster.configs.schema import SCHEMAS, Config, Section
 
 INTRODUCTION = """# Config keys
@@ -106,7 +107,7 @@ def page():
         table(common) + "\n",
     ]
     for title, task, model, remark in PARTS:
-        found = keys(SCHEMAS.get(task).for_model(model, "docs"))
+        found = keys(schema_for_model(SCHEMAS.get(task), model) if model else SCHEMAS.get(task))
         # A part that follows its sibling repeats none of its keys.
         known = common | (earlier if model == "relationformer" or task == "outliers" else {})
         own = {

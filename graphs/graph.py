@@ -3,10 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib import import_module
-from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,15 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from unraster.array_types import Floats, Ints, Mask
 from unraster.graphs.polylines import Polylines
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 _OF_NODES = ("positions", "labels", "node_scores", "radii", "boxes")
 _OF_EDGES = ("edge_scores", "edge_labels", "edge_radii", "lengths")
-
-
-def _exchange() -> Any:
-    return import_module(".interop", __package__)  # which needs the formats, as they need this
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -132,31 +122,6 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self.positions)} nodes and {len(self.edges)} edges, {self.attributes}>"
-
-    def to_networkx(self) -> Any:
-        """With the attributes of the JSON format."""
-        return _exchange().to_networkx(self)
-
-    def to_ase(self) -> Any:
-        """Atoms, with their scores as the array `score` and the bonds in `info`."""
-        return _exchange().to_ase(self)
-
-    def to_rdkit(self) -> Any:
-        """A molecule with a conformer. Its bonds have no order, and each atom has the property `score`."""
-        return _exchange().to_rdkit(self)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """The suffix picks the format. A file of that name is replaced, and a warning names what it cannot hold."""
-        _exchange().save(self, Path(path))
-
-    def plot(self, axes: Axes | None = None) -> Axes:
-        """Into `axes`, or into a new figure of pyplot's."""
-        axes = axes or import_module("matplotlib.pyplot").subplots()[1]
-        self._draw(axes)
-        return axes
-
-    def _draw(self, axes: Axes) -> None:
-        _exchange().draw_plain(self, axes)
 
     def described(self, **attributes: Any) -> Graph:
         """With these attributes set; None removes one."""

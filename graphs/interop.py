@@ -1,7 +1,9 @@
-"""A graph as the objects of other libraries, as a file and as a plot."""
+"""The graph that users' programs get, with its conversions to other libraries, to files and to plots."""
 
 import json
 import warnings
+from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,54 +17,67 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def to_networkx(graph: Graph) -> Any:
-    import networkx
+@dataclass(frozen=True, eq=False, repr=False)
+class PublicGraph(Graph):
+    """`unraster.Graph`. These methods need the file formats, which in turn need the plain `Graph`."""
 
-    return networkx.node_link_graph(json.loads(node_link.json_line(graph)), edges="edges")
+    def to_networkx(self) -> Any:
+        """Return a NetworkX graph with the attributes of the JSON format."""
+        import networkx
 
+        return networkx.node_link_graph(json.loads(node_link.json_line(self)), edges="edges")
 
-def to_ase(graph: Graph) -> Any:
-    require_extra("molecules", "ase")
-    from ase import Atoms
+    def to_ase(self) -> Any:
+        """Return ASE `Atoms`, with the atoms' scores as the array `score` and the bonds in `info`."""
+        require_extra("molecules", "ase")
+        from ase import Atoms
 
-    _molfile(graph)
-    atoms = Atoms(graph.labels.tolist(), graph.positions.reshape(-1, 3), info=graph.attributes | {"bonds": graph.edges})
-    if graph.node_scores is not None:
-        atoms.new_array("score", graph.node_scores)
-    return atoms
+        self._molfile()  # refuses a graph that is no molecule
+        atoms = Atoms(self.labels.tolist(), self.positions.reshape(-1, 3), info=self.attributes | {"bonds": self.edges})
+        if self.node_scores is not None:
+            atoms.new_array("score", self.node_scores)
+        return atoms
 
+    def to_rdkit(self) -> Any:
+        """Return an RDKit molecule with a conformer. Its bonds have no order, and each atom has the property `score`."""
+        require_extra("molecules", "rdkit")
+        from rdkit import Chem
 
-def to_rdkit(graph: Graph) -> Any:
-    require_extra("molecules", "rdkit")
-    from rdkit import Chem
+        supplier = Chem.SDMolSupplier()
+        supplier.SetData(self._molfile(), removeHs=False)
+        return next(supplier)
 
-    supplier = Chem.SDMolSupplier()
-    supplier.SetData(_molfile(graph), removeHs=False)
-    return next(supplier)
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the graph in the format of the suffix, replacing any such file. Warn of what the format cannot hold."""
+        path = Path(path)
+        checked_suffix(path, list(WRITERS))
+        if lost := write_graphs([self], path):
+            warnings.warn(loss_note(lost, path), stacklevel=2)
 
+    def plot(self, axes: Axes | None = None) -> Axes:
+        """Draw the graph into `axes`, or into a new pyplot figure, and return the axes."""
+        if axes is None:
+            from matplotlib import pyplot
 
-def save(graph: Graph, path: Path) -> None:
-    checked_suffix(path, list(WRITERS))
-    if lost := write_graphs([graph], path):
-        warnings.warn(loss_note(lost, path), stacklevel=3)
+            axes = pyplot.subplots()[1]
+        self._draw(axes)
+        return axes
 
+    def _draw(self, axes: Axes) -> None:
+        """Seen along z, without an image."""
+        from matplotlib.collections import LineCollection
 
-def _molfile(graph: Graph) -> str:
-    try:
-        return molecules.sdf_record(graph)
-    except FormatError:
-        raise InputError("This graph is no molecule, whose nodes are elements in 3D. Use to_networkx().") from None
+        lines = self.polylines
+        axes.add_collection(LineCollection(lines.split(lines.points[:, :2]), colors="#ffb000"))
+        axes.scatter(self.positions[:, 0], self.positions[:, 1], s=12, color="black", zorder=3)
+        for label, position in zip(self.labels.tolist(), self.positions.tolist(), strict=True):
+            if label:
+                axes.annotate(label, position[:2], (3, 3), textcoords="offset points", parse_math=False)
+        axes.set_aspect("equal")
+        axes.yaxis.set_inverted(self.attributes.get("unit") == "pixel")
 
-
-def draw_plain(graph: Graph, axes: Axes) -> None:
-    """Seen along z, without an image."""
-    from matplotlib.collections import LineCollection
-
-    lines = graph.polylines
-    axes.add_collection(LineCollection(lines.split(lines.points[:, :2]), colors="#ffb000"))
-    axes.scatter(graph.positions[:, 0], graph.positions[:, 1], s=12, color="black", zorder=3)
-    for label, place in zip(graph.labels.tolist(), graph.positions.tolist(), strict=True):
-        if label:
-            axes.annotate(label, place[:2], (3, 3), textcoords="offset points", parse_math=False)
-    axes.set_aspect("equal")
-    axes.yaxis.set_inverted(graph.attributes.get("unit") == "pixel")
+    def _molfile(self) -> str:
+        try:
+            return molecules.sdf_record(self)
+        except FormatError:
+            raise InputError("This graph is no molecule, whose nodes are elements in 3D. Use to_networkx().") from None

@@ -11,19 +11,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from unraster.errors import InputError
+from unraster.errors import InputError, keyword_name
 from unraster.graphs.graph import Graph
+from unraster.graphs.interop import PublicGraph
 from unraster.graphs.writing import PICTURE
 from unraster.runtime.files import atomic_write
 from unraster.tasks.application import Request
 from unraster.tasks.load import TrainedModel, load_model
+from unraster.tasks.options import parse_options
+from unraster.tasks.registries import registered_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Prediction(Graph):
+class Prediction(PublicGraph):
     """A graph that knows its image."""
 
     answer: Any = None
@@ -44,10 +47,10 @@ class Model:
         self._trained, self._application = trained, trained.application
         self.config, self.net = trained.task.config, trained.net
 
-    def predict(self, source: Any, *, index: int | None = None, **options: Any) -> Graph:
+    def predict(self, source: Any, *, index: int | None = None, **options: Any) -> PublicGraph:
         """The graph of an array, or of a file, folder or list of files with one sample; of several, of that at `index`.
 
-        The options are `pixel_size`, `pixel_size_y`, `z_step`, `order` and `axes`, as for the command.
+        The options are the flags of `unraster predict` that describe an input, such as `pixel_size`.
         """
         graphs = list(islice(self.predict_all(source, indices=None if index is None else [index], **options), 2))
         if len(graphs) > 1:
@@ -56,27 +59,13 @@ class Model:
         return graphs[0]
 
     def predict_all(
-        self,
-        source: Any,
-        *,
-        indices: list[int] | None = None,
-        pixel_size: float | None = None,
-        pixel_size_y: float | None = None,
-        z_step: float | None = None,
-        order: str | None = None,
-        axes: str | None = None,
-    ) -> Iterator[Graph]:
-        """A graph for each sample, made as they are asked for."""
-        if order not in (None, "far-first", "near-first") or any(
-            each is not None and not (isinstance(each, Real) and float(each) > 0)
-            for each in (pixel_size, pixel_size_y, z_step)
-        ):
-            raise InputError("order is 'far-first' or 'near-first'; pixel_size(_y) and z_step are numbers above 0.")
-        if axes not in (None, "xyz", "yxz", "zxy", "zyx"):
-            raise InputError(f"axes is {axes!r}. Give 'xyz', 'yxz', 'zxy' or 'zyx'.")
-        if (pixel_size_y or z_step or order or axes) and not hasattr(self.config.data, "z_step"):
-            raise InputError("pixel_size_y, z_step, order and axes are for AFM stacks. Leave them out.")
-        request = Request([], Path(), indices, pixel_size, z_step, order, pixel_size_y=pixel_size_y, axes=axes)
+        self, source: Any, *, indices: list[int] | None = None, pixel_size: float | None = None, **options: Any
+    ) -> Iterator[PublicGraph]:
+        """Yield the graph of each sample in `source`, or of those at `indices`. The options are as for `predict`."""
+        if pixel_size is not None and not (isinstance(pixel_size, Real) and float(pixel_size) > 0):
+            raise InputError(f"pixel_size is {pixel_size!r}. Give a number above 0.")
+        job_options = parse_options(registered_name(self._trained.task), options, keyword_name)
+        request = Request([], Path(), indices, pixel_size, job_options, option_name=keyword_name)
         sources = list(source) if isinstance(source, list | tuple | Iterator) else [source]
         if sources and all(isinstance(each, str | os.PathLike) for each in sources):
             request = request._replace(inputs=[Path(each) for each in sources])

@@ -17,7 +17,7 @@ from unraster.errors import InputError, RunError, format_list
 from unraster.evaluator import score_one_batch
 from unraster.runtime.device import choose_kernels, find_device, to_device
 from unraster.runtime.distributed.launch import require_even_shares, silence_ignite
-from unraster.runtime.optim import optimizers
+from unraster.runtime.optim.optimizers import build_optimizer, group_parameters
 from unraster.runtime.optim.schedule import Schedule
 from unraster.runtime.run.checkpoints import serialise_checkpoint
 from unraster.tasks.base import Task
@@ -68,13 +68,15 @@ def check(config: Config, device: str = "auto") -> Checked:
 
 def _as_training_builds(task: Task[Any, Any], splits: Splits, notes: list[str]) -> TrainState:
     config, net = task.config, build_for_training(task, notes)
-    plan = Schedule(config.train, steps_per_epoch(len(splits.train), config.data.batch_size))
-    groups = optimizers.group_parameters(net, task.parameter_groups(net), config.train)
-    own = {name: config.train.optimizer_config(name) for name in groups}
-    optims = {name: optimizers.build_optimizer(group, own[name]) for name, group in groups.items()}
-    schedulers = {name: LambdaLR(optims[name], partial(plan.rate_factor, own=own[name])) for name in groups}
-    notes += dict.fromkeys(note for each in own.values() if (note := plan.shortened_warmup(0, each)))
-    return TrainState(task, splits, net, optims, schedulers, plan)
+    schedule = Schedule(config.train, steps_per_epoch(len(splits.train), config.data.batch_size))
+    optimizers, schedulers = {}, {}
+    for name, parameters in group_parameters(net, task.parameter_groups(net), config.train).items():
+        settings = config.train.optimizer_config(name)
+        optimizers[name] = build_optimizer(parameters, settings)
+        schedulers[name] = LambdaLR(optimizers[name], partial(schedule.rate_factor, settings=settings))
+        if (note := schedule.shortened_warmup(0, settings)) and note not in notes:
+            notes.append(note)
+    return TrainState(task, splits, net, optimizers, schedulers, schedule)
 
 
 def _take_step(run: TrainState) -> str:
@@ -88,11 +90,11 @@ def _take_step(run: TrainState) -> str:
     trainer.add_event_handler(Events.ITERATION_COMPLETED, trainer.terminate)
     report = trainer.run(map(StepDataset(run.splits.train, run.task.collate).__getitems__, draws)).output
     assert isinstance(report, StepOutput)
-    if report.suspects:
-        samples = format_list([describe_sample(run.splits.train, sample) for sample in report.suspects])
+    if report.suspect_samples:
+        samples = format_list([describe_sample(run.splits.train, sample) for sample in report.suspect_samples])
         raise InputError(f"The first step's gradient is not finite. Check {samples}, and train.precision.")
     serialise_checkpoint(run.state_dict())
-    loss = run.task.total({f"loss_{name}": value for name, value in report.terms.items()})
+    loss = run.task.total_loss({f"loss_{name}": value for name, value in report.terms.items()})
     return f"One batch was scored, and one step of training ran on {run.task.device}, with a loss of {loss:.4g}."
 
 
@@ -110,7 +112,7 @@ def _of_validation_alone(config: Config) -> list[str]:
 def _picture(task: Task[Any, Any], splits: Splits) -> bytes | None:
     dataset, application = splits.val if splits.val_samples else splits.train, make_application(task)
     loaded = (
-        StepDataset(dataset, task.collate).__getitems__(draws).received()[0]
+        StepDataset(dataset, task.collate).__getitems__(draws).unwrap()[0]
         for draws in validation_draws(len(dataset), 1)[:_DRAWN]
     )
     examples = list(

@@ -41,7 +41,7 @@ def evaluate(
     """With the thresholds that the model stores: nothing is chosen on `data`."""
     silence_ignite()
     task, application = model.task, model.application
-    dataset = application.test_set(data, labels)
+    dataset = task.test_set_with_labels(data, labels) if data and labels else task.test_set(data)
     if data is None and model.validated_on and describe_data_change(model.validated_on, fingerprint(dataset)):
         # A split that is made again of other data holds samples that were trained on.
         raise InputError(
@@ -52,8 +52,7 @@ def evaluate(
     first, worst, pairs = list[Example](), list[Example](), Counter[tuple[str, str]]()
 
     def keep_examples() -> None:
-        assert isinstance(evaluator.state.output, list)
-        for scored in evaluator.state.output:
+        for scored in evaluator.last_passes:
             found = list(application.examples(scored.predictions, scored.batch))
             first.extend(found[: _FIRST - len(first)])
             pairs.update(pair for example in found for pair in example.labels)
@@ -64,10 +63,10 @@ def evaluate(
     with tqdm(total=len(loader), unit="batch", disable=rank() > 0 or None, delay=1, leave=False) as bar:
         evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: bar.update())
         with explain_worker_deaths("Run the command again"):
-            scores = evaluator.scores(loader)
+            scores = evaluator.score(loader)
     shares = all_gather((worst, pairs))
     worst, pairs = _worst([each for some, _ in shares for each in some]), sum((some for _, some in shares), Counter())
-    scored_on, save = task.scored_on(len(dataset), data), partial(task.save_validation, evaluator.kept)
+    scored_on, save = task.scored_on(len(dataset), data), partial(task.save_validation, evaluator.kept_predictions)
     if final := application.final_scores(model.net, model.dtype, dataset):
         scores, save = scores | final.scores, partial(write_pairs, final.pairs)
         scored_on = {"data": scored_on["data"], "samples": len(final.pairs), **final.settings}

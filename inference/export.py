@@ -75,7 +75,8 @@ def write_weights(model: TrainedModel, out: Path, overrides: Sequence[str]) -> l
     for name, section in checkpoint["config"].items():
         for key, value in section.items() if isinstance(section, dict) else ():
             section[key] = "." if key == "save_path" else bare(value)
-            needed += [f"{name}.{key}"] * (section[key] != value and name in ("output", "hand"))
+            if section[key] != value and name in model.task.config.prediction_sections:
+                needed.append(f"{name}.{key}")
     checkpoint["config"]["task"] = bare(checkpoint["config"]["task"])
     del checkpoint["format_version"]
     with atomic_write(out) as partial:

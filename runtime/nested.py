@@ -21,9 +21,14 @@ def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
 
 
 def tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, Tensor):
-        return [value]
-    return [tensor for part in _parts(value).values() for tensor in tensors_in(part)]
+    """Return the tensors in `value`, in order."""
+    return [leaf for leaf in leaves_in(value) if isinstance(leaf, Tensor)]
+
+
+def leaves_in(value: Any) -> list[Any]:
+    """Return everything in `value` that contains nothing itself, in order."""
+    parts = _parts(value)
+    return [leaf for part in parts.values() for leaf in leaves_in(part)] if parts else [value]
 
 
 def _parts(value: Any) -> dict[Any, Any]:

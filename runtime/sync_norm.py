@@ -3,9 +3,9 @@
 import sys
 
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from unraster.errors import InputError, format_list
+from unraster.runtime.torch_internals import BatchNormBase
 
 
 def synchronise_batch_norms(net: nn.Module) -> None:
@@ -13,13 +13,13 @@ def synchronise_batch_norms(net: nn.Module) -> None:
 
     torch's converter makes a plain norm of any subclass, and so deletes the activations that timm's have inside.
     """
-    convertible, convert = {_BatchNorm.forward, nn.SyncBatchNorm.forward}, nn.SyncBatchNorm.convert_sync_batchnorm
+    convertible, convert = {BatchNormBase.forward, nn.SyncBatchNorm.forward}, nn.SyncBatchNorm.convert_sync_batchnorm
     if "timm" in sys.modules:
         from timm import layers
 
         convertible.add(layers.BatchNormAct2d.forward)
         convert = layers.convert_sync_batchnorm
-    kinds = {type(module) for module in net.modules() if isinstance(module, _BatchNorm)}
+    kinds = {type(module) for module in net.modules() if isinstance(module, BatchNormBase)}
     if others := sorted(kind.__name__ for kind in kinds if kind.forward not in convertible):
         raise InputError(
             f"train.sync_norm cannot convert {format_list(others)}, whose own forward method would be lost. Use a plain "

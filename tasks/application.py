@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import torch
 from torch import nn
 
-from unraster.errors import InputError
+from unraster.errors import InputError, OptionName, flag_name
 
 if TYPE_CHECKING:  # matplotlib takes a second to import, and prediction does without
     from matplotlib.axes import Axes
@@ -29,14 +29,11 @@ class Request(NamedTuple):
     out: Path  # its suffix picks the format
     indices: Sequence[int] | None = None  # of each input's samples; None for all
     pixel_size: float | None = None  # for inputs that record none
-    z_step: float | None = None  # this and the next four are for AFM stacks
-    order: str | None = None
-    simulate: bool = False
-    pixel_size_y: float | None = None
-    axes: str | None = None
+    options: Any = None  # the job's own options, as the section that `Job.predict_options` names
     array: Any = None  # in place of `inputs`, from Python
     overwrite: bool = False  # whether files that exist may be replaced
     skip_existing: bool = False  # whether inputs whose results exist are to be passed over
+    option_name: OptionName = flag_name  # how a message is to spell an option, such as `pixel_size`
 
 
 class FinalScores(NamedTuple):
@@ -87,12 +84,6 @@ class Application:
     def predict_graphs(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Any]:
         """For Python: things with a `graph`, which can `draw` it, or be `showing` another, over its image."""
         raise InputError(f"A model of {self.task.config.task} gives no graph. Use the command: unraster predict")
-
-    def test_set(self, path: Path | None, labels: Path | None) -> Any:
-        """A labelled dataset from `path`, and `labels` if they are apart; without one, the run's validation data."""
-        if labels:
-            raise InputError("This task finds its labels in DATA. Leave --labels out.")
-        return self.task.test_set(path)
 
     def final_scores(self, net: nn.Module, dtype: torch.dtype, dataset: Any) -> FinalScores | None:
         """For a task whose validation only estimates the scores of its predictions. All ranks call it."""

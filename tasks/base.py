@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from unraster.configs.schema import Config, OwnConfig
+from unraster.dataloading.leakage import sample_digest
 from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
 from unraster.runtime.distributed.collectives import rank
@@ -20,8 +21,6 @@ from unraster.runtime.seeding import Stream, seed_all
 if TYPE_CHECKING:  # Ignite takes a second to import, and prediction does without
     from ignite.engine import Engine
     from ignite.metrics import Metric
-
-    from unraster.tasks.application import Application
 
 
 class Progress(NamedTuple):
@@ -38,7 +37,7 @@ class Task[TaskConfig: Config, Batch](ABC):
     """
 
     schema: ClassVar[type[Config]] = OwnConfig  # the keys that a config may have
-    application: ClassVar[type[Application] | None] = None  # of a user's task; those built in are registered
+    application: ClassVar[Any] = None  # a user's subclass of `Application`; built-in ones are registered
     monitor = "min:loss"  # the validation value that picks best.pt, unless `train.monitor` names another
     fixed_keys: ClassVar[tuple[str, ...]] = ()  # of `data`, that a trained model cannot change, as with all of `model`
     gauges: Sequence[str] = ()  # terms without a gradient: logged like the others, but no part of `loss`
@@ -56,27 +55,36 @@ class Task[TaskConfig: Config, Batch](ABC):
         """Open and check the data; raise InputError now for whatever would fail later."""
 
     def test_set(self, path: Path | None) -> Any:
-        """For `evaluate`: the labelled data in `path`, or else the run's validation data."""
-        asked = set()
-
-        class Watched(type(self.config.data)):  # type: ignore[misc]
-            def __getattribute__(self, name: str) -> Any:
-                asked.add(name)
-                return super().__getattribute__(name)
-
-        data = Watched.model_construct(**dict(self.config.data) | ({"val_path": path} if path else {}))
-        fresh, name = type(self)(self.config.model_copy(update={"data": data}), self.device), type(self).__name__
-        seed_all(self.device, data.seed, Stream.SPLIT)
-        if not (splits := fresh.datasets()).val_samples:
+        """Return the dataset that `evaluate` scores: the labelled data in `path`, or else the run's validation data."""
+        name, dataset = type(self).__name__, self._validation_data(path or self.config.data.val_path)
+        if dataset is None:
             raise InputError(f"{name}.datasets gives no validation data, so there is nothing to score.")
-        if path and "val_path" not in asked:  # or other data would be scored under its name
+        if path and self._is_unaffected_by_val_path(dataset, path):  # or other data would be scored under its name
             raise InputError(f"{name}.datasets never reads data.val_path, so it cannot score {path}. Have it do so.")
-        return splits.val
+        return dataset
+
+    def test_set_with_labels(self, path: Path, labels: Path) -> Any:
+        """Return the dataset of `evaluate --labels`, for a task whose labels may lie apart from their data."""
+        raise InputError(f"This task finds its labels in {path}. Leave --labels out.")
+
+    def _validation_data(self, val_path: Path | None) -> Any:
+        data = self.config.data.model_copy(update={"val_path": val_path})
+        seed_all(self.device, data.seed, Stream.SPLIT)
+        splits = type(self)(self.config.model_copy(update={"data": data}), self.device).datasets()
+        return splits.val if splits.val_samples else None
+
+    def _is_unaffected_by_val_path(self, dataset: Any, path: Path) -> bool:
+        """Whether `datasets` gives the same samples when `data.val_path` names nothing that exists."""
+        try:
+            other = self._validation_data(path / "missing")
+            return len(other) == len(dataset) and sample_digest(other, 0) == sample_digest(dataset, 0)
+        except Exception:  # the task's reader may raise anything, and failing is what it should do here
+            return False
 
     @property
-    def ranked_by(self) -> str:
-        """The validation score that picks best.pt, with its direction."""
-        return str(self.config.train.as_validated(self.config.train.monitor or self.monitor))
+    def effective_monitor(self) -> str:
+        """The validation score that picks best.pt, as `max:NAME` or `min:NAME`: `train.monitor`, or else `monitor`."""
+        return str(self.config.train.to_validation_name(self.config.train.monitor or self.monitor))
 
     def score_settings(self) -> Mapping[str, Any]:
         """The tolerances and thresholds that the metrics use just now, by name, to be stated beside every score."""
@@ -138,15 +146,19 @@ class Task[TaskConfig: Config, Batch](ABC):
     def losses(self, outputs: Any, batch: Batch) -> Mapping[str, Tensor]:
         """Sums, not means, named as in `counts`; an empty one may be left out. It runs outside autocast."""
 
-    def weighted_losses(self, outputs: Any, batch: Batch) -> dict[str, Tensor]:
-        """`losses` times their `train.loss_weights`, without those that weigh nothing."""
-        weights, terms = self.config.train.loss_weights, self.losses(outputs, batch)
-        if not weights:
-            return dict(terms)
-        weighed = ((name, total, weights.get(name.lower(), 1)) for name, total in terms.items())
-        return {name: weight * total for name, total, weight in weighed if weight}
+    def loss_weight(self, term: str) -> float:
+        """Return the factor of a loss term. This is the only place where weights enter; 0 leaves the term out."""
+        return self.config.train.loss_weights.get(term.lower(), 1)
 
-    def total(self, terms: Mapping[str, float]) -> float:
+    def weighted_losses(self, outputs: Any, batch: Batch) -> dict[str, Tensor]:
+        """Return the terms of `losses` times their weights."""
+        weighted = {}
+        for name, total in self.losses(outputs, batch).items():
+            if weight := self.loss_weight(name):
+                weighted[name] = total if weight == 1 else weight * total
+        return weighted
+
+    def total_loss(self, terms: Mapping[str, float]) -> float:
         """`loss`, from its terms under their logged names."""
         return sum(value for name, value in terms.items() if name.removeprefix("loss_") not in self.gauges)
 

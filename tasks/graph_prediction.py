@@ -20,7 +20,8 @@ from unraster.graphs.writing import (
 from unraster.runtime.distributed import collectives
 from unraster.runtime.files import write_bytes
 from unraster.tasks.application import Request
-from unraster.tasks.prediction import Output, Predict, PredictionRunner, ReportProgress, WorkItem
+from unraster.tasks.prediction import Output, Predict, PredictionRunner, WorkItem
+from unraster.tasks.sharding import ReportProgress
 
 
 class GraphResult(NamedTuple):

@@ -44,7 +44,8 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
     stored["train"] |= {"compile": False, "cuda_graphs": False}  # it would add half a minute, and needs a compiler
     stored["train"] |= {"metrics": None, "save_val": False}  # all metrics, also those too slow for each validation
     config = load_stored_config(stored, path, overrides)
-    if config.model != (as_stored := load_stored_config(stored, path, ["task", config.task])).model:
+    as_stored = load_stored_config(stored, path, [word for pair in config.user_classes.items() for word in pair])
+    if config.model != as_stored.model:
         raise InputError(f"{path}: its weights fix the model keys, so leave them out of --override.")
     task = make_task(config, find_device(device))
     for key in task.fixed_keys:

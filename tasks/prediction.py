@@ -20,8 +20,7 @@ from unraster.graphs.writing import NAME, checked_suffix, span_of
 from unraster.runtime.distributed import collectives
 from unraster.runtime.files import atomic_write, require_new, require_not_inputs
 from unraster.tasks.application import Request
-
-type ReportProgress = Callable[[float], object]  # is told each share of a job as it gets done
+from unraster.tasks.sharding import ReportProgress, own_items
 
 
 class Output(NamedTuple):
@@ -48,27 +47,6 @@ def check_output_suffix(request: Request, suffixes: Sequence[str]) -> str:
     if request.indices is not None or request.pixel_size:
         raise InputError("--index and --pixel-size mean nothing to this model. Leave them out.")
     return checked_suffix(request.out, suffixes)
-
-
-@contextmanager
-def shared_out(sizes: Sequence[float]) -> Iterator[tuple[list[int], Callable[[int], ReportProgress]]]:
-    """This rank's jobs; and for a job's number, something to tell each share of it to as it gets done."""
-    rank, loads, mine = collectives.rank(), [0.0] * collectives.world_size(), []
-    for number in sorted(range(len(sizes)), key=lambda number: -sizes[number]):
-        idlest = loads.index(min(loads))
-        loads[idlest] += sizes[number]
-        if idlest == rank:
-            mine.append(number)
-    layout = "{l_bar}{bar}| [{elapsed}<{remaining}]"
-    with tqdm(desc="Predicting", total=loads[rank], bar_format=layout, disable=rank > 0, delay=2, mininterval=1) as bar:
-        yield sorted(mine), lambda number: lambda share: bar.update(min(share * sizes[number], loads[rank] - bar.n))
-    collectives.all_gather(None)  # all is done only when the slowest rank is
-
-
-def gathered_in_order[Found](own: dict[int, Found]) -> list[Found]:
-    """The results of all ranks, by the numbers of their jobs."""
-    found = {number: result for share in collectives.all_gather(own) for number, result in share.items()}
-    return [found[number] for number in sorted(found)]
 
 
 class PredictionRunner:
@@ -101,17 +79,18 @@ class PredictionRunner:
         jobs, self._skipped = collectives.run_on_rank0(lambda: self._pending(jobs, read))
         if self._faults and jobs:
             print(f"{len(self._faults)} input(s) cannot be used, and will be named at the end.", file=sys.stderr)
-        with shared_out([job.size for job in jobs]) as (mine, advance):
-            results = (
-                (number, *result) for number in mine for result in self._results(jobs[number], predict, advance(number))
-            )
-            if self._shared:
-                self._write_together(results, write, order)
-            else:
-                for number, output, result in results:
-                    with self._noting_faults(jobs[number].source):
-                        write([result], output.path)
-                        self.written.append(output.path)
+        results = (
+            (number, *result)
+            for number, job, report in own_items(jobs, [job.size for job in jobs])
+            for result in self._results(job, predict, report)
+        )
+        if self._shared:
+            self._write_together(results, write, order)
+        else:
+            for number, output, result in results:
+                with self._noting_faults(jobs[number].source):
+                    write([result], output.path)
+                    self.written.append(output.path)
         self.written = [path for share in collectives.all_gather(self.written) for path in share]
 
     def summary(self, what: str, notes: Iterable[str] = (), place: Path | None = None) -> str:

@@ -1,1 +1,5 @@
-"""Config keys of the job `afm`: AFM stacks into molecules."""
+"""The config keys of the AFM task and its models."""
+
+from unraster.configs.afm.schema import AfmConfig
+
+__all__ = ["AfmConfig"]

@@ -1,5 +1,6 @@
 """The config files of Relationformer's AFM adaptation (SINGROUP/relationformer-hack), read as ours."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ _MODEL_SECTIONS = ("model.encoder.", "model.decoder.", "model.matcher.")
 _OWN_SECTIONS = (*_MODEL_SECTIONS, "train.lr_scheduler.", "train.optimizer.")
 
 
-def is_whole_original(values: dict[str, Any]) -> bool:
+def is_whole_original(values: Mapping[str, Any]) -> bool:
     """Other programs' configs have an encoder or a decoder too, but not all three sections."""
     return all(any(key.startswith(section) for key in values) for section in _MODEL_SECTIONS)
 

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from unraster.configs.schema import ModelConfig, Section
+from unraster.configs.afm.schema import AfmTrain, AugmentConfig
+from unraster.configs.schema import ModelConfig, OptimizerName, Section
 
 Term = Literal["class", "nodes", "boxes", "cards", "edges"]
 
@@ -49,7 +50,7 @@ class RelationformerConfig(ModelConfig):
         return self
 
 
-class RelationformerLoss(Section):
+class RelationformerLossConfig(Section):
     terms: Annotated[tuple[Term, ...], Field(min_length=1)] = ("class", "nodes", "boxes", "cards", "edges")
     """that are computed"""
     w_class: NonNegativeFloat = 3.0
@@ -72,3 +73,22 @@ class RelationformerLoss(Section):
     """trained on in a sample"""
     positive_pairs: PositiveInt = 40
     """the most true edges among them"""
+
+
+class PublishedTrain(AfmTrain):
+    optimizer: OptimizerName = "adamw"
+    base_lr: PositiveFloat = 1e-4
+    warmup_lr: NonNegativeFloat = 1e-9
+    weight_decay: NonNegativeFloat = 1e-4
+    clip_grad: NonNegativeFloat = 0.0
+
+
+class PublishedAugment(AugmentConfig):
+    """None at all."""
+
+    rotate: bool = False
+    mirror: bool = False
+    window: None = None  # the model sees whole stacks
+    noise: NonNegativeFloat = 0.0
+    background: NonNegativeFloat = 0.0
+    blank_share: Annotated[float, Field(ge=0, lt=1)] = 0.0

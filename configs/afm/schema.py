@@ -1,6 +1,8 @@
 """The keys of the AFM task. Its defaults are the tuned ones, so a config of a user's own starts from them too."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -14,8 +16,8 @@ from pydantic import (
 )
 
 from unraster.configs.afm.elements import BOND_RADII, symbol
+from unraster.configs.afm.original_format import PICKS, RENAMED, has_original_keys, is_whole_original, translated
 from unraster.configs.afm.propose_refine import LossConfig, ProposeRefineConfig
-from unraster.configs.afm.relationformer import RelationformerConfig, RelationformerLoss
 from unraster.configs.schema import (
     SCHEMAS,
     Config,
@@ -27,7 +29,6 @@ from unraster.configs.schema import (
     TrainConfig,
     as_list,
 )
-from unraster.registry import Registry
 
 Element = Annotated[str, AfterValidator(symbol)]
 Elements = Annotated[tuple[Element, ...], BeforeValidator(as_list)]
@@ -127,51 +128,29 @@ class AfmOutput(Section):
     """views of a scan that `predict` and `evaluate` let [vote](afm_co.md#confidence)"""
 
 
-AFM_MODELS: Registry[type[AfmConfig]] = Registry("model.name")
-
-
 @SCHEMAS.register("afm")
 class AfmConfig(Config):
+    model_base = "unraster.models.afm:AfmModel"
+
     data: AfmData
     train: AfmTrain
+    model: ProposeRefineConfig
     log: AfmLog
     augment: AugmentConfig
-    loss: Section
+    loss: LossConfig
     output: AfmOutput
 
     @classmethod
-    def for_model(cls, name: str | None, source: object) -> type[Config]:
-        return AFM_MODELS.get(name or "propose_refine", source)
+    def implied_keys(cls, values: Mapping[str, Any]) -> dict[str, str]:
+        return PICKS if is_whole_original(values) else {}
 
-
-@AFM_MODELS.register("propose_refine")
-class AfmProposeRefine(AfmConfig):
-    model: ProposeRefineConfig
-    loss: LossConfig
-
-
-class PublishedTrain(AfmTrain):
-    optimizer: OptimizerName = "adamw"
-    base_lr: PositiveFloat = 1e-4
-    warmup_lr: NonNegativeFloat = 1e-9
-    weight_decay: NonNegativeFloat = 1e-4
-    clip_grad: NonNegativeFloat = 0.0
-
-
-class PublishedAugment(AugmentConfig):
-    """None at all."""
-
-    rotate: bool = False
-    mirror: bool = False
-    window: None = None  # the model sees whole stacks
-    noise: NonNegativeFloat = 0.0
-    background: NonNegativeFloat = 0.0
-    blank_share: Annotated[float, Field(ge=0, lt=1)] = 0.0
-
-
-@AFM_MODELS.register("relationformer")
-class AfmRelationformer(AfmConfig):
-    train: PublishedTrain
-    model: RelationformerConfig
-    augment: PublishedAugment
-    loss: RelationformerLoss
+    @classmethod
+    def translate_keys(
+        cls, values: dict[str, Any], model_name: str | None, file: Path | None
+    ) -> tuple[dict[str, Any], list[str]]:
+        notes: list[str] = []
+        if model_name != PICKS["model.name"]:
+            return values, notes
+        if file and has_original_keys(values):
+            values, notes = translated(file, values)
+        return {RENAMED.get(key, key): value for key, value in values.items()}, notes

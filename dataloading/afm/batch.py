@@ -61,6 +61,13 @@ class CellGrid(NamedTuple):
 
     first: float  # the centre of the first cell, along each axis
     size: float
+    stride: int  # pixels along a cell's side
+
+    @classmethod
+    def nearest_to(cls, cell_size: float, pixel_size: float) -> CellGrid:
+        """Return the grid of whole pixels whose cells are nearest in size to `cell_size`."""
+        stride = max(1, round(cell_size / pixel_size))
+        return cls((stride - 1) / 2 * pixel_size, stride * pixel_size, stride)
 
     def centres(self, cells: Tensor) -> Tensor:
         return cells * self.size + self.first

@@ -18,8 +18,8 @@ from unraster.dataloading.afm.labels import AtomLabels, Atoms
 from unraster.dataloading.afm.readers.base import BadPixels, ReadOptions
 from unraster.dataloading.afm.readers.sources import has_part, open_part
 from unraster.dataloading.afm.scans import Scans, assumed_windows
+from unraster.dataloading.old_splits import split_by_group
 from unraster.dataloading.sampling import BatchDataset, Draw
-from unraster.dataloading.splits import split_by_group
 from unraster.errors import InputError
 from unraster.runtime.device import to_device
 from unraster.runtime.seeding import uniform_from_seeds

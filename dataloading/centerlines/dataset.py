@@ -21,7 +21,7 @@ from unraster.dataloading.checksums import copy_keys
 from unraster.dataloading.io.folders import HELD_OUT, LabelSearch, Layout, Sample, find_layout
 from unraster.dataloading.io.masks import MOSTLY, in_blocks
 from unraster.dataloading.io.rasters import Raster, close_files, open_image
-from unraster.dataloading.splits import joined_by_copies, split_by_group
+from unraster.dataloading.old_splits import joined_by_copies, split_by_group
 from unraster.errors import InputError, format_list, raise_faults
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import subdivided

@@ -1,28 +1,43 @@
 """The set criterion of the propose-then-refine model. Every term is a sum, to be divided by the true nodes."""
 
 import itertools
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, pad
 
 from unraster.configs.afm.propose_refine import LossConfig
-from unraster.dataloading.afm.batch import GraphBatch
+from unraster.dataloading.afm.batch import CellGrid, GraphBatch, GraphSpec
 from unraster.graphs.tensor_ops import distances, flat_cells, pick
-from unraster.losses.afm.base import CRITERIA, Criterion
+from unraster.losses.afm.base import AfmLoss
 from unraster.losses.hungarian import UNMATCHED, hungarian
-from unraster.models.afm.base import GraphOutput
-from unraster.models.afm.propose_refine import ProposeRefine
 from unraster.runtime.device import constant_tensor
 
 TERMS = ("heat", "cell_position", "cell_label", "position", "label", "hint", "score", "edge")
 
 
-@CRITERIA.register("propose_refine")
-class GraphCriterion(Criterion):
-    def __init__(self, config: LossConfig, model: ProposeRefine, device: torch.device) -> None:
-        spec = model.spec
-        self._config, self._spec, self._grid = config, spec, model.grid
+class GraphOutput(NamedTuple):
+    """B images, K queries with M neighbours each, D coordinates, C classes, H hints; all float32."""
+
+    dense: Tensor  # (B, *cells, maps, 1 + D + C): heat logit, offset from the centre in cells, class logits
+    valid: Tensor  # (B, K) bool; False where there were fewer peaks than queries
+    positions: Tensor  # (B, K, D)
+    score_logits: Tensor  # (B, K)
+    label_logits: Tensor  # (B, K, C)
+    hints: Tensor  # (B, K, H)
+    neighbours: Tensor  # (B, K, M) int64 queries
+    edge_valid: Tensor  # (B, K, M) bool: both ends are valid, and within reach
+    edge_logits: Tensor  # (B, K, M); the same from either end
+
+
+class ProposeRefineLoss(AfmLoss):
+    Config = LossConfig
+
+    def __init__(self, config: Any, spec: GraphSpec, device: torch.device) -> None:
+        super().__init__(config, spec, device)
+        self._config, self._spec = config.loss, spec
+        self._grid = CellGrid.nearest_to(config.model.cell_size, spec.pixel_size)
         self._heat_maps = torch.tensor(spec.heat_maps, device=device)
         self._around = torch.tensor(list(itertools.product((-1, 0, 1), repeat=spec.axes)), device=device)
 
@@ -30,9 +45,11 @@ class GraphCriterion(Criterion):
         return dict.fromkeys(TERMS, truth.mask.sum())
 
     def __call__(self, output: GraphOutput, truth: GraphBatch) -> dict[str, Tensor]:
-        """The weighted TERMS. Each depends on its head even with no true node, so that no rank skips a gradient."""
-        terms = self._dense_terms(output.dense, truth) | self._query_terms(output, truth)
-        return {name: getattr(self._config, name) * terms[name] for name in TERMS}
+        """Each term depends on its head even with no true node, so that no rank skips a gradient."""
+        return self._dense_terms(output.dense, truth) | self._query_terms(output, truth)
+
+    def term_weights(self) -> dict[str, float]:
+        return {name: getattr(self._config, name) for name in TERMS}
 
     def match(self, output: GraphOutput, truth: GraphBatch) -> Tensor:
         """(B, K): the true node of each query, or UNMATCHED."""

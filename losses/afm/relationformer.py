@@ -1,31 +1,73 @@
 """Relationformer's matcher and its five loss terms."""
 
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from unraster.configs.afm.relationformer import RelationformerLoss
-from unraster.dataloading.afm.batch import GraphBatch
+from unraster.configs.afm.relationformer import RelationformerLossConfig
+from unraster.dataloading.afm.batch import GraphBatch, GraphSpec
 from unraster.graphs.tensor_ops import pick
-from unraster.losses.afm.base import CRITERIA, Criterion
+from unraster.losses.afm.base import AfmLoss
 from unraster.losses.giou import giou
 from unraster.losses.hungarian import UNMATCHED, hungarian
-from unraster.models.afm.relationformer import Lesson, Relationformer, RelationOutput, Tokens
 
 NODE_BOX = 0.2  # the side of a point's true box, as a share of the image's
 
 
-@CRITERIA.register("relationformer")
-class RelationformerCriterion(Criterion):
+class UnitBox(NamedTuple):
+    """The fixed map between world units and the model's [0, 1]. It spans the image; a depth of 0 is at a half."""
+
+    low: Tensor  # (D,)
+    size: Tensor  # (D,)
+
+    def to_unit(self, positions: Tensor) -> Tensor:
+        return (positions - self.low) / self.size
+
+    def to_world(self, places: Tensor) -> Tensor:
+        return places * self.size + self.low
+
+
+class Tokens(NamedTuple):
+    """B images with K object tokens each."""
+
+    class_logits: Tensor  # (B, K, 1 + C): no object, then the classes
+    centres: Tensor  # (B, K, D) in `box`
+    sizes: Tensor  # (B, K, D)
+    box: UnitBox
+
+
+class Lesson(NamedTuple):
+    """What a criterion has made of the tokens, for the relation head."""
+
+    matches: Tensor  # (B, K): each token's true node
+    pairs: Tensor  # (B, P, 2) tokens
+    joined: Tensor  # (B, P) bool
+    counted: Tensor  # (B, P) bool; False in padding
+
+
+class RelationOutput(NamedTuple):
+    tokens: Tokens
+    lesson: Lesson | None
+    lesson_logits: Tensor | None  # (B, P, 2): no edge, an edge
+    pairs: Tensor | None  # (E, 3): image and two likely tokens, the smaller first; not in training
+    pair_logits: Tensor | None  # (E, 2), the mean of both orders
+
+
+class RelationformerLoss(AfmLoss):
+    Config = RelationformerLossConfig
     gauges = ("cards",)  # it has no gradient
 
-    def __init__(self, config: RelationformerLoss, model: Relationformer, device: torch.device) -> None:
-        self._config, self._tokens = config, model.config.obj_token
+    def __init__(self, run_config: Any, spec: GraphSpec, device: torch.device) -> None:
+        super().__init__(run_config, spec, device)
+        self._config = config = run_config.loss
+        self._tokens = run_config.model.obj_token
         weights = {"class": config.w_class, "nodes": config.w_node, "boxes": config.w_bbox}
         weights |= {"cards": config.w_card, "edges": config.w_edge}
         self._weights = {name: weight for name, weight in weights.items() if name in config.terms}
 
-    def run(self, model: nn.Module, images: Tensor, truth: GraphBatch) -> RelationOutput:
+    def run_model(self, model: nn.Module, images: Tensor, truth: GraphBatch) -> RelationOutput:
         return model(images, lambda tokens: self.lesson(tokens, truth))
 
     def counts(self, truth: GraphBatch) -> dict[str, Tensor | int]:
@@ -60,7 +102,10 @@ class RelationformerCriterion(Criterion):
             "cards": ((tokens.class_logits.argmax(-1) > 0).sum(1) - truth.mask.sum(1)).abs().sum() / self._tokens,
             "edges": (edge_losses * lesson.counted.flatten()).sum(),
         }
-        return {name: weight * terms[name] for name, weight in self._weights.items()}
+        return {name: terms[name] for name in self._weights}
+
+    def term_weights(self) -> dict[str, float]:
+        return self._weights
 
     @torch.no_grad()
     def lesson(self, tokens: Tokens, truth: GraphBatch) -> Lesson:

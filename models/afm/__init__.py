@@ -1,1 +1,5 @@
-"""Models of the job `afm`: AFM stacks into molecules."""
+"""Models that find the molecule in a stack of AFM images."""
+
+from unraster.models.afm.base import AfmModel
+
+__all__ = ["AfmModel"]

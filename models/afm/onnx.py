@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from unraster.models.afm.base import GraphOutput
+from unraster.losses.afm.propose_refine import GraphOutput
 from unraster.models.afm.thresholds import Thresholds
 
 

@@ -1,38 +1,47 @@
 """The default model: a dense head proposes nodes, and a transformer refines them and joins them."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from unraster.configs.afm.propose_refine import ProposeRefineConfig
 from unraster.dataloading.afm.batch import CellGrid, GraphSpec
+from unraster.graphs.graph import Graph
 from unraster.graphs.tensor_ops import cells_at, distances, flat_cells, nearest, pick
-from unraster.models.afm.base import MODELS, GraphModel, GraphOutput
+from unraster.losses.afm.propose_refine import GraphOutput, ProposeRefineLoss
+from unraster.models.afm.base import MODELS, AfmModel
 from unraster.models.common.transformer import EdgeHead, Refiner, Shells
-from unraster.models.common.unet import CHANNELS_LAST, Encoder
+from unraster.models.common.unet import CHANNELS_LAST, Encoder, UpPath
 
 EDGE_NEIGHBOURS = 7
 CONTEXT = 48  # with more queries than this, each attends only to its nearest
+_UNLIKELY = 0.05  # below any threshold that is ever chosen
 _FAINTEST = -4.0  # the heat logit that a peak must pass; a new head starts just below it
 
 
 @MODELS.register("propose_refine")
-class ProposeRefine(GraphModel):
+class ProposeRefine(AfmModel):
     """Images (B, channels, *size) of any size in, `GraphOutput` out.
 
     Training refines at most `spec.queries` peaks of an image; on a GPU always that many, so that shapes are static.
     Prediction refines every peak.
     """
 
+    Config = ProposeRefineConfig
+    Loss = ProposeRefineLoss
+
     def __init__(self, config: ProposeRefineConfig, spec: GraphSpec) -> None:
-        super().__init__()
-        self.spec, self.min_distance = spec, config.min_distance
-        self.stride = stride = max(1, round(config.cell_size / spec.pixel_size))
-        self.grid = CellGrid(first=(stride - 1) / 2 * spec.pixel_size, size=stride * spec.pixel_size)
+        super().__init__(config, spec)
+        self.min_distance = config.min_distance
+        self.grid = CellGrid.nearest_to(config.cell_size, spec.pixel_size)
+        self.stride = self.grid.stride
         outputs, width = sum(spec.outputs), config.token_width
 
-        self.encoder = Encoder(spec.axes, config.norm, spec.channels, stride, config.widths, config.blocks)
+        self.encoder = self.build_encoder()
         self.encoder.to(memory_format=CHANNELS_LAST[spec.axes])
         self.dense_head = nn.Linear(config.widths[0], spec.maps * outputs)
         self.embed = nn.Linear(config.widths[0] + config.widths[1] + outputs + spec.maps, width)
@@ -48,8 +57,42 @@ class ProposeRefine(GraphModel):
         self.fixed_queries: int | None = None  # for export, where no shape may depend on the image
         self._compiled: Callable[[Tensor], GraphOutput] | None = None
 
+    @classmethod
+    def training_queries(cls, config: ProposeRefineConfig, atoms: int, notes: list[str]) -> int:
+        if atoms > config.queries:
+            notes.append(f"A view can hold {atoms} atoms, so training refines that many queries.")
+        return max(atoms, config.queries)
+
+    def build_encoder(self) -> UpPath:
+        """Build the network that turns stacks into feature maps, with cells of `self.stride` pixels."""
+        config, spec = self.config, self.spec
+        return Encoder(spec.axes, config.norm, spec.channels, self.stride, config.widths, config.blocks)
+
     def forward(self, images: Tensor) -> GraphOutput:
         return self._compiled(images) if self._compiled and self.training else self._propose_and_refine(images)
+
+    def decode(self, output: GraphOutput, class_names: NDArray[np.str_]) -> list[Graph]:
+        """Each image's graph before thresholds, with its nodes in falling order of their proposal's heat."""
+        queries = output.valid.shape[1]
+        parts = (output.score_logits.sigmoid() * output.valid, output.edge_logits.sigmoid() * output.edge_valid)
+        scores, edge_scores, positions, labels, neighbours = (
+            part.detach().cpu().numpy()
+            for part in (*parts, output.positions, output.label_logits.argmax(-1), output.neighbours)
+        )
+        # A pair may be listed from one end or from both. Sorted, unique keys give each once, image by image.
+        image, one, slot = np.nonzero(edge_scores > _UNLIKELY)
+        other = neighbours[image, one, slot]
+        keys = (image * queries + np.minimum(one, other)) * queries + np.maximum(one, other)
+        keys, first = np.unique(keys, return_index=True)
+        pairs = np.stack([keys // queries % queries, keys % queries], 1)
+        pair_scores = edge_scores[image, one, slot][first]
+        ends = np.searchsorted(image[first], np.arange(len(scores) + 1)).tolist()
+        return [
+            Graph(positions[n], class_names[labels[n]], pairs[start:end], scores[n], pair_scores[start:end]).subgraph(
+                scores[n] > _UNLIKELY
+            )
+            for n, (start, end) in enumerate(pairwise(ends))
+        ]
 
     def compile_for_training(self, mode: str | None) -> None:
         if self.dense_head.weight.is_cpu:  # there the number of queries varies
@@ -68,7 +111,7 @@ class ProposeRefine(GraphModel):
         valid &= (images.flatten(2).amax(2) > images.flatten(2).amin(2)).any(1, keepdim=True)
         return self._refine(dense, peaks, valid, fine, coarse)
 
-    def fold_batch_norm(self) -> None:
+    def optimize_for_inference(self) -> None:
         self.encoder.fold_batch_norm()
 
     def _peaks(self, heat: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,19 +3,21 @@
 import math
 from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple
+from typing import ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from unraster.configs.afm.relationformer import RelationformerConfig
+from unraster.configs.afm.relationformer import PublishedAugment, PublishedTrain, RelationformerConfig
 from unraster.dataloading.afm.batch import GraphSpec
+from unraster.errors import InputError
 from unraster.graphs.graph import Graph
 from unraster.graphs.tensor_ops import pick
+from unraster.losses.afm.relationformer import Lesson, RelationformerLoss, RelationOutput, Tokens, UnitBox
 from unraster.models.afm.backbones import STAGE_WIDTHS, Backbone
-from unraster.models.afm.base import MODELS, GraphModel
+from unraster.models.afm.base import MODELS, AfmModel
 from unraster.models.afm.deformable import DecoderLayer, DeformableLayer, cell_centres, position_code
 from unraster.models.common.unet import CHANNELS_LAST, CONVOLUTIONS
 from unraster.runtime.device import constant_tensor
@@ -23,74 +25,21 @@ from unraster.runtime.device import constant_tensor
 _LIKELY = 0.2  # the lowest threshold that is ever chosen; only such tokens are paired
 
 
-class UnitBox(NamedTuple):
-    """The fixed map between world units and the model's [0, 1]. It spans the image; a depth of 0 is at a half."""
-
-    low: Tensor  # (D,)
-    size: Tensor  # (D,)
-
-    def to_unit(self, positions: Tensor) -> Tensor:
-        return (positions - self.low) / self.size
-
-    def to_world(self, places: Tensor) -> Tensor:
-        return places * self.size + self.low
-
-
-class Tokens(NamedTuple):
-    """B images with K object tokens each."""
-
-    class_logits: Tensor  # (B, K, 1 + C): no object, then the classes
-    centres: Tensor  # (B, K, D) in `box`
-    sizes: Tensor  # (B, K, D)
-    box: UnitBox
-
-
-class Lesson(NamedTuple):
-    """What a criterion has made of the tokens, for the relation head."""
-
-    matches: Tensor  # (B, K): each token's true node
-    pairs: Tensor  # (B, P, 2) tokens
-    joined: Tensor  # (B, P) bool
-    counted: Tensor  # (B, P) bool; False in padding
-
-
-class RelationOutput(NamedTuple):
-    tokens: Tokens
-    lesson: Lesson | None
-    lesson_logits: Tensor | None  # (B, P, 2): no edge, an edge
-    pairs: Tensor | None  # (E, 3): image and two likely tokens, the smaller first; not in training
-    pair_logits: Tensor | None  # (E, 2), the mean of both orders
-
-    def candidates(self, class_names: NDArray[np.str_]) -> list[Graph]:
-        assert self.pairs is not None
-        assert self.pair_logits is not None
-        logits = self.tokens.class_logits
-        parts = (_presence(logits), logits[..., 1:].argmax(-1), self.tokens.box.to_world(self.tokens.centres))
-        scores, labels, positions, pairs, pair_scores = (
-            part.detach().cpu().numpy() for part in (*parts, self.pairs, _presence(self.pair_logits))
-        )
-        ends = np.searchsorted(pairs[:, 0], np.arange(len(scores) + 1)).tolist()
-        return [
-            Graph(
-                positions[n], class_names[labels[n]], pairs[start:end, 1:], scores[n], pair_scores[start:end]
-            ).subgraph(scores[n] >= _LIKELY, pair_scores[start:end] >= _LIKELY)
-            for n, (start, end) in enumerate(pairwise(ends))
-        ]
-
-
 def _presence(logits: Tensor) -> Tensor:
     return 1 - logits.softmax(-1)[..., 0]
 
 
 @MODELS.register("relationformer")
-class Relationformer(GraphModel):
+class Relationformer(AfmModel):
     """In 3D, an image of two axes is taken as a volume whose last axis is its channels: an AFM stack's heights."""
 
+    Config = RelationformerConfig
+    Loss = RelationformerLoss
+    other_sections: ClassVar = {"train": PublishedTrain, "augment": PublishedAugment}
     fixed_size = True
 
     def __init__(self, config: RelationformerConfig, spec: GraphSpec) -> None:
-        super().__init__()
-        self.config, self.spec = config, spec
+        super().__init__(config, spec)
         width, axes, levels = config.hidden_dim, config.dim, config.num_feature_levels
         self.backbone = Backbone(axes, spec.channels if axes == spec.axes else 1, config.depths)
         # Levels are the last stages from stride 8 on. Any more are made by halving the coarsest.
@@ -120,10 +69,16 @@ class Relationformer(GraphModel):
         self.relation_head = _mlp((2 + config.rln_token) * width, width, 2)
         self.backbone.to(memory_format=CHANNELS_LAST[axes])
 
+    @classmethod
+    def training_queries(cls, config: RelationformerConfig, atoms: int, notes: list[str]) -> int:
+        if atoms > config.obj_token:
+            raise InputError(f"The training data has a sample of {atoms} atoms. Set model.obj_token to that or more.")
+        return atoms
+
     def forward(self, images: Tensor, teach: Callable[[Tokens], Lesson] | None = None) -> RelationOutput:
         """The relation head needs the matching, and must run inside the forward pass that DDP wraps: hence `teach`."""
         config = self.config
-        decoded = self._decode(images if config.dim == self.spec.axes else images.movedim(1, -1)[:, None])
+        decoded = self._run_transformer(images if config.dim == self.spec.axes else images.movedim(1, -1)[:, None])
         objects, relation = decoded[:, : config.obj_token], decoded[:, decoded.shape[1] - config.rln_token :].flatten(1)
         with torch.autocast(images.device.type, enabled=False):  # 16 bits would round a position to 0.06 angstrom
             centres, sizes = self.box_head(objects.float()).sigmoid().chunk(2, -1)
@@ -144,14 +99,30 @@ class Relationformer(GraphModel):
             pair_logits = torch.cat(both_orders) / 2
         return RelationOutput(tokens, lesson, lesson_logits, pairs, pair_logits)
 
+    def decode(self, output: RelationOutput, class_names: NDArray[np.str_]) -> list[Graph]:
+        assert output.pairs is not None
+        assert output.pair_logits is not None
+        logits = output.tokens.class_logits
+        parts = (_presence(logits), logits[..., 1:].argmax(-1), output.tokens.box.to_world(output.tokens.centres))
+        scores, labels, positions, pairs, pair_scores = (
+            part.detach().cpu().numpy() for part in (*parts, output.pairs, _presence(output.pair_logits))
+        )
+        ends = np.searchsorted(pairs[:, 0], np.arange(len(scores) + 1)).tolist()
+        return [
+            Graph(
+                positions[n], class_names[labels[n]], pairs[start:end, 1:], scores[n], pair_scores[start:end]
+            ).subgraph(scores[n] >= _LIKELY, pair_scores[start:end] >= _LIKELY)
+            for n, (start, end) in enumerate(pairwise(ends))
+        ]
+
     def compile_for_training(self, mode: str | None) -> None:
         self.backbone.compile(mode=mode)
 
-    def fold_batch_norm(self) -> None:
+    def optimize_for_inference(self) -> None:
         self.backbone.fold_batch_norm()
         self.backbone.to(memory_format=CHANNELS_LAST[self.config.dim])
 
-    def _decode(self, images: Tensor) -> Tensor:
+    def _run_transformer(self, images: Tensor) -> Tensor:
         stages = self.backbone(images.contiguous(memory_format=CHANNELS_LAST[self.config.dim]))[-self.tapped :]
         maps: list[Tensor] = []
         for level, project in enumerate(self.project):

@@ -137,7 +137,7 @@ def _spawning(watchdog: Watchdog) -> Iterator[None]:
             f"Rank {ended.error_index} was killed by {ended.signal_name}{hint}. Go on with --resume auto."
         ) from None
     except ProcessRaisedException:
-        if cause := STOP_REASONS[watchdog.level]:  # one rank had stopped while another still tried to reach it
+        if cause := STOP_REASONS[watchdog.stop_priority]:  # one rank had stopped while another still tried to reach it
             raise Stopped("", cause.exit_status) from None
         raise
 

@@ -80,7 +80,7 @@ class Watchdog:
         return _in_spawned_rank, (self.job._replace(launcher=os.getpid()), self._relay)
 
     @property
-    def level(self) -> int:
+    def stop_priority(self) -> int:
         """The place in CAUSES of the strongest reason to stop that this process has heard of."""
         return max(self._causes.copy())
 
@@ -91,7 +91,7 @@ class Watchdog:
         self.armed = True
 
     def stop_wanted(self) -> bool:
-        return self.armed and self.level > 0
+        return self.armed and self.stop_priority > 0
 
     def pass_on_to_spawned_ranks(self) -> None:
         self._relay = multiprocessing.get_context("spawn").RawValue("i")
@@ -126,7 +126,7 @@ class Watchdog:
     def _watch(self) -> None:
         while True:
             self._listen()
-            cause = STOP_REASONS[self.level]
+            cause = STOP_REASONS[self.stop_priority]
             # A job that will be requeued takes one step first, so that it cannot go round for ever without any.
             if cause and not self.armed and not (cause.requeues and self.job.slurm) and not self._failure:
                 self._failure = Stopped(f"Stopped by {cause.name}, with nothing new to save.", cause.exit_status)
@@ -154,7 +154,7 @@ class Watchdog:
                     _end(128 + number, "Interrupted again: leaving without waiting for the save.")
             self.request(_SIGNALLED[number])
         if self._spawning:
-            self._relay.value = self.level
+            self._relay.value = self.stop_priority
         elif self._relay is not None:
             self._causes.add(self._relay.value)
 
@@ -162,7 +162,7 @@ class Watchdog:
         """Exchange news with the other ranks. False once all have finished."""
         try:
             busy = not self._left.is_set()  # read first: a rank that fails notes that before it leaves
-            news = heartbeat.exchange(self.level, failed=self._failure is not None, busy=busy)
+            news = heartbeat.exchange(self.stop_priority, failed=self._failure is not None, busy=busy)
             if news is None:
                 return True
             self._causes.add(news.level)

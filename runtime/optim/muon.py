@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.adamw import adamw
 
+from unraster.runtime.torch_internals import foreach_lerp_, foreach_mul_
+
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 4
 
@@ -58,9 +60,9 @@ class Muon(Optimizer):
             if not self.state[each]:
                 self.state[each]["momentum"] = torch.zeros_like(each)
         gradients, momenta = [each.grad for each in parameters], [self.state[each]["momentum"] for each in parameters]
-        torch._foreach_lerp_(momenta, gradients, 1 - beta)
-        torch._foreach_lerp_(gradients, momenta, beta)  # Nesterov's look ahead
-        torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+        foreach_lerp_(momenta, gradients, 1 - beta)
+        foreach_lerp_(gradients, momenta, beta)  # Nesterov's look ahead
+        foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
         # With the input channels last, a channels-last kernel is a matrix without a copy.
         updates = orthogonalise([gradient.movedim(1, -1).flatten(1) for gradient in gradients])
         for each, update in zip(parameters, updates, strict=True):

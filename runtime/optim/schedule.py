@@ -72,43 +72,45 @@ class Schedule:
             over = self.seconds >= self._budget
         self._length = step if over else self._estimate(step, self.seconds)
 
-    def rate_factor(self, steps_done: int, own: OptimizerConfig | None = None) -> float:
-        """The next step's rate over `base_lr`, for an optimizer with its `own` settings or with the run's."""
-        own, total, unit = own or self.config, self._length, 1
-        if own.schedule_by == "epoch":
+    def rate_factor(self, steps_done: int, settings: OptimizerConfig | None = None) -> float:
+        """The next step's rate over `base_lr`, for an optimizer with its own `settings` or with the run's."""
+        settings, total, unit = settings or self.config, self._length, 1
+        if settings.schedule_by == "epoch":
             unit = self.steps_per_epoch
             steps_done -= steps_done % unit
             total = (
                 self._estimate(steps_done, self._seconds_before_epoch) or total
             )  # none in the first epoch, or if untimed
-        warmup = self._warmup_steps(own, total)
-        start, floor = own.warmup_lr / own.base_lr, own.min_lr / own.base_lr
+        warmup = self._warmup_steps(settings, total)
+        start, floor = settings.warmup_lr / settings.base_lr, settings.min_lr / settings.base_lr
         if steps_done < warmup:
             return start + (1 - start) * steps_done / warmup
-        if own.schedule == "step":
-            epochs, marks = steps_done / self.steps_per_epoch, own.decay_epochs
+        if settings.schedule == "step":
+            epochs, marks = steps_done / self.steps_per_epoch, settings.decay_epochs
             falls = epochs // marks[0] if len(marks) == 1 else sum(epochs >= mark for mark in marks)
-            return max(floor, own.decay_factor**falls)
+            return max(floor, settings.decay_factor**falls)
         # By step, the last step has the lowest rate. By epoch that would waste one, so the end lies just beyond it.
-        end = own.decay_epochs[0] * self.steps_per_epoch if own.decay_epochs else total and total - (unit == 1)
-        if own.schedule == "constant" or end is None:
+        end = (
+            settings.decay_epochs[0] * self.steps_per_epoch if settings.decay_epochs else total and total - (unit == 1)
+        )
+        if settings.schedule == "constant" or end is None:
             return 1.0
         done = min(1.0, (steps_done - warmup) / (end - warmup if end > warmup else 1))
-        if own.schedule == "one_cycle":
+        if settings.schedule == "one_cycle":
             turn = _CYCLE_PEAK / (1 - _CYCLE_PEAK)  # down for as long as it went up, then annealed
             return float(np.interp(done, (0, turn, 1), (1, max(start, floor), floor)))
-        left = (1 - done) ** POWER if own.schedule == "polynomial" else (1 + math.cos(math.pi * done)) / 2
+        left = (1 - done) ** POWER if settings.schedule == "polynomial" else (1 + math.cos(math.pi * done)) / 2
         return floor + (1 - floor) * left
 
-    def shortened_warmup(self, steps_done: int, own: OptimizerConfig) -> str | None:
+    def shortened_warmup(self, steps_done: int, settings: OptimizerConfig) -> str | None:
         """What to tell the user if the warm-up is not the one that the config gives, as soon as that is known."""
-        wanted, taken = round(own.warmup_epochs * self.steps_per_epoch), self._warmup_steps(own, self._length)
-        if own.schedule == "one_cycle":
+        wanted, taken = round(settings.warmup_epochs * self.steps_per_epoch), self._warmup_steps(settings, self._length)
+        if settings.schedule == "one_cycle":
             return f"The schedule one_cycle rises for {_CYCLE_PEAK:.0%} of the run, whatever train.warmup_epochs is."
         if taken == wanted or (self.timed and not taken <= steps_done < wanted):
             return None
         return (
-            f"A warm-up of {wanted} steps (train.warmup_epochs {own.warmup_epochs:g}) is too long for this run, and is "
+            f"A warm-up of {wanted} steps (train.warmup_epochs {settings.warmup_epochs:g}) is too long for this run, and is "
             f"shortened to {taken:.0f}."
         )
 
@@ -119,13 +121,13 @@ class Schedule:
     def _estimate(self, steps_done: int, seconds: float) -> float | None:
         return max(steps_done * self._budget / seconds, steps_done + 1) if seconds else None
 
-    def _warmup_steps(self, own: OptimizerConfig, total: float | None) -> float:
-        wanted = round(own.warmup_epochs * self.steps_per_epoch)
+    def _warmup_steps(self, settings: OptimizerConfig, total: float | None) -> float:
+        wanted = round(settings.warmup_epochs * self.steps_per_epoch)
         if total is None:
             return wanted
-        if own.schedule == "one_cycle":
+        if settings.schedule == "one_cycle":
             return _CYCLE_PEAK * total if self.timed else round(_CYCLE_PEAK * total)
-        unit = self.steps_per_epoch if own.schedule_by == "epoch" else 1
+        unit = self.steps_per_epoch if settings.schedule_by == "epoch" else 1
         shortened = total // _SHORTENED_WARMUP // unit * unit
         if self.timed:  # without a threshold, which a changing pace could cross back and forth
             return min(wanted, shortened)

@@ -42,9 +42,9 @@ class CheckpointFolder:
                 )
             return None
         path = max(whole, key=lambda path: whole[path]["step"])
-        no_record = whole[path]["format_version"] == 1  # of its scores
-        if no_record and self.best in whole and whole[self.best]["best"] is not None:
-            whole[path]["scores"].setdefault(whole[self.best]["step"], whole[self.best]["best"])
+        best = whole.get(self.best)
+        if best and best["best"] is not None and not whole[path]["scores"] and not best["scores"]:
+            whole[path]["scores"][best["step"]] = best["best"]  # without a history, best.pt tells the best step
         return path, whole[path]
 
     def holds(self, step: int) -> bool:

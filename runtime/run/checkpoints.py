@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 
 import torch
 
-from unraster.configs.schema import SHIPPED
 from unraster.errors import InputError, RunError
+from unraster.jobs import WEIGHTS_FOLDER, shipped_weights
 
 FORMAT_VERSION = 4
 type Checkpoint = dict[str, Any]
@@ -49,7 +49,8 @@ def serialise_checkpoint(contents: Checkpoint) -> memoryview:
 def load_plain(path: Path) -> Any:
     """What torch.save wrote, if it is whole, on the CPU. No code in it can run."""
     if not path.is_file():
-        raise InputError(f"{path}: no such checkpoint. Give a .pt file, a run folder or the name afm-co.")
+        names = " or ".join(shipped_weights())
+        raise InputError(f"{path}: no such checkpoint. Give a .pt file, a run folder or the name {names}.")
     sealed = False
     try:
         with path.open("rb") as stream:
@@ -77,33 +78,39 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise InputError(f"{path} was not written by unraster. Give a .pt file from a run's checkpoints folder.")
     if contents["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} has format {contents['format_version']}, from a later release. Upgrade unraster.")
-    if contents["format_version"] == 1:
-        contents |= {"scores": {}, "validation_due": False, "skipped_in_a_row": 0, "ended_by_task": False}
-        contents |= {"data": {}, "computed_with": None}
-    if contents["format_version"] <= 2:  # one score both ranked and stopped
-        contents["stop_scores"] = contents["scores"]
-    if contents["format_version"] <= 3:
-        contents |= _new_in_format_4(contents)
+    migrate(contents)
     return contents
 
 
-def _new_in_format_4(old: Checkpoint) -> Checkpoint:
-    """Earlier formats turned minutes into a number of steps once, and had their threads only in `computed_with`."""
-    minutes, total_steps = old["config"]["train"].get("max_minutes"), old.get("total_steps")
-    seconds = 60 * minutes * old["step"] / total_steps if minutes and total_steps else 0.0
-    counts = re.findall(r"(\d+) (?:rank|thread)", old["computed_with"] or "")
-    ranks, threads = map(int, counts or (0, 0))
-    return {"clock": {"seconds": seconds, "seconds_before_epoch": seconds}, "ranks": ranks, "threads": threads}
+def migrate(checkpoint: Checkpoint) -> None:
+    """Give a checkpoint of an earlier format, in place, every entry of the current one.
+
+    This is the only code that knows the earlier formats. None stands for what they did not record.
+    """
+    version = checkpoint["format_version"]
+    if version == 1:
+        checkpoint |= {"validation_due": False, "skipped_in_a_row": 0, "ended_by_task": False}
+        checkpoint |= {"data": {}, "computed_with": None}
+        # It has only the best score so far, and not the step of that.
+        checkpoint["scores"] = {}
+    if version <= 2:
+        checkpoint["stop_scores"] = checkpoint["scores"]  # one score both ranked checkpoints and stopped the run
+        if "measured" in checkpoint["task"]:  # a model of stacks, which did not record their size or height steps
+            checkpoint["task"] = {"shape": None, "z_steps": None} | checkpoint["task"]
+    if version <= 3:
+        checkpoint.setdefault("monitor", None)
+        # Minutes were turned into a number of steps once, and the threads were named only in a sentence.
+        minutes, total_steps = checkpoint["config"]["train"].get("max_minutes"), checkpoint.get("total_steps")
+        seconds = 60 * minutes * checkpoint["step"] / total_steps if minutes and total_steps else 0.0
+        checkpoint["clock"] = {"seconds": seconds, "seconds_before_epoch": seconds}
+        counts = re.findall(r"(\d+) (?:rank|thread)", checkpoint["computed_with"] or "")
+        checkpoint["ranks"], checkpoint["threads"] = map(int, counts or (0, 0))
 
 
 def find_checkpoint(model: Path, name: str) -> Path:
     """`model` itself, the shipped weights of that name, or in a run folder the checkpoint `name` if it has that."""
-    if (
-        not model.exists()
-        and (shipped := SHIPPED / f"{model.name}.pt").is_file()
-        and model.absolute().parent == Path.cwd()
-    ):
-        return shipped
+    if not model.exists() and model.name in shipped_weights() and model.absolute().parent == Path.cwd():
+        return WEIGHTS_FOLDER / f"{model.name}.pt"
     if not model.is_dir():
         return model
     wanted = model / "checkpoints" / name

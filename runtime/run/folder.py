@@ -5,12 +5,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from unraster.configs import yaml_text
-from unraster.configs.loader import flatten, load_stored_config
-from unraster.configs.schema import LENGTH_KEYS, Config
-from unraster.configs.user_code import is_user_class
+from unraster.configs.schema import Config
 from unraster.errors import Exit, InputError
 from unraster.runtime.distributed.cluster_job import ClusterJob
 from unraster.runtime.files import PARTIAL_FILE_PATTERN, atomic_write, explain_write_errors, sync_folder
@@ -19,26 +16,8 @@ from unraster.runtime.run.checkpoint_folder import CheckpointFolder
 from unraster.runtime.run.checkpoints import Checkpoint, find_checkpoint, load_checkpoint
 from unraster.runtime.run.lock import CLAIMS, FolderLock
 from unraster.runtime.run.monitor import MonitorHistory
+from unraster.runtime.run.settings import changed_settings
 
-# These may change on a resume: they say where and for how long a run goes, or how its work is divided.
-_FREE_KEYS = {
-    *(f"train.{key}" for key in (*LENGTH_KEYS, "patience", "max_skipped_steps", "val_interval", "save_path")),
-    *(f"train.{key}" for key in ("checkpoint_every", "checkpoint_minutes", "keep_last", "keep_best")),
-    *(f"train.{key}" for key in ("accumulate", "precision", "compile", "cuda_graphs", "deterministic", "save_val")),
-    *("data.data_path", "data.val_path", "data.num_workers", "data.val_batch_size", "data.cache_mb"),
-    *("data.label_path", "data.val_label_path", "data.labels_in", "data.label_suffix", "model.backbone_weights"),
-    *(f"train.{key}" for key in ("validation", "val_steps", "metrics", "init_from", "autotune")),
-    *(
-        "data.audio_path",
-        "data.val_audio_path",
-        "data.mesh_path",
-        "data.test_names",
-        "data.assignments",
-        "hand.file",
-        "augment.noise_paths",
-    ),
-}
-_FREE_SECTIONS = ("log.", "output.")
 _ELSEWHERE = "choose another log.exp_name, log.suffix, data.seed or train.save_path"
 
 
@@ -88,7 +67,8 @@ class RunFolder:
             raise InputError(
                 f"{found[0]} holds weights only, and cannot be resumed. Start from it with train.init_from."
             )
-        self._compare_settings(*found)
+        if changes := changed_settings(self._config, found[1], found[0]):
+            self.notes.append(f"Changed since the checkpoint: {'; '.join(changes)}.")
         self._resumed_from = found[0]
         return found[1]
 
@@ -129,7 +109,7 @@ class RunFolder:
             with atomic_write(self.path / "config.yaml", through_link=False) as partial:
                 partial.write_text(yaml_text.dump(self._config.model_dump(mode="json")))
             if afresh or not (self.path / "code.zip").exists():
-                provenance.copy_code(self.path / "code.zip", self._config.task)
+                provenance.copy_code(self.path / "code.zip", self._config)
             sync_folder(self.path)
 
     @contextmanager
@@ -187,36 +167,3 @@ class RunFolder:
             self.notes.append(f"Falling back to {path.name}, the newest whole checkpoint, of step {step}.")
         # A run that never got going, for want of memory say, may start again with other settings.
         return found if step or self.checkpoints.damaged else None
-
-    def _compare_settings(self, path: Path, checkpoint: Checkpoint) -> None:
-        # A user's file may have moved. It is the one that they name now that is imported, never the stored one.
-        was, now = str(checkpoint["config"]["task"]), self._config.task
-        if was.rpartition(":")[2] != now.rpartition(":")[2] or is_user_class(was) != is_user_class(now):
-            raise InputError(f"{path} is from a run of the task {was}, not {now}. Resume with that run's config.yaml.")
-        old = flatten(load_stored_config(checkpoint["config"], path, ["task", now]).model_dump(mode="json"))
-        new = flatten(self._config.model_dump(mode="json"))
-        if checkpoint["format_version"] <= 3 and is_user_class(now):
-            old, new = _as_own_values(old), _as_own_values(new)
-        changes = {
-            key: f"{key} was {old.get(key)}, now {new.get(key)}"
-            for key in sorted(old.keys() | new.keys())
-            if old.get(key) != new.get(key)
-        }
-        fixed = [key for key in changes if key not in _FREE_KEYS and not key.startswith(_FREE_SECTIONS)]
-        if refused := "; ".join(changes[key] for key in fixed):
-            raise InputError(
-                f"{path} is from a run with other settings: {refused}. Resume with that run's config.yaml."
-            )
-        if changes:
-            self.notes.append(f"Changed since the checkpoint: {'; '.join(changes.values())}.")
-
-
-def _as_own_values(values: dict[str, Any]) -> dict[str, Any]:
-    """Before format 4, a user's own dictionary was stored with its keys in lower case and its values as text."""
-
-    def typed(value: Any) -> Any:
-        if isinstance(value, list):
-            return [typed(each) for each in value]
-        return yaml_text.Unquoted(value).typed() if isinstance(value, str) else value
-
-    return {key.lower(): typed(value) for key, value in values.items()}

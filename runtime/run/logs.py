@@ -1,54 +1,46 @@
-"""What rank 0 tells of a run: train.log, metrics.jsonl, TensorBoard events and the progress bar."""
+"""A run's log files: train.log, metrics.jsonl, validation.json and the TensorBoard events."""
 
 import json
 import math
 import os
-import socket
-import struct
 import sys
-import threading
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 from torch import Tensor
 from tqdm import tqdm
 
 from unraster.runtime.files import write_bytes
 from unraster.runtime.run.folder import RunFolder
+from unraster.runtime.run.tensorboard import EventWriter
 from unraster.runtime.score_text import describe_scoring
 
-type Line = Mapping[str, Any]  # of metrics.jsonl
+type MetricsLine = Mapping[str, Any]  # one line of metrics.jsonl
 
 
-class RunLog:
+class LogFiles:
     """The logs of a run that continues after `step`. Whatever an earlier try logged beyond that point is dropped.
 
-    All is written by the calling thread and flushed at once, so a full disk or a lost lock stops the run there.
+    Everything is flushed at once, so a full disk or a lost lock stops the run there.
     """
 
-    def __init__(self, folder: RunFolder, step: int, total_steps: int | None, *, validation_due: bool) -> None:
-        self._folder, self._scoring = folder, ""
-        events = f"events.out.tfevents.{int(time.time()):010d}.{socket.gethostname()}.{os.getpid()}.{step}"
+    def __init__(self, folder: RunFolder, step: int, *, validation_due: bool) -> None:
+        self._folder = folder
+        self._last_scoring = ""
         with folder.writing():
             self._metrics = (folder.path / "metrics.jsonl").open("a+b")
             self._text = (folder.path / "train.log").open("a", encoding="utf-8", errors="backslashreplace")
-            self._events = (folder.path / events).open("ab")
-            self._records = RecordWriter(self._events)
-            again = self._trim(step, validation_due)
-            self._event(file_version="brain.Event:2")
-            # TensorBoard forgets what it has read from this step on.
-            self._event(step=step if again else step + 1, session_log=SessionLog(status=SessionLog.START))
-            if again:
-                self._scalars(again)
-        tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a spawned rank that is stopped would leak
-        self._bar = tqdm(total=total_steps, initial=step, unit="step", disable=None, dynamic_ncols=True)
+            training_line = self._truncate_metrics(step, validation_due)
+            # TensorBoard can only forget whole steps, so the training values of a step that lost its validation
+            # are written again.
+            self._events = EventWriter(folder.path, step if training_line else step + 1)
+            if training_line:
+                self._add_scalars(training_line)
 
-    def say(self, message: str, *, show: bool = True) -> None:
+    def write_message(self, message: str, *, show: bool = True) -> None:
+        """Write a line to train.log and, with `show`, to the terminal above any progress bar."""
         if show:
             with suppress(OSError):  # a terminal that was closed must not cost the last save
                 tqdm.write(message, file=sys.stderr)
@@ -56,93 +48,78 @@ class RunLog:
             self._text.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n")
             self._text.flush()
 
-    def training(self, lines: list[Line]) -> None:
-        self._write(lines)
-        self._bar.set_postfix_str(f"loss {lines[-1]['loss']:.3f}", refresh=False)
-
-    def validation(self, step: int, values: Mapping[str, float], scored_on: Mapping[str, Any]) -> None:
-        """The terminal shows what was scored when that changes, and train.log every time."""
-        self._write([{"step": step} | {f"val_{name}": value for name, value in values.items()}])
-        shown = (f"{name} {value:.4f}" for name, value in values.items() if not name.startswith("loss_"))
-        self.say(f"Step {step}, validation: {'  '.join(shown)}")
-        self.say(sentence := describe_scoring(scored_on), show=sentence != self._scoring)
-        self._scoring = sentence
+    def write_metrics(self, lines: Iterable[MetricsLine]) -> None:
+        """Write lines to metrics.jsonl and to TensorBoard. A value that is not finite becomes null."""
         with self._folder.writing():
-            write_bytes(
-                self._folder.path / "validation.json", json.dumps({"step": step, **scored_on}, indent=2).encode()
-            )
+            for line in lines:
+                finite = {name: value if math.isfinite(value) else None for name, value in line.items()}
+                self._metrics.write(json.dumps(finite).encode() + b"\n")
+                self._add_scalars(finite)
+            self._metrics.flush()
+            self._events.file.flush()
 
-    def picture(self, step: int, png: bytes) -> None:
-        width, height = struct.unpack(">II", png[16:24])
-        image = Summary.Image(width=width, height=height, colorspace=4, encoded_image_string=png)
-        self._summary(step, [Summary.Value(tag="val/samples", image=image)])
+    def write_validation(self, step: int, scores: Mapping[str, float], scored_on: Mapping[str, Any]) -> None:
+        """Log a validation's scores. The terminal shows what they were scored on only when that changes."""
+        self.write_metrics([{"step": step} | {f"val_{name}": value for name, value in scores.items()}])
+        shown = (f"{name} {value:.4f}" for name, value in scores.items() if not name.startswith("loss_"))
+        self.write_message(f"Step {step}, validation: {'  '.join(shown)}")
+        scoring = describe_scoring(scored_on)
+        self.write_message(scoring, show=scoring != self._last_scoring)
+        self._last_scoring = scoring
+        with self._folder.writing():
+            contents = json.dumps({"step": step, **scored_on}, indent=2)
+            write_bytes(self._folder.path / "validation.json", contents.encode())
 
-    def histograms(self, step: int, tensors: Mapping[str, Tensor]) -> None:
-        from torch.utils.tensorboard.summary import histogram
+    def write_picture(self, step: int, png: bytes) -> None:
+        """Show a PNG of validation samples in TensorBoard."""
+        with self._folder.writing():
+            self._events.add_png(step, "val/samples", png)
+            self._events.file.flush()
 
-        finite = {tag: each[each.isfinite()].float().cpu() for tag, each in tensors.items()}
-        self._summary(step, [histogram(tag, each, 64).value[0] for tag, each in finite.items() if len(each)])
-
-    def advance(self, total_steps: int | None) -> None:
-        self._bar.total = total_steps
-        self._bar.update()
+    def write_histograms(self, step: int, tensors: Mapping[str, Tensor]) -> None:
+        """Show a histogram of each tensor in TensorBoard, under its name."""
+        with self._folder.writing():
+            self._events.add_histograms(step, tensors)
+            self._events.file.flush()
 
     def sync(self) -> None:
-        """Before a checkpoint, so that no crash leaves one whose steps are missing from the logs."""
-        for file in (self._metrics, self._events):
+        """Force the logs to the disk, so that no crash leaves a checkpoint whose steps are missing from them."""
+        for file in (self._metrics, self._events.file):
             file.flush()
             os.fsync(file.fileno())
 
     def close(self) -> None:
-        for each in (self._bar, self._metrics, self._events, self._text):
+        """Close all files."""
+        for file in (self._metrics, self._events.file, self._text):
             with suppress(OSError):  # what a full disk has refused, it refuses again
-                each.close()
+                file.close()
 
-    def _write(self, lines: Iterable[Line]) -> None:
-        with self._folder.writing():
-            for line in lines:
-                plain = {
-                    name: value if math.isfinite(value) else None for name, value in line.items()
-                }  # JSON has no NaN
-                self._metrics.write(json.dumps(plain).encode() + b"\n")
-                self._scalars(plain)
-            self._metrics.flush()
-            self._events.flush()
-
-    def _scalars(self, line: Line) -> None:
-        # One event a line: an event for each scalar would cost a short step several percent.
-        scalars = [
-            Summary.Value(tag=f"val/{name[4:]}" if name.startswith("val_") else f"train/{name}", simple_value=value)
+    def _add_scalars(self, line: MetricsLine) -> None:
+        scalars = {
+            f"val/{name.removeprefix('val_')}" if name.startswith("val_") else f"train/{name}": value
             for name, value in line.items()
             if name != "step" and value is not None
-        ]
-        self._event(step=line["step"], summary=Summary(value=scalars))
+        }
+        self._events.add_scalars(line["step"], scalars)
 
-    def _summary(self, step: int, values: list[Any]) -> None:
-        with self._folder.writing():
-            self._event(step=step, summary=Summary(value=values))
-            self._events.flush()
-
-    def _event(self, **fields: Any) -> None:
-        self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
-
-    def _trim(self, step: int, validation_due: bool) -> Line | None:
-        """Cut metrics.jsonl back. If that takes the validation of `step`, give the training line that is left of it."""
+    def _truncate_metrics(self, step: int, validation_due: bool) -> MetricsLine | None:
+        """Cut metrics.jsonl back to `step`. If that removes the step's validation, return its training line."""
         self._metrics.seek(0)
-        read, kept, last, again = 0, 0, None, None
+        bytes_read = bytes_kept = 0
+        previous = training_line = None
         for text in self._metrics:
-            read += len(text)
+            bytes_read += len(text)
             try:
                 line = json.loads(text)
-                at = int(line["step"])
+                logged_step = int(line["step"])
             except ValueError, KeyError, TypeError:  # torn by a crash, or not ours
                 continue
-            if at == step and validation_due and "val_loss" in line:
-                again = last
+            if logged_step == step and validation_due and "val_loss" in line:
+                training_line = previous
                 break
-            if at > step:
+            if logged_step > step:
                 break
-            kept, last = read, line
-        self._metrics.seek(kept)
+            bytes_kept, previous = bytes_read, line
+        self._metrics.seek(bytes_kept)
         self._metrics.truncate()
-        return again
+        return training_line

@@ -40,21 +40,21 @@ def read_origin(path: Path) -> dict[str, Any]:
         return {}
 
 
-def copy_code(path: Path, task: str) -> None:
-    """unraster's source; and for a user's own task, what has been imported from its folder."""
+def copy_code(path: Path, config: Config) -> None:
+    """unraster's source; and for a user's own task or model, what has been imported from its folder."""
     packages = [SOURCE]
     for package in packages:
         packages += [marker.parent for marker in package.glob("*/__init__.py")]
     files = sorted(file for package in packages for kind in ("*.py", "*.yaml") for file in package.glob(kind))
     names = {file: "unraster" / file.relative_to(SOURCE) for file in files}
-    if is_user_class(task):
-        folder = file_of(task).parent
+    for key, reference in config.user_classes.items():
+        folder = file_of(reference).parent
         for name in list(sys.modules):
             # By its name, so that an environment inside the folder is left out.
             stem = folder.joinpath(*name.split("."))
             for file in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py"):
                 if file not in names and file.is_file():
-                    names[file] = "task" / file.relative_to(folder)
+                    names[file] = key.removesuffix(".name") / file.relative_to(folder)
     with atomic_write(path) as partial, zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
         for file, name_inside in names.items():
             archive.write(file, name_inside, zipfile.ZIP_DEFLATED)

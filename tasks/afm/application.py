@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from unraster.configs.afm.elements import SYMBOLS
-from unraster.dataloading.afm.dataset import DEMO_DATA, AfmDataset, LabelledFile, checksum, open_splits
+from unraster.dataloading.afm.dataset import DEMO_DATA
 from unraster.dataloading.afm.frame import Frame
 from unraster.dataloading.afm.heights import Wanted
 from unraster.dataloading.afm.image_ops import normalise_slices
@@ -27,6 +27,7 @@ from unraster.graphs.writing import NAME, PICTURE, graph_destinations, numbered
 from unraster.metrics.differences import Mark, of_nodes
 from unraster.metrics.graph_f1 import MOLECULE_RADIUS
 from unraster.models.afm.onnx import final_molecule
+from unraster.models.afm.propose_refine import EDGE_NEIGHBOURS, ProposeRefine
 from unraster.models.common.onnx import ExportWrapper, OnnxSpec
 from unraster.runtime.device import autocast
 from unraster.tasks.afm.notes import Notes
@@ -34,8 +35,9 @@ from unraster.tasks.afm.plot import Overlay, draw_overlay
 from unraster.tasks.afm.task import AfmBatch, AfmTask
 from unraster.tasks.application import Application, Example, ReportPanel, Request
 from unraster.tasks.graph_prediction import GraphPredictionRunner, GraphResult, to_graph_result
-from unraster.tasks.prediction import Output, ReportProgress, WorkItem
+from unraster.tasks.prediction import Output, WorkItem
 from unraster.tasks.registries import APPLICATIONS
+from unraster.tasks.sharding import ReportProgress
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,7 +56,7 @@ class AfmApplication(Application):
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
         runner, notes = GraphPredictionRunner(request, (".json", ".jsonl", ".xyz", ".sdf", PICTURE)), Notes(self.task)
-        if request.simulate and request.out.suffix.lower() != PICTURE:
+        if request.options.simulate and request.out.suffix.lower() != PICTURE:
             raise InputError("--simulate adds to the picture, so end --out with .png.")
         open_source = lru_cache(maxsize=1)(
             lambda source: self._open(source.open(self._options(request)), request, notes)
@@ -69,7 +71,7 @@ class AfmApplication(Application):
 
         def predict(job: WorkItem, done: ReportProgress) -> Iterator[tuple[Output, GraphResult] | InputError]:
             scans, indices = open_source(job.input)[0], np.array([output.part for output in job.outputs])
-            overlays = self._overlays(net, dtype, scans, indices, notes, simulate=request.simulate)
+            overlays = self._overlays(net, dtype, scans, indices, notes, simulate=request.options.simulate)
             for output, overlay in zip(job.outputs, overlays, strict=True):
                 yield overlay if isinstance(overlay, InputError) else to_graph_result(overlay, output)
                 done(1 / len(indices))
@@ -98,35 +100,11 @@ class AfmApplication(Application):
     def _given(self, request: Request, key: str) -> Any:
         """A flag's value, or an override's. The stored value of such a key tells of the training data only."""
         config = self.task.config
-        return getattr(request, key, None) or (getattr(config.data, key) if config.overrides(f"data.{key}") else None)
+        given = request.pixel_size if key == "pixel_size" else getattr(request.options, key, None)
+        return given or (getattr(config.data, key) if config.overrides(f"data.{key}") else None)
 
     def _options(self, request: Request) -> ReadOptions:
         return ReadOptions(self.task.config.data.tip, self._given(request, "axes"), self._given(request, "scan_pass"))
-
-    def test_set(self, path: Path | None, labels: Path | None) -> AfmDataset:
-        if labels:
-            raise InputError(f"The labels of stacks are in their own file, {path}. Leave --labels out.")
-        config, data, measured = self.task.config, self.task.config.data, self.task.measured
-        if path is None:
-            train, val, _ = open_splits(data)
-            if checksum(train, val) != measured.checksum:
-                raise InputError("The run's training or validation data has changed. Name the data to score on.")
-        else:
-            of_run = path.absolute() in (data.data_path, data.val_path)
-            inherited = [
-                key
-                for key in ("z_step", "order", "pixel_size", "origin")
-                if not (of_run or config.overrides(f"data.{key}"))
-            ]
-            file = LabelledFile(
-                path, data, measured.pixel_size, measured.slices, self.task.z_steps, ("test", "val"), inherited
-            )
-            self.task.require_size(file.scans)
-            self.task.print_notes(file.notes)
-            val = AfmDataset(file)
-        self.task.scored = val
-        self.task.scored_data = val.file.description if path or val.file is not train.file else ""
-        return val
 
     def examples(self, predictions: list[tuple[Graph, Graph]], batch: AfmBatch) -> Iterator[Example]:
         frame = Frame(np.zeros(2), np.full(2, self.task.measured.pixel_size))
@@ -158,8 +136,10 @@ class AfmApplication(Application):
 
     def onnx_spec(self, net: Any, nodes: int) -> OnnxSpec:
         task, measured = self.task, self.task.measured
-        if net.fixed_size:
+        if not isinstance(net, ProposeRefine):
             return super().onnx_spec(net, nodes)
+        if nodes <= EDGE_NEIGHBOURS:
+            raise InputError(f"--nodes is {nodes}, and an atom is compared with seven others. Give 8 or more.")
         net.fixed_queries = nodes
         module = ExportWrapper(net, lambda stacks: final_molecule(net(normalise_slices(stacks)), task.thresholds))
         stack = Hdf5Stacks(DEMO_DATA / "unseen.h5").pixels(np.arange(1))[
@@ -192,9 +172,9 @@ class AfmApplication(Application):
         path, measured, config, notes = file.path, self.task.measured, self.task.config, list(file.notes)
         data = config.data
         size, z_step, order = (self._given(request, key) for key in ("pixel_size", "z_step", "order"))
-        if request.pixel_size_y and not size:
+        if request.options.pixel_size_y and not size:
             raise InputError("--pixel-size-y goes with --pixel-size, which is then that along x. Give both.")
-        sizes = size and (size, request.pixel_size_y or size)
+        sizes = size and (size, request.options.pixel_size_y or size)
         if (windows := file.windows()) is None:
             like_training = file.shape == measured.stored_shape and isinstance(file, Hdf5Stacks)
             if not size and (usual := file.usual_window):

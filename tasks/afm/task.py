@@ -9,13 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unraster.configs.afm.propose_refine import ProposeRefineConfig
-from unraster.configs.afm.relationformer import RelationformerConfig
 from unraster.configs.afm.schema import AfmConfig
 from unraster.dataloading.afm.augment import disturb, on_image, random_views
 from unraster.dataloading.afm.batch import GraphBatch, GraphSpec
 from unraster.dataloading.afm.bonds import BOND_FACTOR, bonded
-from unraster.dataloading.afm.dataset import AfmDataset, StoredBatch, checksum, open_splits
+from unraster.dataloading.afm.dataset import AfmDataset, LabelledFile, StoredBatch, checksum, open_splits
 from unraster.dataloading.afm.image_ops import normalise_slices
 from unraster.dataloading.afm.scan_artifacts import worn
 from unraster.dataloading.afm.scans import Scans
@@ -23,12 +21,12 @@ from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
 from unraster.graphs.graph import Graph
 from unraster.graphs.writing import write_pairs
-from unraster.losses.afm.base import CRITERIA
+from unraster.losses.afm.base import AfmLoss
 from unraster.metrics.graph_f1 import MOLECULE_RADIUS, MatchCounts, compare
-from unraster.models.afm.base import MODELS
 from unraster.models.afm.test_time_augmentation import VIEWS, voted, with_doubts
 from unraster.models.afm.thresholds import Thresholds, top_at_zero
-from unraster.tasks.base import Progress, Task
+from unraster.tasks.base import Progress
+from unraster.tasks.model_task import ModelTask
 from unraster.tasks.registries import TASKS
 
 if TYPE_CHECKING:
@@ -62,9 +60,10 @@ class Viewed(NamedTuple):
 
 
 @TASKS.register("afm")
-class AfmTask(Task[AfmConfig, Any]):
+class AfmTask(ModelTask[AfmConfig, Any]):
     schema, monitor = AfmConfig, "max:quality"
     fixed_keys = ("model_pixel_size", "model_slices")
+    model_loss: AfmLoss
 
     def __init__(self, config: AfmConfig, device: torch.device) -> None:
         super().__init__(config, device)
@@ -84,26 +83,46 @@ class AfmTask(Task[AfmConfig, Any]):
         scans, labels = train.file.scans, train.file.labels
         window = self.config.augment.window
         crowd = labels.most_learned if window is None else min(labels.most_learned, round(DENSEST * window**2))
-        model, queries = self.config.model, crowd
-        if isinstance(model, ProposeRefineConfig) and (queries := max(crowd, model.queries)) > model.queries:
-            notes.append(f"A view can hold {crowd} atoms, so training refines that many queries.")
-        if isinstance(model, RelationformerConfig) and crowd > model.obj_token:
-            raise InputError(f"{data.data_path} has a sample of {crowd} atoms. Set model.obj_token to that or more.")
+        queries = self.model_class.training_queries(self.config.model, crowd, notes)
         self.shape, self.z_steps, self.scored = scans.shape, scans.heights.steps, val
         self.scored_data = "" if val.file is train.file else val.file.description
         self.measured = Measured(
             scans.heights.slices, scans.pixel_size, scans.file.shape, queries, checksum(train, val)
         )
+        self.require_size(val.file.scans)
         return Splits(train, val, notes)
 
-    def build_model(self) -> nn.Module:
+    def test_set(self, path: Path | None) -> AfmDataset:
+        config, data, measured = self.config, self.config.data, self.measured
+        if path is None:
+            train, val, _ = open_splits(data)
+            if checksum(train, val) != measured.checksum:
+                raise InputError("The run's training or validation data has changed. Name the data to score on.")
+        else:
+            of_run = path.absolute() in (data.data_path, data.val_path)
+            inherited = [
+                key
+                for key in ("z_step", "order", "pixel_size", "origin")
+                if not (of_run or config.overrides(f"data.{key}"))
+            ]
+            file = LabelledFile(
+                path, data, measured.pixel_size, measured.slices, self.z_steps, ("test", "val"), inherited
+            )
+            self.require_size(file.scans)
+            self.print_notes(file.notes)
+            val = AfmDataset(file)
+        self.scored = val
+        self.scored_data = val.file.description if path or val.file is not train.file else ""
+        return val
+
+    def model_spec(self) -> GraphSpec:
         # Hydrogen has a heat map of its own: on a shared one, its peak is lost beside a heavier atom's.
         heat_maps = tuple(int(name != "H" and "H" in self.class_names) for name in self.class_names)
         measured = self.measured
         data = self.config.data
         longest_bond = 2 * BOND_FACTOR * max(data.radii[element] for group in data.element_groups for element in group)
         reach = longest_bond + 2 * MOLECULE_RADIUS
-        spec = GraphSpec(
+        return GraphSpec(
             channels=measured.slices,
             axes=2,
             coordinates=3,
@@ -113,19 +132,9 @@ class AfmTask(Task[AfmConfig, Any]):
             heat_maps=heat_maps,
             queries=measured.queries,
         )
-        name = self.config.model.name
-        model = MODELS.get(name)(self.config.model, spec).to(self.device)
-        self._criterion = CRITERIA.get(name)(self.config.loss, model, self.device)
-        self.gauges, self._fixed_size = self._criterion.gauges, model.fixed_size
-        if self.scored:
-            self.require_size(self.scored.file.scans)
-        return model
-
-    def compile(self, model: Any, mode: str | None) -> None:
-        model.compile_for_training(mode)
 
     def require_size(self, scans: Scans) -> None:
-        if self._fixed_size and (scans.shapes != self.shape).any():
+        if self.model_class.fixed_size and (scans.shapes != self.shape).any():
             raise InputError(
                 f"{scans.file.path}: at {scans.pixel_size:g} angstrom a pixel its scans are up to {scans.shape}, but "
                 f"{self.config.model.name} reads only the size it was trained on, {self.shape}. Cut or pad them."
@@ -148,25 +157,25 @@ class AfmTask(Task[AfmConfig, Any]):
         return AfmBatch(images, targets, radii > 0, batch.indices)
 
     def counts(self, batch: AfmBatch) -> Mapping[str, Tensor | int]:
-        return self._criterion.counts(batch.targets)
+        return self.model_loss.counts(batch.targets)
 
     def forward(self, model: nn.Module, batch: AfmBatch) -> Viewed:
-        output = self._criterion.run(model, batch.images, batch.targets)
+        output = self.model_loss.run_model(model, batch.images, batch.targets)
         return Viewed(output, None if model.training else self.candidates(model, batch.images, output))
 
-    def candidates(self, model: nn.Module, images: Tensor, output: Any = None) -> list[Graph]:
+    def candidates(self, model: Any, images: Tensor, output: Any = None) -> list[Graph]:
         """All that the model considers in each image, after the vote of its views. `output` is of the plain view."""
-        first = (model(images) if output is None else output).candidates(self.class_names)
-        if (rotations := 1 if self._fixed_size else self.config.output.rotations) == 1:
+        first = model.decode(model(images) if output is None else output, self.class_names)
+        if (rotations := 1 if self.model_class.fixed_size else self.config.output.rotations) == 1:
             return first
         views, extent = [first], (np.array(images.shape[2:]) - 1) * self.measured.pixel_size
         for view in VIEWS[1:rotations]:
-            found = model(view.of(images)).candidates(self.class_names)
+            found = model.decode(model(view.of(images)), self.class_names)
             views.append([view.undone(graph, extent) for graph in found])
         return [voted(graphs) for graphs in zip(*views, strict=True)]
 
     def losses(self, outputs: Any, batch: AfmBatch) -> Mapping[str, Tensor]:
-        return self._criterion(outputs.output, batch.targets)
+        return self.model_loss(outputs.output, batch.targets)
 
     def predictions(self, outputs: Any, batch: AfmBatch) -> list[tuple[Graph, Graph]]:
         return list(zip(outputs.candidates, self.truths(batch), strict=True))
@@ -215,10 +224,6 @@ class AfmTask(Task[AfmConfig, Any]):
         """The final answer."""
         return top_at_zero(with_doubts(candidates).subgraph(*self.thresholds.kept(candidates)))
 
-    def for_prediction(self, net: Any) -> nn.Module:
-        net.fold_batch_norm()
-        return net
-
     def state_dict(self) -> dict[str, Any]:
         return {
             "classes": self.class_names.tolist(),
@@ -238,8 +243,8 @@ class AfmTask(Task[AfmConfig, Any]):
         if state["classes"] != self.class_names.tolist():
             raise InputError(f"The model's classes are {state['classes']}. Keep data.element_groups in that order.")
         self.measured, self.thresholds = stored, Thresholds(**state["thresholds"])
-        self.shape = tuple(state.get("shape", self.shape))
-        self.z_steps = state.get("z_steps", self.z_steps)
+        self.shape = tuple(state["shape"] or self.shape)
+        self.z_steps = state["z_steps"] or self.z_steps
 
     def _cache_bytes(self) -> int:
         """A GPU would wait for the disk. Beside a CPU's step, reading is quick, and memory is better left free."""

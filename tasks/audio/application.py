@@ -24,8 +24,9 @@ from unraster.runtime.files import atomic_write
 from unraster.runtime.spreadsheets import as_text
 from unraster.tasks.application import Application, Example, Request
 from unraster.tasks.audio.task import AudioTask, Heard
-from unraster.tasks.prediction import Output, PredictionRunner, ReportProgress, WorkItem, check_output_suffix
+from unraster.tasks.prediction import Output, PredictionRunner, WorkItem, check_output_suffix
 from unraster.tasks.registries import APPLICATIONS
+from unraster.tasks.sharding import ReportProgress
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,7 +15,8 @@ from unraster.configs.audio import AudioConfig
 from unraster.dataloading.audio.clip_table import Clip, find_table, holds_recordings, in_one_spelling, read_clips
 from unraster.dataloading.audio.dataset import ClipBatch, ClipDataset, Hearing, collate
 from unraster.dataloading.checksums import copy_keys
-from unraster.dataloading.splits import Splits, refuse_both, split_items
+from unraster.dataloading.old_splits import refuse_both, split_items
+from unraster.dataloading.splits import Splits
 from unraster.errors import InputError, format_list
 from unraster.metrics.multilabel_f1 import row_f1
 from unraster.models.audio.pooled_pieces import Mel, PooledPieces

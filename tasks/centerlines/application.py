@@ -12,7 +12,6 @@ import torch
 from torch import nn
 
 from unraster.dataloading.centerlines.case import Site
-from unraster.dataloading.centerlines.dataset import open_sites, open_splits
 from unraster.dataloading.centerlines.patches import Windows
 from unraster.dataloading.centerlines.resampled_image import Canvas, measure_levels
 from unraster.dataloading.centerlines.targets import PatchBatch
@@ -33,8 +32,8 @@ from unraster.tasks.centerlines import tiling
 from unraster.tasks.centerlines.plot import NetworkPicture
 from unraster.tasks.centerlines.task import CenterlineTask, Seen
 from unraster.tasks.graph_prediction import predict_images, requested_images
-from unraster.tasks.prediction import gathered_in_order, shared_out
 from unraster.tasks.registries import APPLICATIONS
+from unraster.tasks.sharding import map_over_ranks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -133,30 +132,12 @@ class NetworkApplication(Application):
     def candidates(self, net: Any, canvas: Canvas, done: Callable[[float], object]) -> Graph:
         return tiling.candidates(net, canvas, self.task.cutoffs, done)
 
-    def test_set(self, path: Path | None, labels: Path | None) -> Windows:
-        config, notes = self.task.config, list[str]()
-        if path is None:
-            splits = open_splits(config.data, self.task.sight)
-            windows = self.task.windows(splits.val, config.data.max_val_samples)
-            if windows.checksums() != self.task.val_checksums:
-                raise InputError("The run's training or validation data has changed. Name the data to score on.")
-            self.task.scored_data = splits.val_source
-            return windows
-        if any(map(config.overrides, ("data.label_path", "data.val_label_path"))):
-            raise InputError(
-                f"data.label_path and data.val_label_path are of the run's data. For {path}, give --labels."
-            )
-        sites, self.task.scored_data = open_sites(path, labels, config.data, self.task.sight, notes)
-        self.task.print_notes(notes)
-        return self.task.windows(sites, None)
-
     def final_scores(self, net: nn.Module, dtype: torch.dtype, dataset: Windows) -> FinalScores:
         from unraster.metrics import scoring
 
         config, sites = self.task.config, dataset.sites
-        with shared_out([float(site.canvas.size.prod()) for site in sites]) as (mine, advance):
-            own = {number: self._final_pair(net, dtype, sites[number], advance(number)) for number in mine}
-        graphs = gathered_in_order(own)
+        sizes = [float(site.canvas.size.prod()) for site in sites]
+        graphs = map_over_ranks(lambda site, report: self._final_pair(net, dtype, site, report), sites, sizes)
         # The keys are in the model's unit. A graph of an image that records no size is in its pixels.
         to_graph = (
             graphs[0][1].attributes.get("pixel_size", 1) / np.median(sites[0].canvas.zoom) / self.task.sight.pixel_size

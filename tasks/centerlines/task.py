@@ -13,12 +13,13 @@ from unraster.array_types import Ints
 from unraster.configs.centerlines import NetworkConfig
 from unraster.configs.encoders import EncoderConfig
 from unraster.dataloading.centerlines.case import Site
-from unraster.dataloading.centerlines.dataset import open_splits
+from unraster.dataloading.centerlines.dataset import open_sites, open_splits
 from unraster.dataloading.centerlines.patches import SCORED_SIDE, Patches, Windows
 from unraster.dataloading.centerlines.preprocessing import Sight
 from unraster.dataloading.centerlines.targets import PatchBatch
 from unraster.dataloading.io.rasters import close_files
 from unraster.dataloading.splits import Splits
+from unraster.errors import InputError
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import subdivided
 from unraster.graphs.writing import write_pairs
@@ -62,7 +63,6 @@ class CenterlineTask(Task[NetworkConfig, Any]):
         self.levels: EncoderConfig
         self.has_radii = False
         self.cutoffs = self.choices[0]
-        self.val_checksums: dict[str, int] = {}
 
     def datasets(self) -> Splits:
         data, model = self.config.data, self.config.model
@@ -80,9 +80,25 @@ class CenterlineTask(Task[NetworkConfig, Any]):
             train, side, data.patches_per_epoch, self.levels.stride, model.reach, self.config.augment
         )
         windows = self.windows(val, data.max_val_samples)
-        self.val_checksums = windows.checksums()
         notes.append(f"{len(train)} training image(s), at {self.sight.pixel_size:g} {self.sight.unit} a pixel.")
         return Splits(patches, windows, notes)
+
+    def test_set(self, path: Path | None) -> Windows:
+        if path:
+            return self.test_set_with_labels(path, None)
+        splits = open_splits(self.config.data, self.sight)
+        self.scored_data = splits.val_source
+        return self.windows(splits.val, self.config.data.max_val_samples)
+
+    def test_set_with_labels(self, path: Path, labels: Path | None) -> Windows:
+        if any(map(self.config.overrides, ("data.label_path", "data.val_label_path"))):
+            raise InputError(
+                f"data.label_path and data.val_label_path are of the run's data. For {path}, give --labels."
+            )
+        notes: list[str] = []
+        sites, self.scored_data = open_sites(path, labels, self.config.data, self.sight, notes)
+        self.print_notes(notes)
+        return self.windows(sites, None)
 
     def windows(self, sites: Sequence[Site], most: int | None) -> Windows:
         return Windows(sites, self.levels.stride, most)
@@ -181,7 +197,6 @@ class CenterlineTask(Task[NetworkConfig, Any]):
             "levels": self.levels.model_dump(mode="json"),
             "has_radii": self.has_radii,
             "cutoffs": self.cutoffs._asdict(),
-            "val_checksums": self.val_checksums,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -191,4 +206,3 @@ class CenterlineTask(Task[NetworkConfig, Any]):
             Cutoffs(**state["cutoffs"]),
         )
         self.levels = EncoderConfig(**state["levels"])
-        self.val_checksums = state["val_checksums"]

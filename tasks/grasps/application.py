@@ -21,8 +21,9 @@ from unraster.runtime.distributed import collectives
 from unraster.runtime.files import write_bytes
 from unraster.tasks.application import Application, Example, Request
 from unraster.tasks.grasps.task import Grasped, GraspTask
-from unraster.tasks.prediction import Output, PredictionRunner, ReportProgress, WorkItem, check_output_suffix
+from unraster.tasks.prediction import Output, PredictionRunner, WorkItem, check_output_suffix
 from unraster.tasks.registries import APPLICATIONS
+from unraster.tasks.sharding import ReportProgress
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

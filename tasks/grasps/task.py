@@ -18,7 +18,8 @@ from unraster.dataloading.grasps.dataset import CloudBatch, CloudDataset, centre
 from unraster.dataloading.grasps.files import Thing, read_things
 from unraster.dataloading.grasps.hand import Grasps, Hand
 from unraster.dataloading.grasps.hand_files import read_hand
-from unraster.dataloading.splits import Splits, refuse_both, split_items
+from unraster.dataloading.old_splits import refuse_both, split_items
+from unraster.dataloading.splits import Splits
 from unraster.errors import InputError, format_list
 from unraster.graphs.kdtree import KDTree
 from unraster.losses.grasps import grasp_losses, match_grasps

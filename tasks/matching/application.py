@@ -22,8 +22,9 @@ from unraster.tasks.application import Application, Example, Request
 from unraster.tasks.matching.filters import JudgeTask
 from unraster.tasks.matching.task import MatchingTask
 from unraster.tasks.matching.tie_points import Matcher, TiePoints
-from unraster.tasks.prediction import check_output_suffix, gathered_in_order, shared_out
+from unraster.tasks.prediction import check_output_suffix
 from unraster.tasks.registries import APPLICATIONS
+from unraster.tasks.sharding import ReportProgress, map_over_ranks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,12 +53,15 @@ class MatchingApplication(Application):
         sar, optical = request.inputs
         (pair,) = open_pairs([PairFiles(sar.stem, sar, optical, sar.stem)], self.task.config.data, self.task.channels)
         matcher = Matcher(self.task, net, dtype)
-        tiles, own = matcher.tiles(pair), {}
-        with shared_out([len(each) for each in tiles]) as (mine, advance):
-            for number in mine:
-                own[number] = matcher.match(pair, tiles[number])
-                advance(number)(1)
-        points = TiePoints(*map(np.concatenate, zip(*gathered_in_order(own), strict=True)))
+        tiles = matcher.tiles(pair)
+
+        def match(tile: Any, report: ReportProgress) -> TiePoints:
+            found = matcher.match(pair, tile)
+            report(1)
+            return found
+
+        parts = map_over_ranks(match, tiles, [len(tile) for tile in tiles])
+        points = TiePoints(*map(np.concatenate, zip(*parts, strict=True)))
         write = _write_table if suffix == ".csv" else _write_graph
         collectives.run_on_rank0(lambda: write(pair, points, request.out))
         summary = f"Wrote {len(points.scores)} match(es) from {sum(map(len, tiles))} places to {request.out}"

@@ -11,7 +11,8 @@ from torch.nn import functional
 from unraster.array_types import Floats, Ints, Mask
 from unraster.configs.matching import GoodnessConfig, JudgeConfig, OutlierConfig
 from unraster.dataloading.matching.results import Judged, ResultDataset, Results
-from unraster.dataloading.splits import Splits, split_items
+from unraster.dataloading.old_splits import split_items
+from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
 from unraster.models.matching.somatch import Goodness, OutlierReduction
 from unraster.tasks.base import Task

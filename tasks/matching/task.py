@@ -14,7 +14,8 @@ from unraster.dataloading.matching import dataset
 from unraster.dataloading.matching.dataset import Area, TemplateBatch, TemplateDataset, split_area
 from unraster.dataloading.matching.pairs import PairFiles, find_pairs, open_pairs
 from unraster.dataloading.matching.results import Match, write_results
-from unraster.dataloading.splits import Splits, split_items
+from unraster.dataloading.old_splits import split_items
+from unraster.dataloading.splits import Splits
 from unraster.errors import InputError, format_list
 from unraster.losses.matching import heat_map_losses
 from unraster.models.matching.somatch import Correlation, peaks

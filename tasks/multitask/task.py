@@ -14,7 +14,8 @@ from unraster.dataloading.checksums import copy_keys
 from unraster.dataloading.io.folders import part_to_score
 from unraster.dataloading.multitask.dataset import MapBatch, MapDataset, collate
 from unraster.dataloading.multitask.files import CLASSES, Labelled, encoded_map, find_labelled, map_file, maps_of
-from unraster.dataloading.splits import Splits, split_items
+from unraster.dataloading.old_splits import split_items
+from unraster.dataloading.splits import Splits
 from unraster.errors import InputError, format_list, raise_faults
 from unraster.losses.multitask import known, map_loss
 from unraster.metrics import multitask as scores

@@ -9,10 +9,9 @@ import torch
 from PIL.Image import Image
 from torch import nn
 
-from unraster.dataloading.io.folders import part_to_score
 from unraster.dataloading.io.photos import as_seen, photo_of, photo_size, read_square
 from unraster.dataloading.scenes.dataset import SceneBatch, SceneDataset
-from unraster.dataloading.scenes.files import read_scenes
+from unraster.dataloading.scenes.files import Scene
 from unraster.errors import InputError
 from unraster.graphs.graph import Graph
 from unraster.graphs.plot import canvas_for, save
@@ -23,10 +22,10 @@ from unraster.models.common.onnx import ExportWrapper, OnnxSpec
 from unraster.runtime.device import autocast
 from unraster.tasks.application import Application, Example, FinalScores, ReportPanel, Request
 from unraster.tasks.graph_prediction import predict_images, requested_images
-from unraster.tasks.prediction import ReportProgress, gathered_in_order, shared_out
 from unraster.tasks.registries import APPLICATIONS
 from unraster.tasks.scenes.plot import ScenePicture
 from unraster.tasks.scenes.task import Described, SceneTask
+from unraster.tasks.sharding import ReportProgress, map_over_ranks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -91,38 +90,16 @@ class SceneApplication(Application):
             )
         return Photo(source, task.answer(ranked))
 
-    def test_set(self, path: Path | None, labels: Path | None) -> SceneDataset:
-        if labels:
-            raise InputError(f"The labels of scenes lie beside their images, in {path}. Leave --labels out.")
-        notes: list[str] = []
-        if path:
-            self.task.scored_data = str(path := part_to_score(path))
-        found = read_scenes(path, self.task.config.data.labels_in, notes) if path else self.task.split([])[1]
-        dataset = self.task.dataset(found)
-        if path is None and not dataset.checksums().items() >= self.task.val_checksums.items():
-            raise InputError("The run's training or validation data has changed. Name the data to score on.")
-        kept, all_ = (sum(len(scene.graph.edges) for scene in each) for each in (dataset.scenes, found))
-        if not kept:
-            raise InputError(
-                f"{path} has no triplet in the words that this model knows. Check that it is the right data."
-            )
-        if kept < all_:
-            notes.append(
-                f"{all_ - kept} of {all_} true triplets have a word that the model lacks, and count as missed."
-            )
-        self.task.print_notes(notes)
-        return dataset
-
     def final_scores(self, net: nn.Module, dtype: torch.dtype, dataset: SceneDataset) -> FinalScores:
         from unraster.metrics import scoring
 
-        scenes, output, own = dataset.labelled, self.task.config.output, {}
-        with shared_out([1.0] * len(scenes)) as (mine, advance):
-            for number in mine:
-                image, truth = scenes[number]
-                own[number] = self._photo(net, dtype, image).graph, truth.described(source=str(image))
-                advance(number)(1)
-        graphs, names = gathered_in_order(own), ["recall", "map"]
+        def predict(scene: Scene, report: ReportProgress) -> tuple[Graph, Graph]:
+            predicted = self._photo(net, dtype, scene.image).graph
+            report(1)
+            return predicted, scene.graph.described(source=str(scene.image))
+
+        output, names = self.task.config.output, ["recall", "map"]
+        graphs = map_over_ranks(predict, dataset.labelled, [1.0] * len(dataset.labelled))
         pairs = scoring.pairs_of(graphs, scoring.Settings())
         thresholds = {"node threshold": output.node_score, "edge threshold": output.edge_score}
         return FinalScores(scoring.scores(pairs, names), scoring.tolerances(pairs, names) | thresholds, graphs)

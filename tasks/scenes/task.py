@@ -13,10 +13,11 @@ from unraster.configs.scenes import SceneConfig
 from unraster.dataloading.checksums import copy_keys
 from unraster.dataloading.io.folders import part_to_score
 from unraster.dataloading.io.photos import Fit
+from unraster.dataloading.old_splits import joined_by_copies, split_items
 from unraster.dataloading.scenes import dataset
 from unraster.dataloading.scenes.dataset import SceneBatch, SceneDataset, Vocabulary
 from unraster.dataloading.scenes.files import Scene, own_split, read_scenes
-from unraster.dataloading.splits import Splits, joined_by_copies, split_items
+from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
 from unraster.graphs.coordinates.affine import PIXEL
 from unraster.graphs.graph import Graph
@@ -46,7 +47,6 @@ class SceneTask(Task[SceneConfig, SceneBatch]):
     def __init__(self, config: SceneConfig, device: torch.device) -> None:
         super().__init__(config, device)
         self.vocabulary: Vocabulary
-        self.val_checksums: dict[str, int] = {}
 
     def split(self, notes: list[str]) -> tuple[list[Scene], list[Scene]]:
         data = self.config.data
@@ -79,8 +79,25 @@ class SceneTask(Task[SceneConfig, SceneBatch]):
         kept, all_ = (sum(len(scene.graph.edges) for scene in each) for each in (training.scenes, train))
         classes, predicates = map(len, self.vocabulary)
         notes.append(f"{classes} classes and {predicates} predicates cover {kept} of the {all_} training triplets.")
-        self.val_checksums = validation.checksums()
         return Splits(training, validation, notes)
+
+    def test_set(self, path: Path | None) -> SceneDataset:
+        notes: list[str] = []
+        if path:
+            self.scored_data = str(path := part_to_score(path))
+        found = read_scenes(path, self.config.data.labels_in, notes) if path else self.split([])[1]
+        dataset = self.dataset(found)
+        kept, all_ = (sum(len(scene.graph.edges) for scene in each) for each in (dataset.scenes, found))
+        if not kept:
+            raise InputError(
+                f"{path} has no triplet in the words that this model knows. Check that it is the right data."
+            )
+        if kept < all_:
+            notes.append(
+                f"{all_ - kept} of {all_} true triplets have a word that the model lacks, and count as missed."
+            )
+        self.print_notes(notes)
+        return dataset
 
     def dataset(self, found: Sequence[Scene]) -> SceneDataset:
         return SceneDataset(found, self.vocabulary, self.config.data.image_size)
@@ -163,8 +180,7 @@ class SceneTask(Task[SceneConfig, SceneBatch]):
         return net
 
     def state_dict(self) -> dict[str, Any]:
-        return self.vocabulary._asdict() | {"val_checksums": self.val_checksums}
+        return self.vocabulary._asdict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.vocabulary = Vocabulary(state["classes"], state["predicates"])
-        self.val_checksums = state["val_checksums"]

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from unraster.dataloading.old_splits import split_by_group
 from unraster.dataloading.sampling import TrainingDraws, validation_draws
-from unraster.dataloading.splits import split_by_group
 from unraster.runtime.seeding import derive_seeds, uniform_from_seeds
 
 

@@ -88,7 +88,7 @@ def on_ranks(count, *words, status=0):
     """
     os.environ |= {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch._dynamo", "unraster.recorder", "monai", "timm", "matplotlib.figure"])
+    context.set_forkserver_preload(["torch._dynamo", "unraster.handlers", "monai", "timm", "matplotlib.figure"])
     with socket.create_server(("127.0.0.1", 0)) as probe:
         job = {"WORLD_SIZE": str(count), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
     places = [os.environ | job | {"RANK": str(rank), "LOCAL_RANK": str(rank)} for rank in range(count)]

@@ -1,4 +1,5 @@
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from unraster.configs.afm.propose_refine import LossConfig, ProposeRefineConfig
 from unraster.configs.schema import TrainConfig
 from unraster.dataloading.afm.batch import GraphBatch, GraphSpec
 from unraster.graphs.tensor_ops import nearest
-from unraster.losses.afm.propose_refine import GraphCriterion
+from unraster.losses.afm.propose_refine import ProposeRefineLoss
 from unraster.losses.hungarian import UNMATCHED, hungarian
 from unraster.models.afm.base import MODELS
 from unraster.models.common.transformer import Refiner
@@ -26,7 +27,7 @@ def build(axes=2):
         channels=2, axes=axes, coordinates=3, hints=1, pixel_size=0.25, edge_reach=2.5, heat_maps=(0, 1, 1), queries=8
     )
     model = MODELS.get("propose_refine")(CONFIG, spec)
-    return model, GraphCriterion(LossConfig(), model, torch.device("cpu"))
+    return model, ProposeRefineLoss(SimpleNamespace(model=CONFIG, loss=LossConfig()), spec, torch.device("cpu"))
 
 
 def truth(nodes, present=True):
@@ -88,7 +89,7 @@ def test_folding_batch_norm_changes_no_output():
     images = torch.randn(2, 2, 24, 24)
     model(3 * images + 1)  # gives the batch statistics something to hold
     before = model.eval()(images).dense
-    model.fold_batch_norm()
+    model.optimize_for_inference()
     torch.testing.assert_close(model(images).dense, before)
 
 

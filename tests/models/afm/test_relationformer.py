@@ -1,6 +1,7 @@
 import itertools
 import json
 import shutil
+from types import SimpleNamespace
 
 import h5py
 import pytest
@@ -10,11 +11,11 @@ from running import LEARNING_WORDS, checkpoint, logged, on_ranks, run_folder
 from synthetic import random_molecules, write_stacks
 from torchvision.ops import generalized_box_iou
 
-from unraster.configs.afm.relationformer import RelationformerConfig, RelationformerLoss
+from unraster.configs.afm.relationformer import RelationformerConfig, RelationformerLossConfig
 from unraster.configs.loader import load_config
 from unraster.dataloading.afm.batch import GraphBatch, GraphSpec
 from unraster.errors import InputError
-from unraster.losses.afm.relationformer import RelationformerCriterion
+from unraster.losses.afm.relationformer import RelationformerLoss
 from unraster.losses.giou import giou
 from unraster.models.afm.backbones import Backbone
 from unraster.models.afm.deformable import DeformableAttention, cell_centres
@@ -51,7 +52,9 @@ def build(axes=2, loss=None, **keys):
     torch.manual_seed(0)
     spec = GraphSpec(10, axes, coordinates=3, hints=1, pixel_size=0.25, edge_reach=2, heat_maps=(0,) * 5, queries=8)
     model = Relationformer(RelationformerConfig(**keys), spec)
-    return model, RelationformerCriterion(RelationformerLoss(**loss or {}), model, torch.device("cpu"))
+    return model, RelationformerLoss(
+        SimpleNamespace(model=model.config, loss=RelationformerLossConfig(**loss or {})), spec, torch.device("cpu")
+    )
 
 
 def chain(nodes, present=None):
@@ -117,7 +120,7 @@ def test_giou_is_torchvisions_in_2d_and_right_in_3d():
 def test_every_parameter_gets_a_finite_gradient(size, keys, nodes, present):
     model, criterion = build(len(size), **SMALL | keys)
     truth = chain(nodes, present)
-    terms = criterion(criterion.run(model, torch.randn(2, 10, *size), truth), truth)
+    terms = criterion(criterion.run_model(model, torch.randn(2, 10, *size), truth), truth)
     assert list(terms) == list(criterion.counts(truth)) == ["class", "nodes", "boxes", "cards", "edges"]
     sum(terms.values()).backward()
     assert all(each.grad is not None and each.grad.isfinite().all() for each in model.parameters())
@@ -140,7 +143,7 @@ def test_folding_batch_norm_changes_no_output(dim):
     model, images = build(dim=dim, **SMALL)[0], torch.randn(2, 10, 32, 32)
     model(3 * images + 1)  # gives the batch statistics something to hold
     before = model.eval()(images).tokens.class_logits
-    model.fold_batch_norm()
+    model.optimize_for_inference()
     assert not any("BatchNorm" in type(each).__name__ for each in model.modules())
     torch.testing.assert_close(model(images).tokens.class_logits, before, atol=1e-4, rtol=1e-4)
 

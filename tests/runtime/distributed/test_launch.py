@@ -51,7 +51,11 @@ def test_one_and_two_ranks_report_the_same_validation_on_an_odd_set(cli, stacks,
 
 @pytest.mark.parametrize("launcher", [[], ["--nproc_per_node", 1, "--local_rank", 0]])
 def test_a_debugger_stops_in_a_step(stacks, tmp_path, launcher):
-    commands = [f"tbreak tasks/afm.py:{line_of('self._criterion(outputs')}", "continue", "p len(batch.images) * 111"]
+    commands = [
+        f"tbreak tasks/afm/task.py:{line_of('self.model_loss(outputs')}",
+        "continue",
+        "p len(batch.images) * 111",
+    ]
     flags = train_flags(stacks, tmp_path, train__max_steps=1)
     words = ["-m", "pdb", TRAIN, *flags, *launcher]
     process = start(*words, stdin=subprocess.PIPE, cwd=ROOT, env={"SLURM_JOB_ID": "7"})

@@ -13,11 +13,11 @@ from running import LEARNING_WORDS, logged
 from unraster.configs.afm.schema import AugmentConfig
 from unraster.dataloading.afm.dataset import DEMO_DATA
 from unraster.dataloading.afm.scan_artifacts import worn
-from unraster.runtime.run.checkpoints import SHIPPED
+from unraster.jobs import WEIGHTS_FOLDER
 
 
 def test_they_are_small_and_read_noisy_drifting_stacks(cli, tmp_path):
-    assert (SHIPPED / "afm-co.pt").stat().st_size < 10_000_000
+    assert (WEIGHTS_FOLDER / "afm-co.pt").stat().st_size < 10_000_000
     scores = json.loads(
         cli("evaluate", "afm-co", spoiled_copy(DEMO_DATA / "unseen.h5", tmp_path / "a.h5"), "--json").out
     )
