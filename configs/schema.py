@@ -103,7 +103,13 @@ class Section(BaseModel):
 
 
 class DataConfig(Section):
-    may_change_on_resume: ClassVar[tuple[str, ...]] = ("data_path", "val_path", "num_workers", "val_batch_size", "cache_mb")
+    may_change_on_resume: ClassVar[tuple[str, ...]] = (
+        "data_path",
+        "val_path",
+        "num_workers",
+        "val_batch_size",
+        "cache_mb",
+    )
 
     data_path: AbsolutePath
     """the training data"""

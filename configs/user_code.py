@@ -33,7 +33,8 @@ def resolve_reference(reference: str, key: str, source: str) -> str:
     """
     file, _, name = reference.rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
-        raise InputError(f"{source}: {key} is {reference!r}. Name a Python file and a class in it, as in mine.py:Mine.")
+        example = "my_task.py:MyTask" if key == "task" else "my_model.py:MyModel"
+        raise InputError(f"{source}: {key} is {reference!r}. Name a Python file and a class in it, as in {example}.")
     for folder in (Path(), Path(source).parent):
         if (path := folder / Path(file).expanduser()).is_file():
             return f"{path.resolve()}:{name}"

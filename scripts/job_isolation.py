@@ -1,5 +1,7 @@
 """An import-linter contract: only a job's own modules may import it. It covers every job in `unraster.jobs`."""
 
+from typing import Any
+
 from grimp import ImportGraph
 from importlinter import Contract, ContractCheck, output
 
@@ -13,7 +15,7 @@ def job_of(module: str) -> str | None:
 
 
 class JobIsolation(Contract):
-    def check(self, graph: ImportGraph, verbose: bool, **_: object) -> ContractCheck:
+    def check(self, graph: ImportGraph, verbose: bool, **kwargs: Any) -> ContractCheck:
         violations = sorted(
             (importer, imported)
             for imported in graph.modules

@@ -70,13 +70,14 @@ def build_for_training(task: Task[Any, Any], notes: list[str]) -> nn.Module:
         notes += source.copy_into(net)
     else:
         net = _build(task)
+    net = net.to(task.device)
     if config.sync_norm and task.device.type != "cuda":
         notes.append("train.sync_norm works only on GPUs, so each rank keeps its own batch statistics.")
     elif config.sync_norm and collectives.world_size() > 1:
         synchronise_batch_norms(net)
     if config.compile or config.cuda_graphs:
         task.compile(net, "reduce-overhead" if config.cuda_graphs else None)
-    return net.to(task.device)
+    return net
 
 
 def _build(task: Task[Any, Any]) -> nn.Module:

@@ -27,6 +27,7 @@ from shapes import (
 from vtkmodules.vtkIOLegacy import vtkPolyDataWriter
 from vtkmodules.vtkIOXML import vtkXMLPolyDataReader, vtkXMLPolyDataWriter
 
+import unraster
 from unraster.dataloading.centerlines.synthetic.vessels import vessel_tree
 from unraster.graphs.formats import read_graph, read_graphs, source_name
 from unraster.graphs.formats.capabilities import not_held
@@ -119,7 +120,9 @@ def test_a_writer_keeps_everything_or_says_what_it_loses(cli, tmp_path, suffix):
 
 
 def test_a_molecule_loses_its_bonds_in_xyz_and_is_told_so(cli, tmp_path):
-    water = Graph(np.eye(3), np.array(["O", "H", "H"]), np.array([[0, 1], [0, 2]]), attributes={"unit": "angstrom"})
+    water = unraster.Graph(
+        np.eye(3), np.array(["O", "H", "H"]), np.array([[0, 1], [0, 2]]), attributes={"unit": "angstrom"}
+    )
     said = cli("convert", save(tmp_path / "a.json", water), "--out", tmp_path / "a.xyz").err
     assert ("cannot hold edges" in said, "2 edges" in said) == (True, False)
     with pytest.warns(UserWarning, match="cannot hold edges"):

@@ -14,6 +14,7 @@ from shapes import TEE, save
 from small_tasks import flags
 from synthetic import SLICES, render, write_stacks
 
+import unraster
 from unraster.graphs.formats import read_graph, read_graphs
 from unraster.runtime.files import write_bytes
 
@@ -61,7 +62,7 @@ def test_not_even_overwrite_replaces_the_other_half_of_an_input(cli, tmp_path):
 
 def test_python_replaces_a_file_as_open_does(tmp_path):
     (tmp_path / "a.json").write_text("mine")
-    TEE.save(tmp_path / "a.json")
+    unraster.Graph.plain(TEE.positions, TEE.edges).save(tmp_path / "a.json")
     assert len(read_graph(tmp_path / "a.json").edges) == 3
 
 

@@ -11,7 +11,6 @@ from small_tasks import flags
 from synthetic import render
 
 import unraster
-from unraster.graphs.formats import read_graph
 from unraster.models.afm.test_time_augmentation import voted, with_doubts
 
 
@@ -34,7 +33,7 @@ def test_an_array_and_a_file_give_a_graph_that_other_libraries_take(model, stack
     for suffix in ("json", "png"):
         graph.save(tmp_path / f"a.{suffix}")
     assert Image.open(tmp_path / "a.png").size == (640, 640)
-    for each, images in ((graph, 1), (read_graph(tmp_path / "a.json"), 0)):
+    for each, images in ((graph, 1), (unraster.Graph.plain(graph.positions, graph.edges), 0)):
         axes = each.plot(matplotlib.figure.Figure().subplots())
         assert (len(axes.images), len(axes.collections[0].get_paths())) == (images, len(graph.edges))
 

@@ -17,6 +17,7 @@ from unraster.models.afm.base import MODELS
 from unraster.models.common.transformer import Refiner
 from unraster.models.common.unet import Conv3d
 from unraster.runtime.optim import optimizers
+from unraster.runtime.optim.muon import orthogonalise
 
 CONFIG = ProposeRefineConfig(widths=(8, 16, 16), blocks=(1, 0, 1), token_width=16, layers=2, queries=8)
 
@@ -128,7 +129,7 @@ def test_a_query_is_matched_to_the_node_of_its_own_class():
 def test_muon_keeps_singular_vectors_and_evens_out_singular_values(shape):
     torch.manual_seed(0)
     left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
-    result = optimizers.orthogonalise([left * torch.linspace(1, 20, 24) @ right, torch.zeros(24, 24)])[0]
+    result = orthogonalise([left * torch.linspace(1, 20, 24) @ right, torch.zeros(24, 24)])[0]
     values = left.T @ result @ right.T
     torch.testing.assert_close(values, values.diag().diag(), atol=1e-3, rtol=0)
     assert 0.6 < values.diag().min() < values.diag().max() < 1.25

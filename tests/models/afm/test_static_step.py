@@ -28,7 +28,7 @@ def step(stacks, tmp_path, monkeypatch):
     (draw,) = next(iter(TrainingDraws(len(dataset), 4, seed=0)))
     stored = to_device(dataset.read(draw), META)
     monkeypatch.setattr(propose_refine, "hungarian", lambda cost, _: cost.argmin(2))
-    return task, task.build_model(), stored
+    return task, task.build_model().to(META), stored
 
 
 def test_only_the_matcher_needs_the_host(step):
