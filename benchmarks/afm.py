@@ -3,7 +3,7 @@
     python benchmarks/afm.py train.h5 test.h5 --minutes 3 --seeds 0 1 2
     python benchmarks/afm.py train.h5 --minutes 1.5 --threads 1 --variants adamw fp32    # on the validation split
 
-Run it on a quiet machine. It prints the Markdown tables of docs/performance.md.
+Run it on a quiet machine. It prints the Markdown tables of docs/benchmarks.md.
 """
 
 import argparse

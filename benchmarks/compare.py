@@ -1,6 +1,6 @@
-"""unraster beside its baselines, on two CPU cores. Writes comparison.md and time_to_accuracy.png.
+"""unraster beside its baselines, on two CPU cores. Prints tables for docs/benchmarks.md, and draws its plot.
 
-    python benchmarks/compare.py train.h5 test.h5 --out docs
+    python benchmarks/compare.py train.h5 test.h5 --out docs/images
 
 It takes about 90 minutes. Each result is kept in --keep as it comes, so the same command goes on after an interruption;
 remove that file to measure afresh.
@@ -38,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("train", type=Path)
     parser.add_argument("test", type=Path)
-    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--out", type=Path, required=True, help="the folder for time_to_accuracy.png")
     parser.add_argument("--keep", type=Path, default=Path("comparison.json"))
     parser.add_argument("--scale", type=float, default=1, help="of every run's length, to try the command out")
     arguments = parser.parse_args()
@@ -60,9 +60,8 @@ def main() -> None:
         }
         speeds = {key: kept(f"{key}, at {scale:g}", work) for key, work in parts.items()}
     arguments.out.mkdir(parents=True, exist_ok=True)
-    (arguments.out / "comparison.md").write_text(text := tables(methods, speeds))
     plot(methods, arguments.out / "time_to_accuracy.png")
-    print(text)
+    print(tables(methods, speeds))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""compare.py's results as a page of the manual, and as a plot."""
+"""compare.py's results as Markdown tables, and as a plot."""
 
 from pathlib import Path
 
@@ -8,11 +8,7 @@ from matplotlib.figure import Figure
 PAGE = """\
 # Comparison with the baselines
 
-Written by `benchmarks/compare.py`. [Performance](performance.md#beside-the-baselines) gives the machine and the method.
-
 ## Time to an accurate graph
-
-![Validation edge F1 against training time](time_to_accuracy.png)
 
 {goal}
 

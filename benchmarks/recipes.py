@@ -2,7 +2,7 @@
 
     python benchmarks/recipes.py DATA OUT [audio grasps matching camvid nyud]
 
-DATA holds audio/fsdd, grasps, pairs/bigearthnet, dense/camvid and dense/nyud; docs/recipe_results.md names their
+DATA holds audio/fsdd, grasps, pairs/bigearthnet, dense/camvid and dense/nyud; docs/benchmarks.md names their
 sources. Every run has one thread. A line of JSON is printed for each, with its scores and its minutes of CPU time.
 """
 

@@ -24,4 +24,4 @@ for axes, height in zip(panels, SLICES, strict=True):
     axes.set(xticks=[], yticks=[], title=f"height {height + 1} of {stack.shape[-1]}")
 draw_overlay(Overlay(shown.stack, shown.frame, shown.graph), last)
 last.set_title("predicted molecule")
-figure.savefig(Path(__file__).with_name("stack_to_molecule.png"))
+figure.savefig(Path(__file__).parent / "images" / "stack_to_molecule.png")

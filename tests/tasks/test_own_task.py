@@ -32,7 +32,7 @@ def folder(tmp_path, monkeypatch):
 
 def test_the_page_shows_the_example_whole_and_it_is_short():
     code = (EXAMPLE / "task.py").read_text()
-    assert code in (ROOT / "docs" / "own_task.md").read_text()
+    assert code in (ROOT / "docs" / "how-to" / "own-task.md").read_text()
     assert len(code.splitlines()) < 50
 
 
