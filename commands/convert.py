@@ -34,10 +34,11 @@ def run(arguments: argparse.Namespace) -> None:
     from unraster.graphs.coordinates import transforms
     from unraster.graphs.graph import Graph
 
-    pixels = writing.checked_suffix(arguments.out, list(formats.WRITERS)) in writing.IN_PIXELS
+    writing.checked_suffix(arguments.out, formats.writable_suffixes())
+    pixels = formats.graph_format(arguments.out).pixels_only
     # Before the input is read, unless only that can tell whether the graphs get names of their own.
-    holds_one = arguments.input.is_file() and arguments.input.suffix.lower() not in formats.HEADERS
-    if holds_one or arguments.out.suffix.lower() in formats.HEADERS:
+    holds_one = arguments.input.is_file() and not formats.graph_format(arguments.input).holds_several
+    if holds_one or formats.graph_format(arguments.out).holds_several:
         require_new([arguments.out], arguments.overwrite)
     image = arguments.image and open_raster(arguments.image)
     options = MaskOptions(arguments.mask_class, arguments.ignore_values, arguments.shortest_spur)
@@ -55,7 +56,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.input.is_file() and ("" in names or len(set(names)) < len(names)) and not pixels:
         names = writing.numbered(len(names))
     paths, files = writing.graph_destinations(arguments.out, names), [each.file for each in found]
-    require_not_inputs(paths, [*files, *filter(None, map(formats.other_half, set(files)))])
+    require_not_inputs(
+        paths, [*files, *filter(None, (formats.graph_format(file).companion_file(file) for file in set(files)))]
+    )
     require_new(paths, arguments.overwrite)
     counts, lost, unread = Counter[str](), set[str](), set[str]()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unraster.errors import InputError, require_extra
-from unraster.graphs.formats import WRITERS, molecules, node_link
+from unraster.graphs.formats import molecules, node_link, writable_suffixes
 from unraster.graphs.formats.common import FormatError
 from unraster.graphs.graph import Graph
 from unraster.graphs.writing import checked_suffix, loss_note, write_graphs
@@ -50,7 +50,7 @@ class PublicGraph(Graph):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the graph in the format of the suffix, replacing any such file. Warn of what the format cannot hold."""
         path = Path(path)
-        checked_suffix(path, list(WRITERS))
+        checked_suffix(path, writable_suffixes())
         if lost := write_graphs([self], path):
             warnings.warn(loss_note(lost, path), stacklevel=2)
 

@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import IO, Protocol
 
 from unraster.errors import InputError
-from unraster.graphs.formats import HEADERS, WRITERS
-from unraster.graphs.formats.capabilities import not_held
+from unraster.graphs.formats import graph_format
 from unraster.graphs.formats.common import FormatError
 from unraster.graphs.graph import Graph
 from unraster.runtime.files import atomic_write
 
 PICTURE = ".png"
-IN_PIXELS = (".csv", ".p")  # formats that have no other coordinates
 NAME = "{name}"
 
 
@@ -45,9 +43,10 @@ def destinations(out: Path, names: Sequence[str], shareable: bool) -> list[Path]
 
 
 def graph_destinations(out: Path, names: Sequence[str]) -> list[Path]:
-    if out.suffix.lower() == ".csv":  # its rows are told apart by name
+    file_format = graph_format(out)
+    if file_format.needs_distinct_names:
         require_distinct(names, out)
-    return destinations(out, names, out.suffix.lower() in HEADERS)
+    return destinations(out, names, file_format.holds_several)
 
 
 def require_distinct(names: Sequence[str], out: Path) -> None:
@@ -65,16 +64,17 @@ def span_of(paths: Sequence[Path]) -> str:
 
 def write_graphs(graphs: Iterable[Graph], path: Path) -> set[str]:
     """Write them into one file, and give the names of what its format could not hold."""
-    suffix, lost = path.suffix.lower(), set[str]()
+    file_format = graph_format(path)
+    lost: set[str] = set()
     with atomic_write(path) as partial, partial.open("wb") as stream:
-        stream.write(HEADERS.get(suffix, "").encode())
+        stream.write(file_format.header.encode())
         for graph in graphs:
             try:
-                contents = WRITERS[suffix](graph)
+                contents = file_format.encode(graph)
             except FormatError as error:
                 raise InputError(f"{path} cannot hold this graph: {error}.") from None
             stream.write(contents.encode(errors="replace") if isinstance(contents, str) else contents)
-            lost |= not_held(graph, suffix)
+            lost |= file_format.lost_features(graph)
     return lost
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from unraster.dataloading.io.folders import find_images
 from unraster.errors import InputError
-from unraster.graphs.formats import HEADERS
+from unraster.graphs.formats import graph_format
 from unraster.graphs.graph import Graph
 from unraster.graphs.writing import (
     PICTURE,
@@ -39,7 +39,8 @@ def to_graph_result(answer: GraphPrediction, output: Output) -> tuple[Output, Gr
 
 class GraphPredictionRunner(PredictionRunner):
     def __init__(self, request: Request, suffixes: Sequence[str]) -> None:
-        super().__init__(request, shared=checked_suffix(request.out, suffixes) in HEADERS)
+        checked_suffix(request.out, suffixes)
+        super().__init__(request, shared=graph_format(request.out).holds_several)
         self._lost, self._empty = set[str](), 0
 
     def deliver(

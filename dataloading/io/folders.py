@@ -190,7 +190,7 @@ def one_kind(places: Sequence[Path], chosen: Sequence[str]) -> Path | None:
 
 def _pair(image_path: Path, label_path: Path, suffix: str, key: str) -> list[Sample]:
     # The ending may include the file's type, which then tells a mask from a graph of the same name.
-    file_type = next((each for each in (*SUFFIXES, *formats.READERS) if suffix.lower().endswith(each)), "")
+    file_type = next((each for each in (*SUFFIXES, *formats.readable_suffixes()) if suffix.lower().endswith(each)), "")
     ending, suffix = suffix, suffix[: len(suffix) - len(file_type)]
 
     def is_label(file: Path) -> bool:
@@ -202,7 +202,7 @@ def _pair(image_path: Path, label_path: Path, suffix: str, key: str) -> list[Sam
         if len(images) > 1 and suffix_of(label_path) in SUFFIXES:
             raise InputError(f"{label_path} is one mask, but {image_path} has {len(images)} images. Give a folder.")
         return [Sample(name, files, label_path) for name, files in images.items()]
-    images, labels = find_images(image_path), files_in(label_path, (*SUFFIXES, *formats.READERS))
+    images, labels = find_images(image_path), files_in(label_path, (*SUFFIXES, *formats.readable_suffixes()))
     labels = [file for file in labels if file.name != "dataset.json" and not formats.is_second_half(file)]
     if image_path == label_path:
         labels = [file for file in labels if is_label(file)]

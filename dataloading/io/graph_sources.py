@@ -25,8 +25,6 @@ from unraster.graphs import formats
 from unraster.graphs.coordinates import transforms
 from unraster.graphs.graph import Graph
 
-SUFFIXES = (*formats.READERS, *rasters.SUFFIXES)
-
 
 class MaskOptions(NamedTuple):
     classes: Values = ()
@@ -74,9 +72,10 @@ class Found(NamedTuple):
 def graphs_at(path: Path, options: MaskOptions) -> list[Found]:
     files = [path]
     if path.is_dir():
-        files = [each for each in rasters.files_in(path, SUFFIXES) if not formats.is_second_half(each)]
+        suffixes = (*formats.readable_suffixes(), *rasters.SUFFIXES)
+        files = [each for each in rasters.files_in(path, suffixes) if not formats.is_second_half(each)]
         if not files:
-            raise InputError(f"{path} holds no graph file or mask. Those end in {', '.join(SUFFIXES)}.")
+            raise InputError(f"{path} holds no graph file or mask. Those end in {', '.join(suffixes)}.")
     found = [each for file in files for each in _graphs_in(file, options)]
     masks = [each.network for each in found if each.network is not None]
     if options.classes and masks and not any(each.any() for each in masks):
@@ -94,7 +93,7 @@ def require_mask(found: Iterable[Found], options: MaskOptions) -> None:
 def _graphs_in(path: Path, options: MaskOptions) -> list[Found]:
     if rasters.suffix_of(path) not in rasters.SUFFIXES:
         graphs = formats.read_graphs(path)
-        own = len(graphs) == 1 and path.suffix.lower() not in (".csv", ".jsonl")
+        own = len(graphs) == 1 and not formats.graph_format(path).holds_several
         names = [formats.source_name(graph) for graph in graphs]
         if own or (len(graphs) == 1 and not names[0]):
             names = [path.stem]

@@ -9,17 +9,13 @@ from typing import Any
 import numpy as np
 
 from unraster.array_types import Floats, Ints
+from unraster.graphs.formats.base import readable_suffixes
 from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import Polylines
 from unraster.runtime.spreadsheets import is_missing, parse_number
 
 MOST_NODES = 5_000_000  # in one graph of a file
-MOST_BYTES = 512 << 20  # of a file that holds one graph, or of a line of a .jsonl
-# Only those of images and graphs: in a name such as town.east, the end is no suffix.
-_FILE_SUFFIX = re.compile(
-    r"\.(png|jpe?g|tiff?|gif|bmp|p[pg]m|jp2|nii(\.gz)?|h5|hdf5|np[yz]|tar|sxm|(geo)?jsonl?|csv|swc|vt[pk]|p|pkl|pickle)$",
-    re.IGNORECASE,
-)
+_IMAGE_SUFFIX = re.compile(r"\.(png|jpe?g|tiff?|gif|bmp|p[pg]m|jp2|nii(\.gz)?|h5|hdf5|np[yz]|tar|sxm)$", re.IGNORECASE)
 
 
 class FormatError(ValueError):
@@ -27,8 +23,12 @@ class FormatError(ValueError):
 
 
 def source_name(graph: Graph) -> str:
-    """That of the image that it is of, without folder and suffix."""
-    return _FILE_SUFFIX.sub("", PurePath(str(graph.attributes.get("source", ""))).name)
+    """Return the name of the graph's `source` file, without its folder and suffix; empty if it has no source."""
+    source = PurePath(str(graph.attributes.get("source", "")))
+    # Only the suffixes of graphs and images are removed: in a name such as town.east, the end is no suffix.
+    if source.suffix.lower() in readable_suffixes():
+        return source.stem
+    return _IMAGE_SUFFIX.sub("", source.name)
 
 
 def require_few_nodes(count: int) -> None:

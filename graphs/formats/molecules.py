@@ -5,6 +5,8 @@ import textwrap
 
 import numpy as np
 
+from unraster.graphs.formats import features
+from unraster.graphs.formats.base import FORMATS, GraphFormat, GraphKind
 from unraster.graphs.formats.common import FormatError
 from unraster.graphs.graph import Graph
 
@@ -59,3 +61,27 @@ def _atoms(graph: Graph) -> list[tuple[str, list[float]]]:
 def _title(graph: Graph) -> str:
     """The attributes as extended XYZ writes them. JSON's quoting keeps any file name on its one line."""
     return " ".join(f"{key}={json.dumps(value)}" for key, value in graph.attributes.items())
+
+
+@FORMATS.register(".xyz")
+class Xyz(GraphFormat):
+    """Extended XYZ: a frame of atoms for each molecule."""
+
+    holds_several = True
+    cannot_hold = (features.EDGES, features.BOXES, features.NODE_SCORES, features.NODE_RADII)
+    suits = (GraphKind.MOLECULES,)
+
+    def encode(self, graph: Graph) -> str:
+        return xyz_frame(graph)
+
+
+@FORMATS.register(".sdf")
+class Sdf(GraphFormat):
+    """A molfile record for each molecule."""
+
+    holds_several = True
+    cannot_hold = (*features.SCENE_DETAILS, *features.EDGE_MEASUREMENTS, features.NODE_RADII, features.BENDS)
+    suits = (GraphKind.MOLECULES,)
+
+    def encode(self, graph: Graph) -> str:
+        return sdf_record(graph)

@@ -2,14 +2,12 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from unraster.graphs.coordinates import crs as geography
 from unraster.graphs.formats.common import (
-    MOST_BYTES,
     FormatError,
     checked_attributes,
     column,
@@ -84,19 +82,6 @@ def parse(text: bytes | str, line: int | None = None) -> Any:
         raise
     except ValueError as error:  # a number of thousands of digits
         raise FormatError(f"it is not JSON that can be read ({str(error).partition(';')[0]})") from None
-
-
-def read_lines(path: Path) -> list[Graph]:
-    graphs = []
-    with path.open(encoding="utf-8-sig") as file:
-        for number, line in enumerate(iter(lambda: file.readline(MOST_BYTES), ""), 1):
-            if len(line) == MOST_BYTES:
-                raise FormatError(
-                    f"line {number} is over {MOST_BYTES >> 20} MB, the limit for a graph. Cut it into tiles"
-                )
-            if line.strip():
-                graphs.append(from_document(parse(line, number)))
-    return graphs
 
 
 def _id_of(value: object) -> str:

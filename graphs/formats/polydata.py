@@ -10,6 +10,8 @@ import numpy as np
 from unraster.array_types import Floats, Ints
 from unraster.errors import require_extra
 from unraster.graphs.coordinates.affine import METRES, PIXEL
+from unraster.graphs.formats import features
+from unraster.graphs.formats.base import FORMATS, GraphFormat, GraphKind
 from unraster.graphs.formats.common import MOST_NODES, FormatError, joined, without_flat_z
 from unraster.graphs.graph import Graph
 
@@ -138,3 +140,22 @@ def text(graph: Graph) -> str:
 <Lines>{array("connectivity", rows, "Int64")}{array("offsets", paths.last + 1, "Int64")}</Lines>
 </Piece></PolyData></VTKFile>
 """
+
+
+@FORMATS.register(".vtk")
+class Vtk(GraphFormat):
+    """VTK's legacy format, which is only read."""
+
+    def read(self, path: Path) -> list[Graph]:
+        return read(path)
+
+
+@FORMATS.register(".vtp")
+class Vtp(Vtk):
+    """VTK's XML format."""
+
+    cannot_hold = (*features.SCENE_DETAILS, features.NODE_LABELS, features.NODE_SCORES)
+    suits = (GraphKind.CURVES,)
+
+    def encode(self, graph: Graph) -> str:
+        return text(graph)

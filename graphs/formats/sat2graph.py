@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from unraster.graphs.coordinates.affine import PIXEL
+from unraster.graphs.formats import features
+from unraster.graphs.formats.base import FORMATS, GraphFormat, GraphKind
 from unraster.graphs.formats.common import FormatError, points_of
 from unraster.graphs.formats.plain_pickle import load_plain_pickle
 from unraster.graphs.graph import Graph
@@ -44,3 +46,24 @@ def pickled(graph: Graph) -> bytes:
             neighbours[places[one]].append(places[other])
             neighbours[places[other]].append(places[one])
     return pickle.dumps(neighbours, protocol=2)  # Sat2Graph's tools are in Python 2
+
+
+@FORMATS.register(".pkl")
+@FORMATS.register(".pickle")
+class Sat2GraphReader(GraphFormat):
+    """The pickle under the suffixes that are only read."""
+
+    def read(self, path: Path) -> list[Graph]:
+        return read(path)
+
+
+@FORMATS.register(".p")
+class Sat2Graph(Sat2GraphReader):
+    """The pickle under Sat2Graph's own suffix."""
+
+    pixels_only = True
+    cannot_hold = (*features.ALL_BUT_LINES, features.BENDS, features.PARALLEL_EDGES)
+    suits = (GraphKind.CURVES,)
+
+    def encode(self, graph: Graph) -> bytes:
+        return pickled(graph)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from unraster.graphs.formats import features
+from unraster.graphs.formats.base import FORMATS, GraphFormat, GraphKind
 from unraster.graphs.formats.common import FormatError, column, require_few_nodes, rows_of, short
 from unraster.graphs.graph import Graph
 from unraster.runtime.spreadsheets import is_missing, parse_number, words_of
@@ -90,3 +92,23 @@ def text(graph: Graph) -> str:
     size = f" pixel_size={each:g}" if isinstance(each := graph.attributes.get("pixel_size"), int | float) else ""
     lines = [f"{_ATTRIBUTES}axes={flat.axes}{unit}{size}", "# id type x y z radius parent"]
     return "\n".join([*lines, *(" ".join(map(str, row)) for row in zip(*columns, strict=True)), ""])
+
+
+@FORMATS.register(".swc")
+class Swc(GraphFormat):
+    """The format of neuron and vessel trees."""
+
+    cannot_hold = (
+        *features.SCENE_DETAILS,
+        *features.EDGE_MEASUREMENTS,
+        features.NON_INTEGER_LABELS,
+        features.NODE_SCORES,
+        features.BENDS,
+    )
+    suits = (GraphKind.CURVES,)
+
+    def read(self, path: Path) -> list[Graph]:
+        return read(path)
+
+    def encode(self, graph: Graph) -> str:
+        return text(graph)

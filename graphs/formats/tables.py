@@ -13,12 +13,13 @@ import numpy as np
 from unraster.array_types import Floats
 from unraster.errors import format_list, require_extra
 from unraster.graphs.coordinates.affine import PIXEL
+from unraster.graphs.formats import features
+from unraster.graphs.formats.base import FORMATS, GraphFormat, GraphKind
 from unraster.graphs.formats.common import FormatError, from_lines, rows_of, source_name, without_flat_z
 from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import Polylines
 from unraster.runtime.spreadsheets import Row, TableError, as_text, from_text, is_missing, parse_number, read_table
 
-WKT_HEADER = "ImageId,WKT_Pix\n"
 _ID_COLUMNS = ("imageid", "imagename", "image", "imgid", "filename", "file", "tileid", "tile")
 _KEY_COLUMNS = ("wktpix", "posx", "node1id")
 
@@ -35,17 +36,6 @@ def read(path: Path) -> list[Graph]:
     except FormatError as error:
         raise FormatError(f"in {partner.name}, {error}") from None
     return [_voreen_graph(*((rows, others) if own == "nodes" else (others, rows)))]
-
-
-def is_second_half(path: Path) -> bool:
-    """Whether it is Voreen's table of edges, beside the nodes that stand for both."""
-    return path.suffix.lower() == ".csv" and bool((nodes := _renamed(path, "edges", "nodes")) and nodes.is_file())
-
-
-def other_half(path: Path) -> Path | None:
-    """Of one of Voreen's two tables, the other."""
-    partners = (_renamed(path, *names) for names in (("nodes", "edges"), ("edges", "nodes")))
-    return next(filter(None, partners), None) if path.suffix.lower() == ".csv" else None
 
 
 def _renamed(path: Path, old: str, new: str) -> Path | None:
@@ -144,3 +134,28 @@ def _numbers(rows: list[Row], name: str, table: str, *, optional: bool = False) 
                 f"line {line} of the {table} has {cells.get(name, '')!r} as its {name}. Give a number such as 12.5"
             ) from None
     return np.where(optional & np.isinf(values), np.nan, values)
+
+
+@FORMATS.register(".csv")
+class Csv(GraphFormat):
+    """Either kind of table is read, and SpaceNet's is written."""
+
+    holds_several = True
+    needs_distinct_names = True
+    header = "ImageId,WKT_Pix\n"
+    pixels_only = True
+    cannot_hold = features.ALL_BUT_LINES
+    suits = (GraphKind.CURVES,)
+
+    def read(self, path: Path) -> list[Graph]:
+        return read(path)
+
+    def encode(self, graph: Graph) -> str:
+        return wkt_rows(graph)
+
+    def companion_file(self, path: Path) -> Path | None:
+        return _renamed(path, "nodes", "edges") or _renamed(path, "edges", "nodes")
+
+    def is_secondary_file(self, path: Path) -> bool:
+        nodes_file = _renamed(path, "edges", "nodes")
+        return nodes_file is not None and nodes_file.is_file()

@@ -22,6 +22,7 @@ from unraster.dataloading.afm.readers.hdf5 import Hdf5Stacks
 from unraster.dataloading.afm.readers.sources import Source, as_one_series, sources_at
 from unraster.dataloading.afm.scans import Scans, assumed_windows
 from unraster.errors import InputError, require_extra
+from unraster.graphs.formats import GraphKind, writable_suffixes
 from unraster.graphs.graph import Graph
 from unraster.graphs.writing import NAME, PICTURE, graph_destinations, numbered
 from unraster.metrics.differences import Mark, of_nodes
@@ -55,7 +56,8 @@ class AfmApplication(Application):
     task: AfmTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        runner, notes = GraphPredictionRunner(request, (".json", ".jsonl", ".xyz", ".sdf", PICTURE)), Notes(self.task)
+        runner = GraphPredictionRunner(request, (*writable_suffixes(GraphKind.MOLECULES), PICTURE))
+        notes = Notes(self.task)
         if request.options.simulate and request.out.suffix.lower() != PICTURE:
             raise InputError("--simulate adds to the picture, so end --out with .png.")
         open_source = lru_cache(maxsize=1)(

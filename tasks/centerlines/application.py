@@ -20,10 +20,11 @@ from unraster.dataloading.io.rasters import ArrayRaster, Raster, close_files, op
 from unraster.errors import InputError
 from unraster.graphs.coordinates.affine import METRES
 from unraster.graphs.coordinates.transforms import comparable
+from unraster.graphs.formats import GraphKind, graph_format, writable_suffixes
 from unraster.graphs.graph import Graph
 from unraster.graphs.plot import canvas_for, save
 from unraster.graphs.topology import clipped, contracted
-from unraster.graphs.writing import IN_PIXELS, PICTURE
+from unraster.graphs.writing import PICTURE
 from unraster.metrics.differences import of_curves
 from unraster.models.common.onnx import ExportWrapper, OnnxSpec
 from unraster.runtime.device import autocast
@@ -38,7 +39,6 @@ from unraster.tasks.sharding import map_over_ranks
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SUFFIXES = (".json", ".jsonl", ".geojson", ".swc", ".vtp", *IN_PIXELS, PICTURE)
 _SLABS = 12
 _LARGEST_PICTURE = {2: 2048, 3: 320}  # pixels along a side
 
@@ -84,7 +84,7 @@ class NetworkApplication(Application):
         notes: list[str] = []
         return predict_images(
             request,
-            SUFFIXES,
+            (*writable_suffixes(GraphKind.CURVES), PICTURE),
             lambda files: math.prod(self._opened(files, request).size.tolist()),
             lambda files, done: self._traced(net, dtype, self._opened(files, request), request, notes, done),
         )
@@ -120,7 +120,7 @@ class NetworkApplication(Application):
         canvas = self.task.sight.canvas(raster, measure_levels(raster), self._pixel_size(request), notes)
         for note in notes[said:]:
             print(f"{raster.path}: {note}", file=sys.stderr)
-        return Traced(canvas, self._network(net, dtype, canvas, done), request.out.suffix.lower() in IN_PIXELS)
+        return Traced(canvas, self._network(net, dtype, canvas, done), graph_format(request.out).pixels_only)
 
     def _network(self, net: nn.Module, dtype: torch.dtype, canvas: Canvas, done: Callable[[float], object]) -> Graph:
         """The final answer, in the pixels of `canvas`."""

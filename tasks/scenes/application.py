@@ -13,6 +13,7 @@ from unraster.dataloading.io.photos import as_seen, photo_of, photo_size, read_s
 from unraster.dataloading.scenes.dataset import SceneBatch, SceneDataset
 from unraster.dataloading.scenes.files import Scene
 from unraster.errors import InputError
+from unraster.graphs.formats import GraphKind, writable_suffixes
 from unraster.graphs.graph import Graph
 from unraster.graphs.plot import canvas_for, save
 from unraster.graphs.writing import PICTURE
@@ -72,7 +73,10 @@ class SceneApplication(Application):
 
         # All are fitted into one square, so each is as much work.
         return predict_images(
-            request, (".json", ".jsonl", PICTURE), lambda files: bool(photo_size(files[0])), described
+            request,
+            (*writable_suffixes(GraphKind.SCENES), PICTURE),
+            lambda files: bool(photo_size(files[0])),
+            described,
         )
 
     def predict_graphs(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Photo]:

@@ -29,8 +29,7 @@ from vtkmodules.vtkIOXML import vtkXMLPolyDataReader, vtkXMLPolyDataWriter
 
 import unraster
 from unraster.dataloading.centerlines.synthetic.vessels import vessel_tree
-from unraster.graphs.formats import read_graph, read_graphs, source_name
-from unraster.graphs.formats.capabilities import not_held
+from unraster.graphs.formats import FORMATS, read_graph, read_graphs, source_name
 from unraster.graphs.formats.node_link import from_document, node_link
 from unraster.graphs.graph import Graph
 from unraster.graphs.merge_duplicates import welded
@@ -63,7 +62,7 @@ def test_a_road_map_keeps_every_node_and_edge_in_each_format(tmp_path_factory, s
     assert segments(back) == segments(graph)
     assert sorted(contracted(back).degrees) == sorted(graph.degrees)
     same_counts = (len(back.positions), len(back.edges)) == (len(graph.positions), len(graph.edges))
-    assert same_counts != any("bends become nodes" in each for each in not_held(graph, suffix))
+    assert same_counts != any("bends become nodes" in each for each in FORMATS.get(suffix)().lost_features(graph))
     assert back.attributes["unit"] == "pixel"
 
 

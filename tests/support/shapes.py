@@ -10,9 +10,10 @@ from PIL import Image
 
 from unraster.dataloading.centerlines.synthetic.drawing import tubes
 from unraster.dataloading.centerlines.synthetic.roads import street_map
-from unraster.graphs.formats import WRITERS, read_graph
+from unraster.graphs.formats import read_graph
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import contracted
+from unraster.graphs.writing import write_graphs
 from unraster.metrics.apls import apls
 from unraster.metrics.shortest_paths import Routes
 
@@ -55,9 +56,7 @@ def save(path, content):
     """A graph, JSON, or an array ([z,] y, x), in the format that the suffix names."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, Graph):
-        written = WRITERS[path.suffix](content)
-        written = "ImageId,WKT_Pix\n" + written if path.suffix == ".csv" else written
-        path.write_bytes(written.encode() if isinstance(written, str) else written)
+        write_graphs([content], path)
     elif not isinstance(content, np.ndarray):
         path.write_text(json.dumps(content))
     elif ".nii" in path.name:
