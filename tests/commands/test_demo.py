@@ -1,11 +1,11 @@
 import json
 import re
-import shlex
 import shutil
 
 import h5py
 import matplotlib.image
 import pytest
+from manual import code_blocks, shell_commands
 from running import LEARNING_WORDS, ROOT
 
 from unraster.dataloading.afm.dataset import DEMO_DATA
@@ -61,24 +61,41 @@ def test_the_other_demos_run_to_their_report(cli, tmp_path, recipe, score):
 
 
 @pytest.mark.slow
-def test_the_readmes_commands_run_in_their_order(cli, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("page", "results"),
+    [
+        ("README.md", ["molecule.sdf", "report/report.html", "model.pt", "roads_demo/samples.png"]),
+        ("docs/getting-started.md", ["check.png", "report/report.html", "molecule.png"]),
+        ("docs/guides/centerlines.md", ["found/town_00.geojson"]),
+    ],
+)
+def test_the_commands_of_a_page_run_in_their_order(cli, tmp_path, monkeypatch, page, results):
+    """They run as printed, except that training is cut short and nothing is installed."""
     monkeypatch.chdir(tmp_path)
-    ran = []
-    for line in "".join(re.findall("```bash\n(.*?)```", (ROOT / "README.md").read_text(), re.S)).splitlines():
-        for command in re.split("; (?=cp )", re.sub(r"max_minutes \d+", "max_minutes 0.02", line)):
-            match shlex.split(command, comments=True):
-                case [] | ["make" | "source", *_]:
-                    continue
-                case ["cp", source, target]:
-                    shutil.copy(ROOT / source, target)
-                case ["python", "-c", code]:
-                    exec(code, {})
-                case ["python", "train.py", *words]:
-                    cli("train", *words)
-                case ["unraster", "demo", *words]:
-                    cli("demo", *words, "--override", "train.max_steps", 2)
-                case words:
-                    cli(*words[1:])
-            ran.append(command)
-    assert len(ran) > 10
-    assert all((tmp_path / name).exists() for name in ("molecule.sdf", "report/report.html", "found", "true"))
+    for words in shell_commands(ROOT / page):
+        if "train.max_minutes" in words:
+            words[words.index("train.max_minutes") + 1] = "0.02"
+        match words:
+            case ["source", ".venv/bin/activate"] | ["pip", "install", "."]:
+                pass
+            case ["make", target]:
+                assert re.search(rf"^{target}:", (ROOT / "Makefile").read_text(), re.M)
+            case ["cp", source, target]:
+                shutil.copy(ROOT / source, target)
+            case ["python", "train.py", *arguments]:
+                cli("train", *arguments)
+            case ["unraster", "demo", *arguments]:
+                cli("demo", *arguments, "--override", "train.max_steps", 2)
+            case ["unraster", *arguments]:
+                cli(*arguments)
+            case _:
+                pytest.fail(f"This test cannot run {words}. Add a case for it.")
+    assert [name for name in results if not (tmp_path / name).exists()] == []
+
+
+def test_the_python_example_writes_a_molecule(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(DEMO_DATA / "unseen.h5", "test.h5")
+    (code,) = code_blocks(ROOT / "docs/how-to/python.md", "python")
+    exec(code, {})
+    assert "V2000" in (tmp_path / "first.sdf").read_text()
