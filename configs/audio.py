@@ -1,4 +1,4 @@
-"""The keys of the audio task. Times are in seconds, and frequencies in hertz."""
+"""The config keys of the audio task."""
 
 from typing import Annotated, Literal, Self
 
@@ -33,77 +33,77 @@ class AudioData(LabelChoice, DataConfig):
     may_change_on_resume = ("audio_path", "val_audio_path")
 
     audio_path: AbsolutePath | None = None
-    """the folder that the recordings are in or below; if unset, the table's"""
+    """Folder that is searched for the recordings. If unset, the CSV's folder."""
     val_audio_path: AbsolutePath | None = None
-    """likewise for `data.val_path`; if unset, its own folder if that holds recordings, and else `data.audio_path`"""
+    """Folder of the validation recordings. If unset, their CSV's folder if it has any, else `data.audio_path`."""
     classes: Names = ()
-    """to learn; if empty, all in the training clips"""
+    """Classes to learn. If empty, all labels of the training clips."""
     binary: bool = False
-    """learn only whether anything is heard"""
+    """Learn only whether a clip has any label, as a binary detector."""
     group_by: str | None = None
-    """a column whose values each stay on one side of the split; if unset, `fold` or the recording"""
+    """Column that groups clips for the validation split. If unset, `fold` or the recording."""
     val_groups: Names = ()
-    """the values of it to validate on"""
+    """Values of the column `data.group_by` to validate on."""
     min_rating: NonNegativeFloat = 0.0
-    """clips that are rated lower are left out"""
+    """Clips with a lower rating are left out."""
     val_min_rating: NonNegativeFloat | None = None
-    """likewise in `data.val_path`"""
+    """Lowest rating of the clips in `data.val_path`. If unset, `data.min_rating`."""
     sample_rate: Annotated[int, Field(ge=1000, le=500_000)] | None = None
-    """the model's; if unset, the commonest of the clips, up to 32000"""
+    """The model's sample rate in Hz. If unset, the clips' commonest, up to 32000."""
     piece_seconds: Annotated[float, Field(ge=0.05, le=120)] | None = None
-    """what the backbone sees at once, and a window of `predict`; if unset, a long clip, up to 5"""
+    """Seconds in a piece, which is one window of `predict`. If unset, a long clip's length, up to 5."""
     pieces: Annotated[int, Field(ge=1, le=60)] | None = None
-    """in a training crop; if unset, as many as a long clip has, up to 6"""
+    """Pieces in a training crop. If unset, as many as a long clip has, up to 6."""
     cache_mb: NonNegativeInt = 1024
-    """training sound up to this size is held in memory"""
+    """Training audio is kept in memory if it fits in this many megabytes."""
 
 
 class MelConfig(Section):
     fft: Annotated[int, Field(ge=32)] | None = None
-    """samples of a frame; if unset, about 32 ms"""
+    """FFT size in samples. If unset, about 32 ms."""
     hop: PositiveInt | None = None
-    """samples between frames; if unset, 10 ms"""
+    """Hop length between frames, in samples. If unset, 10 ms."""
     bands: Annotated[int, Field(ge=16, le=512)] = 64
-    """on HTK's mel scale"""
+    """Number of mel bands, on the HTK scale."""
     low: NonNegativeFloat = 50.0
-    """the lowest frequency"""
+    """Lowest frequency of the spectrogram, in Hz."""
     high: PositiveFloat | None = None
-    """the highest; if unset, half the rate"""
+    """Highest frequency of the spectrogram, in Hz. If unset, half the sample rate."""
     top_db: PositiveFloat | None = 80.0
-    """what is so much below a crop's loudest is raised to that"""
+    """Dynamic range in dB below a crop's peak. Quieter values are clamped."""
     levels: Literal["standard", "shifted", "db"] = "standard"
-    """`standard` takes a crop's mean away, `shifted` is (dB + 80) / 80, and `db` leaves them"""
+    """Normalisation: `standard` subtracts the crop's mean, `shifted` is (dB + 80) / 80, and `db` is none."""
 
 
 class AudioAugment(Section):
     may_change_on_resume = ("noise_paths",)
 
     mixup: Annotated[tuple[Fraction, ...], BeforeValidator(as_list), Field(max_length=2)] = (0.5,)
-    """the chance of mixing with another clip; a second chance mixes again"""
+    """Probability of mixup with another clip. A second value adds a second round."""
     mixup_alpha: PositiveFloat = 1.0
-    """of the beta distribution that the shares come from"""
+    """Alpha of the beta distribution that mixup draws its weights from."""
     speed: Annotated[float, Field(ge=0, le=0.5)] = 0.1
-    """the greatest change of the logarithm of speed and pitch"""
+    """Largest speed and pitch perturbation, as the logarithm of the factor."""
     label_smoothing: Fraction = 0.0
-    """is added to every label"""
+    """Label smoothing: this value is added to every target, up to 1."""
     noise_paths: Annotated[tuple[AbsolutePath, ...], BeforeValidator(as_list)] = ()
-    """folders of recordings with no class in them"""
+    """Folders of background noise, in which no class occurs."""
     noise_chances: Annotated[tuple[Fraction, ...], BeforeValidator(as_list)] = ()
-    """for each, the chance that one is added; if empty, 0.5"""
+    """Probability of adding noise from each of `augment.noise_paths`. If empty, 0.5."""
     noise_snr: tuple[float, float] = (0.0, 3.0)
-    """the range of a clip's level above that noise, in dB"""
+    """Range of the signal-to-noise ratio for added noise, in dB."""
 
     @model_validator(mode="after")
-    def _a_chance_for_each_pool(self) -> Self:
+    def _check_noise_chances(self) -> Self:
         if self.noise_chances and len(self.noise_chances) != len(self.noise_paths):
             raise ValueError("noise_chances and noise_paths differ in length; give a chance for each folder, or none")
         return self
 
 
-class AudioModelConfig(BackboneConfig):
-    name: Literal["pooled_pieces"] = "pooled_pieces"
+class PooledPiecesConfig(BackboneConfig):
+    name: str = "pooled_pieces"
     pooling: Literal["gem", "attention"] = "gem"
-    """GeM over time and frequency, or attention over time"""
+    """Pooling of the features: GeM over time and frequency, or attention over time."""
 
 
 class AudioTrain(TrainConfig):
@@ -114,9 +114,9 @@ class AudioTrain(TrainConfig):
 
 class AudioOutput(Section):
     threshold: Fraction | None = None
-    """the chance at which a class is named; if unset, the best in validation"""
+    """Probability from which a class is reported. If unset, the best in validation."""
     contexts: Annotated[tuple[PositiveInt, ...], BeforeValidator(as_list), Field(min_length=1)] = (1,)
-    """lengths, in pieces, of the stretches around a window whose logits are averaged"""
+    """Lengths, in pieces, of the contexts around a window whose logits are averaged."""
 
 
 class AudioLog(LogConfig):
@@ -125,10 +125,14 @@ class AudioLog(LogConfig):
 
 @SCHEMAS.register("audio")
 class AudioConfig(Config):
+    """The whole config of the audio task, with the keys of its default model."""
+
+    model_base = "unraster.models.audio:AudioModel"
+
     data: AudioData
     mel: MelConfig
     augment: AudioAugment
-    model: AudioModelConfig
+    model: PooledPiecesConfig
     train: AudioTrain
     output: AudioOutput
     log: AudioLog

@@ -8,13 +8,13 @@ data:
   sample_rate: 32000
   piece_seconds: 5
   pieces: 6
-  seed: -1  # its ensembles are of runs that differ only in this
+  seed: -1  # drawn at random, as the original ensembles runs that differ only in their seed
 mel:
   fft: 2048
   hop: 512
   bands: 256
   low: 16
-  high: 16000  # the original's 16386 is more than this rate can hold
+  high: 16000  # the original's 16386 is above the Nyquist frequency
   top_db: 80
   levels: shifted
 augment:

@@ -1,1 +1,1 @@
-"""Data of the job `audio`: sound classification."""
+"""Audio data: the CSV of clips, reading recordings, augmented crops, and synthetic bird song for the demo."""

@@ -1,62 +1,89 @@
-"""Whistled songs of made-up species, in noise."""
+"""Synthetic bird song for the demo and the tests: whistles of made-up species, in noise."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from unraster.array_types import Floats
+from unraster.dataloading.audio.clip_table import NO_CALL
 from unraster.errors import require_extra
-from unraster.runtime.files import atomic_write
+from unraster.runtime.files import write_bytes
 
-# Each has a pitch in hertz, a slide over a note in octaves, a number of notes, and a trill in hertz.
-SPECIES = {
-    "riser": (900, 1.0, 1, 0),
-    "faller": (2200, -1.0, 1, 0),
-    "triller": (1500, 0.0, 1, 14),
-    "pipper": (2800, 0.0, 4, 0),
-    "hooter": (450, -0.1, 2, 0),
-    "chatterer": (1200, 0.6, 5, 0),
+
+class _Song(NamedTuple):
+    pitch_hz: float
+    slide_octaves: float  # over one note
+    notes: int
+    trill_hz: float
+
+
+_SONGS = {
+    "riser": _Song(900, 1.0, 1, 0),
+    "faller": _Song(2200, -1.0, 1, 0),
+    "triller": _Song(1500, 0.0, 1, 14),
+    "pipper": _Song(2800, 0.0, 4, 0),
+    "hooter": _Song(450, -0.1, 2, 0),
+    "chatterer": _Song(1200, 0.6, 5, 0),
 }
+_TRILL_OCTAVES = 0.2
+_MAX_SONG_SECONDS = 0.7
+_CLIP_RATES = (8000, 8000, 11025)
+_SOUNDSCAPE_RATE = 16000
+_SOUNDSCAPE_SECONDS = 30
 
 
 def write_clips(folder: Path, count: int, seed: int) -> None:
-    """Clips of two to three seconds at mixed rates, labelled as a whole. Some have a second singer, and some none."""
-    random, rows = np.random.default_rng(seed), ["filename,primary_label,secondary_labels,rating"]
-    for number in range(count):
-        rate, rating = (8000, 8000, 11025)[number % 3], int(random.integers(2, 6))
-        wave = random.normal(0, 0.12 / rating, int(random.uniform(2, 3) * rate))
-        singers = random.choice(list(SPECIES), random.choice(3, p=(0.1, 0.7, 0.2)), replace=False).tolist()
-        for singer in singers * 2:
-            _sing(wave, rate, singer, random.uniform(0, len(wave) / rate - 0.7), random)
-        _write(folder / "clips" / f"{number}.wav", wave, rate)
-        rows.append(f"{number}.wav,{(singers or ['nocall'])[0]},{singers[1:]},{rating}")
+    """Write clips of two to three seconds, with up to two species each, and a labels.csv with a row for each clip."""
+    rng = np.random.default_rng(seed)
+    rows = ["filename,primary_label,secondary_labels,rating"]
+    for index in range(count):
+        rate = _CLIP_RATES[index % len(_CLIP_RATES)]
+        rating = int(rng.integers(2, 6))
+        seconds = rng.uniform(2, 3)
+        wave = rng.normal(0, 0.12 / rating, int(seconds * rate))
+        species = _draw_species(rng, count_probs=(0.1, 0.7, 0.2))
+        for name in species + species:  # each sings twice
+            _add_song(wave, rate, _SONGS[name], rng.uniform(0, len(wave) / rate - _MAX_SONG_SECONDS), rng)
+        _write_wave(folder / "clips" / f"{index}.wav", wave, rate)
+        rows.append(f"{index}.wav,{species[0] if species else NO_CALL},{species[1:]},{rating}")
     _write_table(folder, rows)
 
 
 def write_soundscapes(folder: Path, count: int, seed: int) -> None:
-    """Recordings of half a minute, with a row for each second."""
-    random, rows = np.random.default_rng(seed), ["filename,seconds,birds"]
-    for number in range(count):
-        wave = random.normal(0, 0.03, 30 * 16000)
-        for second in range(30):
-            singers = random.choice(list(SPECIES), random.choice(3, p=(0.3, 0.6, 0.1)), replace=False).tolist()
-            for singer in singers:
-                _sing(wave, 16000, singer, second + random.uniform(0, 0.3), random)
-            rows.append(f"{number}.flac,{second + 1},{' '.join(singers) or 'nocall'}")
-        _write(folder / "recordings" / f"{number}.flac", wave, 16000)
+    """Write recordings of half a minute, and a labels.csv with a row for each second."""
+    rng = np.random.default_rng(seed)
+    rows = ["filename,seconds,birds"]
+    for index in range(count):
+        wave = rng.normal(0, 0.03, _SOUNDSCAPE_SECONDS * _SOUNDSCAPE_RATE)
+        for second in range(_SOUNDSCAPE_SECONDS):
+            species = _draw_species(rng, count_probs=(0.3, 0.6, 0.1))
+            for name in species:
+                _add_song(wave, _SOUNDSCAPE_RATE, _SONGS[name], second + rng.uniform(0, 0.3), rng)
+            rows.append(f"{index}.flac,{second + 1},{' '.join(species) or NO_CALL}")
+        _write_wave(folder / "recordings" / f"{index}.flac", wave, _SOUNDSCAPE_RATE)
     _write_table(folder, rows)
 
 
-def _sing(wave: Floats, rate: int, species: str, start: float, random: np.random.Generator) -> None:
-    pitch, slide, notes, trill = SPECIES[species]
-    time = np.arange(int(random.uniform(0.45, 0.65) * rate)) / rate
-    within = (time / time[-1] * notes) % 1
-    hertz = pitch * 2 ** (random.normal(0, 0.06) + slide * within + 0.2 * np.sin(2 * np.pi * trill * time))
-    song = random.uniform(0.1, 0.3) * np.sin(np.pi * within) ** 2 * np.sin(2 * np.pi * hertz.cumsum() / rate)
-    wave[int(start * rate) :][: len(song)] += song
+def _draw_species(rng: np.random.Generator, count_probs: tuple[float, ...]) -> list[str]:
+    count = rng.choice(len(count_probs), p=count_probs)
+    return rng.choice(list(_SONGS), count, replace=False).tolist()
 
 
-def _write(path: Path, wave: Floats, rate: int) -> None:
+def _add_song(wave: Floats, rate: int, song: _Song, start_seconds: float, rng: np.random.Generator) -> None:
+    seconds = rng.uniform(0.45, 0.65)
+    detune_octaves = rng.normal(0, 0.06)
+    amplitude = rng.uniform(0.1, 0.3)
+    time = np.arange(int(seconds * rate)) / rate
+    note_progress = (time / time[-1] * song.notes) % 1
+    trill = _TRILL_OCTAVES * np.sin(2 * np.pi * song.trill_hz * time)
+    frequency = song.pitch_hz * 2 ** (detune_octaves + song.slide_octaves * note_progress + trill)
+    envelope = amplitude * np.sin(np.pi * note_progress) ** 2
+    start = int(start_seconds * rate)
+    wave[start : start + len(time)] += envelope * np.sin(2 * np.pi * frequency.cumsum() / rate)
+
+
+def _write_wave(path: Path, wave: Floats, rate: int) -> None:
     require_extra("audio", "soundfile")
     import soundfile
 
@@ -65,5 +92,4 @@ def _write(path: Path, wave: Floats, rate: int) -> None:
 
 
 def _write_table(folder: Path, rows: list[str]) -> None:
-    with atomic_write(folder / "labels.csv") as partial:
-        partial.write_text("\n".join(rows) + "\n")
+    write_bytes(folder / "labels.csv", ("\n".join(rows) + "\n").encode())

@@ -1,1 +1,5 @@
-"""Models of the job `audio`: sound classification."""
+"""Models that classify sound, and the mel spectrogram that they take."""
+
+from unraster.models.audio.base import AudioModel, AudioModelSpec
+
+__all__ = ["AudioModel", "AudioModelSpec"]

@@ -1,4 +1,4 @@
-"""The job `audio`: sound classification."""
+"""Sound classification: the training task, its commands, and the detector of its data for `unraster init`."""
 
 from unraster.tasks.audio.task import AudioTask
 

@@ -1,4 +1,4 @@
-"""Recognising a table of clips with its recordings."""
+"""Recognising audio data for `unraster init`."""
 
 from pathlib import Path
 
@@ -9,6 +9,8 @@ _SOUND_SUFFIXES = (".wav", ".ogg", ".flac", ".mp3")
 
 @DETECTORS.register("audio")
 class AudioDetector(Detector):
+    """Recognises a CSV, or a folder with a CSV and recordings."""
+
     def task_of_folder(self, folder: Path, names: set[str]) -> str | None:
         has_table = any(name.endswith(".csv") and not name.startswith(".") for name in names)
         if has_table and any(file.suffix.lower() in _SOUND_SUFFIXES for file in folder.rglob("*")):

@@ -16,12 +16,13 @@ from small_tasks import flags
 from unraster.commands import main
 from unraster.configs.audio import AudioAugment, AudioData, MelConfig
 from unraster.dataloading.audio.clip_table import read_clips
-from unraster.dataloading.audio.dataset import ClipDataset, Hearing
+from unraster.dataloading.audio.dataset import AudioSpec, ClipDataset
 from unraster.dataloading.audio.recordings import open_recordings
 from unraster.dataloading.audio.synthetic import write_clips, write_soundscapes
 from unraster.errors import InputError
 from unraster.metrics.multilabel_f1 import row_f1
-from unraster.models.audio.pooled_pieces import GeM, Mel
+from unraster.models.audio.mel import MelSpectrogram
+from unraster.models.audio.pooled_pieces import GeM
 from unraster.tasks.load import load_model
 
 CLEAN = "filename,primary_label,secondary_labels,rating\na.wav,wren,\"['tit', 'owl']\",4.5\nb.wav,tit,[],1\n"
@@ -95,12 +96,12 @@ def test_a_table_as_people_save_it_reads_as_the_clean_one(birds, text):
 
 def test_birdclefs_soundscape_rows_find_their_recording(tmp_path):
     tone(tmp_path / "train_soundscapes/7019_COR_20190904.ogg", 500, 10)
-    found = clips(tmp_path, "row_id,site,audio_id,seconds,birds\nx,COR,7019,5,nocall\ny,COR,7019,10,wren tit\n")
-    assert [(clip.span, clip.labels) for clip in found] == [((0, 5), ()), ((5, 10), ("tit", "wren"))]
+    result = clips(tmp_path, "row_id,site,audio_id,seconds,birds\nx,COR,7019,5,nocall\ny,COR,7019,10,wren tit\n")
+    assert [(clip.span, clip.labels) for clip in result] == [((0, 5), ()), ((5, 10), ("tit", "wren"))]
 
 
 @pytest.mark.parametrize(
-    ("text", "found"),
+    ("text", "expected"),
     [
         ("file,seconds,label\na.wav,0.5,wren\na.wav,1,nocall", [((0, 0.5), ("wren",)), ((0.5, 1), ())]),
         ("file,start,end,label\na.wav,0.2,0.9,wren", [((0.2, 0.9), ("wren",))]),
@@ -114,8 +115,8 @@ def test_birdclefs_soundscape_rows_find_their_recording(tmp_path):
         ("itemid,hasbird\na,FALSE\nb,TRUE", [(None, ()), (None, ("call",))]),
     ],
 )
-def test_windows_and_labels_mean_what_they_say(birds, text, found):
-    assert [(clip.span, clip.labels) for clip in clips(birds, text)] == found
+def test_windows_and_labels_mean_what_they_say(birds, text, expected):
+    assert [(clip.span, clip.labels) for clip in clips(birds, text)] == expected
 
 
 @pytest.mark.parametrize(
@@ -144,14 +145,14 @@ def test_all_missing_and_unreadable_files_are_listed_before_training(cli, birds)
     tone(birds / "audio/cut.flac", 700, 5)
     (birds / "audio/cut.flac").write_bytes((birds / "audio/cut.flac").read_bytes()[:9000])
     (birds / "labels.csv").write_text(CLEAN + "gone.wav,tit,,3\ntext.wav,tit,,3\ncut.flac,tit,,3\na.wav,tit,,high\n")
-    said = cli("train", *flags("audio", birds, birds), status=2).err
+    message = cli("train", *flags("audio", birds, birds), status=2).err
     for part in (
         "line 4: there is no recording 'gone.wav'",
         "text.wav cannot",
         "cut.flac cannot",
         "line 7: its rating",
     ):
-        assert part in said
+        assert part in message
     assert not (birds / "runs").exists()
 
 
@@ -177,8 +178,8 @@ def test_a_stretch_is_as_if_cut_from_the_whole_resampled_recording(noise, rate, 
 
 
 def test_mixup_shares_out_sound_labels_and_rating_weights_alike(birds):
-    hearing = Hearing(["owl", "tit", "wren"], 8000, 4000, 2)
-    dataset = ClipDataset(clips(birds, CLEAN), hearing, 1, AudioAugment(mixup=[1, 1], speed=0, label_smoothing=0.01))
+    spec = AudioSpec(["owl", "tit", "wren"], 8000, 4000, 2)
+    dataset = ClipDataset(clips(birds, CLEAN), spec, 1, AudioAugment(mixup=[1, 1], speed=0, label_smoothing=0.01))
     for seed in range(8):
         np.random.seed(seed)
         waves, (shares,), (targets,), (weight,), _ = dataset[0]
@@ -192,22 +193,22 @@ def test_mixup_shares_out_sound_labels_and_rating_weights_alike(birds):
 def test_noise_comes_at_its_level_and_low_ratings_are_left_out(birds):
     tone(birds / "noise/hum.wav", 100)
     augment = AudioAugment(mixup=[], speed=0, noise_paths=[birds / "noise"], noise_chances=[1], noise_snr=(6, 6))
-    dataset = ClipDataset(clips(birds, CLEAN, min_rating=2), Hearing(["wren"], 8000, 8000, 1), 1, augment)
+    dataset = ClipDataset(clips(birds, CLEAN, min_rating=2), AudioSpec(["wren"], 8000, 8000, 1), 1, augment)
     spectrum = torch.fft.rfft(dataset[0].waves[0]).abs()
     assert (len(dataset), float(20 * (spectrum[500] / spectrum[100]).log10())) == (1, pytest.approx(6, abs=0.01))
 
 
 def test_a_tone_lights_its_mel_band_in_float32_under_autocast():
-    mel = Mel(MelConfig(low=0, bands=40, levels="db", top_db=30), 16000, 8000)
+    mel = MelSpectrogram(MelConfig(low=0, bands=40, levels="db", top_db=30), 16000, 8000)
     with torch.autocast("cpu"):
-        found = mel(torch.sin(2 * torch.pi * 1000 * torch.arange(16000) / 16000)[None])
+        result = mel(torch.sin(2 * torch.pi * 1000 * torch.arange(16000) / 16000)[None])
     # 1000 Hz is 1000 mel, and 8000 Hz is 2840.
-    assert (found.shape, found.dtype, int(found[0, 0, :, 25].argmax())) == (
+    assert (result.shape, result.dtype, int(result[0, 0, :, 25].argmax())) == (
         (1, 2, 40, 51),
         torch.float32,
         round(41 * 1000 / 2840) - 1,
     )
-    assert float(found.max() - found.min()) == pytest.approx(30)
+    assert float(result.max() - result.min()) == pytest.approx(30)
 
 
 def test_gem_and_row_f1_on_values_worked_out_by_hand():
@@ -231,10 +232,10 @@ def test_a_detector_of_any_call_pools_with_attention_and_validates_on_a_fold(cli
 def test_seconds_is_an_end_beside_a_start_and_a_length_where_it_is_the_recordings(tmp_path):
     for name, seconds in (("a", 3), ("b", 2)):
         tone(tmp_path / f"{name}.wav", 500, seconds)
-    found = clips(tmp_path, "filename,label,start,seconds\na.wav,x,1,2\nb.wav,y,0,1\n")
-    assert [each.span for each in found] == [(1, 2), (0, 1)]
-    found = clips(tmp_path, "filename,label,seconds\na.wav,x,3\na.wav,y,3\nb.wav,y,2\n")
-    assert [each.span for each in found] == [None] * 3
+    result = clips(tmp_path, "filename,label,start,seconds\na.wav,x,1,2\nb.wav,y,0,1\n")
+    assert [clip.span for clip in result] == [(1, 2), (0, 1)]
+    result = clips(tmp_path, "filename,label,seconds\na.wav,x,3\na.wav,y,3\nb.wav,y,2\n")
+    assert [clip.span for clip in result] == [None] * 3
 
 
 def test_its_own_table_reads_back_and_it_scores_only_the_recordings_that_are_meant(cli, tmp_path, monkeypatch):
@@ -247,13 +248,13 @@ def test_its_own_table_reads_back_and_it_scores_only_the_recordings_that_are_mea
         )
     keys = {"train__max_steps": 1, "data__val_audio_path": "val", "data__max_val_samples": 1, "data__val_share": 0.5}
     cli("train", *flags("audio", "train", ".", **keys))
-    cli("predict", "runs/audio_0", "test", "--out", "found/heard.csv", "--override", "output.threshold", 0)
-    read = read_clips(AudioData(data_path="found/heard.csv"), [])
-    assert {(each.recording.path.resolve().parent.name, each.labels) for each in read} == {
+    cli("predict", "runs/audio_0", "test", "--out", "out/heard.csv", "--override", "output.threshold", 0)
+    read = read_clips(AudioData(data_path="out/heard.csv"), [])
+    assert {(clip.recording.path.resolve().parent.name, clip.labels) for clip in read} == {
         ("test", ("blue tit", "owl"))
     }
     task = load_model(Path("runs/audio_0")).task
-    assert {each.recording.path.parent.name for each in task.to_score(tmp_path / "test", [])} == {"test"}
+    assert {clip.recording.path.parent.name for clip in task.test_set(tmp_path / "test").clips} == {"test"}
     widened = cli("evaluate", "runs/audio_0", "--override", "data.max_val_samples", 9, status=2).err
     assert "--override changes it" in widened
     both = {"data__val_path": "val", "data__val_groups": 1}
