@@ -1,4 +1,4 @@
-# An object's point cloud into 16 different grasps:
+# Grasp generation: 16 different grasps of a robot hand, from an object's point cloud.
 #   unraster train --config grasps --override data.data_path dexgraspnet
 # See docs/grasps.md.
 task: grasps

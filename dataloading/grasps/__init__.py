@@ -1,1 +1,1 @@
-"""Data of the job `grasps`: grasp generation."""
+"""Grasp data: objects with their grasps, the robot hand from URDF or MJCF, and synthetic solids for the demo."""

@@ -1,110 +1,137 @@
-"""Objects as the grasp model takes them: centred clouds with their neighbourhoods, and padded grasps."""
+"""Objects as a grasp model takes them: centred point clouds with their neighbourhoods, and padded true grasps."""
 
 import hashlib
+import math
 import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from unraster.array_types import Floats, Ints
-from unraster.configs.grasps import GraspModelConfig
-from unraster.dataloading.grasps.files import Thing
 from unraster.dataloading.grasps.hand import Grasps
+from unraster.dataloading.grasps.objects import GraspObject
 from unraster.graphs.kdtree import KDTree
 
 
-class CloudBatch(NamedTuple):
-    clouds: Tensor  # (B, P, 3) metres from each object's centre
-    neighbours: list[Tensor]  # for each level, (B, centres, K)
-    true: Grasps  # (B, G), from the same centre
-    real: Tensor  # (B, G): False for padding
-    things: list[Thing]
-    numbers: list[int]  # of those, in their dataset
-    stage: str = "validation"
+class GraspBatch(NamedTuple):
+    """B objects, each with P points and up to G true grasps. The dataset's samples lack the axis B."""
+
+    clouds: Tensor  # (B, P, 3) float32, in metres from each object's centre
+    neighbours: list[Tensor]  # (B, centres, K) int64 for each level: indices into the points of the level before
+    targets: Grasps  # (B, G), from the same centre
+    valid_mask: Tensor  # (B, G) bool: False for padding
+    objects: list[GraspObject]
+    object_ids: list[int]  # their indices in the dataset
+    stage: str = "validation"  # in training, the task sets the stage and the step
+    step: int = 0
 
 
-def centre_of(thing: Thing) -> Floats:
-    return thing.scale * (thing.points.min(0) + thing.points.max(0)).astype(float) / 2
+def farthest_point_order(points: Floats, num_farthest: int, count: int) -> Ints:
+    """Return `count` indices into (P, 3) points: `num_farthest` by farthest point sampling, then the rest shuffled.
 
-
-def farthest_first(points: Floats, leading: int, count: int) -> Ints:
-    """`count` rows, of which each of the `leading` is the farthest from those before it. Few rows are repeated."""
-    columns = np.ascontiguousarray(points.T, np.float32)
-    chosen, gaps = [], np.square(columns - columns.mean(1, keepdims=True)).sum(0)
-    for number in range(min(leading, len(points))):
-        chosen.append(row := gaps.argmax())
-        squares = np.square(columns - columns[:, row, None]).sum(0)
-        gaps = np.minimum(gaps, squares) if number else squares
+    If there are fewer than `count` points, the indices repeat.
+    """
+    coordinates = np.ascontiguousarray(points.T, np.float32)
+    squared_gaps = np.square(coordinates - coordinates.mean(1, keepdims=True)).sum(0)
+    chosen: list[np.intp] = []
+    for _ in range(min(num_farthest, len(points))):
+        farthest = squared_gaps.argmax()
+        squared_distances = np.square(coordinates - coordinates[:, farthest, None]).sum(0)
+        squared_gaps = np.minimum(squared_gaps, squared_distances) if chosen else squared_distances
+        chosen.append(farthest)
     rest = np.random.default_rng(0).permutation(np.setdiff1d(np.arange(len(points)), chosen))  # files are often sorted
     return np.resize(np.r_[chosen, rest].astype(np.int64), count)
 
 
-class CloudDataset:
-    """Sampling and grouping do not depend on the scale or on the weights, so each is done once for an object."""
+class GraspDataset:
+    """Objects with `num_points` points each, repeated until there are `min_samples`.
+
+    `point_groups` has the number of centres and of neighbours for each level, and `joint_limits` is (2, J) radians.
+    """
 
     def __init__(
-        self, things: Sequence[Thing], points: int, model: GraspModelConfig, limits: Floats, at_least: int = 1
+        self,
+        objects: Sequence[GraspObject],
+        num_points: int,
+        point_groups: Sequence[tuple[int, int]],
+        joint_limits: Floats,
+        min_samples: int = 1,
     ) -> None:
-        self.things, self._points, self._model, self._limits = things, points, model, limits
-        self._repeats = -(-at_least // len(things))
-        self._prepared: dict[bytes, list[Ints]] = {}
+        self.objects, self._num_points = objects, num_points
+        self._point_groups, self._joint_limits = point_groups, joint_limits
+        self._repeats = math.ceil(min_samples / len(objects))
+        self._indices_by_cloud: dict[bytes, list[NDArray[np.integer]]] = {}
 
     def __len__(self) -> int:
-        return len(self.things) * self._repeats
+        return len(self.objects) * self._repeats
+
+    def __getitem__(self, index: int) -> GraspBatch:
+        object_id = index % len(self.objects)
+        obj = self.objects[object_id]
+        order, *neighbours = self._sample_and_group(obj.points)
+        low, high = self._joint_limits
+        rotations = np.zeros((0, 3, 3))
+        if len(obj.poses):
+            rotations = Rotation.from_euler("xyz", obj.euler_angles.astype(float)).as_matrix()
+        joints = (obj.joint_angles.astype(float) - low) / (high - low)
+        return GraspBatch(
+            clouds=torch.from_numpy(obj.centred_points(order)).float(),
+            neighbours=[torch.from_numpy(indices).long() for indices in neighbours],
+            targets=Grasps.from_numpy(obj.translations - obj.centre, rotations, joints),
+            valid_mask=torch.ones(len(obj.poses), dtype=torch.bool),
+            objects=[obj],
+            object_ids=[object_id],
+        )
 
     def describe_sample(self, index: int) -> str:
-        thing = self.things[index % len(self.things)]
-        return f"{thing.code} at scale {thing.scale:g}"
+        """Return the name of a sample for messages."""
+        return self.objects[index % len(self.objects)].describe()
 
     def checksums(self) -> dict[str, int]:
-        grasps = [(thing.code, thing.scale, zlib.crc32(thing.poses.tobytes())) for thing in self.things]
+        """Return a checksum for each part of the data, by which a resumed run notices a change."""
+        grasps = [(obj.code, obj.scale, zlib.crc32(obj.poses.tobytes())) for obj in self.objects]
+        points = [zlib.crc32(obj.points.tobytes()) for obj in self.objects]
         return {
             "grasps": zlib.crc32(repr(grasps).encode()),
-            "joint limits": zlib.crc32(self._limits.tobytes()),
-            "points": zlib.crc32(repr([zlib.crc32(thing.points.tobytes()) for thing in self.things]).encode()),
+            "joint limits": zlib.crc32(self._joint_limits.tobytes()),
+            "points": zlib.crc32(repr(points).encode()),
         }
 
     def identities(self) -> list[tuple[str, object]]:
-        return [(thing.code, hash(thing.points.tobytes())) for thing in self.things]
+        """Return each object's name and a key that its copies share, for the leakage check."""
+        return [(obj.code, hash(obj.points.tobytes())) for obj in self.objects]
 
-    def __getitem__(self, index: int) -> CloudBatch:
-        thing, (low, high) = self.things[number := index % len(self.things)], self._limits
-        (order, *neighbours), centre = self._prepare(thing.points), centre_of(thing)
-        poses = np.reshape(thing.poses, (-1, len(low) + 6)).astype(float)
-        turns = Rotation.from_euler("xyz", poses[:, -6:-3]).as_matrix() if len(poses) else np.zeros((0, 3, 3))
-        parts = (
-            thing.scale * thing.points[order] - centre,
-            poses[:, -3:] - centre,
-            turns,
-            (poses[:, :-6] - low) / (high - low),
-        )
-        cloud, *true = (torch.from_numpy(each).float() for each in parts)
-        near = [torch.from_numpy(each).long() for each in neighbours]
-        return CloudBatch(cloud, near, Grasps(*true), torch.ones(len(poses), dtype=torch.bool), [thing], [number])
-
-    def _prepare(self, points: Floats) -> list[Ints]:
-        if (key := hashlib.sha256(points.tobytes()).digest()) not in self._prepared:
-            order = farthest_first(points, self._model.centres[0], self._points)
-            level, neighbours = points[order], []
-            for centres, count in zip(self._model.centres, self._model.neighbours, strict=True):
-                neighbours.append(KDTree(level).query(level[:centres], range(1, count + 1))[1].astype(np.int16))
-                level = level[:centres]
-            self._prepared[key] = [order.astype(np.int32), *neighbours]
-        return self._prepared[key]
+    def _sample_and_group(self, points: Floats) -> list[NDArray[np.integer]]:
+        """Return the order of the points, and then each level's neighbours. All scales of an object share these."""
+        key = hashlib.sha256(points.tobytes()).digest()
+        if key not in self._indices_by_cloud:
+            max_centres = max((num_centres for num_centres, _ in self._point_groups), default=0)
+            order = farthest_point_order(points, max_centres, self._num_points)
+            indices: list[NDArray[np.integer]] = [order.astype(np.int32)]
+            points = points[order]
+            for num_centres, num_neighbours in self._point_groups:
+                _, neighbours = KDTree(points).query(points[:num_centres], range(1, num_neighbours + 1))
+                indices.append(neighbours.astype(np.int16))
+                points = points[:num_centres]
+            self._indices_by_cloud[key] = indices
+        return self._indices_by_cloud[key]
 
 
-def collate(samples: list[CloudBatch]) -> CloudBatch:
-    clouds, neighbours, true, real, things, numbers, _ = zip(*samples, strict=True)
-    return CloudBatch(
-        torch.stack(clouds),
-        [torch.stack(level) for level in zip(*neighbours, strict=True)],
-        Grasps(*(pad_sequence(list(part), batch_first=True) for part in zip(*true, strict=True))),
-        pad_sequence(list(real), batch_first=True),
-        [each for (each,) in things],
-        [each for (each,) in numbers],
+def collate(samples: list[GraspBatch]) -> GraspBatch:
+    """Stack the dataset's samples, and pad their grasps to one number."""
+    levels = zip(*(sample.neighbours for sample in samples), strict=True)
+    target_fields = zip(*(sample.targets for sample in samples), strict=True)
+    return GraspBatch(
+        clouds=torch.stack([sample.clouds for sample in samples]),
+        neighbours=[torch.stack(level) for level in levels],
+        targets=Grasps(*(pad_sequence(list(field), batch_first=True) for field in target_fields)),
+        valid_mask=pad_sequence([sample.valid_mask for sample in samples], batch_first=True),
+        objects=[sample.objects[0] for sample in samples],
+        object_ids=[sample.object_ids[0] for sample in samples],
     )

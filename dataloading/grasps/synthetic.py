@@ -1,10 +1,11 @@
-"""Rounded solids, with grasps found by laying the built-in hand against them and closing its fingers."""
+"""Synthetic data for the demo and the tests: rounded solids, grasped by closing the built-in hand around them."""
 
 from pathlib import Path
 
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
+from torch import Tensor
 
 from unraster.array_types import Floats
 from unraster.configs.grasps import HandConfig
@@ -12,45 +13,61 @@ from unraster.dataloading.grasps.hand import Grasps, Hand
 from unraster.dataloading.grasps.hand_files import read_hand
 from unraster.runtime.files import atomic_write
 
-_GRASPS, _POINTS = 20, 1024
-_HOLLOW = np.array([0, -0.012, 0.075])  # of the palm, where an object rests
+_NUM_GRASPS = 20
+_NUM_POINTS = 1024
+_COLLISION_POINTS = 400  # of those, against which the fingers are closed
+_PALM_CONTACT = np.array([0, -0.012, 0.075])  # where an object rests, in the hand's frame
+_DEPTH_TOLERANCE = 1e-3  # metres, summed over the points
+
+# Joint angles and their changes, in radians.
+_START_ANGLES = {"THJ4": 0.6, "THJ3": 1.2}
+_THUMB_SWING = {"THJ3": -1.2, "THJ4": -0.6}
+_CLOSING_MOTIONS = (
+    {"THJ1": -0.5, "THJ0": -1.2},
+    *({f"{finger}J2": 1.3, f"{finger}J1": 1.2, f"{finger}J0": 0.8} for finger in ("FF", "MF", "RF", "LF")),
+)
+_MOTION_STEPS = 12
 
 
 def write_solids(folder: Path, count: int, seed: int) -> None:
-    random, hand = np.random.default_rng(seed), read_hand(HandConfig(), torch.device("cpu"))
-    for number in range(count):
-        directions = random.normal(size=(_POINTS, 3))
-        squareness, axes = random.uniform(2, 6), random.uniform(0.02, 0.05, 3)
-        points = axes * directions / np.linalg.norm(directions, squareness, 1, keepdims=True)
-        turns = Rotation.random(_GRASPS, 0) * Rotation.from_rotvec(random.normal(0, 0.03, (_GRASPS, 3)))
-        translation, joints = _grasp(hand, points, turns)
-        with atomic_write(folder / f"solid_{number}.npz") as partial, partial.open("wb") as file:
-            np.savez(file, points=points, translation=translation, euler=turns.as_euler("xyz"), joints=joints)
+    """Write `count` .npz files, each with the points of a superellipsoid and its grasps."""
+    rng = np.random.default_rng(seed)
+    hand = read_hand(HandConfig(), torch.device("cpu"))
+    for index in range(count):
+        directions = rng.normal(size=(_NUM_POINTS, 3))
+        exponent = rng.uniform(2, 6)
+        half_axes = rng.uniform(0.02, 0.05, 3)
+        points = half_axes * directions / np.linalg.norm(directions, exponent, 1, keepdims=True)
+        jitter = Rotation.from_rotvec(rng.normal(0, 0.03, (_NUM_GRASPS, 3)))
+        rotations = Rotation.random(_NUM_GRASPS, 0) * jitter
+        backwards = rotations.apply([0, 1, 0])  # the fingers close towards -y
+        translations = backwards * (points @ backwards.T).max(0)[:, None] - rotations.apply(_PALM_CONTACT)
+        joints = _close_fingers(hand, points, translations, rotations)
+        with atomic_write(folder / f"solid_{index}.npz") as partial, partial.open("wb") as file:
+            np.savez(file, points=points, translation=translations, euler=rotations.as_euler("xyz"), joints=joints)
 
 
-def _grasp(hand: Hand, points: Floats, turns: Rotation) -> tuple[Floats, Floats]:
-    back = turns.apply([0, 1, 0])
-    translation = back * (points @ back.T).max(0)[:, None] - turns.apply(_HOLLOW)
+def _close_fingers(hand: Hand, points: Floats, translations: Floats, rotations: Rotation) -> Floats:
+    """Return (G, J) joint angles. The thumb swings clear, and then each finger closes until it touches the object."""
     names = [name.rpartition(":")[2] for name in hand.joint_names]
-    start = {"THJ4": 0.6, "THJ3": 1.2}
-    angles = torch.tensor([start.get(name, 0.0) for name in names]).repeat(_GRASPS, 1)
-    pose = torch.tensor(translation).float(), torch.tensor(turns.as_matrix()).float()
-    cloud = torch.tensor(points[:400]).float()
+    trial_translations = torch.tensor(translations).float().repeat_interleave(_MOTION_STEPS, 0)
+    trial_rotations = torch.tensor(rotations.as_matrix()).float().repeat_interleave(_MOTION_STEPS, 0)
+    clouds = torch.tensor(points[:_COLLISION_POINTS]).float().expand(_NUM_GRASPS * _MOTION_STEPS, -1, -1)
 
-    def depths(trials: torch.Tensor) -> torch.Tensor:
-        shares = ((trials - hand.low) / (hand.high - hand.low)).flatten(0, 1)
-        places, rotations = (each.repeat_interleave(trials.shape[1], 0) for each in pose)
-        frames = hand.pose(Grasps(places, rotations, shares))
-        return hand.depths(frames, cloud.expand(len(frames), -1, -1)).sum(1).view(trials.shape[:2])
+    def joint_vector(angles_by_name: dict[str, float]) -> Tensor:
+        return torch.tensor([angles_by_name.get(name, 0.0) for name in names])
 
-    # The thumb swings out until it is clear. Then each finger closes as far as it can without going in.
-    motions = [{"THJ3": -1.2, "THJ4": -0.6}, {"THJ1": -0.5, "THJ0": -1.2}]
-    motions += [{f"{finger}J2": 1.3, f"{finger}J1": 1.2, f"{finger}J0": 0.8} for finger in ("FF", "MF", "RF", "LF")]
-    for number, motion in enumerate(motions):
-        trials = angles[:, None] + torch.linspace(0, 1, 12)[:, None] * torch.tensor(
-            [motion.get(name, 0.0) for name in names]
-        )
-        found = depths(trials)
-        free = (found <= found[:, :1] + 1e-3).cumprod(1).sum(1) - 1
-        angles = trials[range(_GRASPS), free if number else found.argmin(1)]
-    return translation, angles.numpy()
+    def try_motion(angles: Tensor, motion: dict[str, float]) -> tuple[Tensor, Tensor]:
+        """Return the (G, steps, J) angles along a motion, and the (G, steps) penetration at each."""
+        trials = angles[:, None] + torch.linspace(0, 1, _MOTION_STEPS)[:, None] * joint_vector(motion)
+        joints = ((trials - hand.low) / (hand.high - hand.low)).flatten(0, 1)
+        frames = hand.pose(Grasps(trial_translations, trial_rotations, joints))
+        return trials, hand.penetration_depths(frames, clouds).sum(1).view(trials.shape[:2])
+
+    trials, depths = try_motion(joint_vector(_START_ANGLES).repeat(_NUM_GRASPS, 1), _THUMB_SWING)
+    angles = trials[range(_NUM_GRASPS), depths.argmin(1)]
+    for motion in _CLOSING_MOTIONS:
+        trials, depths = try_motion(angles, motion)
+        last_free_step = (depths <= depths[:, :1] + _DEPTH_TOLERANCE).cumprod(1).sum(1) - 1
+        angles = trials[range(_NUM_GRASPS), last_free_step]
+    return angles.numpy()

@@ -1,4 +1,4 @@
-"""The job `grasps`: grasp generation."""
+"""Grasp generation: the training task, its commands, and the detector of its data for `unraster init`."""
 
 from unraster.tasks.grasps.task import GraspTask
 

@@ -1,4 +1,4 @@
-"""Recognising objects with grasps."""
+"""Recognising grasp data for `unraster init`."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +12,8 @@ from unraster.tasks.detect import DETECTORS, Detector
 
 @DETECTORS.register("grasps")
 class GraspDetector(Detector):
+    """Recognises DexGraspNet's folder, DGTR's HDF5 file, and an .npz file with `points`."""
+
     def task_of_folder(self, folder: Path, names: set[str]) -> str | None:
         return "grasps" if "meshdata" in names else None
 

@@ -1,259 +1,218 @@
-"""An object's point cloud into a set of different grasps, trained in three stages."""
+"""Predicting a set of different grasps from an object's point cloud, trained in three stages."""
 
 import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from scipy.spatial.transform import Rotation
-from torch import Tensor, nn
+from torch import nn
 
 from unraster.array_types import Floats
 from unraster.configs.grasps import GraspConfig
-from unraster.dataloading.grasps import dataset
-from unraster.dataloading.grasps.dataset import CloudBatch, CloudDataset, centre_of
-from unraster.dataloading.grasps.files import Thing, read_things
+from unraster.dataloading.grasps.dataset import GraspBatch, GraspDataset, collate
 from unraster.dataloading.grasps.hand import Grasps, Hand
 from unraster.dataloading.grasps.hand_files import read_hand
-from unraster.dataloading.old_splits import refuse_both, split_items
+from unraster.dataloading.grasps.objects import GraspObject, read_objects
+from unraster.dataloading.split_policy import Groups, Split, split_data
 from unraster.dataloading.splits import Splits
 from unraster.errors import InputError, format_list
-from unraster.graphs.kdtree import KDTree
-from unraster.losses.grasps import grasp_losses, match_grasps
-from unraster.metrics.grasps import SHALLOW, contacts, diversity, q1
-from unraster.models.grasps.grasp_transformer import GraspTransformer
-from unraster.runtime.device import to_device
+from unraster.losses.grasps.assignments import Assignments
+from unraster.losses.grasps.loss import GraspSpec
+from unraster.metrics.grasps import MAX_VALID_PENETRATION, GraspPrediction, build_grasp_metrics
 from unraster.runtime.distributed import collectives
-from unraster.runtime.files import atomic_write
-from unraster.tasks.base import Progress, Task
-from unraster.tasks.grasps.assignments import Assignments
+from unraster.runtime.files import write_bytes
+from unraster.tasks.base import Progress
+from unraster.tasks.model_task import ModelTask
 from unraster.tasks.registries import TASKS
 
 if TYPE_CHECKING:
     from ignite.engine import Engine
     from ignite.metrics import Metric
 
-
-class Grasped(NamedTuple):
-    """One object's predicted grasps, from its centre."""
-
-    thing: Thing
-    grasps: Grasps
+# Data beyond these is taken to be in another unit, or of another hand.
+_MAX_ANGLE_OFFSET = 0.7  # from the middle of a joint's range, as a share of that range
+_MAX_SHARE_BEYOND_LIMITS = 0.25
+_MAX_SHARE_BEYOND_REACH = 0.1
 
 
 @TASKS.register("grasps")
-class GraspTask(Task[GraspConfig, CloudBatch]):
+class GraspTask(ModelTask[GraspConfig, GraspBatch]):
+    """Trains a `GraspModel`: first with dynamic matching, then with frozen matches, then against penetration too."""
+
     schema = GraspConfig
-    collate = staticmethod(dataset.collate)
-    joint_names: list[str] | None = None
-    limits: Floats  # (2, J)
-    assignments: Assignments | None = None
+    collate = staticmethod(collate)
+
+    # These two come from the hand's file or from a checkpoint, so that prediction need not read the hand.
+    joint_names: Sequence[str] = ()
+    joint_limits: Floats  # (2, J)
+    assignments: Assignments | None = None  # only in training
     _progress = Progress(0, None, 0)
 
     @cached_property
     def hand(self) -> Hand:
+        """The robot hand. It must have the joints that a restored model was trained with."""
         hand = read_hand(self.config.hand, self.device)
-        limits = torch.stack([hand.low, hand.high]).cpu().numpy()
-        if self.joint_names and (self.joint_names != hand.joint_names or not np.allclose(self.limits, limits)):
+        limits = hand.joint_limits()
+        if self.joint_names and (self.joint_names != hand.joint_names or not np.allclose(self.joint_limits, limits)):
             raise InputError(
                 f"{self.config.hand.file} has other joints than this model's hand. Give that as hand.file."
             )
-        self.joint_names, self.limits = hand.joint_names, limits
+        self.joint_names, self.joint_limits = hand.joint_names, limits
         return hand
 
-    def labelled(self, path: Path) -> list[Thing]:
-        things = read_things([path], self.config.data, self.hand.joint_names, labelled=True)
-        (low, high), angles = self.limits, np.concatenate([thing.poses[:, :-6] for thing in things])
-        beyond = (np.abs(angles - (low + high) / 2) > 0.7 * (high - low)).mean(0) > 0.25
-        if names := [name for name, far in zip(self.hand.joint_names, beyond, strict=True) if far]:
-            raise InputError(
-                f"{path}: the angles of {format_list(names, 3)} lie far beyond the hand's limits. Give them in radians, "
-                "in the order of the hand's joints, and their own hand as hand.file."
-            )
-        return things
-
-    def split(self) -> tuple[list[Thing], list[Thing]]:
-        data = self.config.data
-        things = self.labelled(data.data_path)
-        if data.val_path:
-            refuse_both(data.val_objects, "data.val_objects")
-            return things, self.labelled(data.val_path)[: data.max_val_samples]
-        shapes = [hash(thing.points.tobytes()) for thing in things]
-        return split_items(things, [thing.code for thing in things], data, data.val_objects, shapes)
-
-    def dataset(self, things: Sequence[Thing], at_least: int = 1) -> CloudDataset:
-        return CloudDataset(things, self.config.data.points, self.config.model, self.limits, at_least)
-
     def datasets(self) -> Splits:
-        (train, val), config = self.split(), self.config
-        distances = np.concatenate([np.abs(thing.poses[:, -3:] - centre_of(thing)).max(1) for thing in train])
-        notes = [f"Validation is on {format_list(sorted({thing.code for thing in val}), 3)}."]
-        if beyond := (distances > config.model.reach).mean():
-            notes.append(
-                f"{beyond:.1%} of the grasps lie beyond model.reach, up to {distances.max():.3g} m from their object."
-            )
-        if beyond > 0.1:
-            raise InputError(f"{config.data.data_path}: {notes[-1]} Raise it, or give the grasps in metres.")
-        self.assignments = Assignments(train, config.model.queries)
+        config = self.config
+        split = self._split_objects()
+        notes = [f"Validation is on {format_list(sorted({obj.code for obj in split.val}), 3)}."]
+        self._check_reach(split.train, notes)
+        self.assignments = Assignments(split.train, config.model.queries)
         if config.data.assignments:
-            self.assignments.read(config.data.assignments, whole=not config.stages.dynamic)
-        return Splits(self.dataset(train, config.data.min_epoch_samples), self.dataset(val), notes)
+            self.assignments.read(config.data.assignments)
+        train = self.build_dataset(split.train, config.data.min_epoch_samples)
+        return Splits(train, self.build_dataset(split.val), notes)
 
-    def test_set(self, path: Path | None) -> CloudDataset:
-        return self.dataset(self.labelled(path) if path else self.split()[1])
+    def test_set(self, path: Path | None) -> GraspDataset:
+        return self.build_dataset(self._read_labelled(path) if path else self._split_objects().val)
 
-    def build_model(self) -> nn.Module:
-        return GraspTransformer(self.config.model, self.limits.shape[1])
+    def build_dataset(self, objects: Sequence[GraspObject], min_samples: int = 1) -> GraspDataset:
+        """Return `objects` in the form that the model takes, repeated until there are `min_samples`."""
+        config = self.config
+        return GraspDataset(objects, config.data.points, config.model.point_groups(), self.joint_limits, min_samples)
 
-    def stage_at(self, step: int, total_steps: int | None) -> str:
-        """Never one before the present: a run that is lengthened spends its new steps in the stage it has reached."""
-        lengths = {name: length for name, length in self.config.stages if length}
-        reached = sum(lengths.values()) * (step + 0.5) / (total_steps or np.inf)
-        names, due = list(lengths), int(np.searchsorted(np.cumsum(list(lengths.values()))[:-1], reached, "right"))
-        return names[max(due, names.index(self.stage) if self.stage else 0)]
-
-    def passes(self, batch: CloudBatch, progress: Progress | None) -> Sequence[CloudBatch]:
-        if progress is None:
-            return [batch]
-        self._progress, stage = progress, self.stage_at(progress.step, progress.total_steps)
-        # A timed run's length is estimated anew after each step, so the end of a stage may not have been foreseen.
-        if self.config.train.max_minutes and self.stage == "dynamic" != stage:
-            self._share_assignments()
-        self._enter(stage)
-        return [batch._replace(stage=self.stage)]
-
-    def _enter(self, stage: str) -> None:
-        names = [name for name, length in self.config.stages if length]
-        self.stage, self.stages_left = stage, len(names) - 1 - names.index(stage) if stage in names else 0
-
-    def terms(self, batch: CloudBatch) -> list[str]:
-        """Penetration is kept for the last stage: while matches may change, it drives all queries to one safe grasp."""
-        weights = self.config.train.loss_weights
-        late = batch.stage in ("penetration", "validation")
-        return [
-            name for name, weight in weights.items() if weight and (late or name not in ("penetration", "distance"))
-        ]
-
-    def counts(self, batch: CloudBatch) -> Mapping[str, int]:
-        return dict.fromkeys(
-            self.terms(batch), sum(min(len(thing.poses), self.config.model.queries) for thing in batch.things)
+    def _split_objects(self) -> Split[GraspObject]:
+        data = self.config.data
+        objects = self._read_labelled(data.data_path)
+        return split_data(
+            data,
+            objects,
+            read_validation=lambda path: self._read_labelled(path)[: data.max_val_samples],
+            find_groups=lambda: Groups([obj.code for obj in objects], [hash(obj.points.tobytes()) for obj in objects]),
+            val_groups_key="val_objects",
         )
 
-    def forward(self, model: nn.Module, batch: CloudBatch) -> Grasps:
-        return model(batch.clouds, batch.neighbours)
+    def _read_labelled(self, path: Path) -> list[GraspObject]:
+        objects = read_objects(path, self.config.data, self.hand.joint_names, labelled=True)
+        low, high = self.joint_limits
+        angles = np.concatenate([obj.joint_angles for obj in objects])
+        shares_beyond = (np.abs(angles - (low + high) / 2) > _MAX_ANGLE_OFFSET * (high - low)).mean(0)
+        if names := np.array(self.joint_names)[shares_beyond > _MAX_SHARE_BEYOND_LIMITS].tolist():
+            raise InputError(
+                f"{path}: the angles of {format_list(names, 3)} lie far beyond the hand's limits. Give them in "
+                "radians, in the order of the hand's joints, and their own hand as hand.file."
+            )
+        return objects
 
-    def losses(self, outputs: Grasps, batch: CloudBatch) -> Mapping[str, Tensor]:
-        matches, terms = self._matches(Grasps(*(part[-1].detach() for part in outputs)), batch), self.terms(batch)
-        things, queries = (matches >= 0).nonzero().T
-        layers = slice(None) if batch.stage != "validation" else slice(-1, None)
-        predicted, true = outputs.at((layers, things, queries)), batch.true.at((things, matches[things, queries]))
-        losses = grasp_losses(predicted, true, batch.clouds[things], self.hand, self.config.model.reach, terms)
-        return {name: losses[name] for name in terms}
+    def _check_reach(self, objects: Sequence[GraspObject], notes: list[str]) -> None:
+        distances = np.concatenate([np.abs(obj.translations - obj.centre).max(1) for obj in objects])
+        share = (distances > self.config.model.reach).mean()
+        note = f"{share:.1%} of the grasps lie beyond model.reach, up to {distances.max():.3g} m from their object."
+        if share > _MAX_SHARE_BEYOND_REACH:
+            raise InputError(f"{self.config.data.data_path}: {note} Raise it, or give the grasps in metres.")
+        if share:
+            notes.append(note)
 
-    def _matches(self, last: Grasps, batch: CloudBatch) -> Tensor:
-        """The last layer's, for all layers. Validation always matches afresh."""
-        stored = self.assignments if batch.stage != "validation" else None
-        if stored and batch.stage != "dynamic" and (frozen := stored.frozen(batch.numbers)) is not None:
-            return frozen.to(self.device)
-        matches = match_grasps(last, batch.true, batch.real, self.config.matcher, self.config.model.reach)
-        if stored and batch.stage == "dynamic":
-            if last.joints.isfinite().all():
-                stored.record(batch.numbers, matches, self._progress.step)
-            return matches
-        return stored.over(matches, batch.numbers) if stored else matches
+    def model_spec(self) -> GraspSpec:
+        return GraspSpec(len(self.joint_names), lambda: self.hand, self.assignments)
+
+    def passes(self, batch: GraspBatch, progress: Progress | None) -> Sequence[GraspBatch]:
+        if progress is None:
+            return [batch]
+        self._progress = progress
+        stage = self._stage_at(progress.step, progress.total_steps)
+        # A timed run's length is estimated anew after each step, so the end of a stage may not have been foreseen.
+        if self.config.train.max_minutes and self.stage == "dynamic" and stage != "dynamic":
+            self._share_assignments()
+        self._enter_stage(stage)
+        return [batch._replace(stage=stage, step=progress.step)]
 
     def attach(self, trainer: Engine, evaluator: Engine) -> None:
         from ignite.engine import Events
 
         @trainer.on(Events.ITERATION_COMPLETED)
-        def share_when_due() -> None:
+        def share_assignments_if_due() -> None:
             step, total_steps, _ = self._progress
             ends_epoch = (step + 1) % (trainer.state.epoch_length or 1) == 0
-            if self.stage == "dynamic" and (ends_epoch or self.stage_at(step + 1, total_steps) != "dynamic"):
+            if self.stage == "dynamic" and (ends_epoch or self._stage_at(step + 1, total_steps) != "dynamic"):
                 self._share_assignments()
 
+    def _stage_at(self, step: int, total_steps: int | None) -> str:
+        """Return the stage of a step. A run that is lengthened never goes back to an earlier stage."""
+        lengths = self.config.stages.lengths()
+        names = list(lengths)
+        position = sum(lengths.values()) * (step + 0.5) / (total_steps or np.inf)
+        boundaries = np.cumsum(list(lengths.values()))[:-1]
+        scheduled = int(np.searchsorted(boundaries, position, "right"))
+        current = names.index(self.stage) if self.stage else 0
+        return names[max(scheduled, current)]
+
+    def _enter_stage(self, stage: str) -> None:
+        names = list(self.config.stages.lengths())
+        self.stage = stage
+        self.stages_left = len(names) - 1 - names.index(stage) if stage in names else 0
+
     def _share_assignments(self) -> None:
+        """Merge the matches of all ranks, and write them to the run's folder."""
         assignments = self.assignments
         assert assignments is not None
         assignments.merge()
         path = self.config.run_folder / "assignments" / f"epoch_{self._progress.epoch + 1}.json"
         collectives.run_on_rank0(lambda: assignments.write(path))
 
-    def predictions(self, outputs: Grasps, batch: CloudBatch) -> list[Grasped]:
-        return [Grasped(thing, outputs.at((-1, number))) for number, thing in enumerate(batch.things)]
+    def forward(self, model: nn.Module, batch: GraspBatch) -> Grasps:
+        return model(batch.clouds, batch.neighbours)
 
-    def posed(self, grasped: Grasped) -> tuple[Tensor, Tensor]:
-        """The hands' frames, and all the object's points."""
-        thing = grasped.thing
-        cloud = torch.from_numpy(thing.scale * thing.points - centre_of(thing)).float().to(self.device)
-        return self.hand.pose(to_device(grasped.grasps, self.device)), cloud
-
-    def penetrations(self, grasped: Grasped) -> Floats:
-        frames, cloud = self.posed(grasped)
-        return self.hand.depths(frames, cloud.expand(len(frames), -1, -1)).amax(1).cpu().numpy()
-
-    def _q1(self, grasped: Grasped) -> list[float]:
-        frames, cloud = self.posed(grasped)
-        tree, links = KDTree(cloud.cpu().numpy()), self.hand.dense.links.cpu().numpy()
-        values = np.array([q1(*contacts(surface, links, tree)) for surface in self.hand.dense(frames).cpu().numpy()])
-        return [values.mean(), (values * (self.penetrations(grasped) < SHALLOW)).mean()]
-
-    def _diversity(self, grasped: Grasped) -> list[float]:
-        translations, _, shares = (part.cpu().numpy() for part in grasped.grasps)
-        places = self.hand.centres(self.posed(grasped)[0]).cpu().numpy()
-        return diversity(translations, shares * np.ptp(self.limits, axis=0), shares, places)
+    def predictions(self, outputs: Grasps, batch: GraspBatch) -> list[GraspPrediction]:
+        return [GraspPrediction(obj, outputs.select((-1, index))) for index, obj in enumerate(batch.objects)]
 
     def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
-        from unraster.metrics.pooled import Means
-
-        def depths(grasped: Grasped) -> list[float]:
-            found = self.penetrations(grasped)
-            return [found.mean(), found.max()]
-
-        return {
-            "penetration": Means(depths, "penetration", "max_penetration"),
-            "q1": Means(self._q1, "q1", "valid_q1"),
-            "diversity": Means(self._diversity, "translation_variance", "joint_variance", "joint_entropy", "distinct"),
-        }
+        return build_grasp_metrics(self.hand)
 
     def score_settings(self) -> dict[str, Any]:
-        return {"valid penetration": f"below {SHALLOW:g} m"}
+        return {"valid penetration": f"below {MAX_VALID_PENETRATION:g} m"}
 
-    def result(self, grasped: Grasped) -> dict[str, Any]:
-        """As in DGTR's raw_results.json: a row is the translation, the rotation as axis times angle, and the joints."""
-        thing, (translations, rotations, shares) = (
-            grasped.thing,
-            (part.double().cpu().numpy() for part in grasped.grasps),
-        )
-        angles = self.limits[0] + shares * np.ptp(self.limits, axis=0)
-        rows = np.hstack([translations + centre_of(thing), Rotation.from_matrix(rotations).as_rotvec(), angles])
+    def to_record(self, prediction: GraspPrediction) -> dict[str, Any]:
+        """Return an entry of DGTR's raw_results.json. A row is the translation, the rotation vector and the joints."""
+        obj = prediction.object
+        translations, rotations, joints = (field.double().cpu().numpy() for field in prediction.grasps)
+        low, high = self.joint_limits
+        rotation_vectors = Rotation.from_matrix(rotations).as_rotvec()
+        rows = np.hstack([translations + obj.centre, rotation_vectors, low + joints * (high - low)])
         return {
-            "obj_code": thing.code,
-            "scale": thing.scale,
+            "obj_code": obj.code,
+            "scale": obj.scale,
             "joint_names": self.joint_names,
             "predictions": rows.round(6).tolist(),
         }
 
-    def save_validation(self, predictions: list[list[Grasped]], stem: Path) -> None:
-        results, metrics = [], self.metrics(calibrate=False)
-        chosen = [metrics[name] for name in self.config.train.metrics or metrics]
-        for grasped in (each for batch in predictions for each in batch):
-            scores = {name: value for metric in chosen for name, value in metric.of(grasped).items()}
-            results.append(self.result(grasped) | scores)
-        with atomic_write(stem.with_suffix(".json")) as partial:
-            partial.write_text(json.dumps(results))
+    def save_validation(self, predictions: list[list[GraspPrediction]], stem: Path) -> None:
+        metrics = self.metrics(calibrate=False)
+        records = []
+        for prediction in chain.from_iterable(predictions):
+            record = self.to_record(prediction)
+            for name in self.config.train.metrics or metrics:
+                record |= metrics[name].of(prediction)
+            records.append(record)
+        write_bytes(stem.with_suffix(".json"), json.dumps(records).encode())
 
     def state_dict(self) -> dict[str, Any]:
         assert self.assignments is not None
         self.assignments.merge()
-        matched = {"assignments": self.assignments.table, "assigned_at": self.assignments.steps}
-        return matched | {"stage": self.stage, "joint_names": self.joint_names, "limits": self.limits.tolist()}
+        return {
+            "assignments": self.assignments.matches,
+            "assigned_at": self.assignments.steps,
+            "stage": self.stage,
+            "joint_names": self.joint_names,
+            "limits": self.joint_limits.tolist(),
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.joint_names, self.limits = state["joint_names"], np.array(state["limits"], np.float32)
-        self._enter(state["stage"])
+        self.joint_names = state["joint_names"]
+        self.joint_limits = np.array(state["limits"], np.float32)
+        self._enter_stage(state["stage"])
         if self.assignments:
-            self.assignments.table, self.assignments.steps = state["assignments"], state["assigned_at"]
+            self.assignments.matches = state["assignments"]
+            self.assignments.steps = state["assigned_at"]

@@ -15,14 +15,14 @@ from small_tasks import flags
 
 from unraster.commands import main
 from unraster.configs.grasps import GraspData, HandConfig, MatchCosts
-from unraster.dataloading.grasps.dataset import farthest_first
-from unraster.dataloading.grasps.files import read_things
+from unraster.dataloading.grasps.dataset import farthest_point_order
 from unraster.dataloading.grasps.hand import Grasps
 from unraster.dataloading.grasps.hand_files import read_hand
+from unraster.dataloading.grasps.objects import GraspObject, read_objects
 from unraster.errors import InputError
-from unraster.losses.grasps import grasp_losses, match_grasps
-from unraster.metrics.grasps import diversity, q1
-from unraster.models.grasps.grasp_transformer import _matrices
+from unraster.losses.grasps.terms import grasp_losses, match_grasps
+from unraster.metrics.grasps import GraspPrediction, build_grasp_metrics, count_distinct, joint_entropy, q1
+from unraster.models.grasps.grasp_transformer import _to_rotation_matrices
 
 CPU = torch.device("cpu")
 # Joints off their body's origin, two in one body, a mesh, and an actuator for a joint that is gone.
@@ -61,7 +61,7 @@ def at_origin(joints):
 def random_grasps(count, seed, spread=0.05):
     random = np.random.default_rng(seed)
     parts = random.normal(0, spread, (count, 3)), Rotation.random(count, seed).as_matrix(), random.random((count, 22))
-    return Grasps(*(torch.tensor(each).float() for each in parts))
+    return Grasps(*(torch.tensor(part).float() for part in parts))
 
 
 @pytest.fixture(scope="module")
@@ -77,8 +77,8 @@ def test_an_mjcf_hand_moves_as_mujoco_moves_it(tmp_path):
     state.qpos[:] = [0.5, 0.7, 0.005]
     mujoco.mj_kinematics(model, state)
     frames = hand.pose(at_origin([[0.75, 0.7, 0.25]]))
-    np.testing.assert_allclose(hand.centres(frames)[0], state.geom_xpos[[0, 2, 3]], atol=1e-6)
-    depths = hand.depths(frames, torch.tensor(state.geom_xpos[None, [0, 2, 3]]).float())
+    np.testing.assert_allclose(hand.solid_centres(frames)[0], state.geom_xpos[[0, 2, 3]], atol=1e-6)
+    depths = hand.penetration_depths(frames, torch.tensor(state.geom_xpos[None, [0, 2, 3]]).float())
     assert depths[0].tolist() == pytest.approx([0.01, 0.008, 0.005], abs=1e-6)
 
 
@@ -87,27 +87,27 @@ def test_a_urdf_hand_has_its_collision_shapes_and_its_points(tmp_path):
     hand = written_hand(tmp_path, "hand.urdf", URDF, key_points=tmp_path / "keys.json")
     frames = hand.pose(at_origin([[1.0]]))
     points = [[0.004, 0.02, 0.02], [0.02, 0, 0.02], [0, -0.052, 0.1], [0.002, 0, 0.1], [0, 0, 0.15]]
-    assert hand.depths(frames, torch.tensor([points]))[0].tolist() == pytest.approx(
+    assert hand.penetration_depths(frames, torch.tensor([points]))[0].tolist() == pytest.approx(
         [0.006, 0, 0.008, 0.003, 0], abs=1e-6
     )
-    assert hand.keys(frames)[0, 0].tolist() == pytest.approx([0, -0.01, 0.1], abs=1e-6)
+    assert hand.key_points(frames)[0, 0].tolist() == pytest.approx([0, -0.01, 0.1], abs=1e-6)
 
 
 @given(seeds)
 def test_culling_misses_no_point_inside_the_hand(hand, seed):
     frames = hand.pose(random_grasps(10, seed))
-    clouds = hand.centres(frames).repeat(1, 5, 1) + 0.01 * torch.randn(
+    clouds = hand.solid_centres(frames).repeat(1, 5, 1) + 0.01 * torch.randn(
         10, 90, 3, generator=torch.Generator().manual_seed(seed)
     )
     every = torch.cartesian_prod(torch.arange(10), torch.arange(18), torch.arange(90)).T
-    expected = hand._depth(frames, clouds, *every).view(10, 18, 90).amax(1).relu()
-    torch.testing.assert_close(hand.depths(frames, clouds), expected, atol=1e-5, rtol=0)
+    expected = hand._signed_depths(frames, clouds, *every).view(10, 18, 90).amax(1).relu()
+    torch.testing.assert_close(hand.penetration_depths(frames, clouds), expected, atol=1e-5, rtol=0)
     assert expected.count_nonzero() > 100
 
 
 def test_the_penetration_loss_pushes_the_hand_out_and_true_grasps_cost_nothing(hand):
     true = at_origin([[0.5, 0, 0, 0] * 3 + [0, 0.5, 0, 0, 0] + [0.5, 0, 0.5, 0.5, 1]])
-    predicted = Grasps(*(each[None].clone().requires_grad_() for each in true))
+    predicted = Grasps(*(field[None].clone().requires_grad_() for field in true))
     cloud = torch.tensor([[[0.01, -0.008, 0.04]] * 4096])
     losses = grasp_losses(predicted, true, cloud, hand, 0.22, ["chamfer", "penetration", "distance"])
     assert [losses[name].item() for name in ("translation", "joints", "rotation", "chamfer")] == pytest.approx(
@@ -120,34 +120,41 @@ def test_the_penetration_loss_pushes_the_hand_out_and_true_grasps_cost_nothing(h
 
 @given(seeds)
 def test_shuffled_grasps_are_matched_back_and_padding_never(seed):
-    true, order = random_grasps(6, seed).at(None), np.random.default_rng(seed).permutation(6)
-    matches = match_grasps(true.at((slice(None), order)), true, torch.arange(6)[None] < 4, MatchCosts(), 0.22)
-    assert matches[0].tolist() == [each if each < 4 else -1 for each in order]
+    true, order = random_grasps(6, seed).select(None), np.random.default_rng(seed).permutation(6)
+    matches = match_grasps(true.select((slice(None), order)), true, torch.arange(6)[None] < 4, MatchCosts(), 0.22)
+    assert matches[0].tolist() == [index if index < 4 else -1 for index in order]
 
 
 def test_each_form_of_rotation_means_what_scipy_means():
-    turns = Rotation.random(5, 0)
+    rotations = Rotation.random(5, 0)
     for values in (
-        3 * turns.as_quat(scalar_first=True),
-        turns.as_euler("xyz"),
-        turns.as_matrix().mT[:, :2].reshape(5, 6),
+        3 * rotations.as_quat(scalar_first=True),
+        rotations.as_euler("xyz"),
+        rotations.as_matrix().mT[:, :2].reshape(5, 6),
     ):
-        np.testing.assert_allclose(_matrices(torch.tensor(values)), turns.as_matrix(), atol=1e-6)
+        np.testing.assert_allclose(_to_rotation_matrices(torch.tensor(values)), rotations.as_matrix(), atol=1e-6)
 
 
 def test_q1_is_zero_unless_the_contacts_enclose_the_object_and_diversity_counts_twins_once():
     around = np.vstack([np.eye(3), -np.eye(3)])
     assert 0.2 < q1(0.05 * around, -around) <= 1
     assert q1(0.05 * around[:3], -around[[0, 0, 0]]) == q1(0.05 * around[:1], -around[:1]) == pytest.approx(0, abs=1e-9)
-    places = np.array([0, 0.001, 0.05, 0.1])[:, None, None] * np.ones((4, 5, 3))
-    shares = np.array([[0.1], [0.1], [0.9], [0.9]])
-    assert diversity(places[:, 0], 2 * shares, shares, places)[1:] == pytest.approx([0.64, np.log(2), 3])
+    assert count_distinct(np.array([0, 0.001, 0.05, 0.1])[:, None, None] * np.ones((4, 5, 3))) == 3
+    assert joint_entropy(np.array([[0.1], [0.1], [0.9], [0.9]])) == pytest.approx(np.log(2))
+
+
+def test_variances_are_in_metres_and_radians(tmp_path):
+    hand = written_hand(tmp_path, "hand.urdf", URDF)
+    grasps = at_origin([[0.1], [0.1], [0.9], [0.9]])._replace(translation=torch.tensor([[0.0] * 3, [0.2] * 3] * 2))
+    metric = build_grasp_metrics(hand)["diversity"]
+    metric.update([GraspPrediction(GraspObject("a", 1, np.eye(3), np.zeros((0, 7))), grasps)])
+    assert list(metric.compute().values()) == pytest.approx([0.01, (0.4 * np.pi / 2) ** 2, np.log(2), 4])
 
 
 @given(seeds)
 def test_each_leading_point_is_the_farthest_from_those_before(seed):
     points = np.random.default_rng(seed).random((50, 3))
-    order = farthest_first(points, 10, 64)
+    order = farthest_point_order(points, 10, 64)
     assert set(order) == set(range(50))
     gaps = np.linalg.norm(points[:, None] - points, axis=2)
     assert [gaps[:, order[:count]].min(1).argmax() for count in range(1, 10)] == order[1:10].tolist()
@@ -180,10 +187,10 @@ def test_every_layout_gives_the_same_grasps_and_no_pickle_runs(hand, tmp_path):
     trimesh.creation.icosphere().export(tmp_path / "meshdata/ball/coacd/decomposed.obj")
 
     def read(name):
-        return read_things([tmp_path / name], GraspData(data_path="."), names, labelled=True)
+        return read_objects(tmp_path / name, GraspData(data_path="."), names, labelled=True)
 
     for name in ("ball.npz", "balls.h5", "."):
-        assert [(each.code, each.scale, each.poses.tolist()) for each in read(name)] == [
+        assert [(obj.code, obj.scale, obj.poses.tolist()) for obj in read(name)] == [
             ("ball", scale, poses[scales == scale].tolist()) for scale in (0.06, 0.1)
         ]
     np.save(tmp_path / "dataset/trap.npy", [{"qpos": pickle.loads}])
@@ -246,7 +253,7 @@ def test_grasps_follow_their_object_and_its_unit_is_checked(cli, staged, tmp_pat
     np.save(tmp_path / "here.npy", points)
     np.savetxt(tmp_path / "there.xyz", points + np.array([1, 0, 0]))
     cli("predict", run_folder(staged), tmp_path / "here.npy", tmp_path / "there.xyz", "--out", tmp_path / "a.json")
-    here, there = (np.array(each["predictions"]) for each in json.loads((tmp_path / "a.json").read_text()))
+    here, there = (np.array(record["predictions"]) for record in json.loads((tmp_path / "a.json").read_text()))
     np.testing.assert_allclose(there - here, np.eye(28)[[0] * 8], atol=1e-3)
     trimesh.creation.icosphere(2, 30).export(tmp_path / "mm.stl")
     command = ["predict", run_folder(staged), tmp_path / "mm.stl", "--out", tmp_path / "a.png"]
