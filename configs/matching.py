@@ -1,4 +1,4 @@
-"""The keys of SAR-optical matching, and of the two networks that learn from its results. Lengths are SAR pixels."""
+"""The config keys of SAR-optical matching, and of the two match filters that learn from a matcher's results."""
 
 from typing import Annotated, Literal, Self
 
@@ -30,6 +30,8 @@ from unraster.configs.schema import (
     loss_weight_defaults,
 )
 
+Sensor = Literal["sar", "optical"]
+SENSORS: tuple[Sensor, ...] = ("sar", "optical")
 Bands = Annotated[tuple[PositiveInt, ...], BeforeValidator(as_list)]
 Sizes = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=6)]
 
@@ -38,81 +40,91 @@ class PairData(DataConfig):
     may_change_on_resume = ("test_names",)
 
     names: Names = ()
-    """the pairs, cities or scenes to train on; if empty, all that are not validated on"""
+    """Pairs, cities or scenes to train on; if empty, all but the validation ones."""
     val_names: Names = ()
-    """those to validate on"""
+    """Pairs, cities or scenes to validate on."""
     test_names: Names = ()
-    """those of DATA that `evaluate` scores; if empty, all"""
+    """Pairs, cities or scenes that `evaluate` scores; if empty, all."""
     search: Annotated[int, Field(ge=16, le=1024)] = 72
-    """the side of the radar window"""
+    """Side of the radar search window, in radar pixels."""
     template: Annotated[int, Field(ge=8)] = 48
-    """the side of the optical template"""
+    """Side of the optical template, in radar pixels."""
     max_shift: NonNegativeInt | None = None
-    """of the template from the window's centre, along an axis; if unset, as far as it fits"""
+    """Largest shift of the template along an axis, in pixels; if unset, all that fits."""
     val_max_shift: NonNegativeInt | None = None
-    """likewise in validation"""
+    """Largest shift in validation, in pixels; if unset, `data.max_shift`."""
     samples: PositiveInt = 2000
-    """windows in an epoch"""
+    """Number of search windows in an epoch."""
     max_val_samples: PositiveInt = 256
-    """windows that are scored"""
+    """Number of search windows that validation and `evaluate` score."""
     sar_bands: Bands = ()
-    """counted from 1; if empty, all"""
+    """Radar bands to read, counted from 1; if empty, all."""
     optical_bands: Bands = ()
-    """likewise"""
+    """Optical bands to read, counted from 1; if empty, all."""
     sar_decibels: bool | None = None
-    """whether radar values are in dB already; if unset, so where many are negative"""
+    """Whether radar values are in dB; if unset, true where many are negative."""
     sar_range: tuple[float, float] | None = None
-    """in dB, mapped onto 0 to 1; if unset, each patch is standardised"""
+    """Radar values, in dB, that become 0 and 1; if unset, each patch is standardised."""
     optical_range: tuple[float, float] | None = None
-    """likewise, in the file's values"""
+    """Optical values that become 0 and 1; if unset, each patch is standardised."""
     cache_mb: NonNegativeInt = 1024
-    """pairs up to this size are held in memory"""
+    """Pairs are held in memory if all fit in this many MB."""
     batch_size: PositiveInt = 8
 
+    @property
+    def max_offset(self) -> int:
+        """How many pixels the template can move along an axis within the search window."""
+        return self.search - self.template
+
     @model_validator(mode="after")
-    def _room_to_search(self) -> Self:
-        if self.template + 4 > self.search:
+    def _check_sizes_and_ranges(self) -> Self:
+        if self.max_offset < 4:
             raise ValueError("template leaves no room to move in search; make it at least 4 smaller")
-        if any(each and each[0] >= each[1] for each in (self.sar_range, self.optical_range)):
+        if any(bounds and bounds[0] >= bounds[1] for bounds in (self.sar_range, self.optical_range)):
             raise ValueError("a range is [LOW, HIGH], with the lower first")
         return self
 
 
 class PairAugment(Section):
     flip: bool = True
-    """along either axis"""
+    """Flip pairs at random along either axis."""
     turn: bool = True
-    """swap the axes"""
+    """Transpose half of the pairs, which swaps their axes."""
     rotate: bool = True
-    """by any angle"""
+    """Rotate pairs by a random angle."""
     scale: Annotated[float, Field(ge=0, le=0.7)] = 0.3
-    """the greatest change of the logarithm of the scale"""
+    """Largest random change of scale, as a natural logarithm."""
     mix_bands: NonNegativeFloat = 0.5
-    """how strongly a patch's bands are mixed and scaled at random"""
+    """Strength of the random mixing and scaling of a patch's bands."""
     noise: NonNegativeFloat = 0.2
-    """its greatest deviation"""
+    """Largest standard deviation of Gaussian noise on normalised patches."""
 
 
-class CorrelationConfig(ModelConfig):
-    name: Literal["correlation"] = "correlation"
+class ConvBlocksConfig(ModelConfig):
+    """The keys of a model that is a stack of convolution blocks, followed by 1 x 1 convolutions."""
+
     widths: Sizes = (24, 48)
-    """channels of each block"""
+    """Number of channels of each convolution block."""
     kernels: Sizes = (5, 3)
-    """of each block"""
+    """Kernel size of each block, which must be odd."""
     pools: Sizes = (2, 2)
-    """the stride of each block's pooling; a matcher's first is that of its heat map"""
+    """Pooling stride of each block; the first is a matcher's heat map stride."""
     padded: bool = True
-    """false for the published blocks, which need large patches"""
+    """Pad the convolutions; SOMatch does not, and so needs large patches."""
     reduction: Sizes = (48, 24)
-    """widths of the 1 x 1 convolutions that follow"""
+    """Channels of the 1 x 1 convolutions after the blocks."""
 
     @model_validator(mode="after")
-    def _whole_blocks(self) -> Self:
+    def _check_blocks(self) -> Self:
         if not len(self.widths) == len(self.kernels) == len(self.pools):
             raise ValueError("widths, kernels and pools differ in length; give each for every block")
-        if not all(each % 2 for each in self.kernels):
+        if any(kernel % 2 == 0 for kernel in self.kernels):
             raise ValueError("an even kernel has no centre; give odd ones")
         return self
+
+
+class CorrelationConfig(ConvBlocksConfig):
+    name: str = "correlation"
 
 
 class MatchingTrain(TrainConfig):
@@ -126,24 +138,24 @@ class MatchingTrain(TrainConfig):
 
 class MatchingScore(Section):
     within: PositiveFloat = 2.0
-    """the error up to which a match counts in `within`"""
+    """Largest error, in radar pixels, that the score `within` accepts."""
 
 
 class MatchingOutput(Section):
     spacing: PositiveInt | None = None
-    """between the places that `predict` tries; if unset, half a template"""
+    """Grid spacing of `predict`'s search windows, in pixels; if unset, half a template."""
     min_score: Fraction = 0.0
-    """of a match that it writes"""
+    """Lowest score of a match that `predict` writes."""
     goodness: Annotated[tuple[AbsolutePath, ...], BeforeValidator(as_list)] = ()
-    """runs of `goodness`, which move each place to the most promising near it"""
+    """Runs of `goodness`, which move each window to the best place nearby."""
     fusion: Literal["min", "mean", "max"] = "mean"
-    """of their maps"""
+    """How the maps of several goodness runs are combined."""
     min_goodness: Fraction = 0.5
-    """of a place that is tried"""
+    """Lowest goodness of a place at which a match is tried."""
     outliers: AbsolutePath | None = None
-    """a run of `outliers`, whose verdict becomes a match's score"""
+    """A run of `outliers`, whose inlier probability becomes a match's score."""
     min_inlier: Fraction = 0.5
-    """the least of that"""
+    """Lowest inlier probability of a match that `predict` writes."""
 
 
 class MatchingLog(LogConfig):
@@ -152,6 +164,10 @@ class MatchingLog(LogConfig):
 
 @SCHEMAS.register("matching")
 class MatchingConfig(Config):
+    """The config of a matcher, which finds an optical template in a radar search window."""
+
+    model_base = "unraster.models.matching:MatcherModel"
+
     data: PairData
     augment: PairAugment
     model: CorrelationConfig
@@ -161,51 +177,52 @@ class MatchingConfig(Config):
     log: MatchingLog
 
 
-class ResultData(DataConfig):
+class FilterData(DataConfig):
     good_error: NonNegativeFloat = 2.0
-    """a match is good up to this error"""
+    """Largest error of a good match, in radar pixels."""
     bad_error: PositiveFloat = 5.0
-    """and bad from this one; those between are left out"""
+    """Smallest error of a bad match, in radar pixels; those between are unused."""
     good_confidence: float | None = None
-    """a good one must also have at least this confidence"""
+    """Lowest confidence of a good match; if unset, any."""
     bad_confidence: float | None = None
-    """and a bad one at most this"""
+    """Highest confidence of a bad match; if unset, any."""
     batch_size: PositiveInt = 32
 
     @model_validator(mode="after")
-    def _apart(self) -> Self:
+    def _check_error_limits(self) -> Self:
         if self.good_error >= self.bad_error:
             raise ValueError("good_error must be less than bad_error, or a match could be both")
         return self
 
 
-class JudgeTrain(TrainConfig):
+class FilterTrain(TrainConfig):
     schedule: ScheduleName = "cosine"
 
 
-class JudgeLoss(Section):
+class FilterLossConfig(Section):
     positive_weight: PositiveFloat = 1.5
-    """of a good match, in training and validation"""
+    """Loss weight of a good match, in training and validation."""
 
 
-class GoodnessModel(ModelConfig):
-    name: Literal["goodness"] = "goodness"
-    sensor: Literal["sar", "optical"]
-    """whose patches it judges"""
+class FilterConfig(Config):
+    """The sections that the two match filters, `goodness` and `outliers`, have in common."""
+
+    data: FilterData
+    train: FilterTrain
+    loss: FilterLossConfig
+
+
+class GoodnessModelConfig(ModelConfig):
+    """The keys that every goodness model has."""
+
+    sensor: Sensor
+    """The sensor whose patches the model reads."""
+
+
+class GoodnessCnnConfig(GoodnessModelConfig):
+    name: str = "goodness"
     widths: Sizes = (16, 32, 32)
-    """channels of each block"""
-
-
-class OutlierModel(CorrelationConfig):
-    name: Literal["outliers"] = "outliers"  # type: ignore[assignment]
-    widths: Sizes = (16, 32)
-    reduction: Sizes = (32,)
-
-
-class JudgeConfig(Config):
-    data: ResultData
-    train: JudgeTrain
-    loss: JudgeLoss
+    """Number of channels of each convolution block."""
 
 
 class GoodnessLog(LogConfig):
@@ -213,9 +230,19 @@ class GoodnessLog(LogConfig):
 
 
 @SCHEMAS.register("goodness")
-class GoodnessConfig(JudgeConfig):
-    model: GoodnessModel
+class GoodnessConfig(FilterConfig):
+    """The config of a filter that predicts, from one sensor's patch, whether a place will match well."""
+
+    model_base = "unraster.models.matching:GoodnessModel"
+
+    model: GoodnessCnnConfig
     log: GoodnessLog
+
+
+class OutlierCnnConfig(ConvBlocksConfig):
+    name: str = "outliers"
+    widths: Sizes = (16, 32)
+    reduction: Sizes = (32,)
 
 
 class OutlierLog(LogConfig):
@@ -223,6 +250,10 @@ class OutlierLog(LogConfig):
 
 
 @SCHEMAS.register("outliers")
-class OutlierConfig(JudgeConfig):
-    model: OutlierModel
+class OutlierConfig(FilterConfig):
+    """The config of a filter that predicts, from a match's heat map, whether the match is right."""
+
+    model_base = "unraster.models.matching:OutlierModel"
+
+    model: OutlierCnnConfig
     log: OutlierLog

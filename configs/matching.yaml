@@ -1,4 +1,4 @@
-# Matching points between a radar and an optical image:
+# A matcher, which finds tie points between a radar (SAR) image and an optical image:
 #   unraster train --config matching --override data.data_path my_pairs
 # See docs/matching.md.
 task: matching

@@ -1,4 +1,4 @@
-# Which matches are wrong, learned from the heat maps in a matcher's results:
+# A match filter that learns, from the heat maps in a matcher's results, which matches are wrong:
 #   unraster train --config outliers --override data.data_path results
 task: outliers
 train:

@@ -1,1 +1,1 @@
-"""Data of the job `matching`: SAR-optical matching."""
+"""Data for SAR-optical matching: aligned image pairs, patches cut from them, and a matcher's results."""

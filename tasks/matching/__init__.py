@@ -1,4 +1,4 @@
-"""The job `matching`: SAR-optical matching."""
+"""SAR-optical matching: the task that trains a matcher, and the two that train filters for its matches."""
 
 from unraster.tasks.matching.filters import GoodnessTask, OutlierTask
 from unraster.tasks.matching.task import MatchingTask

@@ -1,130 +1,136 @@
-"""The two further runs of matching: which places will match well, and which matches are wrong."""
+"""The tasks `goodness` and `outliers`, which learn from a matcher's results to tell good matches from bad ones."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from torch import Tensor, nn
-from torch.nn import functional
 
-from unraster.array_types import Floats, Ints, Mask
-from unraster.configs.matching import GoodnessConfig, JudgeConfig, OutlierConfig
-from unraster.dataloading.matching.results import Judged, ResultDataset, Results
-from unraster.dataloading.old_splits import split_items
+from unraster.configs.matching import FilterConfig, GoodnessConfig, GoodnessModelConfig, OutlierConfig, Sensor
+from unraster.dataloading.matching.filter_dataset import (
+    FilterBatch,
+    FilterDataset,
+    LabelledMatch,
+    label_matches,
+    separate_classes,
+    split_by_position,
+)
+from unraster.dataloading.matching.results import Results
+from unraster.dataloading.split_policy import Groups, split_data
 from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
-from unraster.models.matching.somatch import Goodness, OutlierReduction
-from unraster.tasks.base import Task
+from unraster.models.matching import FilterSpec
+from unraster.tasks.model_task import ModelTask
 from unraster.tasks.registries import TASKS
 
 if TYPE_CHECKING:
     from ignite.metrics import Metric
 
+GOOD_THRESHOLD = 0.5  # the probability from which the scores count a match as predicted to be good
 
-class JudgeTask(Task[Any, Judged]):
-    monitor = "min:loss"
-    config: JudgeConfig
-    key: str  # of the array that it judges by
-    shape: tuple[int, ...] = ()  # of one input
 
-    def opened(self, path: Path) -> Results:
+def run_filter(model: nn.Module, inputs: Tensor) -> Tensor:
+    """Return the (B,) float32 logits that matches are good, from their (B, C, H, W) patches or heat maps."""
+    return model(inputs).float().mean((1, 2))
+
+
+class FilterTask(ModelTask[FilterConfig, FilterBatch]):
+    """Trains a binary classifier of matches on one array of a matcher's results."""
+
+    input_shape: tuple[int, ...] = ()  # (C, H, W)
+
+    @property
+    @abstractmethod
+    def input_key(self) -> str:
+        """The name of the array in the results that the model reads."""
+
+    def open_results(self, path: Path) -> Results:
+        """Open a matcher's results, and check that their inputs have the shape of those opened or trained on before."""
         results = Results(path)
-        self.shape = self.shape or results.file[self.key].shape[1:]
-        if (shape := results.file[self.key].shape[1:]) != self.shape:
-            raise InputError(f"{results.path} has {self.key} of {shape}, not {self.shape}. Use one matcher's results.")
+        shape = results.file[self.input_key].shape[1:]
+        self.input_shape = self.input_shape or shape
+        if shape != self.input_shape:
+            raise InputError(
+                f"{results.path} has {self.input_key} of {shape}, not {self.input_shape}. Use one matcher's results."
+            )
         return results
-
-    def split(self, results: Results, rows: Ints, good: Mask) -> tuple[Ints, Ints]:
-        """By group, if that leaves both kinds on both sides. Else each kind by place, so that few patches overlap."""
-        data = self.config.data
-        if len(set(results.groups[rows])) > 1:
-            train, val = map(np.array, split_items(rows.tolist(), results.groups[rows].tolist(), data))
-            if all(0 < good[side].sum() < len(side) for side in (train, val)):
-                return train, val
-        rows = rows[np.argsort(results.places[rows, np.ptp(results.places, axis=0).argmax()], kind="stable")]
-        kinds = rows[good[rows]], rows[~good[rows]]
-        val = np.concatenate([each[int((1 - data.val_share) * len(each)) :] for each in kinds])
-        return np.setdiff1d(rows, val), np.sort(val)
 
     def datasets(self) -> Splits:
         data = self.config.data
-        rows, good = (results := self.opened(data.data_path)).verdicts(data)
-        train, val = (rows, rows) if data.val_path else self.split(results, rows, good)
-        counted = f"{good[train].sum()} good and {(~good[train]).sum()} bad matches to train on"
-        if min(good[train].sum(), (~good[train]).sum()) < 2:
+        results = self.open_results(data.data_path)
+        matches = label_matches(results, data)
+        train, val, source = split_data(
+            data,
+            matches,
+            read_validation=self._read_matches_to_score,
+            find_groups=lambda: Groups([results.groups[match.row] for match in matches]),
+            split_one_group=lambda: split_by_position(results, matches, data.val_share),
+        )
+        if source == "groups" and not all([*separate_classes(train), *separate_classes(val)]):  # a side lacks a class
+            train, val = split_by_position(results, matches, data.val_share)
+        good, bad = separate_classes(train)
+        summary = f"{len(good)} good and {len(bad)} bad matches to train on"
+        if min(len(good), len(bad)) < 2:
             raise InputError(
-                f"{results.path} has {counted}, and both kinds are needed. Evaluate the matcher on more "
+                f"{results.path} has {summary}, and both kinds are needed. Evaluate the matcher on more "
                 "samples of pairs that it has not seen, or change data.good_error and data.bad_error."
             )
-        scored = self.test_set(data.val_path) if data.val_path else ResultDataset(results, self.key, val, good)
-        return Splits(ResultDataset(results, self.key, train, good, training=True), scored, [f"There are {counted}."])
+        training = FilterDataset(train, self.input_key, training=True)
+        return Splits(training, FilterDataset(val, self.input_key), [f"There are {summary}."])
 
-    def test_set(self, path: Path | None) -> ResultDataset:
-        if path is None:
-            return self.datasets().val
-        rows, good = (results := self.opened(path)).verdicts(self.config.data)
-        if not len(rows):
+    def test_set(self, path: Path | None) -> FilterDataset:
+        return FilterDataset(self._read_matches_to_score(path), self.input_key) if path else self.datasets().val
+
+    def _read_matches_to_score(self, path: Path) -> list[LabelledMatch]:
+        results = self.open_results(path)
+        if not (matches := label_matches(results, self.config.data)):
             raise InputError(f"{results.path} has no match that is clearly good or bad. Evaluate more samples.")
-        return ResultDataset(results, self.key, rows, good)
+        return matches
 
-    def counts(self, batch: Judged) -> Mapping[str, int]:
-        return {"bce": len(batch.good)}
+    def model_spec(self) -> FilterSpec:
+        return FilterSpec(channels=self.input_shape[0], side=self.input_shape[-1])
 
-    def forward(self, model: nn.Module, batch: Judged) -> Tensor:
-        return model(batch.inputs).mean((1, 2))
+    def forward(self, model: nn.Module, batch: FilterBatch) -> Tensor:
+        return run_filter(model, batch.inputs)
 
-    def losses(self, outputs: Tensor, batch: Judged) -> Mapping[str, Tensor]:
-        weights = 1 + (self.config.loss.positive_weight - 1) * batch.good
-        return {"bce": functional.binary_cross_entropy_with_logits(outputs, batch.good, weights, reduction="sum")}
-
-    def predictions(self, outputs: Tensor, batch: Judged) -> dict[str, Any]:
-        return {"chance": outputs.sigmoid(), "good": batch.good, "row": batch.row}
+    def predictions(self, outputs: Tensor, batch: FilterBatch) -> dict[str, Tensor]:
+        """Return (B,) tensors: the predicted probability (`chance`), the label (`good`) and the results' `row`."""
+        return {"chance": outputs.sigmoid(), "good": batch.good, "row": batch.rows}
 
     def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
-        from unraster.metrics.pooled import Pooled
+        from unraster.metrics.matching import create_filter_metric
 
-        def tally(judged: dict[str, Tensor]) -> list[int]:
-            return (2 * judged["good"].long() + (judged["chance"] >= 0.5)).bincount(minlength=4).tolist()
-
-        def finish(sums: Floats) -> dict[str, float]:
-            rejected, false, missed, found = sums
-            return {
-                "accuracy": (rejected + found) / sums.sum(),
-                "precision": found / max(found + false, 1),
-                "recall": found / max(found + missed, 1),
-                "f1": 2 * found / max(2 * found + false + missed, 1),
-            }
-
-        return {"verdicts": Pooled(tally, finish)}
+        return {"verdicts": create_filter_metric(GOOD_THRESHOLD)}
 
     def score_settings(self) -> dict[str, Any]:
-        return {"good error": self.config.data.good_error, "bad error": self.config.data.bad_error, "threshold": 0.5}
+        data = self.config.data
+        return {"good error": data.good_error, "bad error": data.bad_error, "threshold": GOOD_THRESHOLD}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"shape": list(self.shape)}
+        return {"shape": list(self.input_shape)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.shape = tuple(state["shape"])
+        self.input_shape = tuple(state["shape"])
 
 
 @TASKS.register("goodness")
-class GoodnessTask(JudgeTask):
+class GoodnessTask(FilterTask):
+    """Trains a `GoodnessModel` on the patches of the sensor that `model.sensor` names."""
+
     schema = GoodnessConfig
-    config: GoodnessConfig
 
     @property
-    def key(self) -> str:  # type: ignore[override]
-        return self.config.model.sensor
-
-    def build_model(self) -> nn.Module:
-        return Goodness(self.config.model.widths, self.shape[0])
+    def input_key(self) -> Sensor:
+        model = self.config.model
+        if not isinstance(model, GoodnessModelConfig):
+            raise InputError(f"The Config of {model.name} lacks the key sensor. Derive it from GoodnessModel.Config.")
+        return model.sensor
 
 
 @TASKS.register("outliers")
-class OutlierTask(JudgeTask):
-    schema, key = OutlierConfig, "heat"
-    config: OutlierConfig
+class OutlierTask(FilterTask):
+    """Trains an `OutlierModel` on the matcher's heat maps."""
 
-    def build_model(self) -> nn.Module:
-        return OutlierReduction(self.config.model, self.shape[-1])
+    schema = OutlierConfig
+    input_key = "heat"

@@ -1,25 +1,24 @@
-"""Finding an optical template in a radar search window."""
+"""The task `matching`: finding an optical template in a radar search window."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from torch import Tensor, nn
 
 from unraster.array_types import Floats
-from unraster.configs.matching import MatchingConfig, PairData
+from unraster.configs.matching import MatchingConfig
 from unraster.dataloading.checksums import copy_keys
-from unraster.dataloading.matching import dataset
-from unraster.dataloading.matching.dataset import Area, TemplateBatch, TemplateDataset, split_area
-from unraster.dataloading.matching.pairs import PairFiles, find_pairs, open_pairs
+from unraster.dataloading.matching.dataset import Region, TemplateBatch, TemplateDataset, collate, split_region
+from unraster.dataloading.matching.layouts import PairFiles, find_pairs
+from unraster.dataloading.matching.pairs import open_pairs
 from unraster.dataloading.matching.results import Match, write_results
-from unraster.dataloading.old_splits import split_items
+from unraster.dataloading.split_policy import Groups, Split, split_data
 from unraster.dataloading.splits import Splits
 from unraster.errors import InputError, format_list
-from unraster.losses.matching import heat_map_losses
-from unraster.models.matching.somatch import Correlation, peaks
-from unraster.tasks.base import Task
+from unraster.losses.matching import heat_map_losses, heat_map_stride, locate_peaks
+from unraster.models.matching import MatcherSpec
+from unraster.tasks.model_task import ModelTask
 from unraster.tasks.registries import TASKS
 
 if TYPE_CHECKING:
@@ -27,87 +26,87 @@ if TYPE_CHECKING:
 
 
 @TASKS.register("matching")
-class MatchingTask(Task[MatchingConfig, TemplateBatch]):
-    schema, monitor, gauges = MatchingConfig, "min:error", ("error",)
-    collate = staticmethod(dataset.collate)
+class MatchingTask(ModelTask[MatchingConfig, TemplateBatch]):
+    """Trains a `MatcherModel` on aligned pairs, from which it cuts templates at random shifts."""
+
+    schema = MatchingConfig
+    monitor = "min:error"
+    collate = staticmethod(collate)
     channels: tuple[int, ...] = ()  # of the radar and of the optical images
 
-    @property
-    def stride(self) -> int:
-        return self.config.model.pools[0]
-
-    def areas(self, found: list[PairFiles], data: PairData) -> list[Area]:
-        pairs = open_pairs(found, data, self.channels)
-        self.channels = pairs[0].channels
-        return [Area(pair, pair.low, pair.high) for pair in pairs]
-
-    def split(self) -> tuple[list[Area], list[Area]]:
-        data = self.config.data
-        if data.val_path:
-            found, held_out = find_pairs(data.data_path, data.names), find_pairs(data.val_path, data.val_names)
-            taken = set(held_out)
-            if data.val_names and not (found := [each for each in found if each not in taken]):
-                raise InputError(f"data.val_names takes every pair of {data.data_path}. Leave some to train on.")
-            return self.areas(found, data), self.areas(held_out, data)
-        areas = self.areas(find_pairs(data.data_path, data.names and data.names + data.val_names), data)
-        if len(areas) == 1 and not data.val_names:
-            train, val = split_area(areas[0], data)
-            return [train], [val]
-        uncapped = data.model_copy(update={"max_val_samples": len(areas)})  # it counts windows here, not pairs
-        files = [area.pair.files for area in areas]
-        images = copy_keys([each.sar for each in files])
-        return split_items(areas, [each.group for each in files], uncapped, data.val_names, images)
-
     def datasets(self) -> Splits:
-        data, (train, val) = self.config.data, self.split()
-        note = f"Validation is on {format_list(sorted({area.pair.files.group for area in val}))}."
-        decibels = sum(area.pair.decibels for area in train)
-        units = f"{decibels} of {len(train)} radar images are taken to be in decibels (data.sar_decibels)."
-        return Splits(TemplateDataset(train, data, data.samples, self.config.augment), self.scored(val), [note, units])
+        data = self.config.data
+        train, val, _ = self.split_regions()
+        in_decibels = sum(region.pair.in_decibels for region in train)
+        notes = [
+            f"Validation is on {format_list(sorted({region.pair.files.group for region in val}))}.",
+            f"{in_decibels} of {len(train)} radar images are taken to be in decibels (data.sar_decibels).",
+        ]
+        return Splits(TemplateDataset(train, data, data.samples, self.config.augment), self._val_dataset(val), notes)
 
     def test_set(self, path: Path | None) -> TemplateDataset:
+        if path is None:
+            return self._val_dataset(self.split_regions().val)
+        return self._val_dataset(self._open_regions(find_pairs(path, self.config.data.test_names)))
+
+    def split_regions(self) -> Split[Region]:
+        """Open the pairs, and return the regions to train on and those to validate on."""
         data = self.config.data
-        return self.scored(self.areas(find_pairs(path, data.test_names), data) if path else self.split()[1])
+        regions = self._open_regions(self._find_pairs_to_split())
+        files = [region.pair.files for region in regions]
+        return split_data(
+            data,
+            regions,
+            read_validation=lambda path: self._open_regions(find_pairs(path, data.val_names)),
+            find_groups=lambda: Groups([pair.group for pair in files], copy_keys([pair.sar for pair in files])),
+            val_groups_key=None if data.val_path else "val_names",  # with val_path, the names pick among its pairs
+            split_one_group=(lambda: split_region(regions[0], data)) if len(regions) == 1 else None,
+            max_val_items=len(regions),  # data.max_val_samples counts windows, not pairs
+        )
 
-    def scored(self, areas: list[Area]) -> TemplateDataset:
-        return TemplateDataset(areas, self.config.data.for_validation, self.config.data.max_val_samples)
+    def _find_pairs_to_split(self) -> list[PairFiles]:
+        data = self.config.data
+        if not data.val_path:
+            return find_pairs(data.data_path, data.names + data.val_names if data.names else ())
+        files = find_pairs(data.data_path, data.names)
+        if data.val_names:  # both paths may be the same folder
+            held_out = set(find_pairs(data.val_path, data.val_names))
+            files = [pair for pair in files if pair not in held_out]
+        if not files:
+            raise InputError(f"data.val_names takes every pair of {data.data_path}. Leave some to train on.")
+        return files
 
-    def build_model(self) -> nn.Module:
-        data, (sar, optical) = self.config.data, self.channels
-        return Correlation(self.config.model, (sar, optical), data.search, data.template)
+    def _open_regions(self, files: Sequence[PairFiles]) -> list[Region]:
+        pairs = open_pairs(files, self.config.data, self.channels)
+        self.channels = pairs[0].channels
+        return [Region(pair, pair.low, pair.high) for pair in pairs]
 
-    def counts(self, batch: TemplateBatch) -> Mapping[str, int]:
-        terms = [name for name, weight in self.config.train.loss_weights.items() if weight]
-        return dict.fromkeys([*terms, *self.gauges], len(batch.offsets))
+    def _val_dataset(self, regions: Sequence[Region]) -> TemplateDataset:
+        return TemplateDataset(regions, self.config.data.for_validation, self.config.data.max_val_samples)
+
+    def model_spec(self) -> MatcherSpec:
+        sar_channels, optical_channels = self.channels
+        return MatcherSpec(sar_channels, optical_channels, self.config.data.search, self.config.data.template)
 
     def forward(self, model: nn.Module, batch: TemplateBatch) -> Tensor:
-        return model(batch.search, batch.template)
+        return model(batch.search, batch.template).float()
 
-    def losses(self, outputs: Tensor, batch: TemplateBatch) -> Mapping[str, Tensor]:
-        terms = heat_map_losses(outputs, batch.offsets / self.stride)
-        terms["error"] = (peaks(outputs.detach(), self.stride)[0] - batch.offsets).norm(dim=1)
-        return {name: each.sum() for name, each in terms.items()}
-
-    def shifts(self, logits: Tensor) -> tuple[Floats, Floats]:
-        """(B, 2) from the search window's centre to the template's, and (B,) scores."""
-        offsets, scores = (each.cpu().numpy() for each in peaks(logits, self.stride))
-        return offsets - (self.config.data.search - self.config.data.template) / 2, scores
+    def decode_shifts(self, logits: Tensor) -> tuple[Floats, Floats]:
+        """Turn heat maps into (B, 2) pixel shifts from the window's centre to the template's, and (B,) scores."""
+        offsets, scores = locate_peaks(logits, heat_map_stride(logits, self.config.data))
+        return offsets.cpu().numpy() - self.config.data.max_offset / 2, scores.cpu().numpy()
 
     def predictions(self, outputs: Tensor, batch: TemplateBatch) -> list[Match]:
-        confidences = -heat_map_losses(outputs, batch.offsets / self.stride)["mse"].clamp(min=1e-12).log()
-        parts = (batch.places, *self.shifts(outputs), confidences.tolist(), outputs.cpu().numpy())
-        return [Match(*each) for each in zip(*parts, strict=True)]
+        shifts, scores = self.decode_shifts(outputs)
+        mse = heat_map_losses(outputs, batch.offsets / heat_map_stride(outputs, self.config.data))["mse"]
+        confidences = -mse.clamp(min=1e-12).log()
+        rows = zip(batch.locations, shifts, scores, confidences.tolist(), outputs.cpu().numpy(), strict=True)
+        return [Match(*row) for row in rows]
 
     def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
-        from unraster.metrics.pooled import Pooled
+        from unraster.metrics.matching import create_matcher_metric
 
-        def tally(matches: list[Match]) -> list[float]:
-            errors = np.array([match.error for match in matches])
-            guessed = np.linalg.norm([match.place.shift for match in matches], axis=1).sum()
-            return [len(errors), errors.sum(), (errors <= self.config.score.within).sum(), guessed]
-
-        names = ("error", "within", "centre_error")
-        return {"errors": Pooled(tally, lambda sums: dict(zip(names, sums[1:] / sums[0], strict=True)))}
+        return {"errors": create_matcher_metric(self.config.score.within)}
 
     def score_settings(self) -> dict[str, Any]:
         data = self.config.data
