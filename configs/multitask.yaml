@@ -1,4 +1,4 @@
-# A photograph into several maps at once: classes, edges, depth, normals, saliency, human parts.
+# Multi-task dense prediction: segmentation, edges, depth, normals, saliency and human parts of a photograph.
 #   unraster train --config multitask --override data.data_path my_photos
 # It learns the maps that the data has labels for. See docs/multitask.md.
 task: multitask

@@ -1,1 +1,1 @@
-"""Data of the job `multitask`: multi-task dense prediction."""
+"""Data for multi-task dense prediction: photographs with a label for every pixel, in up to six maps."""

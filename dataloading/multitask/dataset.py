@@ -1,7 +1,7 @@
-"""Photographs and their maps as batches: checked once, then cropped and augmented together."""
+"""Photographs and their dense labels as samples and batches."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,173 +9,168 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageEnhance
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 from tqdm import tqdm
 
-from unraster.configs.multitask import IGNORE, MapAugment, MapData
+from unraster.configs.multitask import CLASS_MAPS, IGNORE_LABEL, MultitaskAugment, MultitaskData
 from unraster.dataloading.checksums import content_key, media_checksum
 from unraster.dataloading.io.photos import normalised, read_upright
-from unraster.dataloading.multitask.files import Labelled, read_map
+from unraster.dataloading.multitask.augment import augment_photo
+from unraster.dataloading.multitask.labels import DenseMaps, ignore_value, read_label
+from unraster.dataloading.multitask.layouts import LabelledPhoto
 from unraster.errors import InputError
 from unraster.runtime.distributed.collectives import rank
 
-_VECTORS = ("normals", "depth")  # which are 0 where unknown
-_CROP_TRIES = 10
+_READ_THREADS = 8
+_READ_AHEAD = 64  # photographs; it bounds the memory that checking takes
+_ROW_STEP = 4  # checksums and class frequencies are taken from every fourth row
+_BYTES_PER_PIXEL = 4  # of an RGB image in Pillow
 
 
-class MapBatch(NamedTuple):
-    images: Tensor  # (B, 3, H, W), zoomed
-    labels: dict[str, Tensor]  # (B, H, W), or (B, 3, H, W) for normals; in validation at the photograph's own size
-    sources: list[tuple[Path, tuple[int, int]]]  # with the height and width that are no padding
+class DenseBatch(NamedTuple):
+    """Photographs and their labels, padded at the bottom and right. Only in training are the labels zoomed too."""
+
+    images: Tensor  # (B, 3, H, W) float32, zoomed and normalised
+    labels: dict[str, Tensor]  # by map: (B, 3, h, w) float32 normals, (B, h, w) float32 depth, or (B, h, w) uint8
+    sources: list[tuple[Path, tuple[int, int]]]  # each image's file, and its labels' (h, w) before they were batched
 
 
-def zoomed(image: Image.Image, zoom: float) -> Tensor:
+def zoom_and_normalise(image: Image.Image, zoom: float) -> Tensor:
+    """Resize a photograph by the factor `zoom`, and return it as a model's (3, H, W) input."""
     size = max(1, round(image.width * zoom)), max(1, round(image.height * zoom))
     return normalised(image.resize(size, Image.Resampling.BILINEAR))
 
 
-class MapDataset:
-    """Every file is read at the start. The caller refuses the `faults`, together with those of its other data."""
+class DenseDataset:
+    """Photographs with the labels of `maps`, each as a batch of one: random crops with `augment`, or else whole.
+
+    Every file is read and checked at the start. The caller must raise the `faults`, which it can join with others.
+    """
 
     def __init__(
-        self, found: Sequence[Labelled], maps: Sequence[str], data: MapData, augment: MapAugment | None = None
+        self,
+        photos: Sequence[LabelledPhoto],
+        maps: Sequence[str],
+        data: MultitaskData,
+        augment: MultitaskAugment | None = None,
     ) -> None:
-        self.found, self._maps, self._data, self._augment = found, maps, data, augment
-        self._held: dict[int, tuple[Image.Image, dict[str, NDArray[Any]]]] = {}
-        self.highest: dict[str, tuple[int, Path]] = {}  # class of each map, and a file that has it
-        self.class_pixels = np.zeros(IGNORE + 1, np.int64)  # of `semseg`
-        self._checksum, self.faults, room = 0, list[str](), data.cache_mb << 20
-        with (
-            ThreadPoolExecutor(8) as pool,
-            tqdm(desc="Checking", total=len(found), delay=2, disable=rank() > 0 or None) as bar,
-        ):
-            for start in range(0, len(found), 64):
-                for index, sample in enumerate(pool.map(self._read_or_fault, found[start : start + 64]), start):
-                    bar.update()
-                    if isinstance(sample, str):
-                        self.faults += sample.splitlines()
-                        continue
-                    self._measure(found[index], sample[1])
-                    room -= 4 * sample[0].width * sample[0].height + sum(each.nbytes for each in sample[1].values())
-                    self._held |= {index: sample} if room >= 0 else {}
+        self._photos, self._maps, self._data, self._augment = photos, maps, data, augment
+        self.faults: list[str] = []
+        self.highest_class: dict[str, tuple[int, Path]] = {}  # by map, with a file that has it
+        self.class_pixels = np.zeros(IGNORE_LABEL + 1, np.int64)  # how often each label of `semseg` occurs
+        self._checksum = 0
+        self._cache: dict[int, tuple[Image.Image, DenseMaps]] = {}
+        self._check_and_cache_files()
 
     def __len__(self) -> int:
-        return len(self.found)
+        return len(self._photos)
 
     def describe_sample(self, index: int) -> str:
-        return str(self.found[index].image)
+        """Return the path of a sample's photograph, for messages."""
+        return str(self._photos[index].image)
 
     def checksums(self) -> dict[str, int]:
-        return {"labels": self._checksum, "images": media_checksum(each.image for each in self.found)}
+        """Return checksums of the labels and of the images, by which a resumed run notices changed data."""
+        return {"labels": self._checksum, "images": media_checksum(photo.image for photo in self._photos)}
 
     def identities(self) -> list[tuple[str, object]]:
-        return [(str(each.image), content_key(each.image)) for each in self.found]
+        """Return each photograph's name and a key that is equal for copies, for the leakage check."""
+        return [(str(photo.image), content_key(photo.image)) for photo in self._photos]
 
-    def __getitem__(self, index: int) -> MapBatch:
-        image, labels = self._held.get(index) or self._read(self.found[index])
+    def __getitem__(self, index: int) -> DenseBatch:
+        photo = self._photos[index]
+        image, labels = self._cache.get(index) or self._read(photo)
         if self._augment:
-            pixels, labels = self._augmented(image, labels, self._augment)
+            image, labels = augment_photo(image, labels, self._data, self._augment)
+            shape = self._data.crop
+            pixels = _pad_to(normalised(image), shape, 0)
         else:
-            pixels = zoomed(image, self._data.zoom)
-        size = next(iter(labels.values())).shape[:2]
-        tensors = {name: _as_tensor(name, labels.get(name), size)[None] for name in self._maps}
-        return MapBatch(pixels[None], tensors, [(self.found[index].image, size)])
+            shape = image.height, image.width
+            pixels = zoom_and_normalise(image, self._data.zoom)
+        tensors = {name: _label_tensor(name, labels.get(name), shape)[None] for name in self._maps}
+        return DenseBatch(pixels[None], tensors, [(photo.image, shape)])
 
-    def _measure(self, labelled: Labelled, labels: Mapping[str, NDArray[Any]]) -> None:
+    def _check_and_cache_files(self) -> None:
+        free_bytes = self._data.cache_mb << 20
+        progress = tqdm(desc="Checking", total=len(self), delay=2, disable=True if rank() > 0 else None)
+        with ThreadPoolExecutor(_READ_THREADS) as pool, progress:
+            for start in range(0, len(self), _READ_AHEAD):
+                reads = [pool.submit(self._read, photo) for photo in self._photos[start : start + _READ_AHEAD]]
+                for index, read in enumerate(reads, start):
+                    progress.update()
+                    try:
+                        image, labels = read.result()
+                    except InputError as error:
+                        self.faults += str(error).splitlines()
+                        continue
+                    self._update_statistics(self._photos[index], labels)
+                    free_bytes -= _BYTES_PER_PIXEL * image.width * image.height
+                    free_bytes -= sum(values.nbytes for values in labels.values())
+                    if free_bytes >= 0:
+                        self._cache[index] = image, labels
+
+    def _update_statistics(self, photo: LabelledPhoto, labels: DenseMaps) -> None:
         for name, values in labels.items():
-            self._checksum = zlib.crc32(values[::4].tobytes(), self._checksum)
+            self._checksum = zlib.crc32(values[::_ROW_STEP].tobytes(), self._checksum)
             if name == "semseg":
-                self.class_pixels += np.bincount(values[::4].ravel(), minlength=IGNORE + 1)
-            if name in ("semseg", "human_parts"):
-                top = int((values + np.uint8(1)).max()) - 1  # IGNORE wraps round to 0
-                self.highest[name] = max(self.highest.get(name, (-1, Path())), (top, labelled.files[name]))
+                self.class_pixels += np.bincount(values[::_ROW_STEP].ravel(), minlength=IGNORE_LABEL + 1)
+            if name in CLASS_MAPS:
+                highest = int((values + np.uint8(1)).max()) - 1  # IGNORE_LABEL wraps round to 0
+                candidate = highest, photo.label_files[name]
+                self.highest_class[name] = max(self.highest_class.get(name, candidate), candidate)
 
-    def _read_or_fault(self, labelled: Labelled) -> tuple[Image.Image, dict[str, NDArray[Any]]] | str:
-        try:
-            return self._read(labelled)
-        except InputError as error:
-            return str(error)
-
-    def _read(self, labelled: Labelled) -> tuple[Image.Image, dict[str, NDArray[Any]]]:
-        image, labels, faults = read_upright(labelled.image), {}, []
-        for name in (name for name in self._maps if name in labelled.files):
+    def _read(self, photo: LabelledPhoto) -> tuple[Image.Image, DenseMaps]:
+        """Read a photograph and those labels that it has, or raise an InputError with a line for each fault."""
+        image = read_upright(photo.image)
+        names = [name for name in self._maps if name in photo.label_files]
+        if not names:
+            raise InputError(f"{photo.image} has no label of {' or '.join(self._maps)}. Add one, or remove the image.")
+        labels, faults = {}, []
+        for name in names:
             try:
-                labels[name] = values = read_map(labelled, name, self._data)
+                labels[name] = read_label(photo, name, self._data)
             except InputError as error:
                 faults.append(str(error))
                 continue
-            if values.shape[1::-1] != image.size:
-                sizes = "{} x {}, and its image {} x {}".format(*values.shape[1::-1], *image.size)
-                faults.append(f"{labelled.files[name]} is {sizes}. Give both the same size.")
-        if faults or not labels:
-            lone = f"{labelled.image} has no label of {' or '.join(self._maps)}. Add one, or remove the image."
-            raise InputError("\n".join(dict.fromkeys(faults)) or lone)
+            height, width = labels[name].shape[:2]
+            if (width, height) != image.size:
+                faults.append(
+                    f"{photo.label_files[name]} is {width} x {height}, and its image {image.width} x {image.height}. "
+                    "Give both the same size."
+                )
+        if faults:
+            raise InputError("\n".join(dict.fromkeys(faults)))  # classes and edges may come from the same file
         return image, labels
 
-    def _augmented(
-        self, image: Image.Image, labels: Mapping[str, NDArray[Any]], augment: MapAugment
-    ) -> tuple[Tensor, dict[str, NDArray[Any]]]:
-        """Only the crop is ever resized. What the photograph leaves of it is padding."""
-        scale, whole = np.exp(np.random.uniform(*np.log(augment.scale))), np.array([image.height, image.width])
-        step = 1 / (scale * self._data.zoom)
-        size = np.clip(whole // step, 1, self._data.crop).astype(int)
-        for _ in range(_CROP_TRIES):
-            corner = np.random.random(2) * np.maximum(whole - size * step, 0)
-            rows, columns = (
-                np.minimum(low + (np.arange(count) + 0.5) * step, end - 1).astype(int)
-                for low, count, end in zip(corner, size, whole, strict=True)
-            )
-            counts = (
-                np.bincount(labels["semseg"][rows[::4, None], columns[::4]].ravel())[:IGNORE]
-                if "semseg" in labels
-                else None
-            )
-            if counts is None or counts.max() <= augment.max_class_share * counts.sum() > 0:
-                break
-        box = (*corner[::-1], *np.minimum(corner + size * step, whole)[::-1])
-        image = image.resize((size[1], size[0]), Image.Resampling.BILINEAR, box)
-        if mirrored := augment.mirror and np.random.random() < 0.5:
-            image, columns = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT), columns[::-1]
-        for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color) if augment.colour else ():
-            image = enhancer(image).enhance(1 + augment.colour * np.random.uniform(-1, 1))
-        cropped = {name: values[rows].take(columns, 1) for name, values in labels.items()}
-        if mirrored and "normals" in cropped:
-            cropped["normals"][..., 0] *= -1
-        if "depth" in cropped:  # what looks larger is nearer
-            cropped["depth"] /= scale
-        (height, width), (lower, wider) = self._data.crop, np.array(self._data.crop) - size
-        padded = {
-            name: np.pad(values, ((0, lower), (0, wider), (0, 0))[: values.ndim], constant_values=_unknown(name))
-            for name, values in cropped.items()
-        }
-        return _padded(normalised(image), height, width, 0), padded
+
+def collate(samples: list[DenseBatch]) -> DenseBatch:
+    """Pad batches of one sample to the largest height and width among them, and concatenate them."""
+    labels = {
+        name: _pad_and_concatenate([sample.labels[name] for sample in samples], ignore_value(name))
+        for name in samples[0].labels
+    }
+    images = _pad_and_concatenate([sample.images for sample in samples], 0)
+    return DenseBatch(images, labels, [sample.sources[0] for sample in samples])
 
 
-def _unknown(name: str) -> int:
-    return 0 if name in _VECTORS else IGNORE
-
-
-def _as_tensor(name: str, values: NDArray[Any] | None, size: tuple[int, int]) -> Tensor:
+def _label_tensor(name: str, values: NDArray[Any] | None, shape: tuple[int, int]) -> Tensor:
+    """Return a label padded to `shape`, with normals' channels first. All pixels of a missing label are ignored."""
     if values is None:
-        return torch.full(
-            (3, *size) if name == "normals" else size,
-            _unknown(name),
-            dtype=torch.float32 if name in _VECTORS else torch.uint8,
-        )
+        dtype = torch.float32 if name in ("normals", "depth") else torch.uint8
+        return torch.full((3, *shape) if name == "normals" else shape, ignore_value(name), dtype=dtype)
     tensor = torch.from_numpy(values)
-    return tensor.permute(2, 0, 1).float() if name == "normals" else tensor
+    if name == "normals":
+        tensor = tensor.permute(2, 0, 1).float()
+    return _pad_to(tensor, shape, ignore_value(name))
 
 
-def _padded(values: Tensor, height: int, width: int, fill: int) -> Tensor:
+def _pad_to(values: Tensor, shape: tuple[int, int], fill: int) -> Tensor:
+    height, width = shape
     return functional.pad(values, (0, width - values.shape[-1], 0, height - values.shape[-2]), value=fill)
 
 
-def collate(samples: list[MapBatch]) -> MapBatch:
-    def joined(parts: list[Tensor], fill: int) -> Tensor:
-        height, width = (max(each.shape[axis] for each in parts) for axis in (-2, -1))
-        return torch.cat([_padded(each, height, width, fill) for each in parts])
-
-    labels = {name: joined([each.labels[name] for each in samples], _unknown(name)) for name in samples[0].labels}
-    return MapBatch(joined([each.images for each in samples], 0), labels, [each.sources[0] for each in samples])
+def _pad_and_concatenate(tensors: list[Tensor], fill: int) -> Tensor:
+    shape = max(tensor.shape[-2] for tensor in tensors), max(tensor.shape[-1] for tensor in tensors)
+    return torch.cat([_pad_to(tensor, shape, fill) for tensor in tensors])

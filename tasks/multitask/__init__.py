@@ -1,4 +1,4 @@
-"""The job `multitask`: multi-task dense prediction."""
+"""Multi-task dense prediction: segmentation, human parts, saliency, normals, edges and depth of a photograph."""
 
 from unraster.tasks.multitask.task import MultitaskTask
 

@@ -7,37 +7,50 @@ from typing import Any
 import numpy as np
 
 from unraster.configs.loader import load_config
+from unraster.configs.multitask import IGNORE_LABEL
 from unraster.dataloading.io.folders import Sample
 from unraster.dataloading.io.photos import photo_size
 from unraster.dataloading.io.rasters import SUFFIXES, open_raster, suffix_of
-from unraster.dataloading.multitask.files import find_labelled
+from unraster.dataloading.multitask.layouts import find_photos
 from unraster.tasks.detect import DETECTORS, Detector, Setting
 
-_LOOKED_AT = 24  # photographs, for their usual size
+_PHOTOS_TO_MEASURE = 24  # for their usual size
+_LABELS_TO_READ = 3
+_MAX_READ_SIDE = 2048  # pixels of a label image
+_TARGET_SIDE = 800  # pixels along a photograph's longer side, after the zoom
+_MIN_CROP, _MAX_CROP = 32, 224  # pixels
 
 
 @DETECTORS.register("multitask")
 class MultitaskDetector(Detector):
+    """Recognises the folders of NYUD and PASCAL-Context, of depth or normals, and label images that hold classes."""
+
     def task_of_folder(self, folder: Path, names: set[str]) -> str | None:
         return "multitask" if names & {"gt_sets", "imagesets", "depth", "normals"} else None
 
     def task_of_images(self, samples: Sequence[Sample]) -> str | None:
-        """Label images with more than three small values hold classes, and are no masks."""
+        """Take flat images whose labels have more than three small values, and so are classes and not masks."""
         if open_raster(samples[0].images[0]).axes == 3:
             return None
-        masks = [open_raster(each.labels, palette=False) for each in samples[:3] if suffix_of(each.labels) in SUFFIXES]
-        values = set().union(
-            *(np.unique(each.read(0 * each.size, each.size.clip(max=2048)).values).tolist() for each in masks)
-        )
-        return "multitask" if 3 < len(values - {255}) < 100 and max(values - {255}) < 200 else None
+        classes: set[float] = set()
+        for sample in samples[:_LABELS_TO_READ]:
+            if suffix_of(sample.labels) in SUFFIXES:
+                raster = open_raster(sample.labels, palette=False)
+                values, _ = raster.read(np.zeros_like(raster.size), raster.size.clip(max=_MAX_READ_SIDE))
+                classes.update(np.unique(values).tolist())
+        classes.discard(IGNORE_LABEL)
+        # A mask with soft or compressed borders has many values, or high ones.
+        return "multitask" if 3 < len(classes) < 100 and max(classes) < 200 else None
 
     def suggest_settings(self, path: Path, overrides: Sequence[str], notes: list[str]) -> Iterator[Setting]:
         data: Any = load_config(["multitask"], ["data.data_path", str(path)], overrides).data
-        photos = [each.image for each in find_labelled(path, data.labels_in)[0][:_LOOKED_AT]]
-        width, height = np.median([photo_size(each) for each in photos], 0).astype(int).tolist()
+        photos, _ = find_photos(path, data.labels_in)
+        sizes = [photo_size(photo.image) for photo in photos[:_PHOTOS_TO_MEASURE]]
+        width, height = np.median(sizes, 0).astype(int).tolist()
         notes.append(
             f"Photographs of about {width} x {height} pixels. A class for 'unlabelled' goes in data.ignore_values."
         )
-        if (zoom := round(min(1, 800 / max(width, height)), 2)) < 1:
-            yield Setting("data.zoom", zoom, "about 800 pixels along the longer side")
-        yield Setting("data.crop", [int(np.clip(side * zoom, 32, 224)) for side in (height, width)], "height and width")
+        if (zoom := round(min(1, _TARGET_SIDE / max(width, height)), 2)) < 1:
+            yield Setting("data.zoom", zoom, f"about {_TARGET_SIDE} pixels along the longer side")
+        crop = [int(np.clip(side * zoom, _MIN_CROP, _MAX_CROP)) for side in (height, width)]
+        yield Setting("data.crop", crop, "height and width")

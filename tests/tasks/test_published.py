@@ -6,8 +6,10 @@ from running import logged
 from small_tasks import words
 
 from unraster.configs.loader import load_config
-from unraster.models.matching.somatch import Correlation, Goodness, OutlierReduction
-from unraster.models.multitask.networks import MultitaskModel
+from unraster.models.matching import FilterSpec, MatcherSpec
+from unraster.models.matching.somatch import CorrelationMatcher, GoodnessCnn, OutlierCnn
+from unraster.models.multitask import MultitaskSpec
+from unraster.models.multitask.mtdp import TaskConditional
 
 DATA = ["data.data_path", "a"]
 
@@ -16,8 +18,8 @@ DATA = ["data.data_path", "a"]
 def test_the_conditional_swins_are_about_as_large_as_published(recipe, millions):
     config = load_config([recipe], DATA)
     with torch.device("meta"):
-        model = MultitaskModel(
-            config.model, {"semseg": 40, "normals": 3, "edge": 1, "depth": 1}, config.data.crop, fetch=False
+        model = TaskConditional(
+            config.model, MultitaskSpec({"semseg": 40, "normals": 3, "edge": 1, "depth": 1}, config.data.crop)
         )
     assert sum(each.numel() for each in model.parameters()) / 1e6 == pytest.approx(millions, rel=0.03)
 
@@ -29,12 +31,13 @@ def test_somatchs_networks_have_the_published_geometry():
         torch.empty(2, 1, 128, 128, device="meta"),
     )
     with torch.device("meta"):
-        model = Correlation(config.model, (1, 1), config.data.search, config.data.template)
+        model = CorrelationMatcher(config.model, MatcherSpec(1, 1, config.data.search, config.data.template))
         assert (model.sar(search).shape[1:], model.optical(template).shape[1:]) == ((256, 124, 124), (256, 60, 60))
         assert (heat := model(search, template)).shape == (2, 65, 65)
-        assert OutlierReduction(load_config(["somatch_outliers"], DATA).model, 65)(heat[:, None]).shape == (2, 1, 1)
+        outliers = load_config(["somatch_outliers"], DATA)
+        assert OutlierCnn(outliers.model, FilterSpec(1, 65))(heat[:, None]).shape == (2, 1, 1)
         goodness = load_config(["somatch_goodness"], DATA, ["model.sensor", "sar"])
-        assert Goodness(goodness.model.widths, 1)(template).shape == (2, 4, 4)
+        assert GoodnessCnn(goodness.model, FilterSpec(1, 128))(template).shape == (2, 4, 4)
 
 
 @pytest.mark.slow

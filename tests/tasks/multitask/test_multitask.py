@@ -14,20 +14,25 @@ from shapes import seeds
 from small_tasks import KEYS, SWIN, flags, words
 
 from unraster.configs.loader import load_config
-from unraster.configs.multitask import MapAugment, MapData, MapModelConfig
+from unraster.configs.multitask import MtdpConfig, MultitaskAugment, MultitaskData
 from unraster.dataloading.io.photos import photo_size
-from unraster.dataloading.multitask.dataset import MapDataset
-from unraster.dataloading.multitask.files import find_labelled, maps_of, read_map
+from unraster.dataloading.multitask.dataset import DenseDataset
+from unraster.dataloading.multitask.labels import read_label
+from unraster.dataloading.multitask.layouts import find_photos, labelled_maps
 from unraster.dataloading.multitask.synthetic import write_rooms
 from unraster.errors import InputError
-from unraster.losses.multitask import map_loss
+from unraster.losses.multitask import dense_loss
 from unraster.metrics import multitask as scores
+from unraster.models.multitask import MultitaskSpec
+from unraster.models.multitask.base import MODELS
 from unraster.models.multitask.conditioning import PromptedAttention
-from unraster.models.multitask.networks import MultitaskModel
+from unraster.models.multitask.mtdp import TaskConditional
 from unraster.runtime.run.warm_start import WarmStart
 from unraster.runtime.seeding import seed_host
+from unraster.tasks.base import Progress
+from unraster.tasks.registries import make_task
 
-DATA = MapData(data_path=".", crop=(40, 48))
+DATA = MultitaskData(data_path=".", crop=(40, 48))
 HALVES = np.repeat([[1, 2]], 10, 1).repeat(16, 0).astype(np.uint8)
 
 
@@ -42,8 +47,8 @@ def save(path, values):
 
 
 def labels_in(folder):
-    found = find_labelled(folder)[0]
-    return {name: each[0].numpy() for name, each in MapDataset(found, maps_of(found), DATA)[0].labels.items()}
+    found = find_photos(folder)[0]
+    return {name: each[0].numpy() for name, each in DenseDataset(found, labelled_maps(found), DATA)[0].labels.items()}
 
 
 def test_nyuds_folders_are_read_by_their_conventions(tmp_path):
@@ -62,7 +67,7 @@ def test_nyuds_folders_are_read_by_their_conventions(tmp_path):
         save(tmp_path / name, values)
     found = {name: each[..., 0, ::10].round(1).tolist() for name, each in labels_in(tmp_path).items()}
     assert found == {"semseg": [255, 0], "normals": [[0, 0], [0, 0], [0, 1]], "edge": [0, 1], "depth": [0, 2.5]}
-    assert [each.image.name for each in find_labelled(tmp_path)[1]] == ["b.png"]
+    assert [each.image.name for each in find_photos(tmp_path)[1]] == ["b.png"]
 
 
 def test_pascal_contexts_folders_are_read_by_their_conventions(tmp_path):
@@ -100,7 +105,7 @@ def test_all_files_at_fault_are_listed_before_training(cli, tmp_path):
     save(tmp_path / "data/sal/2.png", "no image")
     save(tmp_path / "data/depth/3.npy", np.ones((32, 32), np.uint16))
     save(tmp_path / "data/images/9.png", HALVES)
-    said = cli("train", *flags("multitask", tmp_path / "data", tmp_path, data__val_share=0.6), status=2).err
+    message = cli("train", *flags("multitask", tmp_path / "data", tmp_path, data__val_share=0.6), status=2).err
     for part in (
         "0.png cannot be read",
         "1.png is 20 x 16",
@@ -108,7 +113,7 @@ def test_all_files_at_fault_are_listed_before_training(cli, tmp_path):
         "data.depth_scale",
         "9.png has no label",
     ):
-        assert part in said
+        assert part in message
 
 
 @pytest.fixture(scope="module")
@@ -123,8 +128,8 @@ def ramp(tmp_path_factory):
     }
     for name, values in files.items():
         save(folder / name, values)
-    return MapDataset(
-        find_labelled(folder)[0], ["semseg", "normals", "depth"], DATA, MapAugment(scale=(0.5, 2), colour=0)
+    return DenseDataset(
+        find_photos(folder)[0], ["semseg", "normals", "depth"], DATA, MultitaskAugment(scale=(0.5, 2), colour=0)
     )
 
 
@@ -132,42 +137,45 @@ def ramp(tmp_path_factory):
 def test_augmentation_moves_all_maps_with_the_image(ramp, seed):
     seed_host(seed)
     (image,), labels, _ = ramp[0]
-    classes, (known,) = labels["semseg"][0].float(), labels["semseg"] != 255
+    classes, (valid_mask,) = labels["semseg"][0].float(), labels["semseg"] != 255
     assert image.shape == (3, 40, 48)
-    assert ((image[0] * 58.4 + 123.7) / 4 - classes)[known].abs().max() < 1
-    slope = np.polyfit(np.arange(int(known[0].sum())), classes[0, known[0]], 1)[0]
-    assert labels["normals"][0, 0][known].unique().tolist() == [np.sign(slope)]
-    assert labels["depth"][0][known].unique().item() == pytest.approx(abs(slope), rel=0.06)
-    assert not labels["depth"][0][~known].any()
+    assert ((image[0] * 58.4 + 123.7) / 4 - classes)[valid_mask].abs().max() < 1
+    slope = np.polyfit(np.arange(int(valid_mask[0].sum())), classes[0, valid_mask[0]], 1)[0]
+    assert labels["normals"][0, 0][valid_mask].unique().tolist() == [np.sign(slope)]
+    assert labels["depth"][0][valid_mask].unique().item() == pytest.approx(abs(slope), rel=0.06)
+    assert not labels["depth"][0][~valid_mask].any()
 
 
 def test_losses_on_values_worked_out_by_hand():
     labels, zeros = torch.tensor([[[1, 0, 0, 0, 255]]], dtype=torch.uint8), torch.zeros(1, 3, 1, 5)
     normals = torch.tensor([[0.0, 0, 0, 0, 0], [0, 0, 0, 0, 0], [1, 1, 0, 0, 0]]).view(1, 3, 1, 5)
-    found = [map_loss(name, zeros, labels, 0.8) for name in ("semseg", "sal", "edge")]
-    found += [map_loss("normals", 5 * normals.flip(1), normals, 0), map_loss("depth", zeros + 1, 3 * normals[:, 2], 0)]
+    found = [dense_loss(name, zeros, labels, 0.8) for name in ("semseg", "sal", "edge")]
+    found += [
+        dense_loss("normals", 5 * normals.flip(1), normals, 0),
+        dense_loss("depth", zeros + 1, 3 * normals[:, 2], 0),
+    ]
     assert found == pytest.approx([4 * np.log(3), 1.5 * np.log(2), 1.4 * np.log(2), 4, 4])
 
 
 def test_scores_on_values_worked_out_by_hand():
     true = np.array([[0, 0, 1, 255]], np.uint8)
-    assert scores.mean_iou(scores.confusion(np.array([[0, 1, 1, 2]], np.uint8), true, 5)) == {"miou": 0.5}
-    tallies = [
-        scores.saliency_tally(np.array([[0.1, 0.9, 0.9, 1]]), true),
-        scores.saliency_tally(np.zeros((1, 4)), 0 * true),
+    assert scores.mean_iou(scores.confusion_matrix(np.array([[0, 1, 1, 2]], np.uint8), true, 5)) == {"miou": 0.5}
+    sums = [
+        scores.saliency_sums(np.array([[0.1, 0.9, 0.9, 1]]), true),
+        scores.saliency_sums(np.zeros((1, 4)), 0 * true),
     ]
-    assert scores.saliency_scores(sum(tallies)) == pytest.approx({"miou": 0.75, "maxf": 1.3 * 0.5 / (0.3 * 0.5 + 1)})
-    assert scores.angle_tally(np.eye(3)[:, None], np.eye(3)[:, None, [0, 0, 2]] * [1, 1, 0]) == pytest.approx([90, 2])
-    assert scores.depth_tally(np.ones(3), np.array([0, 4, 90])).tolist() == [9, 1]
+    assert scores.saliency_scores(sum(sums)) == pytest.approx({"miou": 0.75, "maxf": 1.3 * 0.5 / (0.3 * 0.5 + 1)})
+    assert scores.angle_sums(np.eye(3)[:, None], np.eye(3)[:, None, [0, 0, 2]] * [1, 1, 0]) == pytest.approx([90, 2])
+    assert scores.depth_sums(np.ones(3), np.array([0, 4, 90])).tolist() == [9, 1]
 
 
 def test_edges_are_thinned_and_matched_one_to_one_within_reach():
     def odsf(*columns):
-        true, chances = np.zeros((60, 80), np.uint8), np.zeros((60, 80))
+        true, probs = np.zeros((60, 80), np.uint8), np.zeros((60, 80))
         true[:, 40] = 1
-        for column, chance in columns:
-            chances[:, column] = chance
-        return scores.ods_f(scores.edge_tally(chances, true, 0.03, 9))["odsf"]
+        for column, prob in columns:
+            probs[:, column] = prob
+        return scores.ods_f(scores.edge_counts(probs, true, 0.03, 9))["odsf"]
 
     assert odsf((slice(41, 44), 0.6), (10, 0.3)) > 0.97
     assert odsf((38, 0.9), (42, 0.9)) == pytest.approx(2 / 3)
@@ -193,8 +201,8 @@ def test_a_conditional_model_takes_any_size_and_a_task_trains_only_its_own_parts
         "swin_depths": (2, 1, 1, 1),
         "decoder": decoder,
     }
-    config = MapModelConfig(**keys, pretrained=False, conditioning=conditioning, head="transpose")
-    model = MultitaskModel(config, {"semseg": 5, "depth": 1}, (64, 64), fetch=False)
+    config = MtdpConfig(**keys, pretrained=False, conditioning=conditioning, head="transpose")
+    model = TaskConditional(config, MultitaskSpec({"semseg": 5, "depth": 1}, (64, 64)))
     (found,) = model(torch.randn(2, 3, 45, 70), ["depth"]).values()
     assert found.shape == (2, 1, 45, 70)
     found.square().sum().backward()
@@ -244,15 +252,15 @@ def test_only_depth_in_whole_numbers_is_scaled(tmp_path):
     for name, values in {"a.png": HALVES.astype(np.uint16) * 5000, "b.npy": HALVES * 1.0}.items():
         save(tmp_path / "images" / f"{name[0]}.png", HALVES)
         save(tmp_path / "depth" / name, values)
-    for each in find_labelled(tmp_path)[0]:
-        assert np.array_equal(read_map(each, "depth", DATA.model_copy(update={"depth_scale": 5000})), HALVES)
+    for each in find_photos(tmp_path)[0]:
+        assert np.array_equal(read_label(each, "depth", DATA.model_copy(update={"depth_scale": 5000})), HALVES)
 
 
 @pytest.mark.parametrize(
-    ("labels", "said"),
+    ("labels", "message"),
     [(["hall_1.png", "hall_2.png"], "no image for hall_1, hall_2"), (["office_3.jpg"], "holds no label")],
 )
-def test_labels_that_fit_no_image_or_cannot_be_read_are_named(tmp_path, labels, said):
+def test_labels_that_fit_no_image_or_cannot_be_read_are_named(tmp_path, labels, message):
     for path in (
         "images/kitchen_1.png",
         "images/kitchen_2.png",
@@ -260,25 +268,26 @@ def test_labels_that_fit_no_image_or_cannot_be_read_are_named(tmp_path, labels, 
         *(f"sal/{each}" for each in labels),
     ):
         save(tmp_path / path, HALVES)
-    with pytest.raises(InputError, match=said):
-        find_labelled(tmp_path)
+    with pytest.raises(InputError, match=message):
+        find_photos(tmp_path)
 
 
 def test_a_resume_does_not_rank_old_scores_by_another_metric(cli, small_data, tmp_path):
     keys = {"data__maps": "[semseg, depth]", "train__max_steps": 1}
     cli("train", *flags("multitask", small_data("multitask"), tmp_path, **keys))
     keys |= {"train__max_steps": 2, "train__metrics": "depth"}
-    said = cli(
+    message = cli(
         "train", *flags("multitask", small_data("multitask"), tmp_path, **keys), "--resume", "auto", status=2
     ).err
-    assert "ranks its checkpoints by max:semseg_miou" in said
+    assert "ranks its checkpoints by max:semseg_miou" in message
 
 
 @pytest.mark.parametrize("keys", [{}, SWIN | {"model.decoder": "task_gate"}], ids=["decoders", "conditional"])
 def test_a_map_starts_from_its_own_weights_whatever_other_maps_there_are(tmp_path, keys):
     config = load_config(["multitask"], words(KEYS["multitask"] | keys | {"data.data_path": "."})).model
     both, one = (
-        MultitaskModel(config, maps, (64, 64), fetch=False).eval() for maps in ({"sal": 2, "edge": 1}, {"edge": 1})
+        MODELS.get(config.name)(config, MultitaskSpec(maps, (64, 64))).eval()
+        for maps in ({"sal": 2, "edge": 1}, {"edge": 1})
     )
     torch.save(both.state_dict(), tmp_path / "both.pt")
     WarmStart(tmp_path / "both.pt").copy_into(one)
@@ -290,3 +299,93 @@ def test_sixteen_bit_colour_is_refused(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", np.full((20, 20, 3), 4000, np.uint16))
     with pytest.raises(InputError, match="more than 8 bits"):
         photo_size(tmp_path / "a.tif")
+
+
+def test_a_missing_label_file_is_named(tmp_path):
+    for name, values in {"gt_sets/train.txt": "a", "images/a.png": HALVES, "edge/b.png": HALVES}.items():
+        save(tmp_path / name, values)
+    with pytest.raises(InputError, match=r"a\.png: no such file"):
+        read_label(find_photos(tmp_path)[0][0], "edge", DATA)
+
+
+USER_MODELS = """
+from torch import nn
+
+from unraster.models.multitask import MultitaskModel
+from unraster.models.multitask.mtdp import TaskConditional
+
+
+class Tiny(MultitaskModel):
+    class Config(MultitaskModel.Config):
+        decoder: str = "linear"
+
+    def __init__(self, config, spec):
+        super().__init__(config, spec)
+        self.heads = nn.ModuleDict({name: nn.Conv2d(3, channels, 4, 4) for name, channels in spec.outputs.items()})
+
+    def forward(self, images, names):
+        return {name: self.heads[name](images) for name in names}
+
+
+class TinyPerTask(Tiny):
+    one_pass_per_task = True
+
+
+class Derived(TaskConditional):
+    pass
+"""
+
+
+@pytest.fixture(scope="module")
+def user_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "tiny_multitask_models.py"
+    path.write_text(USER_MODELS)
+    return path
+
+
+def test_a_model_from_a_users_file_trains_evaluates_and_predicts(cli, small_data, user_file, tmp_path):
+    data, trusted = small_data("multitask"), ["--override", "model.name", f"{user_file}:Tiny"]
+    keys = {"data.data_path": data, "data.crop": "[64, 64]", "score.edge_thresholds": 1, "log.images": 0}
+    keys |= {"train.save_path": tmp_path, "train.max_steps": 2, "train.optimizers": "{}", "train.precision": "bf16"}
+    # The built-in models would refuse this decoder, and so would the checks of their config.
+    cli("train", "--config", "multitask", "--device", "cpu", *trusted, *words(keys), "model.decoder", "task_gate")
+    run = run_folder(tmp_path)
+    assert "never makes a file run" in cli("evaluate", run, status=2).err
+    assert json.loads(cli("evaluate", run, "--json", *trusted).out)["depth_rmse"] > 0
+    cli("predict", run, data / "images/0.png", "--out", tmp_path / "maps", *trusted)
+    assert np.load(tmp_path / "maps/depth/0.npy").shape == (64, 64)
+
+
+@pytest.mark.parametrize(
+    ("name", "per_task"), [("multi_decoder", False), ("task_conditional", True), ("Tiny", False), ("TinyPerTask", True)]
+)
+def test_the_models_class_says_whether_each_weighted_map_gets_a_pass(small_data, user_file, name, per_task):
+    keys = {"data.data_path": small_data("multitask"), "data.maps": "[sal, edge, depth]", "train.loss_weights.edge": 0}
+    keys |= (
+        {"model.name": name, "model.backbone": "swin_"}
+        if name in MODELS.names()
+        else {"model.name": f"{user_file}:{name}"}
+    )
+    task = make_task(load_config(["multitask"], words(keys)), torch.device("cpu"))
+    batch = task.datasets().train[0]
+    passes = [list(one_pass.labels) for one_pass in task.passes(batch, Progress(0, 1, 0))]
+    assert passes == ([["sal"], ["depth"]] if per_task else [["sal", "edge", "depth"]])
+    assert len(task.passes(batch, None)) == 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"model.name": "task_conditional"}, "needs a Swin"),
+        ({"model.decoder": "task_gate"}, "set name to task_conditional"),
+        ({"model.name": "multi_decoders"}, "Did you mean 'multi_decoder'"),
+    ],
+)
+def test_parts_that_do_not_fit_a_built_in_model_are_refused(keys, message):
+    with pytest.raises(InputError, match=message):
+        load_config(["multitask"], words(keys | {"data.data_path": "."}))
+
+
+def test_a_class_derived_from_the_conditional_model_still_needs_a_swin(cli, small_data, user_file, tmp_path):
+    keys = {"model.name": f"{user_file}:Derived"}
+    assert "needs a swin_" in cli("train", *flags("multitask", small_data("multitask"), tmp_path, keys), status=2).err
