@@ -29,12 +29,16 @@ class ProgressBar:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._show_loss()  # the last steps' losses are logged after their `advance`
         with suppress(OSError):  # the terminal may have been closed
             self._bar.close()
 
     def advance(self) -> None:
         """Count one step."""
         self._bar.total = self._schedule.total_steps  # a timed run estimates it anew after each step
+        self._show_loss()
+        self._bar.update()
+
+    def _show_loss(self) -> None:
         if self._logger.last_loss is not None:
             self._bar.set_postfix_str(f"loss {self._logger.last_loss:.3f}", refresh=False)
-        self._bar.update()

@@ -85,8 +85,11 @@ class Stopping:
         reason = STOP_REASONS[collectives.all_reduce_max(self._watchdog.stop_priority)[0]] or self._reason
         message = f"Stopped by {reason.name}, and saved at step {state.step}."
         self._logger.log(message, show=False)
-        if reason.requeues and (job := self._watchdog.job.slurm):
-            next_step = collectives.run_on_rank0(lambda: slurm.requeue(job))
-        else:
-            next_step = f"Go on with --resume {'auto' if config.drawn_seed is None else run_folder}."
-        raise Stopped(f"{message} {next_step}", reason.exit_status)
+
+        def arrange_resume() -> str:
+            if reason.requeues and (job_id := self._watchdog.job.slurm):
+                return slurm.requeue(job_id)
+            return f"Go on with --resume {'auto' if config.drawn_seed is None else run_folder}."
+
+        # All ranks wait here in either case, so that none ends the job before rank 0 has written its log.
+        raise Stopped(f"{message} {collectives.run_on_rank0(arrange_resume)}", reason.exit_status)

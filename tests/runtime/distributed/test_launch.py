@@ -80,6 +80,7 @@ def test_only_rank_0_shows_a_bar_and_only_on_a_terminal(cli, stacks, tmp_path):
     python(*flags, stderr=terminal)
     shown = os.read(screen, 1 << 16).decode()
     assert "3/3" in shown
+    assert f"loss {logged(tmp_path, 'loss')[-1]['loss']:.3f}]" in shown
     assert shown.count("Run folder") == 1
     assert "step/s" not in cli("train", *flags[1:-2], "--override", "data.seed", 1).err
 
