@@ -1,4 +1,4 @@
-"""How well two boxes overlap, as a loss can use it."""
+"""Generalised intersection over union, which has a gradient also for boxes that do not overlap."""
 
 import functools
 
@@ -7,12 +7,16 @@ from torch import Tensor
 
 
 def giou(centres: Tensor, sizes: Tensor, other_centres: Tensor, other_sizes: Tensor) -> Tensor:
-    """Generalised intersection over union (Rezatofighi et al., 2019) of boxes (..., D), pair by pair, in any D."""
+    """Return the generalised IoU (Rezatofighi et al., 2019) of pairs of axis-aligned boxes, in (-1, 1].
+
+    All arguments have the same shape (..., D) and unit, for any number of axes D. The result is (...).
+    """
     lows = torch.stack([centres - sizes / 2, other_centres - other_sizes / 2])
     highs = torch.stack([centres + sizes / 2, other_centres + other_sizes / 2])
-    shared, hull = _volume((highs.amin(0) - lows.amax(0)).clamp(min=0)), _volume(highs.amax(0) - lows.amin(0))
-    union = _volume(sizes) + _volume(other_sizes) - shared
-    return shared / union - (hull - union) / hull
+    intersection = _volume((highs.amin(0) - lows.amax(0)).clamp(min=0))
+    hull = _volume(highs.amax(0) - lows.amin(0))
+    union = _volume(sizes) + _volume(other_sizes) - intersection
+    return intersection / union - (hull - union) / hull
 
 
 def _volume(sides: Tensor) -> Tensor:

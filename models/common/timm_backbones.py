@@ -1,4 +1,4 @@
-"""timm's networks, and the U-shaped encoder with one as its way down."""
+"""Building timm's networks, and a U-Net encoder that has one as its backbone."""
 
 from itertools import pairwise
 from pathlib import Path
@@ -14,7 +14,7 @@ from unraster.models.common.unet import CHANNELS_LAST, Encoder, NormedConv, UpPa
 
 
 class PretrainedEncoder(UpPath):
-    """Each level is taken from the backbone's map of that stride."""
+    """A U-Net whose downsampling half is a timm network. Each level starts from its feature map of that stride."""
 
     def __init__(self, config: EncoderConfig, channels: int, *, fetch: bool) -> None:
         super().__init__()
@@ -25,9 +25,9 @@ class PretrainedEncoder(UpPath):
             NormedConv(2, config.norm, inputs, width, kernel=1)
             for inputs, width in zip(self.backbone.feature_info.channels(), config.widths, strict=True)
         )
-        self._build_up(2, config.norm, config.stride, config.widths)
+        self._build_up_path(2, config.norm, config.stride, config.widths)
 
-    def _levels(self, images: Tensor) -> list[Tensor]:
+    def _downsample(self, images: Tensor) -> list[Tensor]:
         return [side(level) for side, level in zip(self.sides, self.backbone(images), strict=True)]
 
     def fold_batch_norm(self) -> None:
@@ -36,7 +36,10 @@ class PretrainedEncoder(UpPath):
 
 
 def build_encoder(config: EncoderConfig, axes: int, channels: int, *, fetch: bool) -> UpPath:
-    """Without `fetch` a backbone starts at random, as a checkpoint is about to fill it."""
+    """Build the U-Net that `config` describes, for images with `axes` axes and `channels` channels.
+
+    With `fetch`, a backbone gets its pretrained weights. Leave it off if a checkpoint is about to replace them.
+    """
     if config.backbone and axes != 2:
         raise InputError("model.backbone names a network for flat images, but these are volumes. Set it to null.")
     encoder = (
@@ -48,15 +51,16 @@ def build_encoder(config: EncoderConfig, axes: int, channels: int, *, fetch: boo
 
 
 def fold_plain_resnet(backbone: nn.Module) -> None:
-    """Only in a plain ResNet is each norm known to follow the convolution that is registered before it."""
+    """Merge the batch norms of a plain timm ResNet into its convolutions. Any other network is left as it is."""
     stages = (stage for name, stage in backbone.named_children() if name.startswith("layer"))
     blocks = [type(block) for stage in stages for block in stage.children()]
+    # Only there is each norm known to follow the convolution that is registered before it.
     if blocks and all(block.__module__ == "timm.models.resnet" for block in blocks):
         fold_in_order(backbone)
 
 
 def feature_maps(name: str, weights: Path | None, strides: list[int], *, fetch: bool, **options: Any) -> Any:
-    """A timm network that gives its maps at `strides`."""
+    """Build a timm network that returns a list of its feature maps at `strides`. See `timm_network` for the rest."""
     with torch.device("meta"):
         offered = timm_network(name, None, fetch=False, features_only=True, **options).feature_info.reduction()
     if not set(strides) <= set(offered):
@@ -64,18 +68,19 @@ def feature_maps(name: str, weights: Path | None, strides: list[int], *, fetch: 
             f"model.backbone, {name}, has maps at strides {offered}, but the other model keys need {strides}. "
             "Change those, or the backbone."
         )
-    indices = [offered.index(each) for each in strides]
+    indices = [offered.index(stride) for stride in strides]
     return timm_network(name, weights, fetch=fetch, features_only=True, out_indices=indices, **options)
 
 
 def timm_network(name: str, weights: Path | None, *, fetch: bool, **options: Any) -> Any:
+    """Build the timm network `name`. With `fetch`, load the file `weights`, or else download its pretrained weights."""
     require_extra("backbones", "timm")
     import timm
 
     # Only timm's own names: one like hf-hub:... in a checkpoint would fetch whatever it says.
     if ":" in name or not timm.is_model(name):
-        known = timm.list_models(f"{name[:4]}*") or timm.list_models("resnet??")
-        raise InputError(f"model.backbone is {name!r}, which timm does not have. {suggest_name(name, known)}")
+        similar = timm.list_models(f"{name[:4]}*") or timm.list_models("resnet??")
+        raise InputError(f"model.backbone is {name!r}, which timm does not have. {suggest_name(name, similar)}")
     source = {"pretrained_cfg_overlay": {"file": str(weights)}} if weights else {}
     try:
         return timm.create_model(name, pretrained=fetch, **options, **source)
@@ -90,8 +95,8 @@ def timm_network(name: str, weights: Path | None, *, fetch: bool, **options: Any
 
 
 def fold_in_order(net: nn.Module) -> None:
-    """For a network in which each norm is registered right after its convolution."""
-    leaves = [(name, each) for name, each in net.named_modules() if not list(each.children())]
+    """Merge each batch norm into the convolution that is registered right before it, which must be its input."""
+    leaves = [(name, module) for name, module in net.named_modules() if not list(module.children())]
     for (conv_name, conv), (norm_name, norm) in pairwise(leaves):
         if isinstance(conv, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
             net.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))

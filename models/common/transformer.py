@@ -1,38 +1,47 @@
-"""Transformer layers over the queries and one relation token, and the head that joins queries into edges."""
+"""A transformer over object queries and one relation token, and the head that scores edges between queries.
+
+Shapes: B images, K queries in each, M neighbours of each query, C classes. Lengths are in the unit of the positions.
+"""
 
 import torch
 from torch import Tensor, nn
 
 from unraster.graphs.tensor_ops import distances, pick
 
-HEADS = 4
-_BASIS = 12
-_MASKED = -1e4
+_HEADS = 4
+_DISTANCE_SLOPES = (4.0, 2.0, 1.0, 0.0)  # how fast each head's attention falls off with distance at the start
+_BASIS_SIZE = 12
+_MAX_SQUARED_OFFSET = 30  # from a Gaussian's centre; further out its value would become denormal, and slow
+_MASKED = -1e4  # an attention bias that is finite in fp16
 
 
 def radial_basis(lengths: Tensor, reach: float) -> Tensor:
-    """(..., 12) Gaussians whose centres run from 0 to `reach`."""
-    centres = torch.arange(_BASIS, device=lengths.device)
-    return (lengths[..., None] * ((_BASIS - 1) / reach) - centres).square_().clamp_(max=30).mul_(-0.5).exp_()
+    """Expand `lengths` (...) into (..., 12) Gaussians, whose centres run from 0 to `reach`."""
+    centres = torch.arange(_BASIS_SIZE, device=lengths.device)
+    offsets = lengths[..., None] * ((_BASIS_SIZE - 1) / reach) - centres
+    return offsets.square_().clamp_(max=_MAX_SQUARED_OFFSET).mul_(-0.5).exp_()
 
 
 class Shells(nn.Module):
-    """Embeds how many nodes of each class lie at each distance around a query.
+    """Embeds how many nodes of each class lie at each distance, from `nearest` to `reach`, around a query.
 
-    Attention averages, and so counts badly. But an atom's valence is much of what tells its element.
+    Attention averages, and so counts badly. But a node's number of neighbours says much about its class.
     """
 
     def __init__(self, classes: int, width: int, nearest: float, reach: float) -> None:
         super().__init__()
-        self.nearest, self.depth = nearest, max(reach - nearest, reach / 2)
-        self.embed = nn.Linear(_BASIS * classes, width, bias=False)
+        self.nearest = nearest
+        self.span = max(reach - nearest, reach / 2)
+        self.embed = nn.Linear(_BASIS_SIZE * classes, width, bias=False)
 
-    def forward(self, lengths: Tensor, classes: Tensor) -> Tensor:
-        """(B, K, width), from each neighbour's distance (B, K, M) and chance of being of each class (B, K, M, C)."""
-        return self.embed((radial_basis(lengths - self.nearest, self.depth).mT @ classes).flatten(2))
+    def forward(self, lengths: Tensor, class_probs: Tensor) -> Tensor:
+        """Return (B, K, width), from the neighbours' distances (B, K, M) and class probabilities (B, K, M, C)."""
+        return self.embed((radial_basis(lengths - self.nearest, self.span).mT @ class_probs).flatten(2))
 
 
-class Layer(nn.Module):
+class TransformerLayer(nn.Module):
+    """A pre-norm layer of self-attention with an additive bias, and an MLP."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
@@ -42,8 +51,12 @@ class Layer(nn.Module):
         )
 
     def forward(self, tokens: Tensor, bias: Tensor, context: Tensor | None) -> Tensor:
-        """`tokens` (B, T, width) attend to all but the last, or each to its `context` (B, T, M) of them."""
-        projected = self.project(tokens).unflatten(-1, (3, HEADS, -1))
+        """Update `tokens` (B, K + 1, width), of which the last is the relation token.
+
+        Each attends to all K queries, or to those whose indices are its `context` (B, K + 1, M). `bias` is added to
+        the attention logits, and is (B, heads, K + 1, K) or (B, heads, K + 1, M).
+        """
+        projected = self.project(tokens).unflatten(-1, (3, _HEADS, -1))
         query = projected[:, :, 0].transpose(1, 2) * projected.shape[-1] ** -0.5
         if context is None:
             key, value = projected[:, :-1, 1:].permute(2, 0, 3, 1, 4)
@@ -57,60 +70,66 @@ class Layer(nn.Module):
 
 
 class Refiner(nn.Module):
-    """Attention is biased by distance, and sees no absolute position, so it works on an image of any size.
+    """A transformer whose attention is biased by distance. It uses no absolute position, so any image size works.
 
-    A query sees no farther than `sight`, and the relation token only listens. Otherwise the molecules of a crowded
-    scan would sway each other's heights, in a way that training on single ones never checked.
+    The learned bias covers distances up to `reach`. A query attends to none beyond `sight`, and never to the relation
+    token. Otherwise separate objects in a crowded image would affect each other, which training on single objects
+    never checks.
     """
 
     def __init__(self, width: int, layers: int, reach: float, sight: float) -> None:
         super().__init__()
         self.reach, self.sight = reach, sight
         self.relation = nn.Parameter(0.1 * torch.randn(width))
-        self.layers = nn.ModuleList(Layer(width) for _ in range(layers))
-        self.bias = nn.Linear(_BASIS, HEADS * layers, bias=False)
+        self.layers = nn.ModuleList(TransformerLayer(width) for _ in range(layers))
+        self.bias = nn.Linear(_BASIS_SIZE, _HEADS * layers, bias=False)
         self.norm = nn.LayerNorm(width)
-        # The heads start out from near-sighted to all-seeing.
         self.slopes: Tensor
-        self.register_buffer("slopes", torch.tensor([4.0, 2.0, 1.0, 0.0] * layers) / reach, persistent=False)
+        self.register_buffer("slopes", torch.tensor(_DISTANCE_SLOPES * layers) / reach, persistent=False)
 
     def forward(self, tokens: Tensor, positions: Tensor, valid: Tensor, near: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Refined tokens (B, K, width) and relation token (B, width).
+        """Refine `tokens` (B, K, width) at `positions` (B, K, axes), and also return the relation token (B, width).
 
-        With `near` (B, K, M) a query sees only those, and the relation token the first M, so that the cost is linear
-        in K. That is the same as full attention whenever the valid queries are among the first M.
+        `valid` (B, K) masks the queries that may be attended to. With the indices `near` (B, K, M), a query attends
+        only to those, and the relation token to the first M, so that the cost is linear in K. That equals full
+        attention whenever the valid queries are among the first M.
         """
-        batch, context = len(tokens), None
+        batch = len(tokens)
         if near is None:
-            lengths, seen = distances(positions, positions[:, None]), valid[:, None]
+            context = None
+            lengths = distances(positions, positions[:, None])
+            key_mask = valid[:, None]
         else:
             first = torch.arange(near.shape[2], device=near.device).expand(batch, 1, -1)
             context = torch.cat([near, first], 1)
-            lengths, seen = distances(positions, pick(positions, near)), pick(valid, context)
+            lengths = distances(positions, pick(positions, near))
+            key_mask = pick(valid, context)
         bias = self.bias(radial_basis(lengths, self.reach)) - lengths[..., None] * self.slopes
         bias = bias + _MASKED * (lengths > self.sight)[..., None]
-        # The relation token is the last row, and has no place to be biased by.
+        # The relation token is the last row, and has no position to be biased by.
         bias = nn.functional.pad(bias.permute(0, 3, 1, 2), (0, 0, 0, 1))
-        bias = bias + _MASKED * ~seen[:, None]
+        bias = bias + _MASKED * ~key_mask[:, None]
 
         tokens = torch.cat([tokens, self.relation.expand(batch, 1, -1)], 1)
-        for layer, layer_bias in zip(self.layers, bias.split(HEADS, 1), strict=True):
+        for layer, layer_bias in zip(self.layers, bias.split(_HEADS, 1), strict=True):
             tokens = layer(tokens, layer_bias, context)
         tokens = self.norm(tokens)
         return tokens[:, :-1], tokens[:, -1]
 
 
 class EdgeHead(nn.Module):
-    """A sum of both ends, the relation token and the pair's length: cheap for each pair, and symmetric."""
+    """Scores an edge from the sum of its ends, its length and the relation token: cheap per pair, and symmetric."""
 
     def __init__(self, width: int, reach: float, hidden: int = 32) -> None:
         super().__init__()
         self.reach = reach
-        self.end, self.relation = nn.Linear(width, hidden), nn.Linear(width, hidden, bias=False)
-        self.length, self.out = nn.Linear(_BASIS, hidden, bias=False), nn.Linear(hidden, 1)
+        self.end = nn.Linear(width, hidden)
+        self.relation = nn.Linear(width, hidden, bias=False)
+        self.length = nn.Linear(_BASIS_SIZE, hidden, bias=False)
+        self.out = nn.Linear(hidden, 1)
 
     def forward(self, tokens: Tensor, relation: Tensor, neighbours: Tensor, lengths: Tensor) -> Tensor:
-        """Logits (B, K, M) for each query's `neighbours`, which are `lengths` away; both are (B, K, M)."""
+        """Return edge logits (B, K, M) to the queries with the indices `neighbours`, at `lengths`; both (B, K, M)."""
         ends = self.end(tokens)
         length = self.length(radial_basis(lengths, self.reach))
         hidden = ends[:, :, None] + pick(ends, neighbours) + self.relation(relation)[:, None, None] + length
