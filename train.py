@@ -26,7 +26,8 @@ def train(
     device: str = "auto",
 ) -> None:
     """Run `worker` in this process, in spawned ones, or as a rank of torchrun's or srun's: on NCCL, else on gloo."""
-    ranks = launch.checked_world_size(config, nproc_per_node)
+    ranks = launch.world_size(nproc_per_node)
+    launch.require_even_shares(config, ranks)
     import ignite.distributed as idist
 
     with launch.parallel_options(ranks, device, watchdog) as options, idist.Parallel(**options) as parallel:

@@ -72,7 +72,7 @@ class TrainState:
             return "was stopped early by its task"
         if self.schedule.finished(self.step):
             return "has finished"
-        if patience and not self.task.stages_left and self.stop_history.since_improvement() >= patience:
+        if patience and not self.task.stages_left and self.stop_history.validations_since_best() >= patience:
             return f"has stopped early, as {self.stop_history.name} did not improve in {patience} validations"
         return None
 

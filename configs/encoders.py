@@ -10,43 +10,43 @@ Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=6)]
 
 
 class LevelsConfig(ModelConfig):
-    """Of a model on the U-shaped encoder."""
+    """The keys of a model with a U-Net encoder."""
 
     widths: Widths = (48, 64)
-    """channels of each level; each level's cells are twice as large"""
+    """Number of channels at each level of the U-Net. Each level halves the resolution."""
     blocks: tuple[NonNegativeInt, ...] = (1, 3)
-    """residual blocks of each level"""
+    """Number of residual blocks at each level of the U-Net."""
     norm: Literal["batch", "group"] = "batch"
-    """`group` does not depend on the batch"""
+    """Normalisation layer. Group norm does not depend on the batch size."""
 
     @model_validator(mode="after")
-    def _blocks_for_each_level(self) -> Self:
+    def _blocks_for_each_level(self) -> Self:  # a subclass replaces this check by using the same name
         if len(self.blocks) != len(self.widths):
             raise ValueError(f"widths has {len(self.widths)} levels and blocks {len(self.blocks)}; give both for each")
         return self
 
 
 class EncoderConfig(LevelsConfig):
-    """Of one that may have a pretrained network as its way down."""
+    """The keys of a model whose U-Net encoder may have a pretrained backbone."""
 
     may_change_on_resume = ("backbone_weights",)
 
     stride: Annotated[int, Field(ge=1, le=16)] = 4
-    """pixels along a cell's side"""
+    """Output stride of the encoder, in pixels per cell."""
     backbone: str | None = None
-    """a timm network as the way down, for flat images; null trains a small one from scratch"""
+    """Name of a pretrained timm backbone, for 2D images. If null, a small U-Net is trained from scratch."""
     backbone_weights: AbsolutePath | None = None
-    """its weights' file, in place of the Hugging Face hub's"""
+    """Local file of the backbone's weights. If unset, they come from the Hugging Face hub."""
 
 
 class BackboneConfig(ModelConfig):
-    """Of a model that is built on a timm network."""
+    """The keys of a model that is built on a timm network."""
 
     may_change_on_resume = ("backbone_weights",)
 
     backbone: str = "resnet18"
-    """a timm network"""
+    """Name of the timm network to use as the backbone."""
     pretrained: bool = True
-    """start from its published weights"""
+    """Start the backbone from its pretrained weights."""
     backbone_weights: AbsolutePath | None = None
-    """their file, in place of the Hugging Face hub's"""
+    """Local file of the backbone's weights. If unset, they come from the Hugging Face hub."""

@@ -1,28 +1,28 @@
-"""YAML files and `--override` pairs, merged into one checked config."""
+"""Merging YAML files and `--override` pairs into one checked config."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from unraster.configs import relocation, user_code, yaml_text
 from unraster.configs.model_schema import is_model_name, schema_for_model
-from unraster.configs.schema import LENGTH_KEYS, SCHEMAS, Config, Section, TrainConfig, outdated_keys
-from unraster.configs.user_values import fields_of, typed
+from unraster.configs.schema import LENGTH_KEYS, SCHEMAS, Config, outdated_keys
+from unraster.configs.user_values import field_annotations
+from unraster.configs.validation import ESCAPED_DOT, is_trainer_key, validate_config
 from unraster.errors import InputError, suggest_name
 from unraster.jobs import DEFAULT_TASK
 
 RECIPES = Path(__file__).parent
 _OVERRIDES = "--override"
-_LARGEST_FILE = 4 << 20  # bytes
-_INNER_DOT = "\0"  # stands for a dot that is part of a key, as in {"layer1.0": 0.1}
+_MAX_FILE_BYTES = 4 << 20
 
 
 class Layer(NamedTuple):
-    source: str
+    """One source of config values. A later layer overrides an earlier one."""
+
+    source: str  # the file or flag that error messages name
     values: Mapping[str, Any]  # nested, and spelled as they were written
     by_user: bool = True  # False for a shipped recipe and for a checkpoint
     may_name_code: bool = True  # False for a checkpoint
@@ -31,31 +31,29 @@ class Layer(NamedTuple):
 def load_config(files: Sequence[str | Path], *overrides: Sequence[str], problems: list[str] | None = None) -> Config:
     """Merge files (paths or recipe names) in order, then lists of `KEY VALUE ...`, and check the result.
 
-    With `problems`, the keys that are at fault are noted there and left out, if a config is left without them.
+    If `problems` is given, faulty keys are described there and left out, provided that the rest is a valid config.
     """
     layers = [*map(_read_file, files), *map(read_overrides, overrides)]
-    folders = [relocation.run_folder_of(layer.source, layer.values) for layer in layers]
-    if not (runs := [(number, folder) for number, folder in enumerate(folders) if folder]):
-        return _resolve(layers, problems)
-    number, folder = runs[-1]
-    written = relocation.stored_save_path(layers[number].values)
-    layers[number] = layers[number]._replace(values=relocation.relocated(layers[number].values, folder))
-    config = _resolve(layers, problems)
-    if config.train.save_path == relocation.stored_save_path(layers[number].values):  # no later layer says otherwise
-        _place(config, folder, layers[number:], written)
-    return config
+    for index, layer in reversed(list(enumerate(layers))):
+        if folder := relocation.find_run_folder(layer.source, layer.values):
+            layers[index] = layer._replace(values=relocation.relocated(layer.values, folder))
+            config = _merge(layers, problems)
+            if config.train.save_path == relocation.stored_save_path(layers[index].values):  # no later layer moves it
+                _pin_run_folder(config, folder, layers[index:], relocation.stored_save_path(layer.values))
+            return config
+    return _merge(layers, problems)
 
 
 def load_stored_config(values: Mapping[str, Any], source: object, overrides: Sequence[str] = ()) -> Config:
-    """The config that a checkpoint holds, with overrides on top. Only those can name a file to import."""
-    given = read_overrides(overrides)
-    config = _resolve([Layer(str(source), values, by_user=False, may_name_code=False), given])
-    config._overridden = frozenset(_lower_case(given))
+    """Check the config that a checkpoint holds, with `overrides` on top. Only those can name a file to import."""
+    override_layer = read_overrides(overrides)
+    config = _merge([Layer(str(source), values, by_user=False, may_name_code=False), override_layer])
+    config._overridden = frozenset(_flatten_lower_case(override_layer))
     return config
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested sections as dotted keys."""
+    """Turn nested mappings into one with dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         name = prefix + str(key)
@@ -63,7 +61,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _lower_case(layer: Layer) -> dict[str, Any]:
+def _flatten_lower_case(layer: Layer) -> dict[str, Any]:
     return {key.lower(): value for key, value in flatten(layer.values).items()}
 
 
@@ -74,8 +72,8 @@ def _read_file(name: str | Path) -> Layer:
         if str(name) not in recipes:
             raise InputError(f"--config {name}: no such file, and no such recipe. {suggest_name(str(name), recipes)}")
         path = recipes[str(name)]
-    if path.stat().st_size > _LARGEST_FILE:
-        raise InputError(f"{name} is over {_LARGEST_FILE >> 20} MB, which no config is. Give data as data.data_path.")
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise InputError(f"{name} is over {_MAX_FILE_BYTES >> 20} MB, which no config is. Give data as data.data_path.")
     try:
         with path.open("rb") as stream:
             values = yaml_text.load(stream) or {}
@@ -87,6 +85,7 @@ def _read_file(name: str | Path) -> Layer:
 
 
 def read_overrides(words: Sequence[str]) -> Layer:
+    """Read the `KEY VALUE ...` words of `--override`."""
     if len(words) % 2 or any("=" in key for key in words[::2]):
         raise InputError(f"--override takes pairs, as in `train.epochs 10`, but got: {' '.join(words)}")
     values: dict[str, Any] = {}
@@ -100,27 +99,29 @@ def read_overrides(words: Sequence[str]) -> Layer:
     return Layer(_OVERRIDES, values)
 
 
-def _place(config: Config, folder: Path, layers: list[Layer], written: Path | None) -> None:
+def _pin_run_folder(config: Config, folder: Path, layers: list[Layer], old_save_path: Path | None) -> None:
     """Keep the run in `folder`, or beside it if `layers` give it another name than its config.yaml does."""
-    own = folder / "config.yaml"
-    before = _lower_case(_read_file(own) if own.is_file() else layers[0])
-    given = {key: value for layer in layers for key, value in _lower_case(layer).items()}
-    renamed = any(str(given.get(key)) != str(before.get(key)) for key in ("log.exp_name", "log.suffix", "data.seed"))
-    config._runs, config._run_name = folder.parent, None if renamed else folder.name
-    if written and folder.parent != written / "runs":
-        config._notes += (f"A run is where its config lies, so train.save_path {written} does not apply.",)
+    stored_file = folder / "config.yaml"
+    stored = _flatten_lower_case(_read_file(stored_file) if stored_file.is_file() else layers[0])
+    given = {key: value for layer in layers for key, value in _flatten_lower_case(layer).items()}
+    renamed = any(str(given.get(key)) != str(stored.get(key)) for key in ("log.exp_name", "log.suffix", "data.seed"))
+    config._runs_folder = folder.parent
+    config._run_name = None if renamed else folder.name
+    if old_save_path and folder.parent != old_save_path / "runs":
+        config._notes += (f"A run is where its config lies, so train.save_path {old_save_path} does not apply.",)
 
 
-def _schema(layers: list[Layer]) -> tuple[type[Config], dict[str, str]]:
+def _pick_schema(layers: list[Layer]) -> tuple[type[Config], dict[str, str]]:
     """Return the schema, and the values of the keys that pick it: `task` and perhaps `model.name`."""
-    flat = [_lower_case(layer) for layer in layers]
+    flat = [_flatten_lower_case(layer) for layer in layers]
     if all(values.get("task") in (None, DEFAULT_TASK) for values in flat):
         flat = [SCHEMAS.get(DEFAULT_TASK).implied_keys(values) | values for values in flat]
     picked: dict[str, Any] = {}
     origin: dict[str, Layer] = {}
     for layer, values in zip(layers, flat, strict=True):
         for key in values.keys() & {"task", "model.name"}:
-            picked[key], origin[key] = values[key] and str(values[key]), layer
+            picked[key] = str(values[key]) if values[key] else values[key]
+            origin[key] = layer
     if not picked.get("task"):
         first = layers[0].source
         raise InputError(
@@ -153,58 +154,55 @@ def _trusted_reference(key: str, reference: str, layer: Layer) -> str:
     return user_code.resolve_reference(reference, key, layer.source)
 
 
-def _dotted(
-    values: Mapping[Any, Any], schema: type[Config], own: bool, above: tuple[str, ...] = ()
+def _dotted_items(
+    values: Mapping[Any, Any], schema: type[Config], user_task: bool, parent: tuple[str, ...] = ()
 ) -> Iterator[tuple[str, Any]]:
-    """Each value under its dotted key, in the schema's spelling. The keys of a user's own dictionary keep theirs.
+    """Yield each value with its dotted key, in the schema's letter case. Keys in a user's own dictionary keep theirs.
 
-    A key that is set to {} stays, to take back the entries that earlier layers gave it.
+    A key that is set to {} is yielded too, as it takes back the entries that earlier layers gave it.
     """
-    for written, value in values.items():
-        path = above
-        for part in [str(written)] if own and _is_own_dictionary(schema, above) else str(written).split("."):
-            if own and _is_own_dictionary(schema, path):
-                path += (part.replace(".", _INNER_DOT),)
+    for key, value in values.items():
+        path = parent
+        is_single_key = user_task and _is_in_user_dictionary(schema, parent)
+        for part in [str(key)] if is_single_key else str(key).split("."):
+            if user_task and _is_in_user_dictionary(schema, path):
+                name = part.replace(".", ESCAPED_DOT)
             else:
-                path += (
-                    next((name for name in _fields_at(schema, path) if name.lower() == part.lower()), part.lower()),
+                name = next(
+                    (field for field in _fields_at(schema, path) if field.lower() == part.lower()), part.lower()
                 )
+            path += (name,)
         if isinstance(value, Mapping) and (value or len(path) == 1):
-            yield from _dotted(value, schema, own, path)
+            yield from _dotted_items(value, schema, user_task, path)
         else:
             yield ".".join(path), value
 
 
 def _fields_at(schema: type[Config], path: Sequence[str]) -> dict[str, Any]:
-    fields = fields_of(schema)
+    fields = field_annotations(schema)
     for name in path:
-        fields = fields_of(fields.get(name))
+        fields = field_annotations(fields.get(name))
     return fields
 
 
-def _is_own_dictionary(schema: type[Config], path: tuple[str, ...]) -> bool:
-    """Whether `path` lies within a key that is no section, and not one of ours."""
-    return bool(path) and not _is_ours(path) and not _fields_at(schema, path) and path[0] in schema.model_fields
+def _is_in_user_dictionary(schema: type[Config], path: tuple[str, ...]) -> bool:
+    """Whether `path` lies within a key that is neither a section nor one of the trainer's."""
+    return bool(path) and not is_trainer_key(path) and not _fields_at(schema, path) and path[0] in schema.model_fields
 
 
-def _is_ours(path: Sequence[str]) -> bool:
-    return len(path) > 1 and path[0] == "train" and path[1] in TrainConfig.model_fields
-
-
-def _keys_of(layer: Layer, schema: type[Config], picked: dict[str, str], notes: list[str]) -> dict[str, Any]:
-    keys: dict[str, Any] = {}
-    for key, value in _dotted(layer.values, schema, user_code.is_user_class(picked["task"])):
-        if key in keys and layer.source != _OVERRIDES:
+def _normalise_keys(layer: Layer, schema: type[Config], picked: dict[str, str]) -> tuple[dict[str, Any], list[str]]:
+    """Return the layer's values by the schema's dotted keys, and notes on any keys that were translated."""
+    values: dict[str, Any] = {}
+    for key, value in _dotted_items(layer.values, schema, user_code.is_user_class(picked["task"])):
+        if key in values and layer.source != _OVERRIDES:
             raise InputError(f"{layer.source}: {key} is given twice, in different spellings. Keep one.")
-        keys[key] = value
+        values[key] = value
     file = None if layer.source == _OVERRIDES else Path(layer.source)
-    keys, translation_notes = schema.translate_keys(keys, picked.get("model.name"), file)
-    notes += translation_notes
-    return keys
+    return schema.translate_keys(values, picked.get("model.name"), file)
 
 
-def _displaced(merged: dict[str, Any], origin: dict[str, Layer], values: dict[str, Any]) -> dict[str, str]:
-    """The earlier keys that cannot stand beside the new `values`, each with the key that displaces it."""
+def _find_displaced_keys(merged: dict[str, Any], origin: dict[str, Layer], values: dict[str, Any]) -> dict[str, str]:
+    """Return the keys of `merged` that conflict with the new `values`, each with the new key that displaces it."""
     displaced: dict[str, str] = {}
     lengths = [f"train.{key}" for key in LENGTH_KEYS]
     if new_length := next((key for key in lengths if values.get(key) is not None), None):
@@ -217,88 +215,25 @@ def _displaced(merged: dict[str, Any], origin: dict[str, Layer], values: dict[st
         displaced["train.weight_decay"] = "train.optimizer"
     if "train.val_interval" in values:
         displaced["train.val_steps"] = "train.val_interval"
-    return {key: by for key, by in displaced.items() if key in merged and key not in values}
+    return {key: new_key for key, new_key in displaced.items() if key in merged and key not in values}
 
 
-def _resolve(layers: list[Layer], noted: list[str] | None = None) -> Config:
-    schema, picked = _schema(layers)
+def _merge(layers: list[Layer], problems: list[str] | None = None) -> Config:
+    schema, picked = _pick_schema(layers)
     merged: dict[str, Any] = {}
-    origin: dict[str, Layer] = {}
+    origin: dict[str, Layer] = {}  # the last layer that has set each key
     notes: list[str] = []
     for layer in layers:
-        values = _keys_of(layer, schema, picked, notes)
-        for key, by in _displaced(merged, origin, values).items():
-            if (value := merged.pop(key)) not in (None, []) and origin[key].by_user:
-                notes.append(f"{key} {value}, from {origin[key].source}, is dropped, as {layer.source} sets {by}.")
+        values, translation_notes = _normalise_keys(layer, schema, picked)
+        notes += translation_notes
+        for key, new_key in _find_displaced_keys(merged, origin, values).items():
+            value = merged.pop(key)
+            if value not in (None, []) and origin[key].by_user:
+                notes.append(f"{key} {value}, from {origin[key].source}, is dropped, as {layer.source} sets {new_key}.")
         emptied = tuple(f"{key}." for key, value in values.items() if value == {})
         merged = {key: value for key, value in merged.items() if not key.startswith(emptied)} | values
         origin |= dict.fromkeys(values, layer)
     sources = {key: layer.source for key, layer in origin.items()}
-    config = _validated(schema, merged | picked, sources, layers[0].source, noted)
-    config._notes = (*notes, *config.train.not_inherited())
+    config = validate_config(schema, merged | picked, sources, layers[0].source, problems)
+    config._notes = (*notes, *config.train.describe_uninherited_keys())
     return config
-
-
-def _validated(
-    schema: type[Config], merged: dict[str, Any], origin: dict[str, str], first: str, noted: list[str] | None
-) -> Config:
-    sections, own = _sections(schema), user_code.is_user_class(merged["task"])
-    nested: dict[str, Any] = {name: {} for name in sections}
-    problems = []
-    for key, value in merged.items():
-        section, *inner = path = [part.replace(_INNER_DOT, ".") for part in key.split(".")]
-        if key in sections:
-            if value is not None:  # a heading with nothing under it is harmless
-                problems.append(f"{origin[key]}: {key} is a section, not a value. Set a key in it: {key}.KEY")
-        elif section not in schema.model_fields or (
-            section in sections and inner[0] not in sections[section].model_fields
-        ):
-            problems.append(f"{origin.get(key, first)}: {key} is not a key. {_nearest_key(key, sections)}")
-        else:
-            entries = nested
-            for name in path[:-1]:
-                if not isinstance(entries.get(name), dict):
-                    entries[name] = {}
-                entries = entries[name]
-            entries[path[-1]] = {} if value == {} else value
-    if own:
-        ours = {key: value for key, value in nested["train"].items() if _is_ours(["train", key])}
-        nested = typed(nested, schema)
-        nested["train"] |= ours
-    nested = yaml_text.plain(nested)
-    for last_try in (noted is None, True):
-        try:
-            config = schema.model_validate(nested)
-        except ValidationError as error:
-            problems += [text for each in error.errors() if (text := _explain(each, origin, first)) not in problems]
-            if last_try:
-                break
-            for place in (each["loc"] for each in error.errors() if len(each["loc"]) > 1):
-                nested[str(place[0])].pop(place[1], None)
-            nested["train"] |= {} if any(nested["train"].get(key) for key in LENGTH_KEYS) else {"max_steps": 1}
-        else:
-            if problems and noted is None:
-                break
-            (noted if noted is not None else []).extend(problems)
-            return config
-    raise InputError("\n".join(problems))
-
-
-def _sections(schema: type[Config]) -> dict[str, type[Section]]:
-    kinds = {name: field.annotation for name, field in schema.model_fields.items()}
-    return {name: kind for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, Section)}
-
-
-def _nearest_key(key: str, sections: Mapping[str, type[Section]]) -> str:
-    known = [f"{name}.{field}" for name, section in sections.items() for field in section.model_fields]
-    misplaced = [other for other in known if other.split(".")[1] == key.split(".")[-1]]
-    return f"Did you mean {misplaced[0]!r}?" if misplaced else suggest_name(key, known)
-
-
-def _explain(details: ErrorDetails, origin: dict[str, str], first: str) -> str:
-    key = ".".join(map(str, details["loc"][:2]))
-    source = next((origin[name] for name in reversed(origin) if f"{name}.".startswith(f"{key}.")), first)
-    if details["type"] == "missing":
-        return f"{source}: {key} is not set. Add it to the config, or pass --override {key} VALUE"
-    value = "" if isinstance(details["input"], dict) else f" is {details['input']!r}"
-    return f"{source}: {key}{value}{': ' if key else ''}{details['msg'].removeprefix('Value error, ')}."

@@ -1,43 +1,44 @@
-"""A run folder is where its config lies, also after it has been copied, moved or renamed."""
+"""Following a run folder that has been copied, moved or renamed: a run is wherever its config file lies."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 
-def run_folder_of(config_file: str, values: Mapping[str, Any]) -> Path | None:
-    """The run folder in which this resolved config, or a copy of it under another name, lies."""
+def find_run_folder(config_file: str, values: Mapping[str, Any]) -> Path | None:
+    """Return the run folder in which this resolved config, or a renamed copy of it, lies. None if it lies in none."""
     folder = Path(config_file).absolute().parent
     is_run = (folder / "origin.json").is_file() or (folder / "checkpoints" / "last.pt").is_file()
     return folder if is_run and stored_save_path(values) else None
 
 
 def stored_save_path(values: Mapping[str, Any]) -> Path | None:
+    """Return `train.save_path` of a config's nested, unchecked values, if they have it."""
     train = values.get("train")
     return Path(train["save_path"]) if isinstance(train, Mapping) and isinstance(train.get("save_path"), str) else None
 
 
 def relocated(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """The config of the run in `folder`, with `train.save_path` and the files that have moved along with the run."""
-    if folder.parent.name != "runs" or (old := stored_save_path(values)) is None:
+    """Update the config of the run that now lies in `folder`: `train.save_path`, and the files that moved with it."""
+    if folder.parent.name != "runs" or (old_root := stored_save_path(values)) is None:
         return dict(values)
-    new = folder.parents[1]
+    new_root = folder.parents[1]
 
-    def followed(value: Any) -> Any:
+    def update_paths(value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {key: followed(each) for key, each in value.items()}
+            return {key: update_paths(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [followed(each) for each in value]
-        if not isinstance(value, str) or not Path(value).is_absolute() or not Path(value).is_relative_to(old):
+            return [update_paths(item) for item in value]
+        if not isinstance(value, str) or not Path(value).is_absolute() or not Path(value).is_relative_to(old_root):
             return value
-        moved = str(new / Path(value).relative_to(old))
-        return moved if _exists(moved) and not _exists(value) else value
+        new_path = str(new_root / Path(value).relative_to(old_root))
+        return new_path if _exists(new_path) and not _exists(value) else value
 
-    found: dict[str, Any] = followed(values)
-    found["train"]["save_path"] = str(new)
-    return found
+    updated: dict[str, Any] = update_paths(values)
+    updated["train"]["save_path"] = str(new_root)
+    return updated
 
 
 def _exists(value: str) -> bool:
-    """Also of `file.py:Class`, and of a group in an HDF5 file."""
+    """`value` may also be `file.py:Class`, or a group inside an HDF5 file."""
     return Path(value).exists() or Path(value).parent.is_file() or Path(value.rpartition(":")[0]).is_file()

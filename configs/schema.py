@@ -1,4 +1,4 @@
-"""The keys that every task has."""
+"""The config keys that every task has. The string below a field is its row in the reference, docs/config.md."""
 
 import os
 from collections.abc import Mapping
@@ -27,27 +27,27 @@ from unraster.jobs import JOB_OF_TASK, shipped_weights
 from unraster.registry import Registry
 
 LENGTH_KEYS = ("epochs", "max_steps", "max_minutes")
-_COUPLED = ("sgd", "adam")  # their weight decay is a penalty in the loss
+_L2_PENALTY_OPTIMIZERS = ("sgd", "adam")  # their weight decay is a penalty in the loss; that of the others is decoupled
 
 
 def outdated_keys(before: Mapping[str, Any], changes: Mapping[str, Any], prefix: str = "") -> list[str]:
-    """Those that mean another thing after `changes` to an optimizer, and so are not carried over."""
-    schedules, optimizers = (
-        (before.get(key), changes.get(key, before.get(key))) for key in (f"{prefix}schedule", f"{prefix}optimizer")
-    )
-    outdated = {
-        "decay_epochs": schedules[0] != schedules[1],
-        "weight_decay": (optimizers[0] in _COUPLED) != (optimizers[1] in _COUPLED),
-    }
-    return [prefix + key for key, changed in outdated.items() if changed]
+    """Return the optimizer keys whose meaning `changes` alters, so that their values in `before` no longer apply."""
+    after = {**before, **changes}
+    schedule, optimizer = f"{prefix}schedule", f"{prefix}optimizer"
+    outdated = []
+    if before.get(schedule) != after.get(schedule):
+        outdated.append(f"{prefix}decay_epochs")
+    if (before.get(optimizer) in _L2_PENALTY_OPTIMIZERS) != (after.get(optimizer) in _L2_PENALTY_OPTIMIZERS):
+        outdated.append(f"{prefix}weight_decay")
+    return outdated
 
 
 def as_list(value: object) -> object:
-    """One value stands for a list of it."""
+    """Wrap a single string or integer in a list, so that a key that takes a list also takes one value."""
     return [value] if isinstance(value, str | int) else value
 
 
-def _with_direction(text: str) -> str:
+def _check_monitor(text: str) -> str:
     direction, _, name = text.partition(":")
     if direction not in ("max", "min") or not name:
         raise ValueError(f"say whether more or less of it is better, as max:{name or text} or min:{name or text}")
@@ -55,36 +55,37 @@ def _with_direction(text: str) -> str:
 
 
 def loss_weight_defaults(**defaults: float) -> Any:
-    """The type of `train.loss_weights` for a recipe: the terms that a config leaves out keep these weights."""
+    """Return a validator for `train.loss_weights` that allows only these terms, and fills in those not given."""
 
-    def completed(given: Any) -> Any:
+    def fill_in(given: Any) -> Any:
         if not isinstance(given, Mapping):
             return given
-        for name in given.keys() - defaults.keys():
+        if unknown := given.keys() - defaults.keys():
+            name = min(unknown)
             raise ValueError(f"{name} is not a term of the loss. {suggest_name(name, defaults).removesuffix('.')}")
         return {**defaults, **given}
 
-    return BeforeValidator(completed)
+    return BeforeValidator(fill_in)
 
 
-def _absolute(path: Path) -> Path:
+def _make_absolute(path: Path) -> Path:
     """A stored config must mean the same files from any working folder."""
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path.expanduser would raise on `~typo`)
 
 
-def _absolute_unless_shipped(path: Path) -> Path:
+def _make_absolute_unless_shipped(path: Path) -> Path:
     shipped = str(path) in shipped_weights() and not path.exists()
-    return path if shipped else _absolute(path)
+    return path if shipped else _make_absolute(path)
 
 
-AbsolutePath = Annotated[Path, AfterValidator(_absolute)]
+AbsolutePath = Annotated[Path, AfterValidator(_make_absolute)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 OptimizerName = Literal["sgd", "adam", "adamw", "muon"]
 ScheduleName = Literal["polynomial", "cosine", "step", "one_cycle", "constant"]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
-Monitor = Annotated[str, AfterValidator(_with_direction)]
+Monitor = Annotated[str, AfterValidator(_check_monitor)]
 Weights = dict[str, NonNegativeFloat]
 
 
@@ -112,79 +113,81 @@ class DataConfig(Section):
     )
 
     data_path: AbsolutePath
-    """the training data"""
+    """Path of the training data."""
     val_path: AbsolutePath | None = None
-    """the validation data; if unset, the data's own split, or else a seeded one"""
+    """Path of the validation data. If unset, the dataset's own split or a seeded random one is used."""
     val_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """that split's share"""
+    """Fraction of the data that a random split holds out for validation."""
     max_val_samples: PositiveInt = 2000
-    """and its greatest size"""
+    """Maximum number of validation samples that a random split holds out."""
     batch_size: PositiveInt = 16
-    """samples in one optimizer step, over all ranks"""
+    """Global batch size: samples per optimizer step, summed over all ranks."""
     val_batch_size: PositiveInt | None = None
-    """samples that one rank scores at once; if unset, `data.batch_size`"""
+    """Validation batch size on each rank. If unset, it is `data.batch_size`."""
     num_workers: NonNegativeInt = 0
-    """loader processes on each node"""
+    """Number of data loader worker processes on each node."""
     seed: Annotated[int, Field(lt=2**63)] = 0
-    """decides the weights, split, order and augmentation; if negative, one is [drawn](training.md#seeds)"""
+    """Random seed for the weights, split, shuffling and augmentation. If negative, one is drawn."""
 
     @property
     def for_validation(self) -> Self:
-        """These settings, with each `val_X` that is set in the place of `X`."""
+        """A copy of this section in which each key `val_X` that is set has replaced the key `X`."""
         sources = {name: "val_path" if name == "data_path" else f"val_{name}" for name in type(self).model_fields}
         values = {name: getattr(self, source, None) for name, source in sources.items()}
         return self.model_copy(update={name: value for name, value in values.items() if value is not None})
 
 
 class LabelChoice(Section):
-    """For a task that finds labels by the names of folders, files or columns."""
+    """A mix-in for the `data` section of a task that finds its labels by the name of a folder, file or column."""
 
     may_change_on_resume: ClassVar[tuple[str, ...]] = ("labels_in",)
 
     labels_in: Names = ()
-    """the name of the folder, file or column with the labels to use, where the data has several kinds"""
+    """Name of the folder, file or column with the labels, if the data has several kinds."""
 
 
 class OptimizerConfig(Section):
-    """One optimizer and its schedule."""
+    """The keys of one optimizer and its learning-rate schedule."""
 
     optimizer: OptimizerName = "adamw"
-    """Muon takes the weight matrices, and leaves the rest to AdamW"""
+    """Optimizer to train with. Muon takes the weight matrices and leaves the rest to AdamW."""
     base_lr: PositiveFloat = 1e-3
-    """the highest learning rate"""
+    """Peak learning rate, reached at the end of the warm-up."""
     momentum: Momentum = 0.9
-    """SGD's, and the first beta of the others"""
+    """Momentum of SGD and Muon, and beta1 of Adam and AdamW."""
     beta2: Momentum = 0.99
-    """the second beta"""
+    """Decay rate of the second moment in Adam and AdamW."""
     weight_decay: NonNegativeFloat = 0.05
-    """not on biases and norms; decoupled. For `sgd` and `adam` it is an L2 penalty, and 0 unless set"""
+    """Decoupled weight decay, not on biases or norms. For `sgd` and `adam`, an L2 penalty that is 0 unless set."""
     schedule: ScheduleName = "polynomial"
-    """how the rate [falls](training.md#length-and-learning-rate)"""
+    """Learning-rate schedule after the warm-up."""
     schedule_by: Literal["step", "epoch"] = "step"
-    """how often it changes"""
+    """Whether the learning rate is updated every step or every epoch."""
     warmup_lr: NonNegativeFloat = 1e-6
-    """the first rate"""
+    """Learning rate at the start of the warm-up."""
     warmup_epochs: NonNegativeFloat = 1.0
-    """may be a fraction"""
+    """Length of the linear learning-rate warm-up, in epochs. It may be a fraction."""
     min_lr: NonNegativeFloat = 0.0
-    """the rate that the fall ends at"""
+    """Final learning rate, at which the decay ends."""
     decay_epochs: Annotated[tuple[PositiveFloat, ...], BeforeValidator(as_list)] = ()
-    """when it ends, if not with the run; for `step`, the epochs between falls, or a list of them"""
+    """Epoch at which the decay ends, if not the last. For `step`, the epochs between decays, or a list of epochs."""
     decay_factor: Annotated[float, Field(gt=0, le=1)] = 0.1
-    """of each fall of `step`"""
+    """Factor by which the schedule `step` multiplies the learning rate at each decay."""
 
     @model_validator(mode="before")
     @classmethod
-    def _no_coupled_decay(cls, keys: Any) -> Any:
-        """As a penalty in the loss, the default would be thousands of times too strong."""
-        return {"weight_decay": 0} | keys if isinstance(keys, dict) and keys.get("optimizer") in _COUPLED else keys
+    def _default_to_no_l2_penalty(cls, keys: Any) -> Any:
+        """As a penalty in the loss, the default weight decay would be thousands of times too strong."""
+        if isinstance(keys, dict) and keys.get("optimizer") in _L2_PENALTY_OPTIMIZERS:
+            return {"weight_decay": 0} | keys
+        return keys
 
     @model_validator(mode="after")
-    def _usable_schedule(self) -> Self:
+    def _check_schedule(self) -> Self:
         if self.min_lr > self.base_lr:
             raise ValueError("min_lr is above base_lr, so the rate would rise; lower it")
         if self.schedule == "step" and not self.decay_epochs:
-            raise ValueError("the schedule `step` needs decay_epochs: the epochs between its falls, or a list of them")
+            raise ValueError("the schedule `step` needs decay_epochs: the epochs between its decays, or a list of them")
         if self.schedule != "step" and len(self.decay_epochs) > 1:
             raise ValueError("decay_epochs is a list, which only the schedule `step` takes; give one number")
         return self
@@ -199,109 +202,109 @@ class TrainConfig(OptimizerConfig):
     )
 
     save_path: AbsolutePath = Path()
-    """where `runs/` goes"""
-    init_from: Annotated[Path, AfterValidator(_absolute_unless_shipped)] | None = None
-    """a model whose weights the run [starts from](training.md#starting-from-other-weights)"""
+    """Output folder, in which `runs/` is created."""
+    init_from: Annotated[Path, AfterValidator(_make_absolute_unless_shipped)] | None = None
+    """Run folder, checkpoint or shipped weights to fine-tune from."""
     epochs: PositiveInt | None = None
-    """the run's length; give this or one of the next two"""
+    """Length of the run in epochs. Set this, `train.max_steps` or `train.max_minutes`."""
     max_steps: PositiveInt | None = None
-    """in optimizer steps"""
+    """Length of the run in optimizer steps."""
     max_minutes: PositiveFloat | None = None
-    """in [minutes](training.md#length-and-learning-rate)"""
+    """Length of the run in minutes of wall-clock time."""
     optimizers: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    """[further optimizers](training.md#optimizers) by name, for parts of the model"""
+    """Separate optimizers by name, each with its `parts` of the model and its own optimizer keys."""
     loss_weights: Weights = Field(default_factory=dict)
-    """a factor for each term of the loss, by name; 0 leaves it out"""
+    """Weight of each loss term, by name. A weight of 0 turns the term off."""
     clip_grad: NonNegativeFloat = 1.0
-    """the greatest gradient norm; 0 for no clipping"""
+    """Maximum gradient norm for gradient clipping. 0 turns clipping off."""
     accumulate: PositiveInt = 1
-    """passes into which a rank cuts its share of a batch"""
+    """Gradient accumulation: the number of passes into which a rank splits its share of a batch."""
     precision: Precision = "auto"
-    """see [training](training.md#precision)"""
+    """Mixed precision. `auto` takes bf16 where it is native, else fp16 on a GPU and fp32 on a CPU."""
     compile: bool = False
-    """put the model through `torch.compile` in training; of graph models on a CPU, the encoder"""
+    """Train with `torch.compile`. Some models compile only their encoder."""
     cuda_graphs: bool = False
-    """compile, and replay kernels as CUDA graphs; only for one pass a step"""
+    """Compile the model and replay it with CUDA graphs. This needs one pass per step."""
     deterministic: bool = False
-    """on a GPU, use only kernels that [give the same bits](resuming.md#what-is-promised) each time"""
+    """Use only deterministic GPU kernels, so that a run repeats bit for bit."""
     autotune: bool = False
-    """on a GPU, let cuDNN time its kernels for each new shape"""
+    """Let cuDNN benchmark its kernels for each new input shape."""
     sync_norm: bool = False
-    """on several GPUs, take batch norm's statistics over all of them"""
+    """Synchronise batch norm statistics over all GPUs (SyncBatchNorm)."""
     max_skipped_steps: PositiveInt = 10
-    """so many steps in a row with a gradient that is not finite end the run"""
+    """Number of consecutive steps with a NaN or infinite gradient that ends the run."""
     validation: Literal["regular", "at_end", "never"] = "regular"
-    """`regular` includes the last step"""
+    """When to validate. `regular` validates at intervals and after the last step."""
     val_interval: PositiveInt = 1
-    """epochs between validations"""
+    """Number of epochs between validations."""
     val_steps: PositiveInt | None = None
-    """steps between them, in place of that"""
+    """Number of optimizer steps between validations. If set, it replaces `train.val_interval`."""
     metrics: Names | None = None
-    """those of the task's metrics that validation computes; if unset, all"""
+    """Names of the metrics that validation computes. If unset, it computes all."""
     monitor: Monitor | None = None
-    """the score that ranks checkpoints, as `max:NAME` or `min:NAME`; if unset, the task's"""
+    """Score that picks the best checkpoint, as `max:NAME` or `min:NAME`. If unset, the task chooses."""
     save_val: bool = False
-    """write each validation's predictions to `val_samples/`"""
+    """Save each validation's predictions in the run's `val_samples/` folder."""
     patience: PositiveInt | None = None
-    """stop early after this many validations without improvement"""
+    """Early stopping: the number of validations without improvement that ends the run."""
     stop_monitor: Monitor | None = None
-    """the score that this goes by, if not `train.monitor`"""
+    """Score for early stopping, as `max:NAME` or `min:NAME`. If unset, it is `train.monitor`."""
     checkpoint_every: PositiveInt = 1000
-    """the most steps between [saves](resuming.md#checkpoints)"""
+    """Maximum number of optimizer steps between checkpoints."""
     checkpoint_minutes: PositiveFloat = 5.0
-    """and the most minutes"""
+    """Maximum time between checkpoints, in minutes."""
     keep_last: PositiveInt = 2
-    """how many of the newest checkpoints are kept"""
+    """Number of most recent checkpoints to keep."""
     keep_best: PositiveInt = 1
-    """and of the best"""
+    """Number of best checkpoints to keep, ranked by `train.monitor`."""
 
-    # Validation's estimates of these scores, which configs and checkpoints of format 3 and before call by their names.
+    # Validation only estimates the scores in `estimated`, and logs them with this prefix. A monitor may leave it out.
     estimate_prefix: ClassVar[str] = ""
     estimated: ClassVar[tuple[str, ...]] = ()
 
     @field_validator("monitor", "stop_monitor")
     @classmethod
     def to_validation_name(cls, monitor: str | None) -> str | None:
-        """`monitor`, with the name that its score has in validation."""
+        """Return `monitor` with the name that its score has in validation."""
         direction, _, name = (monitor or "").partition(":")
         return f"{direction}:{cls.estimate_prefix}{name}" if name in cls.estimated else monitor
 
     def optimizer_config(self, name: str) -> OptimizerConfig:
-        """What the optimizer of that name does not set for itself is as in this section."""
-        own = {key: value for key, value in self.optimizers.get(name, {}).items() if key != "parts"}
+        """Return the settings of the optimizer `name`. Those that it does not set are inherited from this section."""
+        given = {key: value for key, value in self.optimizers.get(name, {}).items() if key != "parts"}
         inherited = self.model_dump(include=set(OptimizerConfig.model_fields))
-        for key in outdated_keys(inherited, own):
+        for key in outdated_keys(inherited, given):
             del inherited[key]
-        return OptimizerConfig.model_validate(inherited | own)
+        return OptimizerConfig.model_validate(inherited | given)
 
-    def not_inherited(self) -> list[str]:
-        """What the log should say of the keys that are set here, but mean another thing to one of `optimizers`."""
+    def describe_uninherited_keys(self) -> list[str]:
+        """Return notes for the log on the keys that are set here, but that an entry of `optimizers` cannot inherit."""
         return [
             f"train.{key} {getattr(self, key)} does not apply to the optimizer {name}, which is of another kind. "
             f"To have it, set train.optimizers.{name}.{key}."
-            for name, own in self.optimizers.items()
-            for key in outdated_keys(dict(self), own)
-            if key in self.model_fields_set and getattr(self, key) and key not in own
+            for name, given in self.optimizers.items()
+            for key in outdated_keys(dict(self), given)
+            if key in self.model_fields_set and getattr(self, key) and key not in given
         ]
 
     @field_validator("optimizers")
     @classmethod
-    def _typed(cls, optimizers: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-        """Only what is given is kept, so that the rest follows a later change of this section."""
-        known = {name: field.rebuild_annotation() for name, field in OptimizerConfig.model_fields.items()}
-        known["parts"] = Names
+    def _parse_optimizers(cls, optimizers: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        """Check each value by itself and fill in no defaults, so that the rest follows a later change of `train`."""
+        types = {name: field.rebuild_annotation() for name, field in OptimizerConfig.model_fields.items()}
+        types["parts"] = Names
         for name, keys in optimizers.items():
             for key, value in keys.items():
-                if key not in known:
-                    raise ValueError(f"{name}.{key} is not a key. {suggest_name(key, known).removesuffix('.')}")
+                if key not in types:
+                    raise ValueError(f"{name}.{key} is not a key. {suggest_name(key, types).removesuffix('.')}")
                 try:
-                    keys[key] = TypeAdapter(known[key], config={"allow_inf_nan": False}).validate_python(value)
+                    keys[key] = TypeAdapter(types[key], config={"allow_inf_nan": False}).validate_python(value)
                 except ValidationError as error:
                     raise ValueError(f"{name}.{key} is {value!r}: {error.errors()[0]['msg']}") from None
         return optimizers
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_combinations(self) -> Self:
         given = [key for key in LENGTH_KEYS if getattr(self, key) is not None]
         if len(given) != 1:
             found = " and ".join(given) or "none"
@@ -323,35 +326,37 @@ class TrainConfig(OptimizerConfig):
 
 class ModelConfig(Section):
     name: str
-    """which model"""
+    """Name of the model, or `file.py:Class` for a model in your own file."""
 
 
 class LogConfig(Section):
     exp_name: str = "run"
-    """starts the run folder's name, which the seed follows"""
+    """Experiment name. The run folder is `runs/EXP_NAME_SEED`."""
     suffix: str = ""
-    """ends it"""
+    """Suffix of the run folder's name, after the seed."""
     images: Annotated[int, Field(ge=0, le=64)] = 0
-    """validation samples that are drawn for TensorBoard, at most once a minute and at the end"""
+    """Number of validation samples to draw in TensorBoard, at most once a minute and at the end."""
     histogram_every: PositiveInt | None = None
-    """steps between TensorBoard histograms of all weights and gradients"""
+    """Number of steps between TensorBoard histograms of all weights and gradients."""
 
     @field_validator("exp_name", "suffix")
     @classmethod
-    def _one_folder(cls, name: str) -> str:
+    def _check_no_slash(cls, name: str) -> str:
         if "/" in name or "\\" in name:
             raise ValueError("it names one folder, so it takes no slash; choose the place with train.save_path")
         return name
 
 
 class Config(Section):
+    """A whole config. Each task's schema derives from it, with its own sections."""
+
     task: str
     data: DataConfig
     train: TrainConfig
     model: ModelConfig
     log: LogConfig
     _notes: tuple[str, ...] = ()
-    _runs: Path | None = None  # where this run's folder lies, and its name, if it was read from there
+    _runs_folder: Path | None = None  # the run folder's parent and its name, if the config was read from inside it
     _run_name: str | None = None
     _seed_drawn: bool = False
     _overridden: frozenset[str] = frozenset()
@@ -372,40 +377,59 @@ class Config(Section):
         return values, []
 
     @property
+    def class_names(self) -> dict[str, str]:
+        """The values of the keys that pick a class: `task`, and `model.name` if the task has a choice of models."""
+        return {"task": self.task, "model.name": self.model.name} if self.model_base else {"task": self.task}
+
+    @property
     def user_classes(self) -> dict[str, str]:
         """The classes that are imported from the user's files, as `file.py:Class` by the key that names each."""
-        names = {"task": self.task, "model.name": self.model.name} if self.model_base else {"task": self.task}
-        return {key: name for key, name in names.items() if is_user_class(name)}
+        return {key: name for key, name in self.class_names.items() if is_user_class(name)}
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What the log should say of the files that this was read from."""
+        """Notes for the log on how this config was read, such as the keys that were dropped."""
         return self._notes
 
     def overrides(self, key: str) -> bool:
-        """Of a trained model's config: whether the user has set `key` now, or it only tells of the training."""
+        """Whether `--override` has set `key` on top of a trained model's stored config."""
         return key in self._overridden
 
     @property
     def drawn_seed(self) -> int | None:
+        """The seed if it was drawn at random, and None if the user gave it."""
         return self.data.seed if self._seed_drawn else None
+
+    def with_drawn_seed(self, seed: int) -> Self:
+        """Return a copy that has `seed` in the place of a negative `data.seed`."""
+        config = self.model_copy(update={"data": self.data.model_copy(update={"seed": seed})})
+        config._notes += (f"The seed was drawn: it is {seed}.",)
+        config._seed_drawn = True
+        return config
 
     @property
     def run_folder(self) -> Path:
-        name = f"{self.log.exp_name}_{self.data.seed}" + (f"_{self.log.suffix}" if self.log.suffix else "")
-        return (self._runs or self.train.save_path / "runs") / (self._run_name or name)
+        """The folder for this run's logs and checkpoints."""
+        name = f"{self.log.exp_name}_{self.data.seed}"
+        if self.log.suffix:
+            name += f"_{self.log.suffix}"
+        return (self._runs_folder or self.train.save_path / "runs") / (self._run_name or name)
 
 
 class OwnData(DataConfig):
+    """The `data` section of a user's own task, which need not read a file."""
+
     data_path: AbsolutePath | None = None  # type: ignore[assignment]
 
 
 class OwnModel(ModelConfig):
+    """The `model` section of a user's own task, which need not name its model."""
+
     name: str = "own"
 
 
 class OwnConfig(Config):
-    """For a user's own task, which may need no file and have only one model."""
+    """The default schema of a user's own task. Derive from it to add keys."""
 
     data: OwnData
     model: OwnModel

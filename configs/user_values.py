@@ -1,4 +1,4 @@
-"""The values of a user's own keys whose type does not say how to read text, such as those of `dict[str, Any]`."""
+"""Parsing the values of a user's own keys whose type does not say how to read text, such as `dict[str, Any]`."""
 
 from collections.abc import Mapping
 from types import NoneType, UnionType
@@ -9,36 +9,37 @@ from pydantic import BaseModel
 from unraster.configs.yaml_text import Unquoted
 
 
-def alternatives(kind: Any) -> list[Any]:
-    """The types that an annotation allows, without None."""
-    if get_origin(kind) is Annotated:
-        return alternatives(get_args(kind)[0])
-    if get_origin(kind) in (Union, UnionType):
-        return [each for part in get_args(kind) for each in alternatives(part)]
-    return [] if kind is NoneType else [kind]
+def alternatives(annotation: Any) -> list[Any]:
+    """Return the types that `annotation` allows, without None and without `Annotated`."""
+    if get_origin(annotation) is Annotated:
+        return alternatives(get_args(annotation)[0])
+    if get_origin(annotation) in (Union, UnionType):
+        return [allowed for member in get_args(annotation) for allowed in alternatives(member)]
+    return [] if annotation is NoneType else [annotation]
 
 
-def fields_of(kind: Any) -> dict[str, Any]:
-    """The annotation of each key, if `kind` is a section."""
-    sections = [each for each in alternatives(kind) if isinstance(each, type) and issubclass(each, BaseModel)]
-    return {name: field.annotation for each in sections for name, field in each.model_fields.items()}
+def field_annotations(annotation: Any) -> dict[str, Any]:
+    """Return the annotation of each key of a section. The result is empty if `annotation` is no section."""
+    sections = [cls for cls in alternatives(annotation) if isinstance(cls, type) and issubclass(cls, BaseModel)]
+    return {name: field.annotation for section in sections for name, field in section.model_fields.items()}
 
 
-def typed(value: Any, kind: Any) -> Any:
-    """`value` with numbers and truth values where pydantic would keep, or refuse, their text."""
-    options = alternatives(kind)
-    arguments = [argument for option in options for argument in get_args(option) if argument is not Ellipsis]
+def parse_untyped(value: Any, annotation: Any) -> Any:
+    """Turn unquoted text in `value` into numbers and booleans, wherever pydantic would keep or refuse that text."""
+    types = alternatives(annotation)
+    arguments = [argument for allowed in types for argument in get_args(allowed) if argument is not Ellipsis] or [Any]
     if isinstance(value, Mapping):
-        fields, other = fields_of(kind), arguments[-1] if arguments else Any
+        fields = field_annotations(annotation)
         return {
-            str(key) if isinstance(key, str) else key: typed(each, fields.get(key, other))
-            for key, each in value.items()
+            str(key) if isinstance(key, str) else key: parse_untyped(item, fields.get(key, arguments[-1]))
+            for key, item in value.items()
         }
     if isinstance(value, list):
-        kinds = arguments if len(arguments) == len(value) else [arguments[0] if arguments else Any] * len(value)
-        return list(map(typed, value, kinds, strict=True))
+        # A tuple of this length has a type for each item.
+        item_types = arguments if len(arguments) == len(value) else [arguments[0]] * len(value)
+        return list(map(parse_untyped, value, item_types, strict=True))
     if not isinstance(value, Unquoted):
         return value
-    choices = [choice for option in options if get_origin(option) is Literal for choice in get_args(option)]
-    open_ended = Any in options or object in options or (str in options and len(options) > 1)
-    return value.typed() if open_ended or (choices and value not in choices) else str(value)
+    choices = [choice for allowed in types if get_origin(allowed) is Literal for choice in get_args(allowed)]
+    is_ambiguous = Any in types or object in types or (str in types and len(types) > 1)
+    return value.parse() if is_ambiguous or (choices and value not in choices) else str(value)

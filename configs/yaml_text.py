@@ -1,4 +1,4 @@
-"""YAML as settings need it: values stay text until the schema says what they are."""
+"""Reading and writing the YAML of configs. Values stay text until the schema says what type they have."""
 
 import math
 import re
@@ -6,15 +6,17 @@ from typing import IO, Any
 
 import yaml
 
-DEEPEST, MOST_VALUES = 32, 100_000  # after aliases are expanded, as a few lines of them can stand for billions
+# Both limits count with aliases expanded, as a few lines of those can stand for billions of values.
+_MAX_DEPTH = 32
+_MAX_VALUES = 100_000
 _FLOAT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
 
 
 class Unquoted(str):
-    """A value that was written without quotes, and so may mean a number or a truth value."""
+    """A value that was written without quotes, and so may mean a number or a boolean."""
 
-    def typed(self) -> bool | int | float | str:
-        """As YAML 1.2 reads it."""
+    def parse(self) -> bool | int | float | str:
+        """Return the value as YAML 1.2 reads it."""
         if self.lower() in ("true", "false"):
             return self.lower() == "true"
         if re.fullmatch(r"[-+]?\d+", self):
@@ -23,21 +25,12 @@ class Unquoted(str):
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML's own guesses are wrong for settings: `1e-4` is text to it, `010` is 8 and nobelium (`No`) is False."""
+    """Loads unquoted values as `Unquoted`, since to PyYAML `1e-4` is text, `010` is 8 and the name `No` is False."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 (PyYAML's own way to start from none)
 
     def construct_document(self, node: yaml.Node) -> Any:
-        level, count = [node], 0
-        for _ in range(DEEPEST):
-            inside = (part for each in level if not isinstance(each, yaml.ScalarNode) for part in each.value)
-            level = []
-            for part in inside:
-                level += part if isinstance(part, tuple) else [part]
-                if (count := count + 1) > MOST_VALUES:
-                    raise yaml.YAMLError(f"with its aliases it has over {MOST_VALUES:,} values. Name data by its path")
-        if level:
-            raise RecursionError
+        _check_size(node)
         return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -47,6 +40,22 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
+
+
+def _check_size(root: yaml.Node) -> None:
+    """Walk the document level by level, and raise as soon as it is too deep or too large."""
+    level = [root]
+    count = 0
+    for _ in range(_MAX_DEPTH):
+        children = (child for node in level if not isinstance(node, yaml.ScalarNode) for child in node.value)
+        level = []
+        for child in children:
+            level += child if isinstance(child, tuple) else [child]  # a mapping's child is a key and a value
+            count += 1
+            if count > _MAX_VALUES:
+                raise yaml.YAMLError(f"with its aliases it has over {_MAX_VALUES:,} values. Name data by its path")
+    if level:
+        raise RecursionError
 
 
 class _Dumper(yaml.SafeDumper):
@@ -67,28 +76,28 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, None)
 
 
 def load(source: str | IO[bytes]) -> Any:
-    """Raises `yaml.YAMLError`."""
+    """Parse a YAML document. Each scalar becomes None, `str` or `Unquoted`. Raises `yaml.YAMLError`."""
     try:
         return yaml.load(source, _Loader)
     except RecursionError:
-        raise yaml.YAMLError(f"it is nested over {DEEPEST} deep, or an alias contains itself") from None
+        raise yaml.YAMLError(f"it is nested over {_MAX_DEPTH} deep, or an alias contains itself") from None
 
 
-def plain(value: Any) -> Any:
-    """With each `Unquoted` in it as ordinary text."""
+def to_plain_text(value: Any) -> Any:
+    """Return `value` with each `Unquoted` in it turned into an ordinary string."""
     if isinstance(value, dict):
-        return {plain(key): plain(each) for key, each in value.items()}
+        return {to_plain_text(key): to_plain_text(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [plain(each) for each in value]
+        return [to_plain_text(item) for item in value]
     return str(value) if isinstance(value, Unquoted) else value
 
 
 def dump(values: Any) -> str:
+    """Return `values` as YAML that `load` reads back the same, with the keys in their order."""
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False)
 
 
 def dump_entry(key: str, value: Any) -> str:
     """Return `key: value` as one line of YAML, without a line break."""
-    return yaml.dump({key: value}, Dumper=_Dumper, default_flow_style=True, width=math.inf, allow_unicode=True).strip()[
-        1:-1
-    ]
+    mapping = yaml.dump({key: value}, Dumper=_Dumper, default_flow_style=True, width=math.inf, allow_unicode=True)
+    return mapping.strip().removeprefix("{").removesuffix("}")

@@ -33,9 +33,9 @@ class CheckpointSaver:
     def save_starting_point(self) -> None:
         """Save at once, so that there is a checkpoint to fall back to and a full disk shows now."""
         state, folder = self._state, self._folder
-        if collectives.run_on_rank0(lambda: state.step == 0 or not folder.checkpoints.holds(state.step)):
+        if collectives.run_on_rank0(lambda: state.step == 0 or not folder.checkpoints.has_step(state.step)):
             self.save()
-        if note := collectives.run_on_rank0(lambda: folder.keep_best(state.history)):
+        if note := collectives.run_on_rank0(lambda: folder.inherit_best(state.history)):
             self._logger.log(note)
 
     def save_if_due(self) -> None:

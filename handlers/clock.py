@@ -29,7 +29,7 @@ class Clock:
         if not state.schedule.timed:
             return
         (microseconds,) = collectives.all_reduce_max(int(1e6 * (time.monotonic() - self._started_at)))
-        state.schedule.spend(state.step, microseconds / 1e6)
+        state.schedule.record_time(state.step, microseconds / 1e6)
         state.refresh_rates()
         self._logger.report_warmups()
         if collectives.world_size() == 1:

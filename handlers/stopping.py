@@ -87,7 +87,7 @@ class Stopping:
         self._logger.log(message, show=False)
 
         def arrange_resume() -> str:
-            if reason.requeues and (job_id := self._watchdog.job.slurm):
+            if reason.requeues and (job_id := self._watchdog.job.slurm_id):
                 return slurm.requeue(job_id)
             return f"Go on with --resume {'auto' if config.drawn_seed is None else run_folder}."
 

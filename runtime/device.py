@@ -1,4 +1,4 @@
-"""The device and the number format that a model runs on."""
+"""The device and the precision that a model runs in, and moving batches to that device."""
 
 import ctypes
 import functools
@@ -22,17 +22,18 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def require_device(choice: str) -> None:
-    if not (named := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", choice)):
+    """Raise InputError unless `choice` is auto, cpu, or cuda or cuda:N for a GPU that is there."""
+    if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", choice)):
         raise InputError(f"The device is {choice!r}, which unraster does not run on. Give auto, cpu, cuda or cuda:N.")
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if choice.startswith("cuda") and int(named[1] or 0) >= gpus:
+    if choice.startswith("cuda") and int(match[1] or 0) >= gpus:
         raise InputError(
             f"The device is {choice}, but PyTorch sees {gpus or 'no'} GPU(s). Check the driver, or use cpu."
         )
 
 
 def find_device(choice: str = "auto") -> torch.device:
-    """The CPU, the GPU that `choice` names, or else this rank's GPU (Ignite selects it by local rank)."""
+    """Return the CPU, the GPU that `choice` names, or else this rank's GPU (Ignite selects it by local rank)."""
     require_device(choice)
     if choice == "cpu" or not torch.cuda.is_available():
         return torch.device("cpu")
@@ -40,7 +41,7 @@ def find_device(choice: str = "auto") -> torch.device:
 
 
 def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
-    """`auto` takes bf16 only where the hardware has it: emulated, it is far slower than fp32."""
+    """Return the dtype for `train.precision`. `auto` takes bf16 only where it is native, as emulating it is slow."""
     if precision != "auto":
         return _DTYPES[precision]
     if device.type == "cuda":
@@ -50,7 +51,7 @@ def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
 
 @contextmanager
 def autocast(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
-    """Compute a forward pass in `dtype`."""
+    """Compute the block in mixed precision with `dtype`, or in true fp32 if that is `dtype`."""
     mixed = dtype != torch.float32
     with without_tf32(device, dtype), torch.autocast(device.type, dtype if mixed else None, enabled=mixed):
         yield
@@ -58,11 +59,12 @@ def autocast(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
 
 @contextmanager
 def without_tf32(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
-    """Make fp32 mean fp32. By default cuDNN convolves it as TF32, which has the 10 bits of fp16."""
+    """If `dtype` is fp32, keep cuDNN from convolving in TF32 inside the block: that has only the 10 bits of fp16."""
     if device.type != "cuda" or dtype != torch.float32:
         yield
         return
-    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    allowed = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = False
     try:
         yield
     finally:
@@ -71,48 +73,48 @@ def without_tf32(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
 
 @functools.lru_cache(maxsize=256)
 def constant_tensor(values: tuple[float, ...], device: torch.device) -> torch.Tensor:
-    """A float32 tensor that must not be written to. Made anew in each step, its copy would stall a GPU."""
+    """Return `values` as a cached float32 tensor, which must not be changed. A copy in each step would stall a GPU."""
     with torch.inference_mode(False):
         return torch.tensor(values, dtype=torch.float32, device=device)
 
 
 def to_device[Nested](batch: Nested, device: torch.device) -> Nested:
-    """Move the tensors in any nest of tuples, lists, mappings and dataclasses."""
+    """Return `batch` with its tensors on `device`. It may be any nest of tuples, lists, mappings and dataclasses."""
 
     def move(tensor: torch.Tensor) -> torch.Tensor:
-        # Only from pinned memory does a copy leave the host free.
-        return (tensor.pin_memory() if device.type == "cuda" and tensor.is_cpu else tensor).to(
-            device, non_blocking=device.type != "cpu"
-        )
+        if device.type == "cuda" and tensor.is_cpu:
+            tensor = tensor.pin_memory()  # only then is the copy asynchronous
+        return tensor.to(device, non_blocking=device.type != "cpu")
 
     return map_tensors(move, batch)
 
 
 def prefetch_to_device[Nested](batches: Iterable[Nested], device: torch.device) -> Generator[Nested]:
-    """On a GPU, each batch is copied on a stream of its own while the one before it is being used."""
+    """Yield `batches`. On a GPU, copy each one there on a side stream while the one before it is being used."""
     if device.type != "cuda":
         yield from batches
         return
-    copying, waiting = torch.cuda.Stream(device), []
+    copy_stream = torch.cuda.Stream(device)
+    in_flight = []
     for batch in batches:
-        with torch.cuda.stream(copying):
-            waiting.append((to_device(batch, device), copying.record_event()))
-        if len(waiting) > 1:
-            yield _arrived(*waiting.pop(0))
-    for last in waiting:
-        yield _arrived(*last)
+        with torch.cuda.stream(copy_stream):
+            in_flight.append((to_device(batch, device), copy_stream.record_event()))
+        if len(in_flight) > 1:
+            yield _wait_for_copy(*in_flight.pop(0))
+    if in_flight:
+        yield _wait_for_copy(*in_flight.pop())
 
 
-def _arrived[Nested](batch: Nested, copied: Any) -> Nested:
+def _wait_for_copy[Nested](batch: Nested, copy_done: Any) -> Nested:
     stream = torch.cuda.current_stream()
-    stream.wait_event(copied)
+    stream.wait_event(copy_done)
     for tensor in tensors_in(batch):
         tensor.record_stream(stream)  # or its memory is reused too soon
     return batch
 
 
 def choose_kernels(*, deterministic: bool, autotune: bool) -> None:
-    """A deterministic GPU adds in a fixed order, as a CPU does anyway. An operation that cannot then raises."""
+    """Apply `train.deterministic` and `train.autotune`. With the first, an operation that has no such kernel raises."""
     torch.backends.cudnn.benchmark = autotune and not deterministic
     if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -121,7 +123,7 @@ def choose_kernels(*, deterministic: bool, autotune: bool) -> None:
 
 
 def tune_process(*, own_task: bool) -> None:
-    """Settings of the whole process, for a command that does nothing but run a network."""
+    """Tune the whole process for running a network. `own_task` says that a user's code will run in it."""
     # Tiny Gaussian tails and Adam moments become denormal, which some CPUs compute with a hundred times slower. But a
     # user's code may rely on them: SciPy's KDTree crashes when they are flushed to zero.
     torch.set_flush_denormal(not own_task)
@@ -130,7 +132,7 @@ def tune_process(*, own_task: bool) -> None:
 
 @functools.cache
 def _tune_memory() -> None:
-    # What has been imported stays to the end. Searched for cycles, it costs each exit half a second.
+    # What has been imported stays to the end, and searching it for cycles would cost each exit half a second.
     gc.freeze()
     if platform.libc_ver()[0] == "glibc":
         # By default glibc hands every freed activation back to the kernel, and pages it in again a step later.

@@ -1,10 +1,11 @@
-"""Writing a file so that a crash leaves the old one or the new one, never a part, and replacing none unasked."""
+"""Writing files safely: atomic writes, and the checks that keep a command from replacing a file unasked."""
 
 import errno
 import functools
 import os
 import re
 import shutil
+import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,34 +13,33 @@ from pathlib import Path
 
 from unraster.errors import InputError, RunError, format_list
 
-PARTIAL_FILE_PATTERN = ".*.[0-9]*.tmp"  # the names that a kill can leave behind
+PARTIAL_FILE_PATTERN = ".*.[0-9]*.tmp"  # the temporary files of `atomic_write`, which a kill can leave behind
 
 
 def require_new(paths: Iterable[Path], overwrite: bool, other_cure: str = "choose another --out") -> None:
-    """The rule of every command, which it checks before any work: a file is replaced only with `--overwrite`."""
+    """Raise InputError if a path cannot be written, or exists without `overwrite`. Commands call it before any work."""
     paths = list(dict.fromkeys(paths))
     existing = [path for path in paths if os.path.exists(path)]  # noqa: PTH110 (Path.exists raises on a bad name)
     for path in existing:
         if not path.is_file():
             raise InputError(f"{path} exists, and is a folder or a device. Give --out the name of a file.")
     if existing and not overwrite:
-        one = len(existing) == 1
+        verb, pronoun = ("exists", "it") if len(existing) == 1 else ("exist", "them")
         raise InputError(
-            f"{format_list(existing, 3)} {'exists' if one else 'exist'} already. Give --overwrite to replace "
-            f"{'it' if one else 'them'}, or {other_cure}."
+            f"{format_list(existing, 3)} {verb} already. Give --overwrite to replace {pronoun}, or {other_cure}."
         )
     for path in existing:
         if not os.access(path, os.W_OK):
             raise InputError(f"{path} is write-protected. Change its mode, or choose another --out.")
     for folder in {path.parent for path in paths}:
-        nearest = next(each for each in (folder, *folder.parents, Path()) if os.path.exists(each))  # noqa: PTH110
+        nearest = next(filter(os.path.exists, (folder, *folder.parents, Path())))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             why = "a folder that you may not write to" if nearest.is_dir() else "a file, and not a folder"
             raise InputError(f"Nothing can be written in {folder}, as {nearest} is {why}. Choose another --out.")
 
 
 def require_not_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Not even `--overwrite` lets a command replace what it reads."""
+    """Raise InputError if an output is one of the inputs. Not even `--overwrite` allows that."""
     if existing := {path.resolve() for path in set(outputs) if os.path.exists(path)}:  # noqa: PTH110
         for path in inputs:
             if path.resolve() in existing:
@@ -48,7 +48,7 @@ def require_not_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
 
 @contextmanager
 def explain_write_errors(path: Path) -> Iterator[None]:
-    """Turn the system's refusal into a message."""
+    """Turn an OSError inside the block into a message that `path` cannot be written, with the cure."""
     try:
         yield
     except OSError as error:
@@ -60,11 +60,12 @@ def explain_write_errors(path: Path) -> Iterator[None]:
 
 @contextmanager
 def atomic_write(
-    path: Path, just_before: Callable[[], None] | None = None, *, through_link: bool = True
+    path: Path, before_replace: Callable[[], None] | None = None, *, through_link: bool = True
 ) -> Iterator[Path]:
     """Yield a temporary path beside `path`, which takes its place if the block ends well.
 
-    As if it were written in place, the file keeps its mode, and a symbolic link to it stays a link.
+    A crash leaves the old file or the new one, never a part. The file keeps its mode, and with `through_link` a
+    symbolic link to it stays a link. `before_replace` is called once the new contents are on the disk.
     """
     with explain_write_errors(path):
         target = Path(os.path.realpath(path)) if through_link and path.is_symlink() else path
@@ -72,46 +73,47 @@ def atomic_write(
             raise IsADirectoryError(0, "it is a folder or a device")
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".{target.name}.{os.getpid()}.tmp")
-        left_by_kills = _partial_files(target.parent.absolute()).pop(target.name, [])
+        leftovers = _find_partial_files(target.parent.absolute()).pop(target.name, [])
         try:
             partial.touch()
             if target.exists():
                 with suppress(PermissionError):  # a file system without modes
-                    partial.chmod(target.stat().st_mode | 0o200)  # before anything private is in it
+                    partial.chmod(target.stat().st_mode | stat.S_IWUSR)  # before anything private is in it
             yield partial
             with partial.open("r+b") as written:
                 os.fsync(written.fileno())
             if target.exists():
                 with suppress(PermissionError):
                     shutil.copymode(target, partial)
-            if just_before:
-                just_before()
+            if before_replace:
+                before_replace()
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
-    for leftover in left_by_kills:
+    for leftover in leftovers:
         with suppress(OSError):
             leftover.unlink()
 
 
 def write_bytes(path: Path, contents: bytes) -> None:
+    """Write `contents` to `path` atomically, creating its folder if need be."""
     with atomic_write(path) as partial:
         partial.write_bytes(contents)
 
 
 @functools.lru_cache(maxsize=64)
-def _partial_files(folder: Path) -> dict[str, list[Path]]:
-    """By the name that each was to get. A folder is listed once, however many files are written into it."""
-    found = defaultdict(list)
+def _find_partial_files(folder: Path) -> dict[str, list[Path]]:
+    """List leftover temporary files by their final name. It is cached, as many files may go into one folder."""
+    by_name = defaultdict(list)
     with suppress(PermissionError), os.scandir(folder) as entries:
         for entry in entries:
             if match := re.fullmatch(r"\.(.+)\.\d+\.tmp", entry.name):
-                found[match[1]].append(Path(entry.path))
-    return found
+                by_name[match[1]].append(Path(entry.path))
+    return by_name
 
 
 def sync_folder(path: Path) -> None:
-    """Make the names in a folder outlast a loss of power."""
+    """Force a folder's entries to the disk, so that a rename outlasts a loss of power."""
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:

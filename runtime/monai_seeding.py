@@ -1,4 +1,4 @@
-"""Makes MONAI's random transforms follow our seeds.
+"""Making MONAI's random transforms follow our seeds.
 
 Each of them draws from a generator of its own, its attribute `R`, which no global seed reaches. They may lie anywhere
 in a user's code, so they are not searched for: `R` becomes a descriptor that reseeds a generator on its first use after
@@ -14,45 +14,47 @@ from numpy.random import RandomState
 
 
 def seed_monai(seed: int) -> None:
-    """Does nothing, and imports nothing, unless MONAI is in use."""
+    """Reseed all of MONAI's random transforms. This does nothing, and imports nothing, unless MONAI is in use."""
     if "monai.transforms" in sys.modules:
-        _installed().begin(seed)
+        _install_descriptor().reseed(seed)
 
 
 def _state_key(generator: RandomState) -> bytes:
-    """Equal for generators that were seeded alike."""
+    """Return a key that is equal for generators that were seeded alike."""
     state: Any = generator.get_state()
     return bytes(state[1][:4].tobytes())
 
 
-class _Generators:
-    """Transforms that were seeded alike, as those of an image and its mask are, keep drawing the same numbers."""
+class _GeneratorDescriptor:
+    """Stands for `Randomizable.R`. Transforms that were seeded alike, as for an image and its mask, stay in step."""
 
     def __init__(self) -> None:
         self._shared: dict[str, Any] = {"R": RandomState()}  # for transforms that were never given a generator
-        self.begin(0)
+        self.reseed(0)
 
-    def begin(self, seed: int) -> None:
-        self._seed, self._period = seed, object()
+    def reseed(self, seed: int) -> None:
+        self._seed = seed
+        self._token = object()  # marks the generators that have been seeded since
         self._streams: dict[bytes, int] = {}  # numbered in the order of use, which is the same in every process
 
     def __get__(self, transform: Any, _: type) -> RandomState:
-        own = vars(transform) if transform is not None and "R" in vars(transform) else self._shared
-        if own.get("_seeded_for") is not self._period:
-            if "_first_state" not in own:
-                own["_first_state"], own["R"] = _state_key(own["R"]), RandomState()
-            stream = self._streams.setdefault(own["_first_state"], len(self._streams))
-            own["R"].seed([*divmod(self._seed, 2**32), stream])
-            own["_seeded_for"] = self._period
-        return own["R"]
+        attributes = vars(transform) if transform is not None and "R" in vars(transform) else self._shared
+        if attributes.get("_seeded_for") is not self._token:
+            if "_first_state" not in attributes:
+                attributes["_first_state"] = _state_key(attributes["R"])
+                attributes["R"] = RandomState()
+            stream = self._streams.setdefault(attributes["_first_state"], len(self._streams))
+            attributes["R"].seed([*divmod(self._seed, 2**32), stream])
+            attributes["_seeded_for"] = self._token
+        return attributes["R"]
 
     def __set__(self, transform: Any, generator: RandomState) -> None:
-        """What a dataset seeds by itself holds until our next seed."""
-        vars(transform).update(R=generator, _seeded_for=self._period, _first_state=_state_key(generator))
+        """A generator that a dataset seeds by itself holds until our next seed."""
+        vars(transform).update(R=generator, _seeded_for=self._token, _first_state=_state_key(generator))
 
 
 @functools.cache
-def _installed() -> _Generators:
+def _install_descriptor() -> _GeneratorDescriptor:
     from monai.transforms import Randomizable
 
     set_state = Randomizable.set_random_state
@@ -62,5 +64,5 @@ def _installed() -> _Generators:
         return set_state(self, np.random.randint(2**31) if seed is None and state is None else seed, state)
 
     Randomizable.set_random_state = set_random_state  # type: ignore[method-assign]
-    Randomizable.R = generators = _Generators()  # type: ignore[assignment]
-    return generators
+    Randomizable.R = descriptor = _GeneratorDescriptor()  # type: ignore[assignment]
+    return descriptor

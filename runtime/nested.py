@@ -11,13 +11,14 @@ from torch import Tensor
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
-    """`value` with `function` applied to each tensor in it. A container in which nothing changes is not copied."""
+    """Return `value` with `function` applied to each tensor in it. A container in which nothing changes is reused."""
     if isinstance(value, Tensor):
         return function(value)
-    if not (parts := _parts(value)):
+    if not (children := _children(value)):
         return value
-    mapped = {key: map_tensors(function, part) for key, part in parts.items()}
-    return value if all(map(operator.is_, parts.values(), mapped.values(), strict=True)) else _with_parts(value, mapped)
+    mapped = {key: map_tensors(function, child) for key, child in children.items()}
+    unchanged = all(map(operator.is_, children.values(), mapped.values(), strict=True))
+    return value if unchanged else _replace_children(value, mapped)
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -27,11 +28,11 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 def leaves_in(value: Any) -> list[Any]:
     """Return everything in `value` that contains nothing itself, in order."""
-    parts = _parts(value)
-    return [leaf for part in parts.values() for leaf in leaves_in(part)] if parts else [value]
+    children = _children(value)
+    return [leaf for child in children.values() for leaf in leaves_in(child)] if children else [value]
 
 
-def _parts(value: Any) -> dict[Any, Any]:
+def _children(value: Any) -> dict[Any, Any]:
     if isinstance(value, tuple | list):
         return dict(enumerate(value))
     if isinstance(value, Mapping):
@@ -41,16 +42,17 @@ def _parts(value: Any) -> dict[Any, Any]:
     return vars(value) if isinstance(value, SimpleNamespace) else {}
 
 
-def _with_parts(value: Any, parts: dict[Any, Any]) -> Any:
+def _replace_children(value: Any, children: dict[Any, Any]) -> Any:
     if isinstance(value, tuple | list):
-        kind: Any = type(value)
-        return kind(*parts.values()) if hasattr(value, "_fields") else kind(parts.values())
+        cls: Any = type(value)
+        is_named_tuple = hasattr(value, "_fields")
+        return cls(*children.values()) if is_named_tuple else cls(children.values())
     if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
-        return parts
+        return children
     changed = copy.copy(value)
-    for key, part in parts.items():
+    for key, child in children.items():
         if isinstance(changed, MutableMapping):
-            changed[key] = part
+            changed[key] = child
         else:
-            object.__setattr__(changed, key, part)  # also if it is frozen
+            object.__setattr__(changed, key, child)  # also if it is frozen
     return changed

@@ -1,4 +1,4 @@
-"""Randomness as a function of where in the run we are, so that no generator state is ever saved."""
+"""Seeds that are a function of the place in a run, so that no generator's state ever has to be saved."""
 
 import enum
 import random
@@ -9,9 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from unraster.runtime.monai_seeding import seed_monai
 
+_FLOAT32_BITS = 24  # of the significand
+
 
 class Stream(enum.IntEnum):
-    """Keeps the uses of one seed apart. The values are part of what a stored run means."""
+    """What a seed is derived for, so that these uses are independent. Stored runs rely on the values."""
 
     WEIGHTS = 0
     SPLIT = 1
@@ -36,8 +38,9 @@ def derive_seeds(*keys: ArrayLike) -> NDArray[np.uint64]:
 
 
 def uniform_from_seeds(seeds: NDArray[np.uint64], count: int) -> NDArray[np.float32]:
-    """(B, count) numbers in [0, 1), each row a function of its seed alone."""
-    return (derive_seeds(seeds[:, None], np.arange(count)) >> np.uint64(40)).astype(np.float32) / np.float32(2**24)
+    """Return (B, count) uniform numbers in [0, 1) for `seeds` (B,). Each row is a function of its seed alone."""
+    top_bits = derive_seeds(seeds[:, None], np.arange(count)) >> np.uint64(64 - _FLOAT32_BITS)
+    return top_bits.astype(np.float32) / np.float32(2**_FLOAT32_BITS)
 
 
 def seed_host(seed: int) -> None:
@@ -49,6 +52,7 @@ def seed_host(seed: int) -> None:
 
 
 def seed_all(device: torch.device, *keys: int) -> None:
+    """Seed the global generators, and that of `device`, with a hash of `keys`: the run's seed, a `Stream`, a step."""
     seed = int(derive_seeds(*keys)[0])
     seed_host(seed)
     if device.type == "cuda":

@@ -1,63 +1,70 @@
-"""CSV files as people save them, and cells that stay text when a spreadsheet opens them."""
+"""Reading CSV files as people save them, and writing cells that a spreadsheet will not run as formulas."""
 
 import csv
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
-_FORMULA = "=+-@\t\r'"  # what a spreadsheet runs, and the mark that stops it
-type Row = tuple[int, dict[str, str]]  # its line, and its cells by column
+_ESCAPED_STARTS = "=+-@\t\r'"  # what makes a spreadsheet run a cell, and the apostrophe that prevents it
+_SEPARATORS = ",;\t|"
+type Row = tuple[int, dict[str, str]]  # its line number, and its cells by column
 
 
 class TableError(ValueError):
-    """What is wrong with a table. The caller knows the file."""
+    """A fault in a table. The caller adds the file's name to the message."""
 
 
 def plain(name: str) -> str:
-    """A column's name, cut down to its letters and digits."""
+    """Return a column's name in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]", "", name.lower())
 
 
 def read_table(path: Path, key_columns: Collection[str], wanted: str) -> tuple[list[str], list[Row]]:
-    """The header is the first line with one of `key_columns`, which `wanted` describes to the user."""
+    """Return the normalised column names and the rows of a CSV file with any common separator. Raises TableError.
+
+    The header is the first line that has one of `key_columns`, which `wanted` describes in an error message.
+    """
     csv.field_size_limit(1 << 30)
     with path.open(encoding="utf-8-sig", newline="") as file:
-        for skipped, line in enumerate(file, 1):  # noqa: B007 (the count is used below)
-            separator = max(",;\t|", key=line.count)
-            columns = [
-                plain(name)
-                for cells in csv.reader([line], delimiter=separator, skipinitialspace=True)
-                for name in cells
-            ]
-            if set(columns) & set(key_columns):
-                break
-        else:
-            raise TableError(f"it has no header with {wanted}")
-        if twice := [name for name in columns if name and columns.count(name) > 1]:
-            raise TableError(f"two of its columns are called {twice[0]}. Remove or rename one")
-        # The last line is read only if every quote before it was closed.
-        reader, rows, cells = (
-            csv.reader(chain(file, ["\n", "\n"]), delimiter=separator, skipinitialspace=True),
-            [],
-            [""],
-        )
+        header_line, separator, columns = _read_header(file, key_columns, wanted)
+        # The blank lines that are added come out as an empty last row only if every quote before them was closed.
+        reader = _csv_reader(chain(file, ["\n", "\n"]), separator)
+        rows: list[Row] = []
         for cells in reader:
-            if any(cell.strip() for cell in cells) and [plain(cell) for cell in cells] != columns:
-                if any(cell.strip() for cell in cells[len(columns) :]):
-                    raise TableError(
-                        f"line {skipped + reader.line_num} has more cells than the header. "
-                        f"Put quotes round a cell with {separator!r} in it"
-                    )
-                rows.append((skipped + reader.line_num, dict(zip(columns, map(str.strip, cells), strict=False))))
+            if not any(map(str.strip, cells)) or [plain(cell) for cell in cells] == columns:
+                continue  # a blank line, or the header again
+            line = header_line + reader.line_num
+            if any(map(str.strip, cells[len(columns) :])):
+                raise TableError(
+                    f"line {line} has more cells than the header. Put quotes round a cell with {separator!r} in it"
+                )
+            rows.append((line, dict(zip(columns, map(str.strip, cells), strict=False))))
     if cells:
-        start = rows[-2][0] + 1 if len(rows) > 1 else skipped + 1
-        raise TableError(f"a quote in line {start} is never closed. Close or remove it")
+        last_whole_line = rows[-2][0] if len(rows) > 1 else header_line
+        raise TableError(f"a quote in line {last_whole_line + 1} is never closed. Close or remove it")
     return columns, rows
 
 
+def _read_header(lines: Iterator[str], key_columns: Collection[str], wanted: str) -> tuple[int, str, list[str]]:
+    """Consume `lines` up to the header, and return its line number, its separator and its columns."""
+    for number, line in enumerate(lines, 1):
+        separator = max(_SEPARATORS, key=line.count)
+        columns = [plain(name) for cells in _csv_reader([line], separator) for name in cells]
+        if set(columns) & set(key_columns):
+            if repeated := [name for name in columns if name and columns.count(name) > 1]:
+                raise TableError(f"two of its columns are called {repeated[0]}. Remove or rename one")
+            return number, separator, columns
+    raise TableError(f"it has no header with {wanted}")
+
+
+def _csv_reader(lines: Iterable[str], separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
 def words_of(line: str) -> list[str]:
-    """The values of a line without a header. A comma between digits is a decimal one if anything else parts them."""
+    """Split a line into its values. A comma between digits is a decimal comma if the line has another separator."""
     line = line.strip()
     other_separator = re.search(r"[^\s,]\s+[^\s,]|;", line)
     words = re.split(r"[\s;]+|,(?!\d)|(?<!\d)," if other_separator else r"[\s,]+", line)
@@ -65,7 +72,7 @@ def words_of(line: str) -> list[str]:
 
 
 def parse_number(text: str) -> float:
-    """Also with a decimal comma, a typographic minus, or the exponent of Fortran or Mathematica. Raises ValueError."""
+    """Like `float`, but also accept a decimal comma, a typographic minus, and Fortran's or Mathematica's exponent."""
     try:
         return float(text)
     except ValueError:
@@ -73,13 +80,15 @@ def parse_number(text: str) -> float:
 
 
 def is_missing(cell: str) -> bool:
-    """Whether it is empty, or says so as R, pandas, SQL or a spreadsheet does."""
+    """Whether a cell is empty, or holds the mark of R, pandas, SQL or a spreadsheet for a missing value."""
     return cell.strip() in ("", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
 
 
 def as_text(text: str) -> str:
-    return "'" + text if text.startswith(tuple(_FORMULA)) else text
+    """Put an apostrophe before `text` if a spreadsheet would run it as a formula."""
+    return "'" + text if text.startswith(tuple(_ESCAPED_STARTS)) else text
 
 
 def from_text(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and cell[1:2] in _FORMULA else cell
+    """Remove the apostrophe that `as_text` has added."""
+    return cell[1:] if cell.startswith("'") and cell[1:2] in _ESCAPED_STARTS else cell

@@ -78,16 +78,18 @@ def test_steps_through_ddp_on_nccl_equal_those_without(stacks, tmp_path):
     def norms(wrapped):
         config = load_config(["afm"], overrides(stacks, tmp_path, train__max_steps=4))
         task, splits, net, _ = open_task(config, RunFolder(config, cluster_job.current()), None)
-        optimizer, plan = optimizers.build_optimizer(net.parameters(), config.train), Schedule(config.train, 4)
-        run = TrainState(task, splits, net, {"main": optimizer}, {"main": LambdaLR(optimizer, plan.rate_factor)}, plan)
-        trainer = create_trainer(run, DistributedDataParallel(net, [0], **ddp_options(net)) if wrapped else net)
-        found = []
-        trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: found.append(trainer.state.output.grad_norm))
+        optimizer = optimizers.build_optimizer(net.parameters(), config.train)
+        schedule = Schedule(config.train, 4)
+        schedulers = {"main": LambdaLR(optimizer, schedule.rate_factor)}
+        state = TrainState(task, splits, net, {"main": optimizer}, schedulers, schedule)
+        trainer = create_trainer(state, DistributedDataParallel(net, [0], **ddp_options(net)) if wrapped else net)
+        grad_norms = []
+        trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: grad_norms.append(trainer.state.output.grad_norm))
         trainer.add_event_handler(Events.EPOCH_COMPLETED, trainer.terminate)
         trainer.run(DataLoader(**training_options(splits.train, task.collate, config, 0)))
-        return found
+        return grad_norms
 
-    torch.distributed.init_process_group("nccl", f"file://{tmp_path}/meeting", rank=0, world_size=1)
+    torch.distributed.init_process_group("nccl", f"file://{tmp_path}/rendezvous", rank=0, world_size=1)
     try:
         with collectives.host_group():
             assert norms(wrapped=True) == pytest.approx(norms(wrapped=False), rel=0.01)
@@ -110,11 +112,11 @@ def test_a_step_waits_for_the_gpu_twice(cli, stacks, tmp_path):
     torch.cuda.set_sync_debug_mode("warn")
     try:
         for steps in (5, 5, 15):
-            with warnings.catch_warnings(record=True) as heard:
+            with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 settings = {"train__max_steps": steps, "train__val_interval": 99}
                 cli("train", *words(stacks, tmp_path / str(len(waits)), **settings)[1:])
-            waits.append(sum("synchronizing" in str(each.message) for each in heard))
+            waits.append(sum("synchronizing" in str(warning.message) for warning in caught))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert waits[2] - waits[1] == 2 * 10
@@ -148,7 +150,7 @@ def test_every_task_trains_on_a_gpu_and_scores_there_as_on_a_cpu(small_data, tmp
     )
     python("-m", "unraster", "train", *settings, "--device", "cuda")
     gpu, cpu = (
-        python("-m", "unraster", "evaluate", run_folder(tmp_path), "--json", "--device", each)[0]
-        for each in ("cuda", "cpu")
+        python("-m", "unraster", "evaluate", run_folder(tmp_path), "--json", "--device", device)[0]
+        for device in ("cuda", "cpu")
     )
     assert json.loads(gpu)["loss"] == pytest.approx(json.loads(cpu)["loss"], rel=0.02)

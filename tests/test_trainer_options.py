@@ -18,9 +18,9 @@ AUTO = ("--resume", "auto")
 @pytest.mark.parametrize(
     ("name", "theirs"),
     [
-        ("sgd", lambda each: torch.optim.SGD(each, 0.1, 0.8, weight_decay=0.3)),
-        ("adam", lambda each: torch.optim.Adam(each, 0.1, (0.8, 0.95), weight_decay=0.3)),
-        ("adamw", lambda each: torch.optim.AdamW(each, 0.1, (0.8, 0.95), weight_decay=0.3)),
+        ("sgd", lambda weights: torch.optim.SGD(weights, 0.1, 0.8, weight_decay=0.3)),
+        ("adam", lambda weights: torch.optim.Adam(weights, 0.1, (0.8, 0.95), weight_decay=0.3)),
+        ("adamw", lambda weights: torch.optim.AdamW(weights, 0.1, (0.8, 0.95), weight_decay=0.3)),
     ],
 )
 def test_an_optimizer_steps_as_torchs_own_does(name, theirs):
@@ -28,9 +28,9 @@ def test_an_optimizer_steps_as_torchs_own_does(name, theirs):
     ours = build_optimizer(
         weights[:1], OptimizerConfig(optimizer=name, base_lr=0.1, momentum=0.8, beta2=0.95, weight_decay=0.3)
     )
-    for each, optimizer in zip(weights, (ours, theirs(weights[1:])), strict=True):
+    for weight, optimizer in zip(weights, (ours, theirs(weights[1:])), strict=True):
         for _ in range(4):
-            each.grad = each.detach().cos()
+            weight.grad = weight.detach().cos()
             optimizer.step()
     torch.testing.assert_close(*weights)
 
@@ -47,7 +47,7 @@ def test_parts_of_a_model_have_their_own_optimizer_and_schedule_also_after_a_res
     lines, stored = logged(tmp_path / "a", "lr"), checkpoint(tmp_path / "a")["optimizers"]
     assert [line["lr_first"] for line in lines] == pytest.approx([0.5] * 10 + [0.05] * 10 + [0.005] * 10)
     assert ({line["lr_heads"] for line in lines}, lines[-1]["lr_trunk"]) == ({0.03}, 0)
-    assert {name: len(each["state"]) for name, each in stored.items()} == {"trunk": 2, "heads": 4, "first": 2}
+    assert {name: len(optimizer["state"]) for name, optimizer in stored.items()} == {"trunk": 2, "heads": 4, "first": 2}
     assert "momentum_buffer" in stored["first"]["state"][0]
     toy(tmp_path / "b", "--resume", run_folder(tmp_path / "a") / "checkpoints/step_0000015.pt", **keys)
     assert logged(tmp_path / "b", "lr") == lines[15:]
@@ -70,8 +70,8 @@ def test_validation_comes_when_it_is_asked_for(toy, tmp_path, keys, steps):
 
 def test_validation_inherits_what_it_does_not_set():
     inherited = DataConfig(data_path="/a", batch_size=6).for_validation
-    own = DataConfig(data_path="/a", val_path="/b", batch_size=6, val_batch_size=2).for_validation
-    assert [(each.data_path.name, each.batch_size) for each in (inherited, own)] == [("a", 6), ("b", 2)]
+    given = DataConfig(data_path="/a", val_path="/b", batch_size=6, val_batch_size=2).for_validation
+    assert [(data.data_path.name, data.batch_size) for data in (inherited, given)] == [("a", 6), ("b", 2)]
 
 
 def test_terms_are_weighed_or_left_out_and_metrics_are_chosen(toy, tmp_path):
@@ -102,9 +102,9 @@ def test_a_run_starts_from_other_weights_and_reports_those_that_differ(toy, tmp_
     theirs = {f"module.{name}": value + 1 for name, value in TwoHeads().state_dict().items() if "square" not in name}
     theirs |= {"module.heads.twice.bias": torch.zeros(5), "module.tail.weight": torch.zeros(1)}
     torch.save({"model": theirs}, tmp_path / "theirs.pth")
-    said = toy(tmp_path, train__init_from=tmp_path / "theirs.pth", train__max_steps=1)
+    printed = toy(tmp_path, train__init_from=tmp_path / "theirs.pth", train__max_steps=1)
     for part in ("heads.twice.bias [5] for [1]", "Missing there: heads.square.weight, ", "Only there: tail.weight"):
-        assert part in said
+        assert part in printed
     assert torch.equal(
         checkpoint(tmp_path, "step_0000000.pt")["net"]["trunk.0.weight"], theirs["module.trunk.0.weight"]
     )
@@ -151,7 +151,7 @@ def test_weights_and_gradients_can_be_watched(toy, tmp_path):
     toy(tmp_path, log__histogram_every=12)
     board = EventAccumulator(str(run_folder(tmp_path)), {"histograms": 0}).Reload()
     for kind in ("weights", "gradients"):
-        assert [(each.step, each.histogram_value.num) for each in board.Histograms(f"{kind}/trunk.0.weight")] == [
+        assert [(event.step, event.histogram_value.num) for event in board.Histograms(f"{kind}/trunk.0.weight")] == [
             (12, 32),
             (24, 32),
         ]
@@ -181,7 +181,7 @@ def test_a_wrong_choice_is_refused_before_anything_is_written(toy, tmp_path, key
 def test_the_innermost_part_decides_which_optimizer_trains_it(toy, tmp_path):
     toy(tmp_path, train__optimizers="{first: {parts: trunk.0}, rest: {parts: trunk}}", train__max_steps=1)
     stored = checkpoint(tmp_path)["optimizers"]
-    assert {name: len(each["state"]) for name, each in stored.items()} == {"heads": 4, "first": 2, "rest": 2}
+    assert {name: len(optimizer["state"]) for name, optimizer in stored.items()} == {"heads": 4, "first": 2, "rest": 2}
 
 
 def test_ignites_composed_and_vector_metrics_and_named_outputs_work(toy, tmp_path, monkeypatch):
@@ -213,7 +213,9 @@ def test_counts_may_be_weights_below_one(toy, tmp_path, monkeypatch):
     toy(tmp_path / "plain", train__max_steps=2)
     losses = ToyTask.losses
     monkeypatch.setattr("trouble.TroubledTask.counts", lambda _, batch: {batch[0]: 0.001 * len(batch[2])})
-    monkeypatch.setattr(ToyTask, "losses", lambda *given: {name: 0.001 * each for name, each in losses(*given).items()})
+    monkeypatch.setattr(
+        ToyTask, "losses", lambda *given: {name: 0.001 * total for name, total in losses(*given).items()}
+    )
     toy(tmp_path / "weighted", train__max_steps=2)
     for weighted, plain in zip(logged(tmp_path / "weighted"), logged(tmp_path / "plain"), strict=True):
         assert weighted == pytest.approx(plain, rel=1e-3)

@@ -43,7 +43,7 @@ def test_tensorboard_serves_the_run(trained):
         "-m", "tensorboard.main", "--logdir", trained, "--host", "127.0.0.1", "--port", 0, "--load_fast=false"
     )
     try:
-        address = next(found[0] for line in viewer.stderr if (found := re.search(r"http://127\S+/", line)))
+        address = next(match[0] for line in viewer.stderr if (match := re.search(r"http://127\S+/", line)))
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         until(lambda: b"train/loss" in opener.open(f"{address}data/plugin/scalars/tags").read())
         assert json.load(opener.open(f"{address}data/plugins_listing"))["scalars"]["enabled"]

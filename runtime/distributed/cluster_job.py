@@ -1,31 +1,45 @@
-"""What the environment says of the job that this process is part of."""
+"""The SLURM job and the torchrun agent that this process belongs to, as read from the environment."""
 
 import os
 import socket
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from unraster.runtime.distributed import slurm
 
+_DEAD_LAUNCHER = -1  # a process id that no parent has
+
 
 class ClusterJob(NamedTuple):
-    slurm: str | None  # the id that scontrol takes
-    launcher: int | None  # the process id of the parent that started the ranks, without which they stop
+    """Identifies what started this process, so that a restart can recognise its own run folder."""
+
+    slurm_id: str | None  # the id that scontrol takes
+    launcher_pid: int | None  # the parent that started the ranks; they stop if it dies
     names: list[str]  # a name for the SLURM job and one for the torchrun agent; a restart keeps its name
-    restarted: list[str]  # those of them that have run this command before
+    restarted_names: list[str]  # those of them that have run this command before
+
+    def is_restart_of(self, earlier_names: Iterable[str]) -> bool:
+        """Whether this is a later attempt of the job whose `names` were `earlier_names`."""
+        return not set(self.restarted_names).isdisjoint(earlier_names)
 
 
 def current() -> ClusterJob:
-    job_id, launcher, restarts = slurm.job_id(), None, {}
-    if job_id:
-        restarts[f"SLURM job {job_id}"] = os.environ.get("SLURM_RESTART_COUNT", "0")
+    """Return the job of this process. Outside SLURM and torchrun, all its fields are empty."""
+    slurm_id = slurm.job_id()
+    launcher_pid = None
+    restart_counts = {}
+    if slurm_id:
+        restart_counts[f"SLURM job {slurm_id}"] = os.environ.get("SLURM_RESTART_COUNT", "0")
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        launcher = os.getppid() if _agent_answers() else -1
-        restarts[f"torchrun {launcher} on {socket.gethostname()}"] = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    return ClusterJob(job_id, launcher, list(restarts), [name for name, count in restarts.items() if count != "0"])
+        launcher_pid = os.getppid() if _is_agent_alive() else _DEAD_LAUNCHER
+        agent_name = f"torchrun {launcher_pid} on {socket.gethostname()}"
+        restart_counts[agent_name] = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    restarted_names = [name for name, count in restart_counts.items() if count != "0"]
+    return ClusterJob(slurm_id, launcher_pid, list(restart_counts), restarted_names)
 
 
-def _agent_answers() -> bool:
-    """If torchrun died while Python was starting, the parent is already another, and only its closed port tells."""
+def _is_agent_alive() -> bool:
+    """If torchrun died while Python was starting, we already have another parent, and only its closed port shows it."""
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
         return True
     try:

@@ -1,7 +1,8 @@
-"""How this process was started, and what `idist.Parallel` must be told because of it."""
+"""Launching ranks: in this process, by spawning, or under torchrun or srun. Importing this module loads no torch."""
 
 import gc
 import logging
+import math
 import os
 import socket
 import warnings
@@ -21,11 +22,12 @@ if TYPE_CHECKING:
 
 
 def launched_as_rank() -> bool:
+    """Whether a launcher such as torchrun has started this process as one of its ranks."""
     return all(name in os.environ for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
 
 
 def world_size(nproc_per_node: int | None) -> int:
-    """The number of ranks. A task of srun's is from here on like a rank of torchrun's."""
+    """Return the number of ranks. Under srun, also set the environment variables that torchrun would have set."""
     if not launched_as_rank() and (variables := slurm.rank_variables()):
         if nproc_per_node not in (None, int(variables["LOCAL_WORLD_SIZE"])):
             raise InputError(
@@ -33,7 +35,9 @@ def world_size(nproc_per_node: int | None) -> int:
                 f"{nproc_per_node}. Leave it out, and give srun --ntasks-per-node {nproc_per_node}."
             )
         os.environ.update(variables)
-    ranks = int(os.environ["WORLD_SIZE"]) if launched_as_rank() else 1 if nproc_per_node is None else nproc_per_node
+    ranks = 1 if nproc_per_node is None else nproc_per_node
+    if launched_as_rank():
+        ranks = int(os.environ["WORLD_SIZE"])
     if ranks < 1:
         raise InputError(f"--nproc_per_node is {ranks}. It counts processes, so give 1 or more.")
     if ranks > 1:  # or each rank advises against find_unused_parameters, and dumps C++ frames when another ends
@@ -41,32 +45,28 @@ def world_size(nproc_per_node: int | None) -> int:
     return ranks
 
 
-def checked_world_size(config: Config, nproc_per_node: int | None) -> int:
-    """The number of ranks, if they can share the batch."""
-    require_even_shares(config, ranks := world_size(nproc_per_node))
-    return ranks
-
-
 def require_even_shares(config: Config, ranks: int) -> None:
+    """Raise InputError unless the batch divides evenly among the ranks and their accumulation passes."""
     size, accumulate = config.data.batch_size, config.train.accumulate
-    if size % (parts := ranks * accumulate):
+    parts = ranks * accumulate
+    if size % parts:
         raise InputError(
             f"data.batch_size is {size}, which {ranks} rank(s) with train.accumulate {accumulate} cannot share "
             f"equally. It counts the samples of one step over all ranks: use a multiple of {parts}, "
-            f"such as {-(-size // parts) * parts}."
+            f"such as {math.ceil(size / parts) * parts}."
         )
 
 
 def select_devices(device: str, visible: Sequence[int] | None = None) -> None:
-    """Ignite takes CUDA wherever it sees it, so the choice is made through the environment, before CUDA starts."""
+    """Hide the GPUs that are not to be used, as Ignite takes any that it sees. Call it before CUDA starts."""
     if device == "cpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif visible:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(_among_granted_gpus(visible))
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(_select_granted_gpus(visible))
 
 
-def _among_granted_gpus(numbers: Sequence[int]) -> list[str]:
-    """Count within CUDA_VISIBLE_DEVICES, by which SLURM assigns GPUs, so that another job's is never taken."""
+def _select_granted_gpus(numbers: Sequence[int]) -> list[str]:
+    """Index into CUDA_VISIBLE_DEVICES, by which SLURM assigns GPUs, so that another job's is never taken."""
     if (variable := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return [str(number) for number in numbers]
     granted = [name for name in variable.split(",") if name]
@@ -82,7 +82,10 @@ def _among_granted_gpus(numbers: Sequence[int]) -> list[str]:
 
 @contextmanager
 def parallel_options(ranks: int, device: str, watchdog: Watchdog) -> Iterator[dict[str, Any]]:
-    """Arguments for `idist.Parallel`: none for one rank, which then is this process."""
+    """Choose the threads and yield the arguments for `idist.Parallel`, which is to run inside the block.
+
+    There are none for a single rank, which runs in this process. A failure to start the ranks becomes a message.
+    """
     import torch
 
     from unraster.runtime.device import require_device
@@ -107,82 +110,88 @@ def parallel_options(ranks: int, device: str, watchdog: Watchdog) -> Iterator[di
     if launched_as_rank():
         try:
             yield {"backend": backend, "init_method": rendezvous.init_method()}
-        except RuntimeError as error:  # once they have met, the sentry deals with all errors
+        except RuntimeError as error:  # only from the rendezvous: after it, the watchdog deals with all errors
             raise RunError(
                 f"Rank {os.environ['RANK']} could not meet the others at {os.environ['MASTER_ADDR']}: "
                 f"{str(error).splitlines()[0]}. Check that all have started, and set MASTER_ADDR, GLOO_SOCKET_IFNAME "
                 "or NCCL_SOCKET_IFNAME if the nodes cannot reach each other."
             ) from None
     else:
-        with _spawning(watchdog):
-            yield {"backend": backend, "nproc_per_node": ranks, "master_addr": "127.0.0.1", "master_port": _free_port()}
+        with _supervise_spawned_ranks(watchdog):
+            yield {
+                "backend": backend,
+                "nproc_per_node": ranks,
+                "master_addr": "127.0.0.1",
+                "master_port": _find_free_port(),
+            }
 
 
 @contextmanager
-def _spawning(watchdog: Watchdog) -> Iterator[None]:
-    """Pass signals on to the ranks, and end as they do."""
+def _supervise_spawned_ranks(watchdog: Watchdog) -> Iterator[None]:
+    """Pass signals on to the ranks that are spawned inside the block, and end with their exit status."""
     from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
     with block_stop_signals():
         resource_tracker.ensure_running()  # now, since starting it unblocks signals
-    watchdog.pass_on_to_spawned_ranks()
+    watchdog.relay_to_spawned_ranks()
     try:
         with block_stop_signals():
             yield
-    except ProcessExitedException as ended:
-        if ended.exit_code > 0:  # the ranks have said why
-            raise Stopped("", ended.exit_code) from None
-        hint = ", which often means that memory ran out" if ended.signal_name == "SIGKILL" else ""
+    except ProcessExitedException as error:
+        if error.exit_code > 0:  # the ranks have said why
+            raise Stopped("", error.exit_code) from None
+        hint = ", which often means that memory ran out" if error.signal_name == "SIGKILL" else ""
         raise RunError(
-            f"Rank {ended.error_index} was killed by {ended.signal_name}{hint}. Go on with --resume auto."
+            f"Rank {error.error_index} was killed by {error.signal_name}{hint}. Go on with --resume auto."
         ) from None
     except ProcessRaisedException:
-        if cause := STOP_REASONS[watchdog.stop_priority]:  # one rank had stopped while another still tried to reach it
-            raise Stopped("", cause.exit_status) from None
+        if reason := STOP_REASONS[watchdog.stop_priority]:  # one rank had stopped while another still tried to reach it
+            raise Stopped("", reason.exit_status) from None
         raise
 
 
 def run_as_rank(
-    local_rank: int, watchdog: Watchdog, own_task: bool, worker: Callable[..., None], *arguments: Any
+    local_rank: int, watchdog: Watchdog, runs_user_code: bool, worker: Callable[..., None], *arguments: Any
 ) -> None:
-    """Run `worker` in a process that is set up for it, and leave together with the other ranks."""
+    """Set up a rank's process, call `worker(watchdog, *arguments)`, and return together with the other ranks."""
     from unraster.runtime.device import tune_process
     from unraster.runtime.distributed import collectives
     from unraster.runtime.distributed.heartbeat import Heartbeat
 
     silence_ignite()
-    tune_process(own_task=own_task)
+    tune_process(own_task=runs_user_code)
     if collectives.world_size() == 1:
         worker(watchdog, *arguments)
         return
-    with watchdog.among(Heartbeat()), collectives.host_group():
+    with watchdog.watch_ranks(Heartbeat()), collectives.host_group():
         worker(watchdog, *arguments)
     # The engines' reference cycles keep the process group alive, and its threads can abort an exiting Python.
     gc.collect()
 
 
 def seconds_until_killed() -> float:
-    """How long a rank may take to save after a signal. The default is both torchrun's and SLURM's."""
+    """Return how long a rank may take to save after a signal. The default is both torchrun's and SLURM's."""
     return float(os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", 30))
 
 
 def requeue_near_time_limit(watchdog: Watchdog) -> None:
-    if watchdog.job.slurm and os.environ.get("RANK", "0") == "0":
-        slurm.near_time_limit(watchdog.job.slurm, lambda: watchdog.request(TIME_LIMIT))
+    """Under SLURM, arrange for the run to save and requeue shortly before the job's time limit."""
+    if watchdog.job.slurm_id and os.environ.get("RANK", "0") == "0":
+        slurm.call_near_time_limit(watchdog.job.slurm_id, lambda: watchdog.request_stop(TIME_LIMIT))
 
 
 def silence_ignite() -> None:
-    """Ignite narrates on its own handlers unless its loggers already have one."""
+    """Turn off the messages of Ignite and of torch's spawner, which repeat ours."""
     warnings.filterwarnings("ignore", "Found batch_sampler in provided kwargs")  # ours knows its rank
     for name in ("launcher.Parallel", "auto.auto_dataloader", "auto.auto_model"):
         logger = logging.getLogger(f"ignite.distributed.{name}")
-        logger.addHandler(logging.NullHandler())
+        logger.addHandler(logging.NullHandler())  # or Ignite adds one that prints
         logger.propagate = False
     logging.getLogger("ignite.engine").setLevel(logging.CRITICAL)  # an engine repeats every exception
-    logging.getLogger("torch.multiprocessing.spawn").disabled = True  # as does the end of the other ranks
+    logging.getLogger("torch.multiprocessing.spawn").disabled = True  # it reports each rank that it ends
 
 
-def _free_port() -> int:
+def _find_free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

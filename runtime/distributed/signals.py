@@ -10,58 +10,62 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing.context import BaseContext
 
-from unraster.errors import Terminated
+from unraster.errors import Terminated, signal_exit_status
 
-# Where several arrive, the later in this list is the one obeyed: a job that was cancelled must not requeue.
+# In rising priority. SIGUSR1 requeues a SLURM job, and comes first because a job that was cancelled must not requeue.
 STOP_SIGNALS = tuple(
     getattr(signal, name) for name in ("SIGUSR1", "SIGHUP", "SIGINT", "SIGTERM") if hasattr(signal, name)
 )
 
 _PR_SET_PDEATHSIG = 1  # from linux/prctl.h
+_WORKER_POLL_SECONDS = 0.2
 
 
 @contextmanager
 def block_stop_signals() -> Iterator[None]:
-    """A process that is started in this block begins with the stop signals blocked, so none can hit it unprepared."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    """Block the stop signals. A process that is started meanwhile inherits that, until it has set up its handlers."""
+    previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
 
 
 @contextmanager
 def raise_on_stop_signals() -> Iterator[None]:
-    """By default SIGTERM and SIGHUP end Python without its clean-up, which would leave partial files behind."""
-    process = os.getpid()
+    """Make the stop signals that have no handler raise `Terminated` inside the block.
 
-    def end(number: int, _: object) -> None:
-        if os.getpid() != process:  # a fork, such as a task's process pool, dies as it would have
-            os._exit(128 + number)
-        raise Terminated(signal.Signals(number))
+    By default SIGTERM and SIGHUP end Python without its clean-up, which would leave partial files behind.
+    """
+    pid = os.getpid()
 
-    in_main = threading.current_thread() is threading.main_thread()
-    unhandled = [each for each in STOP_SIGNALS if in_main and signal.getsignal(each) == signal.SIG_DFL]
-    for each in unhandled:
-        signal.signal(each, end)
+    def raise_terminated(signum: int, _: object) -> None:
+        if os.getpid() != pid:  # a fork, such as a task's process pool, dies as it would have
+            os._exit(signal_exit_status(signum))
+        raise Terminated(signal.Signals(signum))
+
+    in_main_thread = threading.current_thread() is threading.main_thread()  # no other may set handlers
+    unhandled = [signum for signum in STOP_SIGNALS if in_main_thread and signal.getsignal(signum) == signal.SIG_DFL]
+    for signum in unhandled:
+        signal.signal(signum, raise_terminated)
     try:
         yield
     finally:
-        for each in unhandled:
-            if signal.getsignal(each) is end:
-                signal.signal(each, signal.SIG_DFL)
+        for signum in unhandled:
+            if signal.getsignal(signum) is raise_terminated:
+                signal.signal(signum, signal.SIG_DFL)
 
 
 def cancel_parent_death_signal() -> None:
-    """torch has a spawned rank sent SIGINT as its parent starts to die, before that can be told from a Ctrl-C."""
+    """Undo torch's request that a spawned rank gets SIGINT when its parent dies, which would look like a Ctrl-C."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(0))
 
 
 def loader_fork_context() -> BaseContext:
-    """Makes loader workers that end when their rank says so or dies, and for nobody else's signal.
+    """Return a multiprocessing context whose loader workers end only when their rank terminates them or dies.
 
-    A signal to the whole job reaches them too, and their death would raise in the rank while it saves.
+    A signal to the whole job reaches the workers too, and their death would raise in the rank while it saves.
     """
     from multiprocessing.context import ForkContext, ForkProcess  # Windows has neither
 
@@ -71,7 +75,7 @@ def loader_fork_context() -> BaseContext:
                 super().start()
 
         def run(self) -> None:
-            threading.Thread(target=_obey_only_parent, daemon=True).start()
+            threading.Thread(target=_exit_with_parent, daemon=True).start()
             super().run()
 
     class Context(ForkContext):
@@ -80,10 +84,11 @@ def loader_fork_context() -> BaseContext:
     return Context()
 
 
-def _obey_only_parent() -> None:
+def _exit_with_parent() -> None:
+    """End this worker once its parent has died or sent SIGTERM. The signal stays blocked, so its sender can be read."""
     parent = multiprocessing.parent_process()
     while parent and os.getppid() == parent.pid:
-        sent = signal.sigtimedwait({signal.SIGTERM}, 0.2)
-        if sent and sent.si_pid == parent.pid:
+        received = signal.sigtimedwait({signal.SIGTERM}, _WORKER_POLL_SECONDS)
+        if received and received.si_pid == parent.pid:
             break
     os._exit(0)

@@ -8,11 +8,15 @@ import threading
 import time
 from collections.abc import Callable
 
-NOTICE = 120  # seconds before the limit at which a job saves; a fifth of the limit, if that is less
-_RETRY = 60  # seconds
+_NOTICE_SECONDS = 120  # before the time limit, at which a job saves; a fifth of the limit, if that is less
+_RETRY_SECONDS = 60
+_COMMAND_TIMEOUT_SECONDS = 30
+_MASTER_PORTS = range(20000, 32000)  # below the ports that the kernel hands out
+_PORTS_PER_JOB = 101  # one for each of a job's steps, so that jobs and steps can share a node
 
 
 def job_id() -> str | None:
+    """Return the id by which scontrol knows this job, or None outside SLURM."""
     # The last task of an array has the array's own id, by which scontrol would requeue them all.
     if "SLURM_ARRAY_TASK_ID" in os.environ:
         return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
@@ -20,62 +24,62 @@ def job_id() -> str | None:
 
 
 def rank_variables() -> dict[str, str]:
-    """What torchrun would set, if srun started this process as one of several tasks; else nothing."""
-    found = os.environ
+    """Return the environment variables that torchrun would set. Empty unless srun has started several tasks."""
+    env = os.environ
     # A batch shell has SLURM_PROCID too, but no step. In a shell from `srun --pty`, the other tasks do not run.
-    if "SLURM_STEP_ID" not in found or int(found.get("SLURM_STEP_NUM_TASKS", 1)) < 2 or "SLURM_PTY_PORT" in found:
+    if "SLURM_STEP_ID" not in env or int(env.get("SLURM_STEP_NUM_TASKS", 1)) < 2 or "SLURM_PTY_PORT" in env:
         return {}
-    counts = re.findall(r"(\d+)(?:\(x(\d+)\))?", found["SLURM_STEP_TASKS_PER_NODE"])
+    counts = re.findall(r"(\d+)(?:\(x(\d+)\))?", env["SLURM_STEP_TASKS_PER_NODE"])  # "2(x2),1" means 2, 2, 1
     tasks_by_node = [tasks for tasks, nodes in counts for _ in range(int(nodes or 1))]
-    # Below the ports that the kernel hands out, and apart for the jobs and steps that share a node.
-    port = 20000 + (int(found["SLURM_JOB_ID"]) * 101 + int(found["SLURM_STEP_ID"])) % 12000
-    master = first_host(found["SLURM_STEP_NODELIST"]) if len(tasks_by_node) > 1 else "127.0.0.1"
+    port_index = int(env["SLURM_JOB_ID"]) * _PORTS_PER_JOB + int(env["SLURM_STEP_ID"])
+    master = first_host(env["SLURM_STEP_NODELIST"]) if len(tasks_by_node) > 1 else "127.0.0.1"
     return {
-        "RANK": found["SLURM_PROCID"],
-        "LOCAL_RANK": found["SLURM_LOCALID"],
-        "WORLD_SIZE": found["SLURM_STEP_NUM_TASKS"],
-        "LOCAL_WORLD_SIZE": tasks_by_node[int(found["SLURM_NODEID"])],
-        "MASTER_ADDR": found.get("MASTER_ADDR", master),
-        "MASTER_PORT": found.get("MASTER_PORT", str(port)),
+        "RANK": env["SLURM_PROCID"],
+        "LOCAL_RANK": env["SLURM_LOCALID"],
+        "WORLD_SIZE": env["SLURM_STEP_NUM_TASKS"],
+        "LOCAL_WORLD_SIZE": tasks_by_node[int(env["SLURM_NODEID"])],
+        "MASTER_ADDR": env.get("MASTER_ADDR", master),
+        "MASTER_PORT": env.get("MASTER_PORT", str(_MASTER_PORTS[port_index % len(_MASTER_PORTS)])),
     }
 
 
 def first_host(hosts: str) -> str:
-    """`gpu[07-09,12],login` gives `gpu07`."""
+    """Return the first host of a SLURM node list, such as `gpu07` of `gpu[07-09,12],login`."""
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", hosts).split(",")[0]
 
 
 def requeue(job: str) -> str:
-    """Ask for the job to be run again, and say what came of it. SLURM answers with SIGTERM, so this comes last."""
+    """Ask SLURM to run the job again, and return the outcome as a sentence. Call it last: SLURM sends SIGTERM."""
     try:
-        _ask("scontrol", "requeue", job)
+        _run_command("scontrol", "requeue", job)
     except OSError as error:
         return f"Job {job} was not requeued ({error}). Submit it again."
     return f"Job {job} is requeued, and will go on from there."
 
 
-def near_time_limit(job: str, then: Callable[[], None]) -> None:
-    """Call `then` shortly before the end of a batch job that may be requeued. No signal has to be set up for it."""
+def call_near_time_limit(job: str, callback: Callable[[], None]) -> None:
+    """Start a thread that calls `callback` shortly before the time limit, if this is a batch job that may requeue."""
 
     def wait() -> None:
-        known = False
+        limit_is_known = False
         while shutil.which("squeue"):  # a container has none, and the job then relies on its signal
             try:
-                left, known = _seconds_until_notice(job), True
+                seconds = _seconds_until_notice(job)
+                limit_is_known = True
             except OSError, ValueError:  # a busy controller
-                left = 0 if known else _RETRY
-            if left is None:
+                seconds = 0 if limit_is_known else _RETRY_SECONDS
+            if seconds is None:
                 return
-            if left <= 0:
-                then()
+            if seconds <= 0:
+                callback()
                 return
-            time.sleep(left)  # and ask again: the limit may have been raised, or the job suspended
+            time.sleep(seconds)  # and ask again: the limit may have been raised, or the job suspended
 
     threading.Thread(target=wait, daemon=True).start()
 
 
-def seconds(duration: str) -> int | None:
-    """Of `[[days-]hours:]minutes:seconds`; None for words such as UNLIMITED."""
+def parse_duration(duration: str) -> int | None:
+    """Return the seconds in `[[days-]hours:]minutes:seconds`, or None for a word such as UNLIMITED."""
     if not re.fullmatch(r"[\d:-]+", duration):
         return None
     parts = reversed(re.split("[-:]", duration))
@@ -83,18 +87,22 @@ def seconds(duration: str) -> int | None:
 
 
 def _seconds_until_notice(job: str) -> float | None:
-    answer = _ask("squeue", "--noheader", "--jobs", job, "--Format", "BatchFlag,Requeue,TimeLeft,TimeLimit")
-    batch, requeues, left, limit = map(seconds, answer.split())
-    return left - min(NOTICE, limit / 5) if batch and requeues and left is not None and limit else None
+    """None if the job is interactive, may not requeue, or has no limit."""
+    answer = _run_command("squeue", "--noheader", "--jobs", job, "--Format", "BatchFlag,Requeue,TimeLeft,TimeLimit")
+    is_batch, may_requeue, time_left, limit = map(parse_duration, answer.split())  # the flags are 0 or 1
+    if not (is_batch and may_requeue and limit) or time_left is None:
+        return None
+    return time_left - min(_NOTICE_SECONDS, limit / 5)
 
 
-def _ask(*command: str) -> str:
+def _run_command(*command: str) -> str:
+    """Return a command's output. Any failure is an OSError whose text can be shown to the user."""
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=30)
+        process = subprocess.run(command, capture_output=True, text=True, timeout=_COMMAND_TIMEOUT_SECONDS)
     except FileNotFoundError:
         raise OSError(f"there is no {command[0]} on the PATH") from None
     except subprocess.TimeoutExpired:
         raise OSError(f"{command[0]} gave no answer") from None
-    if done.returncode:
-        raise OSError(f"{command[0]} said: {done.stderr.strip()}")
-    return done.stdout
+    if process.returncode:
+        raise OSError(f"{command[0]} said: {process.stderr.strip()}")
+    return process.stdout

@@ -1,107 +1,125 @@
-"""A run's checkpoints: which there are, which to go on from, and which to keep.
+"""A run's `checkpoints/` folder: which files there are, which to resume from, and which to keep.
 
-`last.pt` and `best.pt` are files of their own, so that damage to one spares the other. When one is replaced, it lives
-on under its step's name for as long as it is among the last or the best.
+`last.pt` and `best.pt` are separate files, so that damage to one spares the other. When one is replaced, it is kept as
+`step_N.pt` for as long as it is among the newest or the best.
 """
 
+import functools
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from unraster.configs.schema import TrainConfig
 from unraster.errors import InputError, format_list
 from unraster.runtime.files import atomic_write, sync_folder
-from unraster.runtime.run.checkpoints import Checkpoint, DamagedCheckpointError, load_checkpoint, write_checkpoint
+from unraster.runtime.run.checkpoints import (
+    Checkpoint,
+    DamagedCheckpointError,
+    load_checkpoint,
+    migrate_best_score,
+    write_checkpoint,
+)
+
+
+class LoadedCheckpoint(NamedTuple):
+    """A checkpoint, and the file that it was read from."""
+
+    path: Path
+    contents: Checkpoint
 
 
 class CheckpointFolder:
+    """Saves, rotates and repairs the checkpoints of one run. Below, `ranked` is the validated steps, the best first.
+
+    `require_lock` is called before each rename and removal, as a save can stall for long enough to lose the lock.
+    """
+
     def __init__(self, path: Path, config: TrainConfig, require_lock: Callable[[], None]) -> None:
-        """`require_lock` is called before each rename and removal: a save can stall for long enough to lose it."""
-        self.path, self.last, self.best = path, path / "last.pt", path / "best.pt"
-        self.damaged: list[Path] = []
+        self.path = path
+        self.last = path / "last.pt"
+        self.best = path / "best.pt"
+        self.damaged: list[Path] = []  # files that are yet to be renamed to *.damaged
         self._config, self._require_lock = config, require_lock
         self._steps: dict[Path, int] = {}  # of the files that are not known to be damaged
 
-    def newest(self) -> tuple[Path, Checkpoint] | None:
-        """Look at what is there, and change nothing."""
+    def load_newest(self) -> LoadedCheckpoint | None:
+        """Scan the folder without changing it, and return the newest intact checkpoint, or None if it is empty."""
         numbers = (path.stem.removeprefix("step_") for path in self.path.glob("step_*.pt"))
-        steps = {int(number) for number in numbers if number.isdecimal()}
-        self._steps = {self._named(step): step for step in sorted(steps, reverse=True) if self._named(step).exists()}
-        whole: dict[Path, Checkpoint] = {}
+        steps = sorted({int(number) for number in numbers if number.isdecimal()}, reverse=True)
+        self._steps = {self._step_path(step): step for step in steps if self._step_path(step).exists()}
+        intact: dict[Path, Checkpoint] = {}
+        newest_step = -1
         for path in (self.last, self.best, *self._steps):
-            reached = max((each["step"] for each in whole.values()), default=-1)
-            if path.exists() and self._steps.get(path, reached + 1) > reached and (checkpoint := self._read(path)):
-                whole[path], self._steps[path] = checkpoint, checkpoint["step"]
-        if not whole:
+            may_be_newer = path not in self._steps or self._steps[path] > newest_step
+            if may_be_newer and path.exists() and (checkpoint := self._load_if_intact(path)):
+                intact[path] = checkpoint
+                self._steps[path] = checkpoint["step"]
+                newest_step = max(newest_step, checkpoint["step"])
+        if not intact:
             if self.damaged:
                 raise InputError(
                     f"{self.path} has no whole checkpoint: {format_list([path.name for path in self.damaged])} cut or "
                     "altered. Copy one back from a backup, or remove them to train again from step 0."
                 )
             return None
-        path = max(whole, key=lambda path: whole[path]["step"])
-        best = whole.get(self.best)
-        if best and best["best"] is not None and not whole[path]["scores"] and not best["scores"]:
-            whole[path]["scores"][best["step"]] = best["best"]  # without a history, best.pt tells the best step
-        return path, whole[path]
+        path = max(intact, key=self._steps.__getitem__)
+        if self.best in intact:
+            migrate_best_score(intact[path], intact[self.best])
+        return LoadedCheckpoint(path, intact[path])
 
-    def holds(self, step: int) -> bool:
+    def has_step(self, step: int) -> bool:
+        """Whether a checkpoint of `step` is in the folder."""
         return step in self._steps.values()
 
-    def holds_any(self) -> bool:
-        return bool(self._steps)
+    def is_empty(self) -> bool:
+        """Whether the folder has no usable checkpoint."""
+        return not self._steps
 
     def save(self, checkpoint: Checkpoint, ranked: Sequence[int]) -> None:
-        """`ranked` are the validated steps, the best first. Nothing is removed before all is on the disk."""
+        """Write `checkpoint` and update best.pt. Only then remove the files that are neither new nor good enough."""
         step = checkpoint["step"]
         # Untrained weights are something to fall back to, but nothing that `predict` should find.
-        path = self.last if step else self._named(0)
-        with atomic_write(path, lambda: self._retire(path, step), through_link=False) as partial:
-            write_checkpoint(checkpoint, partial)
-        self._steps[path] = step
+        path = self.last if step else self._step_path(0)
+        self._replace(path, step, lambda partial: write_checkpoint(checkpoint, partial))
         self.repair(ranked)
 
-        held = sorted(set(self._steps.values()), reverse=True)
-        kept = {*held[: self._config.keep_last], *[each for each in ranked if each in held][: self._config.keep_best]}
-        for old, old_step in list(self._steps.items()):
-            if old_step not in kept and old not in (self.last, self.best):
+        newest_first = sorted(set(self._steps.values()), reverse=True)
+        best_first = [step for step in ranked if step in newest_first]
+        kept = {*newest_first[: self._config.keep_last], *best_first[: self._config.keep_best]}
+        for path, step in list(self._steps.items()):
+            if step not in kept and path not in (self.last, self.best):
                 self._require_lock()
-                old.unlink(missing_ok=True)
-                del self._steps[old]
+                path.unlink(missing_ok=True)
+                del self._steps[path]
 
     def repair(self, ranked: Sequence[int]) -> None:
-        """Make last.pt the newest checkpoint and best.pt the best, where a save, a kill or damage has left them not."""
+        """Make last.pt the newest checkpoint and best.pt the best, after a save, a kill or damage."""
         self._steps = {path: step for path, step in self._steps.items() if path.exists()}  # users remove files
-        for path, steps in ((self.last, sorted(set(self._steps.values()) - {0}, reverse=True)), (self.best, ranked)):
-            places = {step: place for place, step in enumerate(steps)}
-            sources = [each for each in self._steps if self._steps[each] in places]
-            for source in sorted(sources, key=lambda each: (places[self._steps[each]], each != path)):
-                if source == path or self._copy(source, path):
-                    break
+        self._fill(self.last, sorted(set(self._steps.values()) - {0}, reverse=True))
+        self._fill(self.best, ranked)
         self._set_damaged_aside()
         sync_folder(self.path)
 
-    def adopt(self, others: Path, scores: Mapping[int, float | None], ranked: Sequence[int]) -> None:
-        """Copy the best checkpoints of the run that this one has branched off from, which lie in `others`."""
-        wanted = [step for step in ranked[: self._config.keep_best] if not self.holds(step)]
-        for source in (others / "best.pt", others / "last.pt", *(others / self._named(step).name for step in wanted)):
+    def copy_best_from(self, folder: Path, scores: Mapping[int, float | None], ranked: Sequence[int]) -> None:
+        """Copy the best checkpoints out of `folder`, which belongs to the run that this one has branched off from."""
+        wanted = [step for step in ranked[: self._config.keep_best] if not self.has_step(step)]
+        for name in ("best.pt", "last.pt", *(self._step_path(step).name for step in wanted)):
             with suppress(InputError):  # missing or damaged
-                checkpoint = load_checkpoint(source)
+                checkpoint = load_checkpoint(folder / name)
                 step = checkpoint["step"]
                 # A file that lies there may be of another run altogether.
                 same_run = checkpoint["scores"].get(step, checkpoint["best"]) == scores.get(step)
-                if step in wanted and same_run and checkpoint["optimizers"] and not self.holds(step):
-                    with atomic_write(self._named(step), self._require_lock) as partial:
-                        shutil.copyfile(source, partial)
-                    self._steps[self._named(step)] = step
+                if step in wanted and same_run and checkpoint["optimizers"] and not self.has_step(step):
+                    self._copy_to_step_path(folder / name, step)
         self.repair(ranked)
 
-    def _named(self, step: int) -> Path:
+    def _step_path(self, step: int) -> Path:
         return self.path / f"step_{step:07d}.pt"
 
-    def _read(self, path: Path) -> Checkpoint | None:
+    def _load_if_intact(self, path: Path) -> Checkpoint | None:
         try:
             return load_checkpoint(path)
         except DamagedCheckpointError:
@@ -109,27 +127,40 @@ class CheckpointFolder:
             self.damaged.append(path)
             return None
 
-    def _copy(self, source: Path, path: Path) -> bool:
-        if source != self.last and not self._read(source):  # last.pt has just been written or read
-            return False
-        with atomic_write(path, lambda: self._retire(path, self._steps[source]), through_link=False) as partial:
-            shutil.copyfile(source, partial)
-        self._steps[path] = self._steps[source]
-        return True
+    def _fill(self, target: Path, steps: Sequence[int]) -> None:
+        """Make `target` a checkpoint of the first of `steps` that has an intact file."""
+        order = {step: index for index, step in enumerate(steps)}
+        sources = [path for path, step in self._steps.items() if step in order]
+        for source in sorted(sources, key=lambda path: (order[self._steps[path]], path != target)):
+            if source == target:
+                return
+            if source == self.last or self._load_if_intact(source):  # last.pt has just been written or read
+                self._replace(target, self._steps[source], functools.partial(shutil.copyfile, source))
+                return
 
-    def _retire(self, path: Path, successor: int) -> None:
-        """Give `path`, which is about to be replaced, its step's name as well."""
+    def _replace(self, path: Path, step: int, write: Callable[[Path], object]) -> None:
+        """Have `write` put a checkpoint of `step` in the place of `path`."""
+        with atomic_write(path, lambda: self._keep_under_step_name(path, step), through_link=False) as partial:
+            write(partial)
+        self._steps[path] = step
+
+    def _keep_under_step_name(self, path: Path, new_step: int) -> None:
+        """Give `path`, which a checkpoint of `new_step` is about to replace, the name of its own step as well."""
         self._set_damaged_aside()
-        step = self._steps.get(path, successor)
-        if step == successor or self._named(step).exists() or not path.exists():
+        step = self._steps.get(path, new_step)
+        if step == new_step or self._step_path(step).exists() or not path.exists():
             return
         try:
-            os.link(path, self._named(step))
+            os.link(path, self._step_path(step))
+            self._steps[self._step_path(step)] = step
         except OSError:  # a file system without hard links
-            with atomic_write(self._named(step), just_before=self._require_lock) as partial:
-                shutil.copyfile(path, partial)
-        self._steps[self._named(step)] = step
+            self._copy_to_step_path(path, step)
         self._require_lock()
+
+    def _copy_to_step_path(self, source: Path, step: int) -> None:
+        with atomic_write(self._step_path(step), self._require_lock) as partial:
+            shutil.copyfile(source, partial)
+        self._steps[self._step_path(step)] = step
 
     def _set_damaged_aside(self) -> None:
         self._require_lock()

@@ -1,4 +1,4 @@
-"""The seed of a run whose config leaves it to chance."""
+"""Drawing a random seed for a run whose `data.seed` is negative, and finding it again on a resume."""
 
 import os
 import secrets
@@ -11,38 +11,31 @@ from unraster.runtime.distributed.cluster_job import ClusterJob
 from unraster.runtime.run import provenance
 from unraster.runtime.run.checkpoints import find_checkpoint, load_checkpoint
 
-_SEEDS = 10**9
+_SEED_LIMIT = 10**9
 
 
 def resolve_seed(config: Config, job: ClusterJob, resume: str | None) -> Config:
-    """A negative seed gives way to one that all ranks share: that of the run to go on with, or a new one."""
+    """Replace a negative `data.seed` by one that all ranks share: that of the run to resume, or a new one."""
     if config.data.seed >= 0:
         return config
-    seeded = _reseeded(config, collectives.run_on_rank0(lambda: _seed(config, job, resume)))
-    seeded._notes += (f"The seed was drawn: it is {seeded.data.seed}.",)
-    seeded._seed_drawn = True
-    return seeded
+    return config.with_drawn_seed(collectives.run_on_rank0(lambda: _find_or_draw_seed(config, job, resume)))
 
 
-def _reseeded(config: Config, seed: int) -> Config:
-    return config.model_copy(update={"data": config.data.model_copy(update={"seed": seed})})
-
-
-def _seed(config: Config, job: ClusterJob, resume: str | None) -> int:
-    drawn = {}
+def _find_or_draw_seed(config: Config, job: ClusterJob, resume: str | None) -> int:
+    earlier_runs = {}  # the folders of this config's runs with a drawn seed, by that seed
     for path in config.run_folder.parent.glob("*/origin.json"):
-        seed = provenance.read_origin(path).get("drawn_seed")
-        if isinstance(seed, int) and _reseeded(config, seed).run_folder == path.parent:
-            if not set(job.restarted).isdisjoint(provenance.read_origin(path).get("jobs", ())):
+        origin = provenance.read_origin(path)
+        seed = origin.get("drawn_seed")
+        if isinstance(seed, int) and config.with_drawn_seed(seed).run_folder == path.parent:
+            if job.is_restart_of(origin.get("jobs", ())):
                 return seed
-            drawn[seed] = path.parent
-    if resume not in (None, "auto"):
-        return int(load_checkpoint(find_checkpoint(Path(str(resume)), "last.pt"))["config"]["data"]["seed"])
+            earlier_runs[seed] = path.parent
+    if resume is not None and resume != "auto":
+        return int(load_checkpoint(find_checkpoint(Path(resume), "last.pt"))["config"]["data"]["seed"])
     # The tasks of a job array share one command, and each is a run of its own.
-    if resume is None or "SLURM_ARRAY_TASK_ID" in os.environ or not drawn:
-        return secrets.randbelow(_SEEDS)
-    if len(drawn) > 1:
-        raise InputError(
-            f"{format_list(sorted(drawn.values()))} all have drawn seeds. Say which to go on with: --resume FOLDER."
-        )
-    return next(iter(drawn))
+    if resume is None or "SLURM_ARRAY_TASK_ID" in os.environ or not earlier_runs:
+        return secrets.randbelow(_SEED_LIMIT)
+    if len(earlier_runs) > 1:
+        folders = format_list(sorted(earlier_runs.values()))
+        raise InputError(f"{folders} all have drawn seeds. Say which to go on with: --resume FOLDER.")
+    return next(iter(earlier_runs))

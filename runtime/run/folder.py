@@ -1,4 +1,4 @@
-"""A run's folder: claiming a new one, or finding where an old one left off. Only rank 0 looks at it."""
+"""A run's folder: creating a new one, or finding where an old one left off. Only rank 0 reads or writes it."""
 
 import shutil
 import time
@@ -12,16 +12,20 @@ from unraster.errors import Exit, InputError
 from unraster.runtime.distributed.cluster_job import ClusterJob
 from unraster.runtime.files import PARTIAL_FILE_PATTERN, atomic_write, explain_write_errors, sync_folder
 from unraster.runtime.run import provenance
-from unraster.runtime.run.checkpoint_folder import CheckpointFolder
+from unraster.runtime.run.checkpoint_folder import CheckpointFolder, LoadedCheckpoint
 from unraster.runtime.run.checkpoints import Checkpoint, find_checkpoint, load_checkpoint
-from unraster.runtime.run.lock import CLAIMS, FolderLock
+from unraster.runtime.run.config_changes import describe_config_changes
+from unraster.runtime.run.lock import LOCK_FILE_PATTERN, FolderLock
 from unraster.runtime.run.monitor import MonitorHistory
-from unraster.runtime.run.settings import changed_settings
 
-_ELSEWHERE = "choose another log.exp_name, log.suffix, data.seed or train.save_path"
+_CHOOSE_ANOTHER_FOLDER = "choose another log.exp_name, log.suffix, data.seed or train.save_path"
+# metrics.jsonl comes last, so that a kill while these are moved leaves the next start a reason to move the rest.
+_LOG_PATTERNS = ("config.yaml", "code.zip", "validation.json", "train.log", "events.out.tfevents.*", "metrics.jsonl")
 
 
 class RunFolder:
+    """The folder of one run, with its lock and its checkpoints. Constructing it touches no file."""
+
     def __init__(self, config: Config, job: ClusterJob) -> None:
         self.path = config.run_folder
         self.checkpoints = CheckpointFolder(self.path / "checkpoints", config.train, self._require_lock)
@@ -32,76 +36,74 @@ class RunFolder:
         self._resumed_from: Path | None = None
 
     def close(self) -> None:
+        """Release the folder's lock, if this process has taken it."""
         if self._lock:
             self._lock.release()
 
     def starting_point(self, resume: str | None) -> Checkpoint | None:
-        """The checkpoint to continue from, or None for a fresh start. Refuses what would overwrite a run."""
-        found, source = None, None if resume in (None, "auto") else Path(str(resume))
-        if names := self._names():
-            restarted = not set(self._job.restarted).isdisjoint(provenance.read_origin(self._origin).get("jobs", ()))
+        """Return the checkpoint that `--resume` leads to, or None for a fresh start. Refuse to overwrite a run."""
+        source = None if resume is None or resume == "auto" else Path(resume)
+        start = None
+        if names := self._list_files():
+            restarted = self._job.is_restart_of(provenance.read_origin(self._origin).get("jobs", ()))
             if resume is None and not restarted:
-                raise InputError(f"{self.path} already holds a run. Continue it with --resume auto, or {_ELSEWHERE}.")
-            # Checkpoints that were copied here alone will do, and so will the first file of a start that was killed.
-            ours = self._origin.name in names and self.checkpoints.path.is_dir()
-            if not (ours or self.checkpoints.last.exists() or names == {self._origin.name}):
                 raise InputError(
-                    f"{self.path} holds files, but no run that can be resumed. To keep them, {_ELSEWHERE}."
+                    f"{self.path} already holds a run. Continue it with --resume auto, or {_CHOOSE_ANOTHER_FOLDER}."
                 )
+            self._require_resumable(names)
             self._lock = FolderLock(self.path, self._job.names)
-            found = self._newest()
-            if found and source and (restarted or source.resolve() == self.path.resolve()):
+            start = self._load_newest()
+            if start and source and (restarted or source.resolve() == self.path.resolve()):
                 source = None
         if source:
             path = find_checkpoint(source, "last.pt")
-            asked = path, load_checkpoint(path)
-            if found and any(found[1][key] != asked[1][key] for key in ("step", "config")):
+            requested = LoadedCheckpoint(path, load_checkpoint(path))
+            if start and any(start.contents[key] != requested.contents[key] for key in ("step", "config")):
                 raise InputError(
                     f"{self.path} holds a run that does not end at {path}, and would be overwritten. "
-                    f"Continue that run with --resume auto, or, to branch off, {_ELSEWHERE}."
+                    f"Continue that run with --resume auto, or, to branch off, {_CHOOSE_ANOTHER_FOLDER}."
                 )
-            found = found or asked
-        if found is None:
+            start = start or requested
+        if start is None:
             return None
-        if not found[1]["optimizers"]:
-            raise InputError(
-                f"{found[0]} holds weights only, and cannot be resumed. Start from it with train.init_from."
-            )
-        if changes := changed_settings(self._config, found[1], found[0]):
+        path, checkpoint = start
+        if not checkpoint["optimizers"]:
+            raise InputError(f"{path} holds weights only, and cannot be resumed. Start from it with train.init_from.")
+        if changes := describe_config_changes(self._config, checkpoint, path):
             self.notes.append(f"Changed since the checkpoint: {'; '.join(changes)}.")
-        self._resumed_from = found[0]
-        return found[1]
+        self._resumed_from = path
+        return checkpoint
 
-    def keep_best(self, scores: MonitorHistory) -> str | None:
-        """Give a branch the best checkpoints of the run that it is from. If the very best is gone, say so."""
-        ranked = scores.ranked()
+    def inherit_best(self, history: MonitorHistory) -> str | None:
+        """Give a branch the best checkpoints of the run that it is from. Return a note if the very best is gone."""
+        ranked = history.ranked()
         if self._resumed_from and self._resumed_from.parent != self.checkpoints.path:
             with self.writing():
-                self.checkpoints.adopt(self._resumed_from.parent, scores.by_step, ranked)
-        if not ranked or self.checkpoints.holds(ranked[0]):
+                self.checkpoints.copy_best_from(self._resumed_from.parent, history.by_step, ranked)
+        if not ranked or self.checkpoints.has_step(ranked[0]):
             return None
         return (
-            f"The best {scores.name} so far, {scores.best():.4g}, is of step {ranked[0]}, whose checkpoint is gone. "
+            f"The best {history.name} so far, {history.best():.4g}, is of step {ranked[0]}, whose checkpoint is gone. "
             "best.pt is the best of those that are left, until a later step does better."
         )
 
     def repair(self, ranked: list[int]) -> None:
-        """After damage, or a kill in the middle of a save. An intact run is left as it is."""
+        """Clean up after damage or a kill during a save. `ranked` is the validated steps, the best first."""
         if self._lock and self.checkpoints.path.is_dir():
             with self.writing():
                 self._remove_partial_files()
                 self.checkpoints.repair(ranked)
 
     def create(self) -> None:
-        """Write the resolved config, and on the first start what the run is made from."""
+        """Lock the folder and write the resolved config. On the first start, write the provenance and code too."""
         if self._lock is None:
             self._lock = FolderLock(self.path, self._job.names)
-            if self._names():
-                raise InputError(f"Another job has just run in {self.path}. Start again, or {_ELSEWHERE}.")
+            if self._list_files():
+                raise InputError(f"Another job has just run in {self.path}. Start again, or {_CHOOSE_ANOTHER_FOLDER}.")
         with self.writing():
-            self._keep_earlier_logs()
-            # First, so that whenever this job is killed, its restart finds the folder to be its own.
+            self._archive_earlier_logs()
             afresh = self._resumed_from is None  # then what is here is of a start that failed
+            # First, so that whenever this job is killed, its restart finds the folder to be its own.
             if afresh or not self._origin.exists():
                 provenance.write_origin(self._origin, self._config, self._job.names)
             self.checkpoints.path.mkdir(exist_ok=True)
@@ -114,6 +116,7 @@ class RunFolder:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Check that the lock is still held, and turn a write error inside the block into a message."""
         self._require_lock()
         try:
             with explain_write_errors(self.path):
@@ -130,40 +133,43 @@ class RunFolder:
         for leftover in (*self.path.glob(PARTIAL_FILE_PATTERN), *self.checkpoints.path.glob(PARTIAL_FILE_PATTERN)):
             leftover.unlink()
 
-    def _keep_earlier_logs(self) -> None:
-        """A run saves step 0 before it logs anything. So logs without a checkpoint are of one that was tidied."""
+    def _archive_earlier_logs(self) -> None:
+        """A run saves step 0 before it logs anything. So if there are metrics, a user has removed the checkpoints."""
         metrics = self.path / "metrics.jsonl"
-        if metrics.exists() and metrics.stat().st_size and not self.checkpoints.holds_any():
-            aside = self.path / time.strftime("until_%Y%m%d_%H%M%S")
-            aside.mkdir()
+        if metrics.exists() and metrics.stat().st_size and self.checkpoints.is_empty():
+            archive = self.path / time.strftime("until_%Y%m%d_%H%M%S")
+            archive.mkdir()
             if self._origin.exists():
-                shutil.copy(self._origin, aside)
-            for pattern in (
-                "config.yaml",
-                "code.zip",
-                "validation.json",
-                "train.log",
-                "events.out.tfevents.*",
-                metrics.name,
-            ):
+                shutil.copy(self._origin, archive)
+            for pattern in _LOG_PATTERNS:
                 for path in list(self.path.glob(pattern)):
-                    path.rename(aside / path.name)
-            self.notes.append(f"The run that was here has no checkpoint left. Its logs and config are now in {aside}.")
+                    path.rename(archive / path.name)
+            self.notes.append(
+                f"The run that was here has no checkpoint left. Its logs and config are now in {archive}."
+            )
 
-    def _names(self) -> set[str]:
-        """Of the files that are worth keeping."""
-        return {
-            path.name for path in self.path.glob("*") if not path.match(CLAIMS) and not path.match(PARTIAL_FILE_PATTERN)
-        }
+    def _list_files(self) -> set[str]:
+        """Return the names in the folder, without lock files and temporary files."""
+        paths = self.path.glob("*")
+        return {path.name for path in paths if not (path.match(LOCK_FILE_PATTERN) or path.match(PARTIAL_FILE_PATTERN))}
 
-    def _newest(self) -> tuple[Path, Checkpoint] | None:
-        found = self.checkpoints.newest()
-        if found is None:
+    def _require_resumable(self, names: set[str]) -> None:
+        """Checkpoints that were copied here alone will do, and so will the first file of a start that was killed."""
+        is_run = self._origin.name in names and self.checkpoints.path.is_dir()
+        if not (is_run or self.checkpoints.last.exists() or names == {self._origin.name}):
+            raise InputError(
+                f"{self.path} holds files, but no run that can be resumed. To keep them, {_CHOOSE_ANOTHER_FOLDER}."
+            )
+
+    def _load_newest(self) -> LoadedCheckpoint | None:
+        newest = self.checkpoints.load_newest()
+        if newest is None:
             return None
-        path, step = found[0], found[1]["step"]
+        step = newest.contents["step"]
+        if step == 0 and not self.checkpoints.damaged:
+            return None  # a run that never got going, for want of memory say, may start again with other settings
         for damaged in self.checkpoints.damaged:
             self.notes.append(f"{damaged} is damaged (cut or altered), and is set aside as {damaged.name}.damaged.")
-        if path != self.checkpoints.last and (step or self.checkpoints.damaged):
-            self.notes.append(f"Falling back to {path.name}, the newest whole checkpoint, of step {step}.")
-        # A run that never got going, for want of memory say, may start again with other settings.
-        return found if step or self.checkpoints.damaged else None
+        if newest.path != self.checkpoints.last:
+            self.notes.append(f"Falling back to {newest.path.name}, the newest whole checkpoint, of step {step}.")
+        return newest

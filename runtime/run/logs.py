@@ -1,7 +1,6 @@
 """A run's log files: train.log, metrics.jsonl, validation.json and the TensorBoard events."""
 
 import json
-import math
 import os
 import sys
 import time
@@ -15,7 +14,7 @@ from tqdm import tqdm
 from unraster.runtime.files import write_bytes
 from unraster.runtime.run.folder import RunFolder
 from unraster.runtime.run.tensorboard import EventWriter
-from unraster.runtime.score_text import describe_scoring
+from unraster.runtime.score_text import describe_scoring, finite_or_none
 
 type MetricsLine = Mapping[str, Any]  # one line of metrics.jsonl
 
@@ -52,7 +51,7 @@ class LogFiles:
         """Write lines to metrics.jsonl and to TensorBoard. A value that is not finite becomes null."""
         with self._folder.writing():
             for line in lines:
-                finite = {name: value if math.isfinite(value) else None for name, value in line.items()}
+                finite = finite_or_none(line)
                 self._metrics.write(json.dumps(finite).encode() + b"\n")
                 self._add_scalars(finite)
             self._metrics.flush()

@@ -6,9 +6,9 @@ from pathlib import Path
 from torch import Tensor, nn
 
 from unraster.errors import InputError, format_list
-from unraster.runtime.run.checkpoints import find_checkpoint, load_plain
+from unraster.runtime.run.checkpoints import find_checkpoint, load_torch_file
 
-_ENTRIES = ("net", "model", "model_state_dict", "state_dict")  # ours, then those that other trainers use
+_STATE_DICT_KEYS = ("net", "model", "model_state_dict", "state_dict")  # ours, then those that other trainers use
 
 
 class WarmStart:
@@ -16,45 +16,49 @@ class WarmStart:
 
     def __init__(self, source: Path) -> None:
         self._path = find_checkpoint(source, "best.pt")
-        contents = load_plain(self._path)
+        contents = load_torch_file(self._path)
         if isinstance(contents, Mapping):
-            contents = next((contents[key] for key in _ENTRIES if isinstance(contents.get(key), Mapping)), contents)
+            contents = next(
+                (contents[key] for key in _STATE_DICT_KEYS if isinstance(contents.get(key), Mapping)), contents
+            )
         items = contents.items() if isinstance(contents, Mapping) else ()
         self._weights = {str(name).removeprefix("module."): value for name, value in items if isinstance(value, Tensor)}
 
     def covers_pretrained_parts(self, net: nn.Module) -> bool:
-        """Whether nothing that `net` could download would be kept. timm's networks can be told; of others, any may."""
-        parts = [
-            f"{name}." if name else "" for name, module in net.named_modules() if hasattr(module, "pretrained_cfg")
-        ]
-        missing = net.state_dict().keys() - self._fitting(net).keys()
-        return not any(name.startswith(tuple(parts) or "") for name in missing)
+        """Whether these weights replace all that `net` would download: its timm networks, or else all of it."""
+        pretrained = [name for name, module in net.named_modules() if hasattr(module, "pretrained_cfg")]
+        missing = net.state_dict().keys() - self._matching_weights(net).keys()
+        if not pretrained or "" in pretrained:  # "" is `net` itself
+            return not missing
+        return not any(name.startswith(f"{part}.") for name in missing for part in pretrained)
 
     def copy_into(self, net: nn.Module) -> list[str]:
-        """Copy in the weights that have the same name and shape, and report the others."""
-        path, theirs, ours, taken = self._path, self._weights, net.state_dict(), self._fitting(net)
-        if not any(value.dim() for value in taken.values()):
+        """Load the weights whose name and shape match into `net`, and return notes for the log on the others."""
+        source, target, matching = self._weights, net.state_dict(), self._matching_weights(net)
+        if not any(tensor.dim() for tensor in matching.values()):  # a batch norm's counter matches in any model
             raise InputError(
-                f"train.init_from: no weight in {path} fits this model. It has {format_list(list(theirs), 3) or 'none'}, "
-                f"and the model has {format_list(list(ours), 3)}. "
+                f"train.init_from: no weight in {self._path} fits this model. It has "
+                f"{format_list(list(source), 3) or 'none'}, and the model has {format_list(list(target), 3)}. "
                 "Give a checkpoint of this model, with the same model keys."
             )
-        net.load_state_dict(taken, strict=False)
-        reshaped = [name for name in ours if name in theirs and name not in taken]
+        net.load_state_dict(matching, strict=False)
+        reshaped = [name for name in target if name in source and name not in matching]
         differing = {
             "Of another shape, and so not taken": [
-                f"{name} {list(theirs[name].shape)} for {list(ours[name].shape)}" for name in reshaped
+                f"{name} {list(source[name].shape)} for {list(target[name].shape)}" for name in reshaped
             ],
-            "Missing there": [name for name in ours if name not in theirs],
-            "Only there": [name for name in theirs if name not in ours],
+            "Missing there": [name for name in target if name not in source],
+            "Only there": [name for name in source if name not in target],
         }
-        report = [f"{heading}: {format_list(names, 20)}." for heading, names in differing.items() if names]
-        return [f"Starting from {path}, which gives {len(taken)} of the model's {len(ours)} tensors.", *report]
+        notes = [f"{heading}: {format_list(names, 20)}." for heading, names in differing.items() if names]
+        return [
+            f"Starting from {self._path}, which gives {len(matching)} of the model's {len(target)} tensors.",
+            *notes,
+        ]
 
-    def _fitting(self, net: nn.Module) -> dict[str, Tensor]:
-        theirs = self._weights
+    def _matching_weights(self, net: nn.Module) -> dict[str, Tensor]:
         return {
-            name: theirs[name]
-            for name, own in net.state_dict().items()
-            if name in theirs and theirs[name].shape == own.shape
+            name: self._weights[name]
+            for name, tensor in net.state_dict().items()
+            if name in self._weights and self._weights[name].shape == tensor.shape
         }

@@ -134,3 +134,11 @@ def test_an_empty_mapping_takes_back_earlier_entries(tmp_path):
     assert load_config(["multitask"], DATA).train.optimizers
     assert not load_config(["multitask"], DATA, ["train.optimizers", "{}"]).train.optimizers
     assert not load_config(["multitask", tmp_path / "a.yaml"], DATA).train.optimizers
+
+
+def test_faults_can_be_collected_while_the_other_keys_apply():
+    problems = []
+    words = ["data.seed", "3", "data.batch_size", "0", "train.base_rl", "1"]
+    config = load_config(["afm"], DATA, words, problems=problems)
+    assert config.data.seed == 3
+    assert [problem.split()[1] for problem in problems] == ["train.base_rl", "data.batch_size"]

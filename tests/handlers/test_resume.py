@@ -18,7 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from unraster.dataloading.sampling import TrainingDraws
 
 
-def held(save_path):
+def checkpoint_steps(save_path):
     """The step of each checkpoint, by its name."""
     return {path.name: checkpoint(save_path, path.name)["step"] for path in save_path.glob("runs/*/checkpoints/*.pt")}
 
@@ -129,16 +129,16 @@ def test_the_last_and_the_best_survive_restarts(toy, tmp_path):
     interrupt(toy, tmp_path / "a", "slow_step: 22", **keep)
     toy(tmp_path / "a", *AUTO, **keep)
     best = [line["step"] for line in sorted(logged(tmp_path / "a", "val_loss"), key=lambda line: line["val_loss"])]
-    found = held(tmp_path / "a")
-    assert found.pop(mine.name) == 13
-    assert (found["last.pt"], found["best.pt"]) == (30, best[0])
-    assert set(found.values()) == {26, 28, 30, *best[:2]} > {26, 28, 30}
+    steps = checkpoint_steps(tmp_path / "a")
+    assert steps.pop(mine.name) == 13
+    assert (steps["last.pt"], steps["best.pt"]) == (30, best[0])
+    assert set(steps.values()) == {26, 28, 30, *best[:2]} > {26, 28, 30}
 
 
 def test_checkpoints_also_go_by_the_clock(toy, tmp_path):
     settings = {"train__max_steps": 4, "train__val_interval": 9, "train__keep_last": 9}
     toy(tmp_path, trouble="{slow_step: 3}", train__checkpoint_minutes=0.4 / 60, **settings)
-    assert 3 in held(tmp_path).values()
+    assert 3 in checkpoint_steps(tmp_path).values()
 
 
 def test_a_branch_keeps_its_start_and_the_best_of_its_whole_history(toy, whole, tmp_path):
@@ -154,7 +154,7 @@ def test_a_branch_keeps_its_start_and_the_best_of_its_whole_history(toy, whole, 
     )
     assert "resumed after step 30" in toy(tmp_path / "b", *AUTO, train__max_steps=40)
     validations = [*logged(tmp_path / "whole", "val_loss"), *logged(tmp_path / "b", "val_loss")]
-    assert held(tmp_path / "b")["best.pt"] == min(validations, key=lambda line: line["val_loss"])["step"]
+    assert checkpoint_steps(tmp_path / "b")["best.pt"] == min(validations, key=lambda line: line["val_loss"])["step"]
     assert contents(whole) == before
 
 
@@ -239,7 +239,7 @@ def test_a_step_that_is_not_finite_changes_nothing_and_names_its_samples(toy, tm
     before, after = checkpoint(tmp_path, "step_0000007.pt"), checkpoint(tmp_path)
     torch.testing.assert_close(after["net"], before["net"], rtol=0, atol=0)
     for name in ("trunk", "heads"):
-        states = (each["optimizers"][name]["state"] for each in (after, before))
+        states = (saved["optimizers"][name]["state"] for saved in (after, before))
         torch.testing.assert_close(*states, rtol=0, atol=0)
     (draw,) = next(iter(TrainingDraws(60, 12, seed=0, first_step=7)))
     assert "; ".join(f"point_{index}.txt" for index in draw.indices) in printed
@@ -252,7 +252,7 @@ def test_a_string_of_such_steps_stops_the_run_with_its_last_good_checkpoint(toy,
     trouble = f"{{nan: [3, 4, {', '.join(map(str, range(12, 30)))}]}}"
     printed = toy(tmp_path, trouble=trouble, train__checkpoint_every=1, train__val_interval=9, status=1)
     assert "not finite in 10 steps in a row. The last checkpoint is of step 11." in printed
-    assert sorted(held(tmp_path).values()) == [10, 11]
+    assert sorted(checkpoint_steps(tmp_path).values()) == [10, 11]
     assert "10 steps in a row" in (run_folder(tmp_path) / "train.log").read_text()
 
 
@@ -260,7 +260,7 @@ def test_a_string_of_such_steps_stops_the_run_with_its_last_good_checkpoint(toy,
 def test_a_run_that_diverges_saves_nothing_broken(cli, stacks, tmp_path, rate):
     settings = {"train__base_lr": rate, "train__checkpoint_every": 1, "train__optimizer": "adamw"}
     assert "not finite" in cli("train", *train_flags(stacks, tmp_path, train__max_steps=40, **settings), status=1).err
-    for name in held(tmp_path):
+    for name in checkpoint_steps(tmp_path):
         assert all(weights.isfinite().all() for weights in checkpoint(tmp_path, name)["net"].values())
 
 

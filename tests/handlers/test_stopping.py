@@ -175,11 +175,11 @@ def test_a_restart_does_not_take_over_another_jobs_run(unbroken, tmp_path):
 
 def test_two_nodes_stop_together_and_resume(unbroken, tmp_path):
     with start("two-nodes", 3, tmp_path, "slow_step: 12") as launch:
-        places = {(each.environ()["RANK"], each.environ()["LOCAL_RANK"]) for each in launch.ranks()}
+        places = {(rank.environ()["RANK"], rank.environ()["LOCAL_RANK"]) for rank in launch.ranks()}
         assert places == {("0", "0"), ("1", "0"), ("2", "1")}
         launch.send("launcher", signal.SIGTERM, which=1)
         launch.wait(PROMPT)
-        assert launch.output.count("Stopped by SIGTERM, and saved") == 2  # once for each node's log
+        assert launch.output.count("Stopped by SIGTERM, and saved") == 2  # once for rank node's log
         assert launch.output.count("Run folder") == 1
     finish(3, tmp_path)
     assert not differences(unbroken(3), run_folder(tmp_path))
@@ -253,14 +253,14 @@ def test_of_many_who_find_a_dead_lock_one_takes_it(tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     for count in (1, 8):  # the first dies with the lock
         rivals = [subprocess.Popen([sys.executable, "-c", script, tmp_path], **pipes) for _ in range(count)]
-        for each in rivals:
-            each.stdout.readline()
-        for each in rivals:
-            each.stdin.write("\n")
-        assert sorted(int(each.stdout.readline()) for each in rivals) == [0] + [2] * (count - 1)
-        for each in rivals:
-            each.kill()
-            each.communicate()
+        for rival in rivals:
+            rival.stdout.readline()
+        for rival in rivals:
+            rival.stdin.write("\n")
+        assert sorted(int(rival.stdout.readline()) for rival in rivals) == [0] + [2] * (count - 1)
+        for rival in rivals:
+            rival.kill()
+            rival.communicate()
 
 
 def test_a_short_cut_of_the_chaos_benchmark(tmp_path):

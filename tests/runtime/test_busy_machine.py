@@ -55,22 +55,22 @@ def two_cores_taken():
     spinning = [sys.executable, "-c", "print(flush=True)\nwhile True: pass"]
     others = [subprocess.Popen(spinning, stdout=subprocess.PIPE) for _ in range(2)]
     try:
-        for each in others:
-            os.sched_setaffinity(each.pid, sorted(os.sched_getaffinity(0))[:2])
-            each.stdout.readline()
+        for process in others:
+            os.sched_setaffinity(process.pid, sorted(os.sched_getaffinity(0))[:2])
+            process.stdout.readline()
         yield
     finally:
-        for each in others:
-            each.kill()
-            each.communicate()
+        for process in others:
+            process.kill()
+            process.communicate()
 
 
 @pytest.mark.parametrize(("others", "free"), [(0, 8), (0.3, 8), (0.9, 7), (3.2, 5), (8, 1)])
 def test_the_free_cores_are_those_that_others_leave_idle(monkeypatch, others, free):
     monkeypatch.setattr(cpu_threads, "_our_cores", lambda: set(range(8)))
     monkeypatch.setattr(cpu_threads, "usable_cores", lambda: 8)
-    monkeypatch.setattr(cpu_threads, "_last", cpu_threads._Reading(0, 100))
-    monkeypatch.setattr(cpu_threads, "_read", lambda: cpu_threads._Reading(10, 100 + 10 * others))
+    monkeypatch.setattr(cpu_threads, "_last_reading", cpu_threads._LoadReading(0, 100))
+    monkeypatch.setattr(cpu_threads, "_read_load", lambda: cpu_threads._LoadReading(10, 100 + 10 * others))
     assert cpu_threads.free_cores() == free
 
 
@@ -86,9 +86,9 @@ def test_a_busy_core_is_left_alone_and_a_resume_keeps_the_runs_threads(tmp_path)
 
     with two_cores_taken():
         assert train("busy") == 1
-    assert train("told", OMP_NUM_THREADS="2") == 2
+    assert train("fixed", OMP_NUM_THREADS="2") == 2
     if python("-c", "import torch; print(torch.get_num_threads())")[0] == "1\n":
         pytest.skip("these are two threads of one core")
-    assert train("resumed", "--resume", run_folder(tmp_path / "told") / "checkpoints/step_0000001.pt") == 2
-    told, resumed = (checkpoint(tmp_path / name)["net"] for name in ("told", "resumed"))
-    torch.testing.assert_close(told, resumed, rtol=0, atol=0)
+    assert train("resumed", "--resume", run_folder(tmp_path / "fixed") / "checkpoints/step_0000001.pt") == 2
+    fixed, resumed = (checkpoint(tmp_path / name)["net"] for name in ("fixed", "resumed"))
+    torch.testing.assert_close(fixed, resumed, rtol=0, atol=0)

@@ -51,9 +51,9 @@ class Batch:
 def test_tensors_are_moved_in_any_kind_of_batch():
     batch = Batch(torch.zeros(1), UserDict(boxes=[torch.zeros(2)], inner=(Batch(torch.zeros(3), None),)))
     moved = to_device(batch, torch.device("meta"))
-    assert [(len(each), each.is_meta) for each in tensors_in(moved)] == [(1, True), (2, True), (3, True)]
+    assert [(len(tensor), tensor.is_meta) for tensor in tensors_in(moved)] == [(1, True), (2, True), (3, True)]
     assert (type(moved.more), moved.name) == (UserDict, "a")
-    assert not any(each.is_meta for each in tensors_in(batch))
+    assert not any(tensor.is_meta for tensor in tensors_in(batch))
 
 
 @pytest.mark.parametrize("axes", [2, 3])
@@ -62,9 +62,9 @@ def test_the_deterministic_interpolation_is_grid_samples(axes, seed):
     torch.manual_seed(seed)
     maps = torch.randn(2, 3, *(4, 5, 6)[:axes], dtype=torch.float64, requires_grad=True)
     grid = (3 * torch.rand(2, *(2, 3, 4)[:axes], axes, dtype=torch.float64) - 1.5).requires_grad_()
-    found = [grid_sample_by_gathering(maps, grid), nn.functional.grid_sample(maps, grid, align_corners=False)]
-    torch.testing.assert_close(*found)
-    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), (maps, grid)) for each in found))
+    results = [grid_sample_by_gathering(maps, grid), nn.functional.grid_sample(maps, grid, align_corners=False)]
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(result.square().sum(), (maps, grid)) for result in results))
 
 
 def test_parameters_without_an_optimizer_take_no_part_in_clipping(toy, tmp_path, monkeypatch):

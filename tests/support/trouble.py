@@ -51,7 +51,7 @@ class TroubledTask(ToyTask):
     def datasets(self):
         self.trouble = {} if "SLURM_RESTART_COUNT" in os.environ else yaml.safe_load(os.environ.get("TROUBLE", "{}"))
         if "freeze" in self.trouble:
-            heartbeat.PATIENCE = 30
+            heartbeat.MAX_SILENT_POLLS = 30
         if "slow_start" in self.trouble:
             self.linger(self.trouble["slow_start"])
         if "pool" in self.trouble:

@@ -28,7 +28,7 @@ def test_one_and_two_ranks_take_the_same_step(cli, stacks, tmp_path):
         for one, two in zip(logged(tmp_path / "plain", "loss"), logged(tmp_path / name, "loss"), strict=True):
             assert two == pytest.approx(one, rel=1e-3)
         # The moments are the gradients of both steps, parameter by parameter.
-        one, two = (checkpoint(tmp_path / each)["optimizers"]["main"]["state"] for each in ("plain", name))
+        one, two = (checkpoint(tmp_path / run)["optimizers"]["main"]["state"] for run in ("plain", name))
         torch.testing.assert_close(two, one, rtol=1e-2, atol=1e-4)
     assert not differences(run_folder(tmp_path / "spawned"), run_folder(tmp_path / "torchrun"))
 

@@ -130,8 +130,8 @@ def test_the_first_host_of_a_list(hosts, first):
 
 
 def test_durations_as_squeue_prints_them():
-    found = [slurm.seconds(text) for text in ("0:07", "1:02:03", "2-00:00:01", "UNLIMITED", "INVALID")]
-    assert found == [7, 3723, 172801, None, None]
+    seconds = [slurm.parse_duration(text) for text in ("0:07", "1:02:03", "2-00:00:01", "UNLIMITED", "INVALID")]
+    assert seconds == [7, 3723, 172801, None, None]
 
 
 def test_a_task_on_the_third_of_uneven_nodes_knows_its_place(monkeypatch):

@@ -8,8 +8,8 @@ from unraster.runtime.optim.schedule import Schedule
 
 
 def rates(steps_per_epoch=10, **keys):
-    plan = Schedule(TrainConfig(base_lr=1.0, warmup_lr=0.1, **keys), steps_per_epoch)
-    return [plan.rate_factor(done) for done in range(plan.total_steps)]
+    schedule = Schedule(TrainConfig(base_lr=1.0, warmup_lr=0.1, **keys), steps_per_epoch)
+    return [schedule.rate_factor(done) for done in range(schedule.total_steps)]
 
 
 def test_the_corners_of_the_schedule():
@@ -38,11 +38,13 @@ def test_a_run_of_one_step_learns():
 
 def timed_rates(step_seconds, **keys):
     """For each step of a run of one minute: the share of the time that is spent before it, and its rate."""
-    plan, step, found = Schedule(TrainConfig(base_lr=1.0, max_minutes=1, **keys), steps_per_epoch=10), 0, []
-    while not plan.finished(step):
-        found.append((plan.seconds / 60, plan.rate_factor(step)))
-        plan.spend(step := step + 1, plan.seconds + step_seconds(plan.seconds))
-    return found
+    schedule = Schedule(TrainConfig(base_lr=1.0, max_minutes=1, **keys), steps_per_epoch=10)
+    step, history = 0, []
+    while not schedule.finished(step):
+        history.append((schedule.seconds / 60, schedule.rate_factor(step)))
+        step += 1
+        schedule.record_time(step, schedule.seconds + step_seconds(schedule.seconds))
+    return history
 
 
 @pytest.mark.parametrize(
@@ -52,9 +54,9 @@ def timed_rates(step_seconds, **keys):
 )
 @pytest.mark.parametrize("schedule", ["polynomial", "cosine"])
 def test_a_timed_schedule_follows_the_clock_to_zero_whatever_the_pace(step_seconds, schedule):
-    found = timed_rates(step_seconds, schedule=schedule, warmup_epochs=0)
-    assert (found[-1][0] > 0.98, found[-1][1]) == (True, 0)
-    for spent, rate in found[3:-3]:
+    history = timed_rates(step_seconds, schedule=schedule, warmup_epochs=0)
+    assert (history[-1][0] > 0.98, history[-1][1]) == (True, 0)
+    for spent, rate in history[3:-3]:
         wanted = (1 - spent) ** 0.9 if schedule == "polynomial" else (1 + math.cos(math.pi * spent)) / 2
         assert rate == pytest.approx(wanted, abs=0.06)
 

@@ -22,12 +22,12 @@ def state(step, scores):
 
 
 def test_any_changed_byte_and_any_cut_is_noticed(tmp_path):
-    path, chance = tmp_path / "a.pt", random.Random(0)
+    path, generator = tmp_path / "a.pt", random.Random(0)
     write_checkpoint(state(3, MonitorHistory("max:score")), path)
     data = path.read_bytes()
     assert load_checkpoint(path)["step"] == torch.load(path, weights_only=True)["step"] == 3
     for place in range(len(data)):
-        changed = data[:place] + bytes([data[place] ^ chance.randrange(1, 256)]) + data[place + 1 :]
+        changed = data[:place] + bytes([data[place] ^ generator.randrange(1, 256)]) + data[place + 1 :]
         for damaged in (changed, data[:place]):
             path.write_bytes(damaged)
             with pytest.raises(DamagedCheckpointError):
@@ -50,13 +50,11 @@ VALUES = [0.2, 0.9, 0.1, 0.95, float("nan"), 0.3]
 
 def save_the_rest(path):
     """Goes on from what `path` holds, and gives the step that it found there."""
-    folder, scores, start = (
-        CheckpointFolder(path, TrainConfig(epochs=1, keep_best=2), lambda: None),
-        MonitorHistory("max:score"),
-        0,
-    )
-    if found := folder.newest():
-        start, scores.by_step = found[1]["step"], found[1]["scores"]
+    folder = CheckpointFolder(path, TrainConfig(epochs=1, keep_best=2), lambda: None)
+    scores = MonitorHistory("max:score")
+    start = 0
+    if newest := folder.load_newest():
+        start, scores.by_step = newest.contents["step"], newest.contents["scores"]
         folder.repair(scores.ranked())
     for step in range(start + 1, len(VALUES) + 1):
         scores.add(step, {"score": VALUES[step - 1]})
@@ -65,7 +63,7 @@ def save_the_rest(path):
 
 
 def steps(path):
-    return {each.name: load_checkpoint(each)["step"] for each in path.glob("*.pt")}
+    return {file.name: load_checkpoint(file)["step"] for file in path.glob("*.pt")}
 
 
 def test_a_crash_between_any_two_lines_of_a_save_loses_nothing(tmp_path):
@@ -74,7 +72,7 @@ def test_a_crash_between_any_two_lines_of_a_save_loses_nothing(tmp_path):
 
     def note_folder(frame, *_):
         if frame.f_code.co_filename in (checkpoint_folder.__file__, files.__file__):
-            if (now := {each.name: each.read_bytes() for each in whole.iterdir()}) not in moments:
+            if (now := {file.name: file.read_bytes() for file in whole.iterdir()}) not in moments:
                 moments.append(now)
             return note_folder
         return None
@@ -89,11 +87,11 @@ def test_a_crash_between_any_two_lines_of_a_save_loses_nothing(tmp_path):
     assert steps(whole) == expected
     assert len(moments) > 4 * len(VALUES)
 
-    found = []
+    resumed_from = []
     for number, moment in enumerate(moments):
         (crashed := tmp_path / str(number)).mkdir()
         for name, data in moment.items():
             (crashed / name).write_bytes(data)
-        found.append(save_the_rest(crashed))
+        resumed_from.append(save_the_rest(crashed))
         assert steps(crashed).items() >= expected.items()
-    assert found == sorted(found)
+    assert resumed_from == sorted(resumed_from)

@@ -45,9 +45,9 @@ def test_data_that_has_moved_with_the_run_is_found(cli, molecules, tmp_path):
     cli("train", *train_flags(write_stacks(tmp_path / "old/a.h5", molecules), tmp_path / "old", train__max_steps=2))
     (tmp_path / "old").rename(tmp_path / "new")
     assert str(tmp_path / "new/a.h5") in cli("evaluate", run_folder(tmp_path / "new")).out
-    said = go_on(cli, run_folder(tmp_path / "new"))
-    assert "resumed after step 2" in said
-    assert f"train.save_path {tmp_path / 'old'} does not apply" in said
+    printed = go_on(cli, run_folder(tmp_path / "new"))
+    assert "resumed after step 2" in printed
+    assert f"train.save_path {tmp_path / 'old'} does not apply" in printed
 
 
 def test_a_copy_of_the_config_and_an_unchanged_save_path_also_mean_the_folder(cli, run):
@@ -137,5 +137,5 @@ def test_a_resume_refuses_changed_images_or_sound(cli, small_data, tmp_path, tas
     for path in data.glob(pattern):
         with path.open("ab") as file:
             file.write(b"\0\0")
-    said = cli("train", *flags(task, data, tmp_path, train__max_steps=2), "--resume", "auto", status=2).err
-    assert "has other" in said
+    printed = cli("train", *flags(task, data, tmp_path, train__max_steps=2), "--resume", "auto", status=2).err
+    assert "has other" in printed

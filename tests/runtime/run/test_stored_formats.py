@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 from running import checkpoint
 
 from unraster.runtime.run.checkpoints import FORMAT_VERSION
@@ -57,3 +58,11 @@ def test_a_stored_config_builds_the_model_that_its_checkpoints_hold(cli, small_d
     cli("train", "--config", folder / "config.yaml", "--device", "cpu", "--override", *keys)
     shapes = [f"{name} {list(weights.shape)}" for name, weights in checkpoint(tmp_path)["net"].items()]
     assert shapes == (folder / "shapes.txt").read_text().splitlines()
+
+
+def test_weights_of_format_2_that_an_earlier_release_exported_as_format_4_open(cli, tmp_path):
+    folder = STORED / "format-2"
+    exported = torch.load(folder / "last.pt") | {"format_version": 4, "optimizers": {}}
+    assert "z_steps" not in exported["task"]
+    torch.save(exported, tmp_path / "weights.pt")
+    cli("evaluate", tmp_path / "weights.pt", folder / "stacks.h5", "--device", "cpu")

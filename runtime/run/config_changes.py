@@ -13,11 +13,10 @@ from unraster.runtime.run.checkpoints import Checkpoint
 _FREE_SECTIONS = ("log", "output")  # all their keys may change
 
 
-def changed_settings(config: Config, checkpoint: Checkpoint, path: Path) -> list[str]:
+def describe_config_changes(config: Config, checkpoint: Checkpoint, path: Path) -> list[str]:
     """Describe each key of `config` that differs from the checkpoint at `path`. Raise if one may not change."""
     stored = flatten(checkpoint["config"])
-    names = {"task": config.task} | ({"model.name": config.model.name} if config.model_base else {})
-    for key, name in names.items():
+    for key, name in config.class_names.items():
         # A user's file may have moved. It is the one that they name now that is imported, never the stored one.
         if _class_name(str(stored[key])) != _class_name(name):
             raise InputError(
@@ -42,6 +41,7 @@ def changed_settings(config: Config, checkpoint: Checkpoint, path: Path) -> list
 
 
 def _class_name(name: str) -> tuple[bool, str]:
+    """Identify a task or model without the path of its file."""
     return is_user_class(name), name.rpartition(":")[2]
 
 
@@ -54,9 +54,9 @@ def _may_change(config: Config, dotted_key: str) -> bool:
 def _normalise(values: dict[str, Any]) -> dict[str, Any]:
     """In a user's own dictionary, neither the letter case of a key nor quotes round a number count as a change."""
 
-    def typed(value: Any) -> Any:
+    def parse(value: Any) -> Any:
         if isinstance(value, list):
-            return [typed(element) for element in value]
-        return Unquoted(value).typed() if isinstance(value, str) else value
+            return [parse(element) for element in value]
+        return Unquoted(value).parse() if isinstance(value, str) else value
 
-    return {key.lower(): typed(value) for key, value in values.items()}
+    return {key.lower(): parse(value) for key, value in values.items()}
