@@ -1,4 +1,4 @@
-"""Graphs from whatever a command is given: graph files, masks, or folders of either."""
+"""The inputs of `convert` and `score` as graphs: graph files, masks, or folders of either."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +11,7 @@ from unraster.array_types import Mask
 from unraster.dataloading.io import rasters
 from unraster.dataloading.io.masks import (
     MOSTLY,
-    Values,
+    MaskValues,
     in_blocks,
     labelled_part,
     open_mask,
@@ -27,119 +27,138 @@ from unraster.graphs.graph import Graph
 
 
 class MaskOptions(NamedTuple):
-    classes: Values = ()
-    ignored: Values = ()
-    shortest_spur: float = 0.0
-    predicted: bool = False
+    """How masks are turned into graphs."""
+
+    classes: MaskValues = ()  # the foreground; a binary mask needs none
+    ignored: MaskValues = ()  # the values that mean "not labelled"
+    shortest_spur: float = 0.0  # shorter dead ends are pruned; in the unit of the mask's spacing
+    predicted: bool = False  # whether the masks are predictions, as for `read_mask`
 
 
 class Found(NamedTuple):
+    """One graph of an input, or one mask, which can be skeletonised only once its image's spacing is known."""
+
     file: Path
-    name: str  # its file's, or among several in one file that of its source; empty if it has none
-    graph: Graph | None  # None for a mask, which is traced only once its spacing is known
+    name: str  # its file's stem, or in a file of several graphs that of its source image; empty if it has none
+    graph: Graph | None  # None for a mask, which the remaining fields describe
     mask: Raster | None = None
-    ignored: Mask | None = None  # by block of the mask's pixels
-    network: NDArray[np.uint8] | None = None  # the mask's marked pixels, eight to a byte
+    ignored_blocks: Mask | None = None  # as `in_blocks` gives them
+    packed_foreground: NDArray[np.uint8] | None = None  # eight pixels to a byte
     shortest_spur: float = 0.0
 
     def on(self, image: Raster | None, *, pixels: bool = False) -> Graph:
-        """In the coordinates of `image`, or else of its own mask; or in their pixels."""
-        graph = self._traced(image) if self.graph is None else self.graph
-        if (image := image or self.mask) is None:
-            return graph
-        with transforms.blamed_on(f"{self.file} and {image.path}"):
-            return transforms.on_image(graph, image.affine, image.size, pixels=pixels)
+        """Return the graph in the world coordinates, or the `pixels`, of `image` or else of its own mask.
 
-    def _traced(self, image: Raster | None) -> Graph:
+        With neither an image nor a mask, the graph stays as its file has it.
+        """
+        graph = self._skeletonise(image) if self.graph is None else self.graph
+        grid = image or self.mask
+        if grid is None:
+            return graph
+        with transforms.blamed_on(f"{self.file} and {grid.path}"):
+            return transforms.on_image(graph, grid.affine, grid.size, pixels=pixels)
+
+    def labelled_part(self, graph: Graph, image: Raster | None) -> Graph:
+        """Cut away what lies on this mask's ignored pixels from `graph`, which is in the coordinates of `image`."""
+        grid = image or self.mask
+        return labelled_part(graph, self.ignored_blocks, grid.affine) if grid else graph
+
+    def _skeletonise(self, image: Raster | None) -> Graph:
         from unraster.graphs.vectorize.skeleton import mask_to_graph
 
         assert self.mask is not None
-        assert self.network is not None
+        assert self.packed_foreground is not None
         affine, size = self.mask.affine, self.mask.size
         if image:
             require_same_size(self.mask, image)
-            affine = image.affine if affine.is_unset else affine
-        network = np.unpackbits(self.network, count=size.prod()).view(bool).reshape(size[::-1])
-        graph = mask_to_graph(network, affine.spacing, self.shortest_spur)
+            if affine.is_unset:
+                affine = image.affine
+        foreground = np.unpackbits(self.packed_foreground, count=size.prod()).view(bool).reshape(size[::-1])
+        graph = mask_to_graph(foreground, affine.spacing, self.shortest_spur)
         return affine.placed(graph.described(source=str(self.file)))
-
-    def labelled_part(self, graph: Graph, image: Raster | None) -> Graph:
-        """What of `graph`, which `on` has placed, does not lie on ignored pixels."""
-        grid = image or self.mask
-        return labelled_part(graph, self.ignored, grid.affine) if grid else graph
 
 
 def graphs_at(path: Path, options: MaskOptions) -> list[Found]:
+    """Read every graph and mask in a file, or in the files of a folder."""
     files = [path]
     if path.is_dir():
         suffixes = (*formats.readable_suffixes(), *rasters.SUFFIXES)
-        files = [each for each in rasters.files_in(path, suffixes) if not formats.is_second_half(each)]
+        files = [file for file in rasters.files_in(path, suffixes) if not formats.is_second_half(file)]
         if not files:
             raise InputError(f"{path} holds no graph file or mask. Those end in {', '.join(suffixes)}.")
-    found = [each for file in files for each in _graphs_in(file, options)]
-    masks = [each.network for each in found if each.network is not None]
-    if options.classes and masks and not any(each.any() for each in masks):
+    sources = []
+    for file in files:
+        if rasters.suffix_of(file) in rasters.SUFFIXES:
+            sources.append(_read_mask_file(file, options))
+        else:
+            sources += _read_graph_file(file)
+    foregrounds = [source.packed_foreground for source in sources if source.packed_foreground is not None]
+    if options.classes and foregrounds and not any(foreground.any() for foreground in foregrounds):
         raise InputError(f"{path} has no curve of the values that --mask-class names. Leave it out to see its values.")
-    return found
+    return sources
 
 
-def require_mask(found: Iterable[Found], options: MaskOptions) -> None:
-    if (options.classes or options.ignored or options.shortest_spur) and not any(each.mask for each in found):
+def require_mask(sources: Iterable[Found], options: MaskOptions) -> None:
+    """Raise an InputError if options for masks were given, and none of the `sources` is a mask."""
+    if (options.classes or options.ignored or options.shortest_spur) and not any(source.mask for source in sources):
         raise InputError(
             "--mask-class, --ignore-values and --shortest-spur are for masks, and there is none. Leave them out."
         )
 
 
-def _graphs_in(path: Path, options: MaskOptions) -> list[Found]:
-    if rasters.suffix_of(path) not in rasters.SUFFIXES:
-        graphs = formats.read_graphs(path)
-        own = len(graphs) == 1 and not formats.graph_format(path).holds_several
-        names = [formats.source_name(graph) for graph in graphs]
-        if own or (len(graphs) == 1 and not names[0]):
-            names = [path.stem]
-        return [Found(path, name, graph) for name, graph in zip(names, graphs, strict=True)]
-    raster = open_mask(path, (*options.classes, *options.ignored))
-    network, ignored = read_mask(
-        raster, options.classes, options.ignored, ("--mask-class", "--ignore-values"), predicted=options.predicted
-    )
+def paired(
+    predicted_path: Path, true_path: Path, predicted: list[Found], truth: list[Found], *, subset: bool
+) -> list[tuple[Found, Found]]:
+    """Pair each predicted graph with its true one by name, or by order in two files whose graphs have no names.
+
+    The paths are those that the two lists were read from. With `subset`, true graphs may be left without a prediction.
+    """
+    predicted_names = [source.name for source in predicted]
+    true_names = [source.name for source in truth]
+    if predicted_path.is_file() and true_path.is_file() and len(predicted) == len(truth) > 0:
+        names_say_nothing = len(set(predicted_names)) == 1 or len(set(true_names)) == 1
+        if names_say_nothing or predicted_names == true_names:
+            return list(zip(predicted, truth, strict=True))
+    if not (_are_distinct(predicted_names) and _are_distinct(true_names)):
+        raise InputError(
+            f"{predicted_path} holds {len(predicted)} graph(s) and {true_path} {len(truth)}, and their names do not "
+            "tell them apart. Give each graph a name of its own, or give two files with the same images in one order."
+        )
+    matches = partners_by_name(predicted_names, true_names)
+    unpaired = [name for name, partners in matches.items() if len(partners) != 1]
+    if not subset:
+        unpaired += sorted(set(true_names).difference(*matches.values()))
+    if unpaired:
+        raise InputError(
+            f"{predicted_path} and {true_path} do not pair up: {format_list(unpaired)} has no single partner. Name "
+            "each graph as its image. Where nothing was found, give an empty graph; to score only some, --subset."
+        )
+    truth_by_name = dict(zip(true_names, truth, strict=True))
+    return [(source, truth_by_name[matches[source.name][0]]) for source in predicted]
+
+
+def _are_distinct(names: list[str]) -> bool:
+    """Whether there are names, of which none is empty or repeated."""
+    return 0 < len(names) == len(set(names) - {""})
+
+
+def _read_graph_file(path: Path) -> list[Found]:
+    graphs = formats.read_graphs(path)
+    names = [formats.source_name(graph) for graph in graphs]
+    if len(graphs) == 1 and not (names[0] and formats.graph_format(path).holds_several):
+        names = [path.stem]
+    return [Found(path, name, graph) for name, graph in zip(names, graphs, strict=True)]
+
+
+def _read_mask_file(path: Path, options: MaskOptions) -> Found:
+    mask = open_mask(path, (*options.classes, *options.ignored))
+    flags = ("--mask-class", "--ignore-values")
+    foreground, ignored = read_mask(mask, options.classes, options.ignored, flags, predicted=options.predicted)
     rasters.close_files()
-    if not options.classes and np.count_nonzero(network) > MOSTLY * network.size:
+    if not options.classes and np.count_nonzero(foreground) > MOSTLY * foreground.size:
         raise InputError(
             f"{path} marks most of its area. If the network is its black part, give --mask-class 0; "
             "if it is right, its other value."
         )
-    return [
-        Found(
-            path, rasters.stem_of(path), None, raster, in_blocks(ignored), np.packbits(network), options.shortest_spur
-        )
-    ]
-
-
-def paired(
-    one: Path, other: Path, predicted: list[Found], truth: list[Found], *, subset: bool
-) -> list[tuple[Found, Found]]:
-    """`one` and `other` are where they are from. Two files whose graphs have no names of their own go by order."""
-    names, true_names = ([each.name for each in side] for side in (predicted, truth))
-    named = all(len(set(each)) == len(each) and "" not in each for each in (names, true_names))
-    in_order = one.is_file() and other.is_file() and len(names) == len(true_names) > 0
-    if in_order and (
-        len(names) == 1 or names == true_names or any(len(set(each)) == 1 for each in (names, true_names))
-    ):
-        pairs = list(zip(predicted, truth, strict=True))
-    elif not named or not truth or not predicted:
-        raise InputError(
-            f"{one} holds {len(predicted)} graph(s) and {other} {len(truth)}, and their names do not tell them apart. "
-            "Give each graph a name of its own, or give two files with the same images in one order."
-        )
-    else:
-        partners, true = partners_by_name(names, true_names), dict(zip(true_names, truth, strict=True))
-        unpaired = [name for name, found in partners.items() if len(found) != 1]
-        if not subset:
-            unpaired += sorted(true.keys() - {name for found in partners.values() for name in found})
-        if unpaired:
-            raise InputError(
-                f"{one} and {other} do not pair up: {format_list(unpaired)} has no single partner. Name each graph as its "
-                "image. Where nothing was found, give an empty graph; to score only some, --subset."
-            )
-        pairs = [(each, true[partners[each.name][0]]) for each in predicted]
-    return pairs
+    name = rasters.stem_of(path)
+    return Found(path, name, None, mask, in_blocks(ignored), np.packbits(foreground), options.shortest_spur)

@@ -1,4 +1,4 @@
-"""Which pixels of a label image are the network, and which say nothing."""
+"""Reading label masks: which pixels are foreground (the network), and which are ignored as not labelled."""
 
 import math
 from collections.abc import Sequence
@@ -9,151 +9,190 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unraster.array_types import Mask
-from unraster.dataloading.io.rasters import Raster, open_raster
+from unraster.dataloading.io.rasters import Raster, format_size, open_raster
 from unraster.errors import InputError, format_list
 from unraster.graphs.coordinates.affine import Affine
 from unraster.graphs.graph import Graph
 
-_MOST_CLASSES = 32  # a mask with more values, nearly all close to black or white, has soft edges
-_SLENDER = 30  # the square of the outline over the area: 16 for a square, and 30 for a stroke of 5 by 1
-_STRIP = 1 << 24
-_GREY = 0x010101
-BLOCK = 4  # pixels along each axis that are ignored together
-MOST_MASK_PIXELS = 2**33  # a mask is read whole
-MOSTLY = 0.6  # a mask that marks more of its image than this has probably been inverted
+BLOCK = 4  # the side, in pixels, of the blocks that are ignored as a whole
+MOSTLY = 0.6  # a mask with a greater share of foreground has probably been inverted
 
-type Values = Sequence[int | str]  # grey levels or indices, and colours as in "#ff8000"
+_MAX_PIXELS = 2**33  # a mask is read whole
+_MAX_CLASSES = 32  # a mask with more values, of which the greatest is near white, has soft edges
+_MAX_MIDTONE_SHARE = 0.2  # of a soft mask's pixels; with more it is an image
+_MIN_SLENDERNESS = 30  # the outline squared over the area, which is 16 for a square and 30 for a stroke of 5 by 1
+_UNIQUE_CHUNK = 1 << 24  # pixels that are searched for their values at once, to limit memory
+_GREY_TO_RGB = 0x010101  # a grey level times this is its colour as 0xRRGGBB
+
+type MaskValues = Sequence[int | str]  # grey levels or palette indices, and colours as in "#ff8000"
 
 
 class LabelImage(NamedTuple):
-    network: Mask
-    ignored: Mask | None
+    """A mask as two boolean arrays of ([z,] y, x)."""
+
+    network: Mask  # the foreground, without ignored pixels
+    ignored: Mask | None  # None if no pixel is
 
 
-def open_mask(path: Path, values: Values) -> Raster:
-    """Of an image with a colour map the indices count, unless one of the `values` that matter is a colour."""
+def open_mask(path: Path, values: MaskValues) -> Raster:
+    """Open a mask. One with a colour map gives its indices, unless one of the `values` to look for is a colour."""
     return open_raster(path, palette=any(isinstance(value, str) for value in values))
 
 
 def require_same_size(mask: Raster, image: Raster) -> None:
+    """Raise an InputError unless `mask` has as many pixels along each axis as its `image`."""
     if not np.array_equal(mask.size, image.size):
-        own, other = (" x ".join(map(str, raster.size)) for raster in (mask, image))
-        turned = sorted(mask.size) == sorted(image.size)
-        cure = "Its axes look swapped: transpose it." if turned else "Resample the mask onto that grid."
-        raise InputError(f"{mask.path} is {own}, but {image.path}, which it belongs to, is {other}. {cure}")
+        is_transposed = sorted(mask.size) == sorted(image.size)
+        cure = "Its axes look swapped: transpose it." if is_transposed else "Resample the mask onto that grid."
+        raise InputError(
+            f"{mask.path} is {format_size(mask)}, but its image {image.path} is {format_size(image)}. {cure}"
+        )
 
 
 def read_mask(
-    raster: Raster, classes: Values, ignored: Values, keys: tuple[str, str], *, predicted: bool = False
+    raster: Raster, classes: MaskValues, ignored: MaskValues, keys: tuple[str, str], *, predicted: bool = False
 ) -> LabelImage:
-    """Without `classes`, the mask must be of two kinds of pixel. `keys` name the two settings, for messages.
+    """Read the pixels whose values are in `classes` as foreground, and those in `ignored` or at nodata as ignored.
 
-    The settings tell of true masks, so a `predicted` one of white on black is read without them.
+    Without `classes` the mask must be binary, though it may have soft edges. `keys` are what messages call the two
+    settings. These describe true masks, so a `predicted` mask of white on black is read without them.
     """
-    if raster.channels not in (1, 3) or (raster.channels == 3 and raster.dtype != np.uint8):
-        raise InputError(f"{raster.path} has {raster.channels} bands. A mask has one, or is 8-bit colour.")
-    if math.prod(raster.size.tolist()) > MOST_MASK_PIXELS:
-        raise InputError(
-            f"{raster.path} is {' x '.join(map(str, raster.size))}, and a mask may have {MOST_MASK_PIXELS:,} pixels. "
-            "Cut it into tiles."
-        )
-    values, known = raster.read()
-    if raster.path.suffix.lower() in (".jpg", ".jpeg"):
-        if 0 < values.max() < 128 or set(classes) - {0, 255} or ignored:
-            raise InputError(f"{raster.path} is a JPEG, which blurs the values of classes. Save the mask as PNG.")
-        _require_two_tones(raster, values.max(0), 255)
-        values = (values.max(0, keepdims=True) > 127) * np.uint8(255)
-    coloured = len(values) == 3 and not (np.array_equal(values[0], values[1]) and np.array_equal(values[0], values[2]))
-    codes = values[0].astype(np.uint32) << 16 | values[1].astype(np.uint32) << 8 | values[2] if coloured else values[0]
-    # Masks are often saved with their background as nodata, or transparent.
-    if known is not None and raster.path.suffix.lower() == ".png":
-        strokes = np.unique(codes[known])
-        if len(strokes) == 1 and (known.mean() < MOSTLY if strokes[0] else _is_slender(known)):
-            codes, known = np.where(known, np.maximum(strokes[0], 1), 0), None
-    if known is not None and not codes[~known].any() and codes[known].all():
-        known = None
-    on_white = bool(classes) and _is_any(np.zeros(1, int), classes, coloured=coloured).all()
-    if predicted and not on_white and ((codes == 0) | (codes == 255)).all():
+    _require_readable(raster)
+    values, valid = raster.read()
+    if raster.is_lossy:
+        values = _binarise_lossy(raster, values, classes, ignored)
+    # `codes` has one number for each pixel: 0xRRGGBB in a coloured mask, and else the stored value.
+    coloured = len(values) == 3 and not all(np.array_equal(values[0], channel) for channel in values[1:])
+    codes = values[0]
+    if coloured:
+        red, green, blue = values
+        codes = red.astype(np.uint32) << 16 | green.astype(np.uint32) << 8 | blue
+    codes, ignore_mask = _interpret_nodata(raster, codes, valid)
+
+    black_is_foreground = _has_value(np.zeros(1, int), classes, coloured=coloured).all()
+    if predicted and not black_is_foreground and ((codes == 0) | (codes == 255)).all():
         classes = ignored = ()
-    unknown = None if known is None else ~known
-    if ignored and (marked := _is_any(codes, ignored, coloured=coloured)).any():
-        unknown = marked if unknown is None else unknown | marked
-    labelled = codes if unknown is None else codes[~unknown]
+    if ignored and (has_ignored_value := _has_value(codes, ignored, coloured=coloured)).any():
+        ignore_mask = has_ignored_value if ignore_mask is None else ignore_mask | has_ignored_value
+
+    labelled = codes if ignore_mask is None else codes[~ignore_mask]
     if not classes:
-        network = codes > _threshold(raster, labelled, coloured, keys)
-    elif on_white and len(classes) == 1 and not coloured and _is_soft(raster, _values_in(labelled)):
-        network = codes <= _threshold(raster, labelled, coloured, keys)
+        foreground = codes > _find_threshold(raster, labelled, coloured, keys)
+    elif black_is_foreground and len(classes) == 1 and not coloured and _is_soft(raster, _nonzero_values(labelled)):
+        foreground = codes <= _find_threshold(raster, labelled, coloured, keys)
     else:
-        network = _is_any(codes, classes, coloured=coloured)
-    return LabelImage(network if unknown is None else network & ~unknown, unknown)
+        foreground = _has_value(codes, classes, coloured=coloured)
+    return LabelImage(foreground if ignore_mask is None else foreground & ~ignore_mask, ignore_mask)
 
 
 def in_blocks(ignored: Mask | None) -> Mask | None:
-    """The blocks of pixels that are ignored, with a margin, as a curve that runs into them seems to end before."""
+    """Max-pool a mask of ignored pixels into blocks of `BLOCK` pixels a side, and dilate it by one block.
+
+    The margin is needed as a curve that runs into ignored pixels seems to end before them.
+    """
     if ignored is None:
         return None
     from scipy.ndimage import maximum_filter
 
     for axis, size in enumerate(ignored.shape):
         ignored = np.logical_or.reduceat(ignored, np.arange(0, size, BLOCK), axis)
-    return maximum_filter(ignored, 3)
+    return maximum_filter(ignored, size=3)
 
 
 def labelled_part(graph: Graph, ignored_blocks: Mask | None, affine: Affine) -> Graph:
-    """What of `graph`, which is in an image's coordinates, does not lie on its ignored pixels."""
+    """Cut away what lies on ignored blocks of an image. The graph is in the world coordinates of its `affine`."""
     if ignored_blocks is None:
         return graph
     from unraster.graphs.topology import contracted, subdivided
 
     dense = subdivided(affine.located(graph), float(affine.spacing.min()))
-    blocks = ((dense.positions / affine.spacing + 0.5) // BLOCK).astype(int)
-    kept = ~ignored_blocks[*blocks.clip(0, np.array(ignored_blocks.shape[::-1]) - 1).T[::-1]]
-    return affine.placed(contracted(dense.subgraph(kept)))
+    blocks_xy = ((dense.positions / affine.spacing + 0.5) // BLOCK).astype(int)
+    blocks_xy = blocks_xy.clip(0, np.array(ignored_blocks.shape[::-1]) - 1)
+    is_labelled = ~ignored_blocks[*blocks_xy.T[::-1]]
+    return affine.placed(contracted(dense.subgraph(is_labelled)))
 
 
-def _is_slender(marked: Mask) -> bool:
-    """Black on a transparent ground may be strokes, or the labelled part of a tile that has none."""
-    outline = sum(np.count_nonzero(np.diff(marked, axis=axis)) for axis in range(marked.ndim))
-    return bool(outline**2 > _SLENDER * np.count_nonzero(marked))
+def _require_readable(raster: Raster) -> None:
+    if raster.channels not in (1, 3) or (raster.channels == 3 and raster.dtype != np.uint8):
+        raise InputError(f"{raster.path} has {raster.channels} bands. A mask has one, or is 8-bit colour.")
+    if math.prod(raster.size.tolist()) > _MAX_PIXELS:
+        raise InputError(
+            f"{raster.path} is {format_size(raster)}, and a mask may have {_MAX_PIXELS:,} pixels. Cut it into tiles."
+        )
 
 
-def _is_any(codes: NDArray[Any], wanted: Values, *, coloured: bool) -> Mask:
-    """A grey may be named by its level or as a colour, whichever way the file holds it."""
-    found = np.zeros(codes.shape, bool)
-    for value in wanted:
-        colour = int(value[1:], 16) if isinstance(value, str) else value * _GREY
+def _binarise_lossy(raster: Raster, values: NDArray[Any], classes: MaskValues, ignored: MaskValues) -> NDArray[Any]:
+    """Return (1, y, x) of 0 and 255. Only black and white survive lossy compression."""
+    if 0 < values.max() < 128 or set(classes) - {0, 255} or ignored:
+        raise InputError(
+            f"{raster.path} is a JPEG or the like, which blurs the values of classes. Save the mask as PNG."
+        )
+    brightest = values.max(0, keepdims=True)
+    _require_few_midtones(raster, brightest, 255)
+    return np.where(brightest >= 128, np.uint8(255), np.uint8(0))
+
+
+def _interpret_nodata(raster: Raster, codes: NDArray[Any], valid: Mask | None) -> tuple[NDArray[Any], Mask | None]:
+    """Return the codes and the ignored pixels. Nodata is not ignored where it is only how the background was saved."""
+    if valid is None:
+        return codes, None
+    if raster.nodata_is_transparency and len(opaque_codes := np.unique(codes[valid])) == 1:
+        (code,) = opaque_codes
+        # Opaque black may be strokes, or the labelled part of a tile that has no foreground.
+        is_strokes = _is_slender(valid) if code == 0 else valid.mean() < MOSTLY
+        if is_strokes:
+            return np.where(valid, np.maximum(code, 1), 0), None
+    if not codes[~valid].any() and codes[valid].all():
+        return codes, None
+    return codes, ~valid
+
+
+def _is_slender(region: Mask) -> bool:
+    outline = sum(np.count_nonzero(np.diff(region, axis=axis)) for axis in range(region.ndim))
+    return bool(outline**2 > _MIN_SLENDERNESS * np.count_nonzero(region))
+
+
+def _has_value(codes: NDArray[Any], values: MaskValues, *, coloured: bool) -> Mask:
+    """Mark the pixels that have one of `values`. A grey may be given as a level or a colour, however it is stored."""
+    matches = np.zeros(codes.shape, bool)
+    for value in values:
+        colour = int(value[1:], 16) if isinstance(value, str) else value * _GREY_TO_RGB
         if coloured:
-            found |= codes == colour
-        elif colour % _GREY == 0:
-            found |= codes == colour // _GREY
-    return found
+            matches |= codes == colour
+        elif colour % _GREY_TO_RGB == 0:
+            matches |= codes == colour // _GREY_TO_RGB
+    return matches
 
 
-def _values_in(codes: NDArray[Any]) -> NDArray[Any]:
-    """All but 0."""
-    strips = np.split(flat := codes.ravel(), range(_STRIP, len(flat), _STRIP))
-    return np.unique(np.concatenate([np.unique(strip[strip != 0]) for strip in strips]))
+def _nonzero_values(codes: NDArray[Any]) -> NDArray[Any]:
+    chunks = np.split(codes.ravel(), range(_UNIQUE_CHUNK, codes.size, _UNIQUE_CHUNK))
+    return np.unique(np.concatenate([np.unique(chunk[chunk != 0]) for chunk in chunks]))
 
 
-def _is_soft(raster: Raster, seen: NDArray[Any]) -> bool:
+def _is_soft(raster: Raster, nonzero_values: NDArray[Any]) -> bool:
+    """Whether the values are probabilities or anti-aliased edges, and not classes."""
     if raster.dtype.kind == "f":
-        return len(seen) > 1 and seen.max() <= 1
-    return len(seen) > _MOST_CLASSES and seen.max() > 0.75 * np.iinfo(raster.dtype).max
+        return len(nonzero_values) > 1 and nonzero_values.max() <= 1
+    return len(nonzero_values) > _MAX_CLASSES and nonzero_values.max() > 0.75 * np.iinfo(raster.dtype).max
 
 
-def _threshold(raster: Raster, codes: NDArray[Any], coloured: bool, keys: tuple[str, str]) -> float:
-    if len(seen := _values_in(codes)) <= 1 and (seen > 0).all():
+def _find_threshold(raster: Raster, codes: NDArray[Any], coloured: bool, keys: tuple[str, str]) -> float:
+    """Return the value that separates the two tones of a binary or soft mask. A mask of classes is an InputError."""
+    values = _nonzero_values(codes)
+    if len(values) <= 1 and (values > 0).all():
         return 0
-    if not coloured and _is_soft(raster, seen):
-        _require_two_tones(raster, codes, top := float(seen.max()))
-        return top / 2
-    names = [f"#{value:06x}" if coloured else f"{value:g}" for value in seen.tolist()]
+    if not coloured and _is_soft(raster, values):
+        white = float(values.max())
+        _require_few_midtones(raster, codes, white)
+        return white / 2
+    classes_key, ignored_key = keys
+    names = [f"#{value:06x}" if coloured else f"{value:g}" for value in values.tolist()]
     raise InputError(
-        f"{raster.path} has the values {format_list(names)} beside 0. Say which are the network with {keys[0]}, and which "
-        f"mean 'not labelled' with {keys[1]}."
+        f"{raster.path} has the values {format_list(names)} beside 0. Say which are the network with {classes_key}, "
+        f"and which mean 'not labelled' with {ignored_key}."
     )
 
 
-def _require_two_tones(raster: Raster, values: NDArray[Any], top: float) -> None:
-    if np.count_nonzero((values > top / 4) & (values < 3 * top / 4)) > 0.2 * values.size:
+def _require_few_midtones(raster: Raster, values: NDArray[Any], white: float) -> None:
+    if np.count_nonzero((values > white / 4) & (values < 3 * white / 4)) > _MAX_MIDTONE_SHARE * values.size:
         raise InputError(f"{raster.path} has many grey levels, like an image and unlike a mask. Threshold it first.")

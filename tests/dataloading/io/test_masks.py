@@ -15,7 +15,7 @@ MASK = mask_of(TEE, (70, 100))
 angles, half_widths = st.floats(0, 180, allow_subnormal=False), st.floats(1.5, 6, allow_subnormal=False)
 
 
-def turned(degrees):
+def rotated_axes(degrees):
     y, x = np.mgrid[:160, :160] - np.array([79.7, 80.2])[:, None, None]
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     return x * cos + y * sin, y * cos - x * sin
@@ -23,7 +23,7 @@ def turned(degrees):
 
 @given(angles, half_widths)
 def test_a_straight_road_is_one_straight_edge_with_its_width(degrees, half):
-    along, across = turned(degrees)
+    along, across = rotated_axes(degrees)
     graph = mask_to_graph((np.abs(across) < half) & (np.hypot(along, across) < 60))
     assert len(graph.edges) == 1
     assert graph.paths.lengths[0] == pytest.approx(norms(np.diff(graph.positions, axis=0))[0], rel=0.002)
@@ -33,7 +33,7 @@ def test_a_straight_road_is_one_straight_edge_with_its_width(degrees, half):
 
 @given(angles, st.floats(2.5, 6, allow_subnormal=False), st.sampled_from([0.0, 0.5, 1.0]))
 def test_a_crossing_is_one_node_where_the_roads_meet(degrees, half, slant):
-    along, across = turned(degrees)
+    along, across = rotated_axes(degrees)
     graph = mask_to_graph((np.abs(across) < half) | (np.abs(along - slant * across) < half * np.hypot(1, slant)))
     assert sorted(graph.degrees) == [1, 1, 1, 1, 4]
     assert graph.positions[graph.degrees == 4][0] == pytest.approx([80.2, 79.7], abs=2)
@@ -42,7 +42,9 @@ def test_a_crossing_is_one_node_where_the_roads_meet(degrees, half, slant):
 @given(seeds)
 def test_a_ragged_edge_and_pinholes_make_no_spur_or_loop(seed):
     random = np.random.default_rng(seed)
-    across = np.abs(turned(random.uniform(0, 180))[1]) + ndimage.gaussian_filter(random.normal(0, 2, (160, 160)), 1)
+    across = np.abs(rotated_axes(random.uniform(0, 180))[1]) + ndimage.gaussian_filter(
+        random.normal(0, 2, (160, 160)), 1
+    )
     parts = ndimage.label((across < 5) & ~((across < 3) & (random.random(across.shape) < 0.01)))[0]
     assert len(mask_to_graph(parts == np.bincount(parts[parts > 0]).argmax()).edges) == 1
 
@@ -63,7 +65,7 @@ def test_thinning_keeps_every_part_and_every_hole(seed, shape):
     left = np.zeros(solid.shape, bool)
     left.ravel()[thinned(solid.copy(), _shore(solid))] = True
     parts, holes = (
-        [ndimage.label(each ^ flip, structure)[1] for each in (solid, left)]
+        [ndimage.label(mask ^ flip, structure)[1] for mask in (solid, left)]
         for flip, structure in ((False, np.ones([3] * len(shape))), (True, None))
     )
     assert (parts[0], holes[0]) == (parts[1], holes[1])
@@ -81,7 +83,7 @@ def test_a_road_along_the_side_is_kept():
 
 
 def test_a_ring_is_a_loop_and_an_empty_mask_an_empty_graph(cli, tmp_path):
-    ring = mask_to_graph(np.abs(np.hypot(*turned(0)) - 40) < 3)
+    ring = mask_to_graph(np.abs(np.hypot(*rotated_axes(0)) - 40) < 3)
     assert (ring.edges.tolist(), ring.paths.lengths[0]) == ([[0, 0]], pytest.approx(80 * np.pi, rel=0.02))
     assert len(converted(cli, save(tmp_path / "a.png", 0 * MASK), tmp_path / "a.json").positions) == 0
 
@@ -123,7 +125,7 @@ def test_a_mask_is_read_however_it_was_saved(cli, tmp_path, name, write, more):
 
 
 @pytest.mark.parametrize(
-    ("mask", "said"),
+    ("mask", "message"),
     [
         (MASK + 2 * MASK[::-1], "1, 2, 3 beside 0"),
         (1 - MASK, "--mask-class 0"),
@@ -131,10 +133,10 @@ def test_a_mask_is_read_however_it_was_saved(cli, tmp_path, name, write, more):
         (np.indices((99, 99), np.uint8).sum(0, np.uint8), "grey levels"),
     ],
 )
-def test_a_mask_that_could_mean_several_things_is_refused(cli, tmp_path, mask, said):
+def test_a_mask_that_could_mean_several_things_is_refused(cli, tmp_path, mask, message):
     error = cli("convert", save(tmp_path / "odd.png", mask), "--out", tmp_path / "a.json", status=2).err
     assert "odd.png" in error
-    assert said in error
+    assert message in error
 
 
 def test_a_georeferenced_mask_gives_map_coordinates_and_metres(cli, tmp_path):
