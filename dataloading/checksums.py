@@ -1,54 +1,60 @@
-"""Telling by their contents whether files are copies of each other, and whether they have changed."""
+"""Checksums that tell whether files are copies of each other, and whether they have changed."""
 
 import hashlib
+import math
 import zlib
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 
-_CHECKED = 1 << 20  # bytes at each of three places in a file
-_MOST_READ = 512 << 20  # bytes for one checksum of media: reading more would keep each start waiting
+_KEY_BYTES = 1 << 16  # read at the start and at the middle of a file for `content_key`
+_CHUNK_BYTES = 1 << 20  # read at the start, the middle and the end of a file for a checksum
+_MAX_MEDIA_BYTES = 512 << 20  # reading more for one checksum would delay every start of a run
 
 
 def content_key(path: Path) -> tuple[int, bytes]:
-    """Equal for copies of a file, whatever their names. Only its start and its middle are read."""
+    """Return a key that is equal for copies of a file. It covers only the file's size, its start and its middle."""
     size = path.stat().st_size
     with path.open("rb") as file:
-        start = file.read(1 << 16)
+        start = file.read(_KEY_BYTES)
         file.seek(size // 2)
-        return size, hashlib.sha256(start + file.read(1 << 16)).digest()
+        return size, hashlib.sha256(start + file.read(_KEY_BYTES)).digest()
 
 
 def copy_keys(paths: Sequence[Path]) -> list[Hashable]:
-    """For each file, a key that only its exact copies share. A file is read only as far as another is like it."""
+    """Return a key for each file that only its exact copies share.
 
-    def digest(path: Path) -> bytes:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
-
+    Files are compared by size, then by `content_key`, then in full, each only while it still equals another.
+    """
     keys: dict[Path, Hashable] = {path: path.stat().st_size for path in paths}
-    closer_looks: tuple[Callable[[Path], Hashable], ...] = (content_key, digest)
-    for look in closer_looks:
-        uses = Counter(keys.values())
-        keys = {path: look(path) if uses[key] > 1 else key for path, key in keys.items()}
+    for finer_key in (content_key, _full_digest):
+        counts = Counter(keys.values())
+        keys = {path: finer_key(path) if counts[key] > 1 else key for path, key in keys.items()}
     return [keys[path] for path in paths]
 
 
 def files_checksum(paths: Iterable[Path]) -> int:
-    """Of each file's size, and of up to 3 MB of it."""
+    """Return a CRC-32 of each file's size and of 1 MB at its start, its middle and its end."""
     checksum = 0
     for path in dict.fromkeys(paths):
+        size = path.stat().st_size
+        checksum = zlib.crc32(str(size).encode(), checksum)
+        last_start = max(0, size - _CHUNK_BYTES)
         with path.open("rb") as file:
-            size = path.stat().st_size
-            checksum = zlib.crc32(str(size).encode(), checksum)
-            for start in sorted({0, max(0, size - _CHECKED) // 2, max(0, size - _CHECKED)}):
+            for start in sorted({0, last_start // 2, last_start}):
                 file.seek(start)
-                checksum = zlib.crc32(file.read(_CHECKED), checksum)
+                checksum = zlib.crc32(file.read(_CHUNK_BYTES), checksum)
     return checksum
 
 
 def media_checksum(paths: Iterable[Path]) -> int:
-    """Of all files' sizes and their contents; in a large set, the contents of evenly spread ones."""
+    """Return a CRC-32 of all files' sizes and of their `files_checksum`, which in a large set skips some files."""
     sizes = {path: path.stat().st_size for path in paths}
-    stride = -(-sum(min(size, 3 * _CHECKED) for size in sizes.values()) // _MOST_READ)
-    return zlib.crc32(repr(list(sizes.values())).encode(), files_checksum(list(sizes)[:: max(1, stride)]))
+    bytes_to_read = sum(min(size, 3 * _CHUNK_BYTES) for size in sizes.values())
+    stride = max(1, math.ceil(bytes_to_read / _MAX_MEDIA_BYTES))
+    return zlib.crc32(repr(list(sizes.values())).encode(), files_checksum(list(sizes)[::stride]))
+
+
+def _full_digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

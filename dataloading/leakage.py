@@ -1,4 +1,4 @@
-"""Finding the validation samples that are in the training data too."""
+"""Finding data leakage: validation samples that are in the training data too."""
 
 import hashlib
 from collections.abc import Sequence
@@ -12,25 +12,27 @@ from unraster.errors import format_list
 from unraster.runtime.nested import leaves_in
 from unraster.runtime.seeding import seed_host
 
-_MOST_HASHED = 20_000
-_MOST_AT_START = 5000  # training samples; more would keep a run waiting, and are left to `check`
+_MAX_HASHED_SAMPLES = 20_000  # of each side, in a dataset without `identities`
+_MAX_SAMPLES_AT_START = 5000  # comparing more training samples would delay a run, and is left to `unraster check`
 
 
 def describe_leakage(splits: Splits) -> str | None:
-    """A message that names them, if there are any."""
+    """Return a message that names the validation samples that are also trained on, or None if there are none."""
     if not splits.val_samples:
         return None
-    trained = {key for _, key in _identities(splits.train)}
-    if not (shared := list(dict.fromkeys(name for name, key in _identities(splits.val) if key in trained))):
+    training_keys = {key for _, key in _identities(splits.train)}
+    leaked = list(dict.fromkeys(name for name, key in _identities(splits.val) if key in training_keys))
+    if not leaked:
         return None
     return (
-        f"{len(shared)} validation sample(s) are in the training data too, so scores would flatter: "
-        f"{format_list(shared, 5)}. Remove them from one side."
+        f"{len(leaked)} validation sample(s) are in the training data too, so scores would be too high: "
+        f"{format_list(leaked, 5)}. Remove them from one side."
     )
 
 
 def is_quick_to_compare(splits: Splits) -> bool:
-    return hasattr(splits.train, "identities") and len(splits.train) <= _MOST_AT_START
+    """Whether `describe_leakage` is fast enough to be run at the start of training."""
+    return hasattr(splits.train, "identities") and len(splits.train) <= _MAX_SAMPLES_AT_START
 
 
 def sample_digest(dataset: Any, index: int) -> bytes | None:
@@ -41,7 +43,8 @@ def sample_digest(dataset: Any, index: int) -> bytes | None:
 
 
 def _identities(dataset: Any) -> Sequence[tuple[str, object]]:
+    """Return a name for each sample, and a key that is equal for samples that must not be on both sides."""
     if hasattr(dataset, "identities"):
         return dataset.identities()
-    digests = {index: sample_digest(dataset, index) for index in range(min(len(dataset), _MOST_HASHED))}
+    digests = {index: sample_digest(dataset, index) for index in range(min(len(dataset), _MAX_HASHED_SAMPLES))}
     return [(describe_sample(dataset, index), digest) for index, digest in digests.items() if digest]

@@ -1,8 +1,9 @@
-"""The DataLoader arguments that keep a run a function of its config and step."""
+"""The arguments of the DataLoaders, chosen so that a batch depends only on the config and the step."""
 
+import math
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,36 +11,38 @@ import torch
 
 from unraster.configs.schema import Config
 from unraster.configs.user_code import is_user_class
-from unraster.dataloading.sampling import Draw, StepDataset, TrainingDraws, validation_draws
+from unraster.dataloading.sampling import Collate, Draw, StepDataset, TrainingDraws, validation_draws
 from unraster.errors import InputError, RunError
 from unraster.runtime.distributed.collectives import rank, world_size
 from unraster.runtime.distributed.signals import loader_fork_context
 
-type Collate = Callable[[list[Any]], Any]
-
 
 def training_options(dataset: Any, collate: Collate, config: Config, step: int) -> dict[str, Any]:
-    """For this rank's endless loader, which starts after `step` steps."""
-    data, parts = config.data, config.train.accumulate
-    draws = TrainingDraws(len(dataset), data.batch_size, data.seed, step, parts, rank(), world_size())
-    return _options(StepDataset(dataset, collate), draws, data.num_workers)
+    """Return the DataLoader arguments of this rank's endless training loader, which starts after `step` steps."""
+    data = config.data
+    draws = TrainingDraws(len(dataset), data.batch_size, data.seed, step, config.train.accumulate, rank(), world_size())
+    return _loader_options(StepDataset(dataset, collate), draws, data.num_workers)
 
 
 def validation_options(dataset: Any, collate: Collate, config: Config) -> dict[str, Any]:
-    size = config.data.for_validation.batch_size
+    """Return the DataLoader arguments of this rank's share of `dataset`, which is None in a run without validation."""
+    batch_size = config.data.for_validation.batch_size
     samples = 0 if dataset is None else len(dataset)
-    # Some of Ignite's own metrics wait for ever if one rank has never updated them.
-    if is_user_class(config.task) and 0 < -(-samples // size) < world_size():
-        size = samples // world_size()
-    if not size:
+    # Give every rank a batch: some of Ignite's own metrics wait for ever if one rank has never updated them.
+    if is_user_class(config.task) and 0 < math.ceil(samples / batch_size) < world_size():
+        batch_size = samples // world_size()
+    if not batch_size:
         raise InputError(f"{world_size()} ranks cannot share {samples} validation sample(s). Start fewer ranks.")
-    draws = validation_draws(samples, size, rank(), world_size())
-    return _options(StepDataset(dataset, collate), draws, config.data.num_workers)
+    draws = validation_draws(samples, batch_size, rank(), world_size())
+    return _loader_options(StepDataset(dataset, collate), draws, config.data.num_workers)
 
 
 @contextmanager
 def explain_worker_deaths(cure: str) -> Iterator[None]:
-    """PyTorch reports a dead loader worker from a signal handler, and so with the traceback of any line at all."""
+    """Turn the death of a loader worker during the block into a RunError that ends with the advice `cure`.
+
+    PyTorch reports it from a signal handler, so its own error has the traceback of an unrelated line.
+    """
     try:
         try:
             yield
@@ -52,18 +55,18 @@ def explain_worker_deaths(cure: str) -> Iterator[None]:
             cause = cause.__context__
         if cause is None:
             raise
-        reported = str(cause).split(". ")[0].strip(". ")
+        first_sentence = str(cause).split(". ")[0].strip(". ")
         raise RunError(
-            f"A loader worker has died, which often means that memory ran out: {reported}. "
+            f"A loader worker has died, which often means that memory ran out: {first_sentence}. "
             f"{cure}, perhaps with a lower data.num_workers."
         ) from None
 
 
-def _options(batches: StepDataset, draws: Iterable[list[Draw]], workers: int) -> dict[str, Any]:
+def _loader_options(dataset: StepDataset, draws: Iterable[list[Draw]], workers: int) -> dict[str, Any]:
     options = {
-        "dataset": batches,
+        "dataset": dataset,
         "batch_sampler": draws,  # Ignite would reseed a plain sampler, and pad it with duplicates
-        "collate_fn": _unchanged,
+        "collate_fn": _identity,  # `StepDataset` has collated already
         "generator": torch.Generator(),  # or starting the loader would draw from the global generator
         "num_workers": workers,
         "pin_memory": workers > 0 and torch.cuda.is_available(),
@@ -74,5 +77,5 @@ def _options(batches: StepDataset, draws: Iterable[list[Draw]], workers: int) ->
     return options
 
 
-def _unchanged(batches: Any) -> Any:
+def _identity(batches: Any) -> Any:
     return batches

@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:  # Ignite takes a second to import, and prediction does without
-    pass
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Splits:
-    """Two map-style datasets or `BatchDataset`s. A map-style one may use the global random generators freely.
+    """The training and the validation dataset, each with `len` and indexing, or else a `BatchDataset`.
 
-    A dataset may have `describe_sample(index)`, to name a sample in messages, and `checksums()`, a dict of numbers by
-    what they cover ("labels"), for a resume to tell that its contents have changed. For `check`,
-    `identities()` gives pairs of a name and a key, which is equal for samples that must not be on both sides.
+    Indexing may use the global random generators, which are seeded for each sample. A dataset may also have:
+
+    - `describe_sample(index)`, which names a sample in messages.
+    - `checksums()`, a dict of numbers by what they cover, such as "labels". A resume is refused if one has changed.
+    - `identities()`, a (name, key) pair for each sample. Samples with equal keys on both sides are reported as leakage.
     """
 
     train: Any
@@ -23,20 +22,26 @@ class Splits:
 
     @property
     def val_samples(self) -> int:
+        """The number of validation samples, which is 0 without validation."""
         return 0 if self.val is None else len(self.val)
 
     @cached_property
     def fingerprint(self) -> dict[str, dict[str, Any]]:
+        """The fingerprints of both datasets, as a checkpoint stores them."""
         return {"training": fingerprint(self.train), "validation": fingerprint(() if self.val is None else self.val)}
 
 
-def fingerprint(data: Any) -> dict[str, Any]:
-    return {"samples": len(data), "checksums": data.checksums() if hasattr(data, "checksums") else {}}
+def fingerprint(dataset: Any) -> dict[str, Any]:
+    """Return the dataset's length and checksums, by which a change of its contents can be noticed."""
+    return {"samples": len(dataset), "checksums": dataset.checksums() if hasattr(dataset, "checksums") else {}}
 
 
-def describe_data_change(was: dict[str, Any], now: dict[str, Any]) -> str | None:
-    """How two fingerprints differ. A checksum that an earlier release did not store is not compared."""
-    if was["samples"] != now["samples"]:
-        return f"had {was['samples']} samples, and now has {now['samples']}"
-    differing = [name for name, value in was["checksums"].items() if now["checksums"].get(name) != value]
-    return f"has other {' and '.join(differing)} than it had" if differing else None
+def describe_data_change(stored: dict[str, Any], current: dict[str, Any]) -> str | None:
+    """Say how two fingerprints differ, in words that follow "The data", or return None if they agree.
+
+    A checksum that `stored` lacks, as it is from an earlier release, is not compared.
+    """
+    if stored["samples"] != current["samples"]:
+        return f"had {stored['samples']} samples, and now has {current['samples']}"
+    changed = [name for name, checksum in stored["checksums"].items() if current["checksums"].get(name) != checksum]
+    return f"has other {' and '.join(changed)} than it had" if changed else None

@@ -1,1 +1,1 @@
-"""Readers of images, masks and folder layouts that several jobs share."""
+"""What several jobs share for reading files: images and volumes, photographs, masks, arrays and folder layouts."""

@@ -8,13 +8,14 @@ from unraster.errors import InputError
 
 
 def open_hdf5(path: Path) -> h5py.File:
+    """Open an HDF5 file for reading, or raise an InputError that says what is wrong with it."""
     try:
-        # As a program that uses us would: HDF5 refuses to have a file open in two ways at once.
+        # With the default locking first: the caller may have the file open, and HDF5 refuses two settings at once.
         return h5py.File(path, "r")
     except OSError as error:
         if " lock" in str(error):  # locks fail on many cluster file systems, and a reader needs none
             return h5py.File(path, "r", locking=False)
-        cure = (
-            "See docs/data.md for the layouts." if "signature" in str(error) else "If it was cut short, copy it again."
-        )
+        cure = "If it was cut short, copy it again."
+        if "signature" in str(error):  # it is not HDF5 at all
+            cure = "See docs/reference/afm-data.md for the layouts."
         raise InputError(f"{path} cannot be read as HDF5: {error}. {cure}") from None

@@ -1,52 +1,79 @@
-"""Telling by their names which label goes with which image, and which true graph with which prediction."""
+"""Matching names: labels to their images, and predicted graphs to true ones."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
+_SEPARATOR = re.compile(r"[-_. ]")
 _IMAGE_ENDING = re.compile(r"(^|[-_. ])(data|sat|image|img|raw)$", re.IGNORECASE)
 LABEL_ENDING = re.compile(r"(^|[-_. ])(mask|label|labels|seg|gt|graph|refine_gt_graph)$", re.IGNORECASE)
 
 
+class _NamingRule(NamedTuple):
+    """A label belongs to an image if the image's key is among the label's."""
+
+    image_key: Callable[[str], Hashable]
+    label_keys: Callable[[str], Sequence[Hashable]]
+
+
+def _strip_endings(name: str) -> str:
+    return _IMAGE_ENDING.sub("", LABEL_ENDING.sub("", name)).lower()
+
+
+def _prefixes(name: str) -> list[str]:
+    return [name[: separator.start()].lower() for separator in _SEPARATOR.finditer(name)]
+
+
+def _numbers_in(name: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", name)))
+
+
 def partners_by_name(names: list[str], labels: list[str], *, by_number: bool = True) -> dict[str, list[str]]:
-    """The first rule that finds labels for most of the images holds for all of them."""
+    """Return the labels of each image, given the file stems of both. An image may get none, or several.
 
-    def bare(name: str) -> str:
-        return _IMAGE_ENDING.sub("", LABEL_ENDING.sub("", name)).lower()
-
-    def beginnings(name: str) -> list[object]:
-        return [name[: gap.start()].lower() for gap in re.finditer(r"[-_. ]", name)]
-
-    def numbers(name: str) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"\d+", name)))
-
-    rules: list[tuple[Callable[[str], object], Callable[[str], list[object]]]] = [
-        (bare, lambda stem: [bare(stem)]),
-        (str.lower, beginnings),
-        (lambda name: name.removesuffix("_0000"), lambda stem: [stem]),  # nnU-Net's first channel
-        (numbers, lambda stem: [numbers(stem)] if by_number and numbers(stem) else []),
-        (lambda name: re.split("[-_. ]", name)[0], lambda stem: re.findall(r"^(\d+)[-_. ]\D", stem)),  # as DRIVE's
+    The first naming rule that finds labels for most of the images is used for all of them. Without `by_number`, it is
+    not enough for two names to hold the same numbers.
+    """
+    rules = [
+        # tile_sat and tile_mask
+        _NamingRule(_strip_endings, lambda label: [_strip_endings(label)]),
+        # eye_1L and eye_1L_1stHO
+        _NamingRule(str.lower, _prefixes),
+        # case_0000 and case, as in nnU-Net
+        _NamingRule(lambda image: image.removesuffix("_0000"), lambda label: [label]),
+        # scan12 and truth_012
+        _NamingRule(_numbers_in, lambda label: [numbers] if by_number and (numbers := _numbers_in(label)) else []),
+        # 21_training and 21_manual1, as in DRIVE
+        _NamingRule(lambda image: _SEPARATOR.split(image)[0], lambda label: re.findall(r"^(\d+)[-_. ]\D", label)),
     ]
     attempts = []
-    for of_image, of_label in rules:
-        index = defaultdict(list)
+    for image_key, label_keys in rules:
+        if len(set(map(image_key, names))) < len(names):  # the rule cannot tell these images apart
+            continue
+        labels_by_key = defaultdict(list)
         for label in labels:
-            for handle in of_label(label):
-                index[handle].append(label)
-        if len(set(map(of_image, names))) == len(names):
-            attempts.append({name: index[of_image(name)] for name in names})
-            if 2 * sum(map(bool, attempts[-1].values())) > len(names):
-                return attempts[-1]
-    return attempts[0] if attempts else {name: [name] * (name in labels) for name in names}
+            for key in label_keys(label):
+                labels_by_key[key].append(label)
+        matches = {name: labels_by_key[image_key(name)] for name in names}
+        if sum(map(bool, matches.values())) > len(names) / 2:
+            return matches
+        attempts.append(matches)
+    if attempts:
+        return attempts[0]
+    return {name: [name] if name in labels else [] for name in names}
 
 
 def named_for(image: str, names: Sequence[str]) -> list[int]:
-    """The places of those `names` in one file of graphs that mean `image`. SpaceNet's leave out some of its words."""
+    """Return the indices of the graphs of `image` among the `names` in one file of graphs.
 
-    def is_short_for(short: list[str], full: list[str]) -> bool:
-        rest = iter(full)
-        return short[-1] == full[-1] and all(word in rest for word in short)
+    If no name is the image's exactly, either may leave out words of the other but its last, as in SpaceNet.
+    """
+    exact = [index for index, name in enumerate(names) if name == image]
+    return exact or [index for index, name in enumerate(names) if _one_abbreviates_other(name, image)]
 
-    return [place for place, name in enumerate(names) if name == image] or [
-        place for place, name in enumerate(names) if is_short_for(*sorted((name.split("_"), image.split("_")), key=len))
-    ]
+
+def _one_abbreviates_other(one: str, other: str) -> bool:
+    shorter, longer = sorted((one.split("_"), other.split("_")), key=len)
+    remaining = iter(longer)  # `in` consumes it, so the words must come in the same order
+    return shorter[-1] == longer[-1] and all(word in remaining for word in shorter)

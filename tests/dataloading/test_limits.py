@@ -35,7 +35,7 @@ def png(path):
         b"IDAT" + zlib.compress(b"\0"),
         b"IEND",
     ]
-    framed = (struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks)
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
 
 
@@ -45,8 +45,8 @@ def png(path):
 )
 def test_huge_stacks(cli, trained, tmp_path, name, write):
     write(tmp_path / name)
-    said = cli("predict", trained, tmp_path / name, "--pixel-size", 0.25, "--out", tmp_path / "a.json", status=2).err
-    assert f"{name} declares" in said
+    message = cli("predict", trained, tmp_path / name, "--pixel-size", 0.25, "--out", tmp_path / "a.json", status=2).err
+    assert f"{name} declares" in message
 
 
 def test_a_huge_mask(cli, tmp_path):
@@ -55,7 +55,7 @@ def test_a_huge_mask(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "said"),
+    ("name", "text", "message"),
     [
         ("a.json", '{"nodes": ' + "[" * 100_000, "nested"),
         ("a.json", '{"nodes": ' + "1" * 5000 + "}", "not JSON that can be read"),
@@ -65,10 +65,10 @@ def test_a_huge_mask(cli, tmp_path):
     ],
     ids=lambda value: value[:12],
 )
-def test_deep_or_huge_graph_files(cli, tmp_path, name, text, said):
+def test_deep_or_huge_graph_files(cli, tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     error = cli("convert", tmp_path / name, "--out", tmp_path / "out.json", status=2).err
-    assert (name in error, said in error) == (True, True)
+    assert (name in error, message in error) == (True, True)
 
 
 @pytest.mark.parametrize("suffix", [".json", ".geojson", ".csv", ".swc", ".vtp", ".p"])

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unraster.dataloading.old_splits import split_by_group
 from unraster.dataloading.sampling import TrainingDraws, validation_draws
+from unraster.dataloading.split_policy import hold_out_groups
 from unraster.runtime.seeding import derive_seeds, uniform_from_seeds
 
 
@@ -55,16 +55,16 @@ def test_validation_deals_the_same_batches_to_any_number_of_ranks(samples, batch
 )
 def test_a_split_keeps_each_group_on_one_side(groups, seed):
     groups = np.array(groups)
-    held_out = split_by_group(groups, 0.2, 100, seed)
+    held_out = hold_out_groups(groups, 0.2, 100, seed)
     assert 0 < held_out.sum() < len(groups)
     assert not set(groups[held_out]) & set(groups[~held_out])
 
 
 def test_a_split_is_a_fifth_up_to_its_cap_and_follows_the_seed():
     groups = np.arange(1000)
-    assert split_by_group(groups, 0.2, 500, 0).sum() == 200
-    assert split_by_group(groups, 0.2, 50, 0).sum() == 50
-    assert (split_by_group(groups, 0.2, 50, 0) != split_by_group(groups, 0.2, 50, 1)).any()
+    assert hold_out_groups(groups, 0.2, 500, 0).sum() == 200
+    assert hold_out_groups(groups, 0.2, 50, 0).sum() == 50
+    assert (hold_out_groups(groups, 0.2, 50, 0) != hold_out_groups(groups, 0.2, 50, 1)).any()
 
 
 def test_the_numbers_of_neighbouring_samples_are_uniform_and_unrelated():
