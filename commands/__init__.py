@@ -9,7 +9,8 @@ from unraster.errors import run_command
 from unraster.jobs import JOBS
 from unraster.runtime.distributed.signals import raise_on_stop_signals
 
-# Each module has `add_arguments(parser)` and `run(arguments)`.
+# The module and the help line of each subcommand. A module has `add_arguments(parser)` and `run(arguments)`, and
+# imports torch only inside its functions, so that `--help` and mistakes in the flags take no time.
 COMMANDS = {
     "init": ("unraster.commands.init", "measure a data set, and write a config for it"),
     "check": ("unraster.commands.check", "list all problems of a config and its data"),
@@ -29,6 +30,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the subcommand that `argv` or else the command line names, and return the exit status."""
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="unraster", description="Turn images into graphs.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")

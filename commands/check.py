@@ -4,21 +4,23 @@ import argparse
 import sys
 from pathlib import Path
 
-from unraster.commands.flags import add_overrides, add_overwrite
+from unraster.commands.flags import add_device, add_overrides, add_overwrite
 from unraster.errors import InputError
 from unraster.runtime.files import require_new, write_bytes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `unraster check` to `parser`."""
     add = parser.add_argument
     add("--config", nargs="+", action="extend", required=True, metavar="FILE", help="YAML files or recipe names")
     add("--out", type=Path, default=Path("check.png"), metavar="FILE.png", help="labelled samples (default: check.png)")
-    add("--device", choices=("auto", "cuda", "cpu"), default="auto", help="on which a step is tried")
+    add_device(parser)
     add_overwrite(parser)
     add_overrides(parser, "data.data_path train.h5")
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Print what a dry run finds, and raise an InputError that lists all problems if there are any."""
     if arguments.out.suffix.lower() != ".png":
         raise InputError(f"--out {arguments.out} is a picture, so end its name with .png.")
     require_new([arguments.out], arguments.overwrite)
@@ -30,11 +32,12 @@ def run(arguments: argparse.Namespace) -> None:
 
     from unraster.inference.checking import check
 
-    checked = check(config, arguments.device)
-    print(*config.notes, *checked.notes, sep="\n", end="\n" * bool(checked.notes), file=sys.stderr)
-    if checked.picture:
-        write_bytes(arguments.out, checked.picture)
+    result = check(config, arguments.device)
+    print(*config.notes, *result.notes, sep="\n", file=sys.stderr)
+    if result.picture:
+        write_bytes(arguments.out, result.picture)
         print(f"See in {arguments.out} whether the labels lie where they should.", file=sys.stderr)
-    if problems := problems + checked.problems:
+    problems += result.problems
+    if problems:
         raise InputError("\n".join([f"{len(problems)} problem(s):", *problems]))
     print("No problem found.", file=sys.stderr)

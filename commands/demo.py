@@ -17,6 +17,7 @@ from unraster.runtime.files import require_new
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `unraster demo` to `parser`."""
     parser.add_argument(
         "recipe",
         nargs="?",
@@ -30,23 +31,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from unraster.inference.evaluation import evaluate, headline
+    """Train a recipe on its demo data, score it on data that it has not seen, and open the report."""
+    from unraster.inference.evaluation import evaluate, headline_scores
     from unraster.inference.report import write_report
     from unraster.runtime.distributed import cluster_job
     from unraster.runtime.distributed.watchdog import Watchdog
     from unraster.runtime.run.drawn_seed import resolve_seed
-    from unraster.tasks.load import load_model
+    from unraster.tasks.load import flatten_overrides, load_model
     from unraster.tasks.registries import APPLICATIONS
     from unraster.train import train
 
-    numbered = (Path("demo", f"{arguments.recipe}-{number}") for number in itertools.count(1))
-    out = arguments.out or next(folder for folder in numbered if not folder.exists())
+    numbered_folders = (Path("demo", f"{arguments.recipe}-{number}") for number in itertools.count(1))
+    out = arguments.out or next(folder for folder in numbered_folders if not folder.exists())
     application = APPLICATIONS.get(arguments.recipe, "unraster demo")
-    if taken := [out / name for name in application.demo_folders if (out / name).exists()]:
-        raise InputError(f"{taken[0]} is there already, and the demo would write into it. Choose another --out.")
+    if existing := [out / name for name in application.demo_folders if (out / name).exists()]:
+        raise InputError(f"{existing[0]} is there already, and the demo would write into it. Choose another --out.")
     require_new((out / name for name in REPORT_FILES), arguments.overwrite)
-    settings, unseen = application.demo(out)
-    overrides = [str(word) for pair in {**settings, "train.save_path": out}.items() for word in pair]
+    settings, test_data = application.demo(out)
+    overrides = flatten_overrides({**settings, "train.save_path": out})
     config = resolve_seed(load_config([arguments.recipe], overrides, arguments.override), cluster_job.current(), None)
     if config.run_folder.exists():
         raise InputError(f"{config.run_folder} already holds a run. Choose another --out.")
@@ -54,12 +56,12 @@ def run(arguments: argparse.Namespace) -> None:
         train(config, watchdog)
 
     model = load_model(config.run_folder)
-    evaluation = evaluate(model, unseen, examples=True)
+    evaluation = evaluate(model, test_data, examples=True)
     write_report(evaluation, model, f"The {arguments.recipe} demo, on samples it never saw", out)
     print("\nOn samples that it never saw:")
-    print_scores(headline(evaluation.scores), evaluation.scored_on)
+    print_scores(headline_scores(evaluation.scores), evaluation.scored_on)
     print(f"\nPictures: {out / 'samples.png'}\nReport:   {out / 'report.html'}")
     # Without a desktop, a text browser would take over the terminal.
-    desktop = sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
-    if desktop and sys.stdout.isatty():
+    has_desktop = sys.platform != "linux" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
+    if has_desktop and sys.stdout.isatty():
         webbrowser.open((out / "report.html").absolute().as_uri())

@@ -6,16 +6,17 @@ from pathlib import Path
 
 from unraster.commands.flags import add_overrides, add_overwrite
 from unraster.commands.tables import print_scores
-from unraster.commands.with_model import add_model, on_ranks, open_model
+from unraster.commands.with_model import add_model_arguments, open_model, run_on_ranks
 from unraster.errors import InputError
 from unraster.runtime.files import require_new
 
 REPORT_FILES = ("report.html", "samples.png", "scores.json")
-_OUTPUTS = "outputs"  # begins the names that --save-outputs writes, of files or of a folder
+_OUTPUTS_STEM = "outputs"  # what --save-outputs writes is files whose names begin so, or a folder of this name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
+    """Add the arguments of `unraster evaluate` to `parser`."""
+    add_model_arguments(parser)
     add = parser.add_argument
     add("data", type=Path, nargs="?", metavar="DATA", help="labelled data (default: the run's validation data)")
     add("--labels", type=Path, metavar="PATH", help="the labels of DATA, where they are not in it")
@@ -27,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Check the flags and the files to be written, then score the model."""
     if arguments.out and arguments.out.is_file():
         raise InputError(f"--out {arguments.out} is a file. Give a folder for the report.")
     if arguments.save_outputs and not arguments.out:
@@ -34,13 +36,16 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.labels and not arguments.data:
         raise InputError("--labels are those of DATA. Name that too, after the model.")
     if out := arguments.out:
-        saved = [*out.glob(f"{_OUTPUTS}*"), *out.glob(f"{_OUTPUTS}/**/*")] if arguments.save_outputs else []
-        require_new([*(out / name for name in REPORT_FILES), *filter(Path.is_file, saved)], arguments.overwrite)
-    on_ranks(score_model, arguments)
+        paths = [out / name for name in REPORT_FILES]
+        if arguments.save_outputs:
+            paths += filter(Path.is_file, [*out.glob(f"{_OUTPUTS_STEM}*"), *out.glob(f"{_OUTPUTS_STEM}/**/*")])
+        require_new(paths, arguments.overwrite)
+    run_on_ranks(score_model, arguments)
 
 
 def score_model(_: object, arguments: argparse.Namespace) -> None:
-    from unraster.inference.evaluation import evaluate, headline
+    """Score the model on every rank. Rank 0 prints the scores and writes the report."""
+    from unraster.inference.evaluation import evaluate, headline_scores
     from unraster.runtime.distributed.collectives import rank
 
     if arguments.save_outputs:
@@ -49,16 +54,13 @@ def score_model(_: object, arguments: argparse.Namespace) -> None:
     evaluation = evaluate(model, arguments.data, arguments.labels, examples=arguments.out is not None)
     if rank() > 0:
         return
-    print_scores(
-        evaluation.scores if arguments.json else headline(evaluation.scores),
-        evaluation.scored_on,
-        as_json=arguments.json,
-    )
+    scores = evaluation.scores if arguments.json else headline_scores(evaluation.scores)
+    print_scores(scores, evaluation.scored_on, as_json=arguments.json)
     if arguments.out:
         from unraster.inference.report import write_report
 
         title = f"{arguments.model} on {arguments.data or 'its validation data'}"
         write_report(evaluation, model, title, arguments.out)
         if arguments.save_outputs:
-            evaluation.save_outputs(arguments.out / _OUTPUTS)
+            evaluation.save_outputs(arguments.out / _OUTPUTS_STEM)
         print(f"Report: {arguments.out / 'report.html'}", file=sys.stderr)

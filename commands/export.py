@@ -17,6 +17,7 @@ from unraster.runtime.files import require_new, require_not_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `unraster export` to `parser`."""
     add = parser.add_argument
     add_model_path(parser)
     add(
@@ -33,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Write the model in the format that the suffix of `--out` picks."""
     out = arguments.out
     if out.suffix.lower() not in (".onnx", ".pt"):
         raise InputError(f"--out {out}: the suffix picks the format, so end the name with .onnx or .pt.")
@@ -41,12 +43,13 @@ def run(arguments: argparse.Namespace) -> None:
     from unraster.inference.export import write_onnx, write_weights
     from unraster.tasks.load import load_model
 
-    model = load_model(arguments.model, "cpu", overrides := overrides_with_task(arguments))
+    overrides = overrides_with_task(arguments)
+    model = load_model(arguments.model, "cpu", overrides)
     require_not_inputs([out], [model.path])
-    if out.suffix.lower() == ".pt":
-        needed = write_weights(model, out, overrides)
-        more = f" It does not hold the files of {format_list(needed)}: name them with --override when you use it."
-        print(f"Wrote {out}.{more * bool(needed)}", file=sys.stderr)
-    else:
-        gap = write_onnx(model, out, arguments.nodes)
-        print(f"Wrote {out}. Under onnxruntime its results are within {gap:.1g} of PyTorch's.", file=sys.stderr)
+    remark = ""
+    if out.suffix.lower() == ".onnx":
+        difference = write_onnx(model, out, arguments.nodes)
+        remark = f" Under onnxruntime its results are within {difference:.1g} of PyTorch's."
+    elif file_keys := write_weights(model, out, overrides):
+        remark = f" It does not hold the files of {format_list(file_keys)}: name them with --override when you use it."
+    print(f"Wrote {out}.{remark}", file=sys.stderr)

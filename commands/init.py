@@ -11,6 +11,7 @@ from unraster.runtime.files import atomic_write, require_new, require_not_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `unraster init` to `parser`."""
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help="labelled data: a file or a folder")
     add("--out", type=Path, default=Path("config.yaml"), metavar="FILE", help="default: config.yaml")
@@ -20,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Detect the task unless `--task` names it, then write a starter config and print it."""
     require_new([arguments.out], arguments.overwrite)
     require_not_inputs([arguments.out], [arguments.data])
     if len(arguments.override) % 2:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from unraster.commands.flags import add_model_path, add_task, overrides_with_task
+from unraster.commands.flags import add_device, add_model_path, add_task, overrides_with_task
 from unraster.runtime import cpu_threads
 from unraster.runtime.distributed import launch
 from unraster.runtime.distributed.watchdog import Watchdog
@@ -13,27 +13,31 @@ if TYPE_CHECKING:
     from unraster.tasks.load import TrainedModel
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add MODEL, and the flags that say where it runs."""
     add_model_path(parser)
     add_task(parser)
-    add("--device", choices=("auto", "cuda", "cpu"), default="auto")
-    add("--nproc_per_node", type=int, metavar="N", help="spawn N ranks, which share the work")
+    add_device(parser)
+    parser.add_argument("--nproc_per_node", type=int, metavar="N", help="spawn N ranks, which share the work")
 
 
 def open_model(arguments: argparse.Namespace) -> TrainedModel:
+    """Load the model that the arguments name, with their overrides."""
     from unraster.tasks.load import load_model
 
     return load_model(arguments.model, arguments.device, overrides_with_task(arguments))
 
 
-def on_ranks(work: Callable[[Any, argparse.Namespace], None], arguments: argparse.Namespace) -> None:
-    # A checkpoint cannot name a user's class by itself.
-    own_task = not {"task", "model.name"}.isdisjoint(key.lower() for key in overrides_with_task(arguments)[::2])
-    if (ranks := launch.world_size(arguments.nproc_per_node)) == 1:
+def run_on_ranks(work: Callable[[Any, argparse.Namespace], None], arguments: argparse.Namespace) -> None:
+    """Call `work(watchdog, arguments)` on each rank. With one rank it runs in this process, and gets no watchdog."""
+    # A checkpoint cannot name a user's class by itself, so the overrides tell whether their code will run.
+    overridden_keys = {key.lower() for key in overrides_with_task(arguments)[::2]}
+    has_user_code = "task" in overridden_keys or "model.name" in overridden_keys
+    ranks = launch.world_size(arguments.nproc_per_node)
+    if ranks == 1:
         from unraster.runtime.device import tune_process
 
-        tune_process(own_task=own_task)
+        tune_process(own_task=has_user_code)
         cpu_threads.choose_threads()
         work(None, arguments)
         return
@@ -46,4 +50,4 @@ def on_ranks(work: Callable[[Any, argparse.Namespace], None], arguments: argpars
             launch.parallel_options(ranks, arguments.device, watchdog) as options,
             idist.Parallel(**options) as parallel,
         ):
-            parallel.run(launch.run_as_rank, watchdog, own_task, work, arguments)
+            parallel.run(launch.run_as_rank, watchdog, has_user_code, work, arguments)

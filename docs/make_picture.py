@@ -15,7 +15,7 @@ SAMPLE, SLICES = 10, (0, 5, 9)
 
 with h5py.File(DEMO_DATA / "unseen.h5") as file:
     stack = file["x"][SAMPLE, 0]
-shown = evaluate(load_model(Path(sys.argv[1])), DEMO_DATA / "unseen.h5", examples=True).first[SAMPLE].picture
+shown = evaluate(load_model(Path(sys.argv[1])), DEMO_DATA / "unseen.h5", examples=True).examples.first[SAMPLE].picture
 
 figure = Figure(figsize=(12, 3.3), dpi=90)
 *panels, last = (figure.add_axes((0.004 + n / 4, 0.01, 0.242, 0.88)) for n in range(4))

@@ -1,8 +1,8 @@
-"""A trained model, for programs: `unraster.load(MODEL).predict(image)`."""
+"""The Python API: `unraster.load(MODEL).predict(image)`."""
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from itertools import islice
 from numbers import Real
 from pathlib import Path
@@ -16,8 +16,8 @@ from unraster.graphs.graph import Graph
 from unraster.graphs.interop import PublicGraph
 from unraster.graphs.writing import PICTURE
 from unraster.runtime.files import atomic_write
-from unraster.tasks.application import Request
-from unraster.tasks.load import TrainedModel, load_model
+from unraster.tasks.application import GraphOnImage, Request
+from unraster.tasks.load import TrainedModel, flatten_overrides, load_model
 from unraster.tasks.options import parse_options
 from unraster.tasks.registries import registered_name
 
@@ -27,30 +27,36 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prediction(PublicGraph):
-    """A graph that knows its image."""
+    """A predicted graph, which `plot` and `save` can draw over its image."""
 
-    answer: Any = None
+    on_image: GraphOnImage = field(kw_only=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph in the format of the suffix of `path`. A .png shows it over its image."""
         if Path(path).suffix.lower() == PICTURE:
             with atomic_write(Path(path)) as partial, partial.open("wb") as stream:
-                self.answer.showing(self).save_picture(stream)
+                self.on_image.showing(self).save_picture(stream)
         else:
             super().save(path)
 
     def _draw(self, axes: Axes) -> None:
-        self.answer.showing(self).draw(axes)
+        self.on_image.showing(self).draw(axes)
 
 
 class Model:
+    """A trained model, as `load` returns it. `net` is its PyTorch module, and `config` its config."""
+
     def __init__(self, trained: TrainedModel) -> None:
-        self._trained, self._application = trained, trained.application
-        self.config, self.net = trained.task.config, trained.net
+        self._trained = trained
+        self._application = trained.application
+        self.config = trained.task.config
+        self.net = trained.net
 
     def predict(self, source: Any, *, index: int | None = None, **options: Any) -> PublicGraph:
-        """The graph of an array, or of a file, folder or list of files with one sample; of several, of that at `index`.
+        """Return the graph of one sample. `source` is an array or a tensor, or a file, a folder or a list of files.
 
-        The options are the flags of `unraster predict` that describe an input, such as `pixel_size`.
+        If it holds several samples, `index` picks one. The options are the flags of `unraster predict` that describe an
+        input, such as `pixel_size`.
         """
         graphs = list(islice(self.predict_all(source, indices=None if index is None else [index], **options), 2))
         if len(graphs) > 1:
@@ -65,32 +71,32 @@ class Model:
         if pixel_size is not None and not (isinstance(pixel_size, Real) and float(pixel_size) > 0):
             raise InputError(f"pixel_size is {pixel_size!r}. Give a number above 0.")
         job_options = parse_options(registered_name(self._trained.task), options, keyword_name)
-        request = Request([], Path(), indices, pixel_size, job_options, option_name=keyword_name)
-        sources = list(source) if isinstance(source, list | tuple | Iterator) else [source]
-        if sources and all(isinstance(each, str | os.PathLike) for each in sources):
-            request = request._replace(inputs=[Path(each) for each in sources])
-        else:
-            try:
-                source = sources if isinstance(source, Iterator) else source
-                array = np.asarray(source.detach().cpu() if isinstance(source, torch.Tensor) else source)
-            except ValueError as error:
-                raise InputError(f"This is no array ({error}). Give slices of one size, or a path.") from None
-            request = request._replace(array=array)
-        try:
-            for answer in self._application.predict_graphs(self.net, self._trained.dtype, request):
-                graph = answer.graph
-                yield Prediction(**{each.name: getattr(graph, each.name) for each in fields(Graph)}, answer=answer)
-        except InputError as error:  # its cure names the command's flag
-            message = str(error)
-            for flag in ("pixel-size-y", "pixel-size", "z-step", "order", "axes", "index"):
-                message = message.replace(f"--{flag}", f"{flag.replace('-', '_')}=")
-            raise InputError(message) from None
+        paths, array = _paths_or_array(source)
+        request = Request(paths, Path(), indices, pixel_size, job_options, array, option_name=keyword_name)
+        for on_image in self._application.predict_graphs(self.net, self._trained.dtype, request):
+            graph = on_image.graph
+            values = {graph_field.name: getattr(graph, graph_field.name) for graph_field in fields(Graph)}
+            yield Prediction(**values, on_image=on_image)
 
 
 def load(
     model: str | os.PathLike[str], *, device: str | torch.device = "auto", overrides: Mapping[str, object] | None = None
 ) -> Model:
-    """`model` is a checkpoint, a run folder or `afm-co`. `overrides` are keys, as in {"output.rotations": 1}."""
-    return Model(
-        load_model(Path(model), str(device), [str(word) for pair in (overrides or {}).items() for word in pair])
-    )
+    """Load a checkpoint, the best checkpoint of a run folder, or shipped weights by their name, such as `afm-co`.
+
+    `device` is "auto", "cpu", "cuda" or "cuda:N". `overrides` are config keys, as in `{"output.rotations": 1}`.
+    """
+    return Model(load_model(Path(model), str(device), flatten_overrides(overrides or {})))
+
+
+def _paths_or_array(source: Any) -> tuple[list[Path], np.ndarray | None]:
+    """Return a caller's input as paths and None, or else as no paths and an array."""
+    if isinstance(source, Iterator):
+        source = list(source)
+    elements = source if isinstance(source, list | tuple) else [source]
+    if elements and all(isinstance(element, str | os.PathLike) for element in elements):
+        return [Path(element) for element in elements], None
+    try:
+        return [], np.asarray(source.detach().cpu() if isinstance(source, torch.Tensor) else source)
+    except ValueError as error:
+        raise InputError(f"This is no array ({error}). Give slices of one size, or a path.") from None

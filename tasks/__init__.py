@@ -1,1 +1,1 @@
-"""The Task contract, and one short file for each job."""
+"""The `Task` and `Application` interfaces, what builds, loads and runs them, and a package for each built-in job."""

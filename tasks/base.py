@@ -1,4 +1,4 @@
-"""All that the trainer and the evaluator know of a job."""
+"""`Task`: the interface through which the trainer and the evaluator run any job."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -24,39 +24,82 @@ if TYPE_CHECKING:  # Ignite takes a second to import, and prediction does withou
 
 
 class Progress(NamedTuple):
+    """How far training has come, as `Task.passes` is told."""
+
     step: int  # optimizer steps done before this one
-    total_steps: int | None  # of a `max_minutes` run an estimate, which is None at its first step
-    epoch: int  # from 0
+    total_steps: int | None  # with `train.max_minutes` it is an estimate, and None at the first step
+    epoch: int  # counted from 0
 
 
 class Task[TaskConfig: Config, Batch](ABC):
-    """A job's data, model, losses and metrics. A batch is any nest of tensors in named tuples, lists and dicts.
+    """The data, model, loss and metrics of one kind of training. The trainer does everything else.
 
-    To train, the trainer calls `datasets`, `load_state_dict` if it resumes, then `build_model`. To predict, only
-    the last two are called: whatever the model needs to know about the data belongs in `state_dict`.
+    A subclass must define `datasets`, `build_model`, `counts`, `forward` and `losses`. See docs/how-to/own-task.md.
+    Every rank has an instance of its own, whose methods are called in this order:
+
+        to start training:  datasets, load_state_dict (on a resume), build_model, parameter_groups, metrics, attach
+        training step:      collate, passes, counts of all passes, then forward and losses of each
+        validation batch:   collate, passes, then forward, losses, counts and predictions of each
+        to predict:         load_state_dict, build_model, for_prediction
+
+    Prediction opens no dataset, so whatever the model must know about the data belongs in `state_dict`. A batch is any
+    nest of tensors in tuples, lists, mappings and dataclasses. Raise `InputError` for a user's mistake, and it is
+    printed without a traceback.
     """
 
-    schema: ClassVar[type[Config]] = OwnConfig  # the keys that a config may have
-    application: ClassVar[Any] = None  # a user's subclass of `Application`; built-in ones are registered
-    monitor = "min:loss"  # the validation value that picks best.pt, unless `train.monitor` names another
-    fixed_keys: ClassVar[tuple[str, ...]] = ()  # of `data`, that a trained model cannot change, as with all of `model`
-    gauges: Sequence[str] = ()  # terms without a gradient: logged like the others, but no part of `loss`
+    # The keys that a config of this task may have. `self.config` is an instance of this class.
+    schema: ClassVar[type[Config]] = OwnConfig
+    # A subclass of `Application`, for `predict` and for pictures. Built-in tasks register theirs instead.
+    application: ClassVar[Any] = None
+    # The validation score that picks best.pt, as `max:NAME` or `min:NAME`, unless `train.monitor` names another.
+    monitor = "min:loss"
+    # The keys of `data` that the weights depend on. Like all of `model`, they cannot be overridden after training.
+    fixed_keys: ClassVar[tuple[str, ...]] = ()
+    # Terms of `losses` that have no gradient, such as an accuracy. They are logged, but are no part of `loss`.
+    gauges: Sequence[str] = ()
 
     def __init__(self, config: TaskConfig, device: torch.device) -> None:
         self.config = config
         self.device = device
-        # A task with stages sets these in `passes`. Each ranks its own checkpoints; only the last stops early.
-        self.stage, self.stages_left = "", 0
-        self.scored_data = ""  # what validation or `evaluate` goes through, where a path alone does not say it
-        self.restored = False  # a checkpoint is about to fill the model, so no pretrained weights need be fetched
+        # A task that trains in stages sets these two in `passes`. Each stage ranks its own checkpoints, and early
+        # stopping waits until no stages are left.
+        self.stage = ""
+        self.stages_left = 0
+        # A task may describe its validation or test data here, where the path alone would not identify it.
+        self.scored_data = ""
+        # True when a checkpoint is about to fill the model, so that `build_model` need not download pretrained weights.
+        self.restored = False
+
+    # Data
 
     @abstractmethod
     def datasets(self) -> Splits:
-        """Open and check the data; raise InputError now for whatever would fail later."""
+        """Open the training and validation data. Check it here, so that bad input fails before training starts.
+
+        The global random generators are seeded alike on all ranks and at every resume, so a random split is safe.
+        Read `data.val_path` if it is set, or `unraster evaluate` can score no other data.
+        """
+
+    @staticmethod
+    def collate(samples: list[Any]) -> Any:
+        """Join samples into a batch, by default as PyTorch does. It runs on the CPU, perhaps in a loader worker."""
+        return default_collate(samples)
+
+    def passes(self, batch: Batch, progress: Progress | None) -> Sequence[Batch]:
+        """Turn a loaded batch, which is on the device, into the batches to run. By default that is the batch itself.
+
+        This is the place for augmentation on the device and for changing `stage`. Each returned batch gets a forward
+        and a backward pass, and their gradients add up to one optimizer step. `progress` is None in validation.
+        """
+        return [batch]
 
     def test_set(self, path: Path | None) -> Any:
-        """Return the dataset that `evaluate` scores: the labelled data in `path`, or else the run's validation data."""
-        name, dataset = type(self).__name__, self._validation_data(path or self.config.data.val_path)
+        """Return the dataset that `evaluate` scores: the labelled data in `path`, or else the run's validation data.
+
+        By default this is the validation side of `datasets`, with `path` as `data.val_path`.
+        """
+        name = type(self).__name__
+        dataset = self._validation_data(path or self.config.data.val_path)
         if dataset is None:
             raise InputError(f"{name}.datasets gives no validation data, so there is nothing to score.")
         if path and self._is_unaffected_by_val_path(dataset, path):  # or other data would be scored under its name
@@ -67,7 +110,139 @@ class Task[TaskConfig: Config, Batch](ABC):
         """Return the dataset of `evaluate --labels`, for a task whose labels may lie apart from their data."""
         raise InputError(f"This task finds its labels in {path}. Leave --labels out.")
 
+    # Model
+
+    @abstractmethod
+    def build_model(self) -> nn.Module:
+        """Create one module that holds every parameter. The caller seeds the generators and moves it to the device.
+
+        Parameters must be used only inside the module's `forward`, or their gradients are not shared between ranks.
+        """
+
+    def compile(self, model: Any, mode: str | None) -> None:
+        """Compile the model in place, for `train.compile` or `train.cuda_graphs`. `mode` is that of `torch.compile`.
+
+        Override it to compile only a part, such as a backbone whose shapes never change.
+        """
+        model.compile(mode=mode)
+
+    def parameter_groups(self, model: nn.Module) -> Mapping[str, Iterable[nn.Parameter]]:
+        """Return the parameters to train, in named groups. Each group gets its own optimizer and schedule."""
+        return {"main": model.parameters()}
+
+    @abstractmethod
+    def forward(self, model: nn.Module, batch: Batch) -> Any:
+        """Call `model` once on the batch, and return its outputs for `losses` and `predictions`.
+
+        It runs under autocast. `model` may be wrapped in DistributedDataParallel, so use none of its attributes.
+        """
+
+    def for_prediction(self, net: nn.Module) -> nn.Module:
+        """Return a loaded model in its fastest form, such as with fused layers. It is never trained or saved again."""
+        return net
+
+    # Loss
+
+    @abstractmethod
+    def counts(self, batch: Batch) -> Mapping[str, Tensor | int]:
+        """Return for each loss term how many items of this batch it sums over: samples, nodes or valid pixels.
+
+        A term is divided by its count over all ranks and passes, so a step is the same however its batch is divided.
+        A count may be a sum of weights. All ranks must give the same names, with 0 where they have nothing to count.
+        """
+
+    @abstractmethod
+    def losses(self, outputs: Any, batch: Batch) -> Mapping[str, Tensor]:
+        """Return each loss term as a scalar that is a sum and not a mean, unweighted and named as in `counts`.
+
+        A term with nothing to sum may be left out. It runs outside autocast, so `outputs` may be in half precision.
+        """
+
+    def loss_weight(self, term: str) -> float:
+        """Return the factor of a loss term, by default from `train.loss_weights`. A factor of 0 leaves the term out."""
+        return self.config.train.loss_weights.get(term.lower(), 1)
+
+    def weighted_losses(self, outputs: Any, batch: Batch) -> dict[str, Tensor]:
+        """Return the terms of `losses`, each times its `loss_weight`. This is the only place where weights enter."""
+        weighted = {}
+        for name, total in self.losses(outputs, batch).items():
+            if weight := self.loss_weight(name):
+                weighted[name] = total if weight == 1 else weight * total
+        return weighted
+
+    def total_loss(self, terms: Mapping[str, float]) -> float:
+        """Return the `loss` that is logged: the sum of the weighted means `loss_NAME` in `terms`, without `gauges`."""
+        return sum(value for name, value in terms.items() if name.removeprefix("loss_") not in self.gauges)
+
+    # Validation
+
+    def predictions(self, outputs: Any, batch: Batch) -> Any:
+        """Return what every metric's `update` is given for a batch, such as a pair of predictions and targets."""
+        return outputs
+
+    def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
+        """Create the Ignite metrics of validation, by name. `train.metrics` can pick some of them.
+
+        Each computes a number, a vector or a dict of numbers, and must reduce over the ranks itself, as Ignite's own
+        do. `calibrate` is True for validation during training, where the task may tune its thresholds on the data.
+        """
+        return {}
+
+    @property
+    def effective_monitor(self) -> str:
+        """The validation score that picks best.pt, as `max:NAME` or `min:NAME`: `train.monitor`, or else `monitor`."""
+        return str(self.config.train.to_validation_name(self.config.train.monitor or self.monitor))
+
+    def score_settings(self) -> Mapping[str, Any]:
+        """Return the tolerances and thresholds that the metrics now use, by name. They are shown beside every score."""
+        return {}
+
+    def scored_on(self, samples: int, path: Path | None = None) -> dict[str, Any]:
+        """Describe what was scored, and how: the data in `path` or else the validation data, and `score_settings`."""
+        data = self.config.data
+        path = path or data.val_path
+        held_out = f"the part of {data.data_path or 'the data'} that is held out (data.seed {data.seed})"
+        description = self.scored_data or str(path or held_out)
+        if path and path.absolute() == data.data_path and path.is_file() and description == str(path):
+            description += ", which is the training data"
+        return {"data": description, "samples": samples, **self.score_settings()}
+
+    def to_save(self, predictions: Any) -> Any:
+        """Return the part of one batch's `predictions` that `train.save_val` keeps in memory for `save_validation`."""
+        return predictions
+
+    def save_validation(self, predictions: list[Any], stem: Path) -> None:
+        """Write what `to_save` gave for all ranks' batches, to files whose names begin with `stem`. Rank 0 calls it."""
+        with atomic_write(stem.with_suffix(".pt")) as partial:
+            torch.save(predictions, partial)
+
+    # Events and state
+
+    def attach(self, trainer: Engine, evaluator: Engine) -> None:
+        """Add event handlers to the two Ignite engines, on every rank.
+
+        Handlers for the end of a step or an epoch run before validation and saving. STARTED and EPOCH_STARTED fire
+        again on a resume. Calling `trainer.terminate()` on all ranks ends the run for good.
+        """
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the task's state for a checkpoint, such as class names or thresholds, as plain values and tensors.
+
+        All ranks call it, so it may gather from them. The result of rank 0 is saved.
+        """
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` returned. It is called before `build_model`, both to resume and to predict."""
+
+    def print_notes(self, notes: Iterable[str]) -> None:
+        """Print remarks for the user on rank 0. During training, put them in `Splits.notes` to have them logged."""
+        if rank() == 0:
+            for note in notes:
+                print(note, file=sys.stderr)
+
     def _validation_data(self, val_path: Path | None) -> Any:
+        """Return the validation side of a fresh task's `datasets` with this `data.val_path`; None if it is empty."""
         data = self.config.data.model_copy(update={"val_path": val_path})
         seed_all(self.device, data.seed, Stream.SPLIT)
         splits = type(self)(self.config.model_copy(update={"data": data}), self.device).datasets()
@@ -80,121 +255,3 @@ class Task[TaskConfig: Config, Batch](ABC):
             return len(other) == len(dataset) and sample_digest(other, 0) == sample_digest(dataset, 0)
         except Exception:  # the task's reader may raise anything, and failing is what it should do here
             return False
-
-    @property
-    def effective_monitor(self) -> str:
-        """The validation score that picks best.pt, as `max:NAME` or `min:NAME`: `train.monitor`, or else `monitor`."""
-        return str(self.config.train.to_validation_name(self.config.train.monitor or self.monitor))
-
-    def score_settings(self) -> Mapping[str, Any]:
-        """The tolerances and thresholds that the metrics use just now, by name, to be stated beside every score."""
-        return {}
-
-    def scored_on(self, samples: int, path: Path | None = None) -> dict[str, Any]:
-        """What the scores are of: the data in `path`, or else the run's validation data."""
-        data = self.config.data
-        path = path or data.val_path
-        held_out = f"the part of {data.data_path or 'the data'} that is held out (data.seed {data.seed})"
-        source = self.scored_data or str(path or held_out)
-        if path and path.absolute() == data.data_path and path.is_file() and source == str(path):
-            source += ", which is the training data"
-        return {"data": source, "samples": samples, **self.score_settings()}
-
-    def print_notes(self, notes: Iterable[str]) -> None:
-        """Outside training, where there is no log."""
-        for note in notes if rank() == 0 else ():
-            print(note, file=sys.stderr)
-
-    @staticmethod
-    def collate(samples: list[Any]) -> Any:
-        """Join the samples of a map-style dataset. It runs in loader workers."""
-        return default_collate(samples)
-
-    @abstractmethod
-    def build_model(self) -> nn.Module:
-        """One module that holds every parameter, and uses them only inside its `forward`."""
-
-    def compile(self, model: Any, mode: str | None) -> None:
-        """For `train.compile` and `train.cuda_graphs`, in place. A task may compile only a part of its model."""
-        model.compile(mode=mode)
-
-    def parameter_groups(self, model: nn.Module) -> Mapping[str, Iterable[nn.Parameter]]:
-        """Each named group gets an optimizer and a schedule of its own."""
-        return {"main": model.parameters()}
-
-    def passes(self, batch: Batch, progress: Progress | None) -> Sequence[Batch]:
-        """What to run for a batch that is on the device; `progress` is None in validation.
-
-        The place for batched augmentation and for stages. Each item gets a forward and a backward pass, and the
-        gradients add up to one optimizer step.
-        """
-        return [batch]
-
-    @abstractmethod
-    def counts(self, batch: Batch) -> Mapping[str, Tensor | int]:
-        """For each loss term, how many things of this pass it is a sum over: samples, atoms, valid pixels.
-
-        A term is divided by its count over all ranks and passes, so the step is the same however a batch is cut up.
-        All ranks give the same names, with 0 where they have nothing to count.
-        """
-
-    @abstractmethod
-    def forward(self, model: nn.Module, batch: Batch) -> Any:
-        """Call the model, once. It runs under autocast, and the model may be wrapped for several ranks."""
-
-    @abstractmethod
-    def losses(self, outputs: Any, batch: Batch) -> Mapping[str, Tensor]:
-        """Sums, not means, named as in `counts`; an empty one may be left out. It runs outside autocast."""
-
-    def loss_weight(self, term: str) -> float:
-        """Return the factor of a loss term. This is the only place where weights enter; 0 leaves the term out."""
-        return self.config.train.loss_weights.get(term.lower(), 1)
-
-    def weighted_losses(self, outputs: Any, batch: Batch) -> dict[str, Tensor]:
-        """Return the terms of `losses` times their weights."""
-        weighted = {}
-        for name, total in self.losses(outputs, batch).items():
-            if weight := self.loss_weight(name):
-                weighted[name] = total if weight == 1 else weight * total
-        return weighted
-
-    def total_loss(self, terms: Mapping[str, float]) -> float:
-        """`loss`, from its terms under their logged names."""
-        return sum(value for name, value in terms.items() if name.removeprefix("loss_") not in self.gauges)
-
-    def predictions(self, outputs: Any, batch: Batch) -> Any:
-        """What the metrics are updated with."""
-        return outputs
-
-    def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
-        """Ignite metrics that give a number or a dict of numbers, reduced over ranks. `train.metrics` picks among them.
-
-        With `calibrate` the data is validation data, on which the task may choose its thresholds.
-        """
-        return {}
-
-    def to_save(self, predictions: Any) -> Any:
-        """For `train.save_val`: what to hold of a batch's predictions until all are there."""
-        return predictions
-
-    def save_validation(self, predictions: list[Any], stem: Path) -> None:
-        """Write what `to_save` gave for each batch, to files named after `stem`."""
-        with atomic_write(stem.with_suffix(".pt")) as partial:
-            torch.save(predictions, partial)
-
-    def for_prediction(self, net: nn.Module) -> nn.Module:
-        """A trained model in its quickest form. It will not be trained or saved again."""
-        return net
-
-    def attach(self, trainer: Engine, evaluator: Engine) -> None:
-        """Add event handlers. Those for the end of a step or an epoch run before validation and saving.
-
-        STARTED and EPOCH_STARTED fire again on a resume. `trainer.terminate()`, on all ranks, ends the run for good.
-        """
-
-    def state_dict(self) -> dict[str, Any]:
-        """Plain values and tensors for the checkpoint. All ranks call it, so it may gather from them."""
-        return {}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take back what `state_dict` gave."""

@@ -1,7 +1,7 @@
-"""For `predict` with a task whose results are graphs: the images of a request, and graph files or pictures of them."""
+"""Running `predict` for a task whose results are graphs, which are written as graph files or as pictures."""
 
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,73 +20,100 @@ from unraster.graphs.writing import (
 from unraster.runtime.distributed import collectives
 from unraster.runtime.files import write_bytes
 from unraster.tasks.application import Request
-from unraster.tasks.prediction import Output, Predict, PredictionRunner, WorkItem
+from unraster.tasks.prediction import Output, PredictionRunner, PredictItem, WorkItem
 from unraster.tasks.sharding import ReportProgress
 
 
 class GraphResult(NamedTuple):
+    """A prediction without its image, and so small enough to be held in memory or sent to another rank."""
+
     graph: Graph
-    picture: bytes | None
+    picture: bytes | None  # a PNG, if that is what is to be written
 
 
-def to_graph_result(answer: GraphPrediction, output: Output) -> tuple[Output, GraphResult]:
-    """Light enough to be held, or sent to another rank."""
+def to_graph_result(prediction: GraphPrediction, output: Output) -> tuple[Output, GraphResult]:
+    """Reduce a prediction to what its `output` needs, in the form that `GraphPredictionRunner` takes."""
     if output.path.suffix.lower() != PICTURE:
-        return output, GraphResult(answer.graph, None)
-    answer.save_picture(png := io.BytesIO())
-    return output, GraphResult(answer.graph, png.getvalue())
+        return output, GraphResult(prediction.graph, None)
+    png = io.BytesIO()
+    prediction.save_picture(png)
+    return output, GraphResult(prediction.graph, png.getvalue())
 
 
 class GraphPredictionRunner(PredictionRunner):
+    """A runner that writes graphs in the format of the suffix of `--out`, which must be one of `suffixes`."""
+
     def __init__(self, request: Request, suffixes: Sequence[str]) -> None:
         checked_suffix(request.out, suffixes)
         super().__init__(request, shared=graph_format(request.out).holds_several)
-        self._lost, self._empty = set[str](), 0
+        self._lost_features: set[str] = set()  # what the format could not hold
+        self._empty_graphs = 0
 
     def deliver(
-        self, jobs: list[WorkItem], predict: Predict, read: Iterable[Path], notes: Callable[[], list[str]] = list
+        self, items: list[WorkItem], predict: PredictItem, read: Iterable[Path], notes: Callable[[], list[str]] = list
     ) -> str:
-        """Run the jobs, whose results are those of `to_graph_result`, and say what came of it."""
-        self.run(jobs, predict, self._write, read)
-        lost, empty = zip(*collectives.all_gather((self._lost, self._empty)), strict=True)
-        said = [f"Nothing was found in {sum(empty)} of them, so their graphs are empty."] if any(empty) else []
-        said += [loss_note(set().union(*lost), self._request.out)] if any(lost) else []
-        return self.summary(f"{len(self.written)} graph(s)", [*said, *notes()])
+        """Call `run` and return the `summary`. `predict` gives results of `to_graph_result`.
+
+        `notes` is called after the run, for further lines of the summary.
+        """
+        self.run(items, predict, self._write, read)
+        lost_by_rank, empty_by_rank = zip(
+            *collectives.all_gather((self._lost_features, self._empty_graphs)), strict=True
+        )
+        lines = []
+        if empty_graphs := sum(empty_by_rank):
+            lines.append(f"Nothing was found in {empty_graphs} of them, so their graphs are empty.")
+        if lost_features := set().union(*lost_by_rank):
+            lines.append(loss_note(lost_features, self._request.out))
+        return self.summary(f"{len(self.written)} graph(s)", [*lines, *notes()])
 
     def _write(self, results: Iterable[GraphResult], path: Path) -> None:
-        def counted(result: GraphResult) -> GraphResult:
-            self._empty += not len(result.graph.positions)
-            return result
-
+        results = self._count_empty(results)
         if path.suffix.lower() == PICTURE:
-            (result,) = map(counted, results)
+            (result,) = results
             write_bytes(path, result.picture or b"")
         else:
-            self._lost |= write_graphs((counted(result).graph for result in results), path)
+            self._lost_features |= write_graphs((result.graph for result in results), path)
+
+    def _count_empty(self, results: Iterable[GraphResult]) -> Iterator[GraphResult]:
+        for result in results:
+            if not len(result.graph.positions):
+                self._empty_graphs += 1
+            yield result
 
 
 def requested_images(request: Request) -> list[tuple[Path, ...]]:
-    found = [files for path in request.inputs for files in find_images(path).values()]
-    if request.indices and not 0 <= min(request.indices) <= max(request.indices) < len(found):
-        raise InputError(f"There are {len(found)} images, so --index takes 0 to {len(found) - 1}.")
-    return found if request.indices is None else [found[index] for index in request.indices]
+    """Return the files of each image in the request's inputs, or of those at its `indices`, counted over all inputs."""
+    images = [files for path in request.inputs for files in find_images(path).values()]
+    if request.indices is None:
+        return images
+    if not all(0 <= index < len(images) for index in request.indices):
+        option = request.option_name("index")
+        raise InputError(f"There are {len(images)} images, so {option} takes 0 to {len(images) - 1}.")
+    return [images[index] for index in request.indices]
 
 
 def predict_images(
     request: Request,
     suffixes: Sequence[str],
     size_of: Callable[[tuple[Path, ...]], float],
-    answer: Callable[[tuple[Path, ...], ReportProgress], GraphPrediction],
+    predict: Callable[[tuple[Path, ...], ReportProgress], GraphPrediction],
 ) -> str:
-    """A graph for each image. `size_of` checks what its files' headers tell, and gives the work that it will be."""
+    """Predict and write a graph for each image of the request, and return the summary. All ranks call it.
+
+    Both functions take an image's files. `size_of` raises an InputError for what their headers show to be wrong, and
+    otherwise returns the amount of work in any unit. `suffixes` are the formats that `--out` may have.
+    """
     if request.indices is not None:
-        raise InputError("--index picks stacks from a file of many. Name the images that you want instead.")
+        option = request.option_name("index")
+        raise InputError(f"{option} picks samples from a file of many. Name the images that you want instead.")
     runner = GraphPredictionRunner(request, suffixes)
     images = runner.checked(request.inputs, lambda path: find_images(path).items())
     paths = graph_destinations(request.out, [name for name, _ in images])
-    planned = [WorkItem(files[0], 0, [Output(path)], files) for (_, files), path in zip(images, paths, strict=True)]
-    return runner.deliver(
-        runner.checked(planned, lambda job: [job._replace(size=size_of(job.input))]),
-        lambda job, done: [to_graph_result(answer(job.input, done), job.outputs[0])],
-        (file for _, files in images for file in files),
-    )
+    unsized = [WorkItem(files[0], 0, [Output(path)], files) for (_, files), path in zip(images, paths, strict=True)]
+    items = runner.checked(unsized, lambda item: [item._replace(size=size_of(item.input))])
+
+    def predict_item(item: WorkItem, report_progress: ReportProgress) -> list[tuple[Output, GraphResult]]:
+        return [to_graph_result(predict(item.input, report_progress), item.outputs[0])]
+
+    return runner.deliver(items, predict_item, read=(file for _, files in images for file in files))

@@ -1,6 +1,6 @@
-"""A checkpoint, opened to predict."""
+"""Loading a trained model from a checkpoint, for inference."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,50 +17,75 @@ from unraster.tasks.application import Application
 from unraster.tasks.base import Task
 from unraster.tasks.registries import make_application, make_task
 
+_MAX_ERROR_CHARACTERS = 400  # PyTorch lists every key that does not fit
+
 
 @dataclass(frozen=True)
 class TrainedModel:
-    path: Path
+    """A network with its trained weights, and the task that it belongs to."""
+
+    path: Path  # of the checkpoint
     task: Task[Any, Any]
-    net: nn.Module
-    dtype: torch.dtype
-    validated_on: dict[str, Any] | None  # the fingerprint of the run's validation data, unless an override names other
+    net: nn.Module  # in eval mode and without gradients, on the task's device
+    dtype: torch.dtype  # to autocast to
+    val_fingerprint: dict[str, Any] | None  # of the run's validation data; None if an override names other data
 
     @property
     def application(self) -> Application:
+        """A new instance of the task's application."""
         return make_application(self.task)
 
 
 def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ()) -> TrainedModel:
-    """`model` is a checkpoint, or a run folder for its best one. No other file of the run is needed."""
+    """Load a checkpoint, or the best one of a run folder. No other file of the run is needed.
+
+    `overrides` are config keys and values in turn. They may not change a key that the weights depend on.
+    """
     path = find_checkpoint(model, "best.pt")
     checkpoint = load_checkpoint(path)
-    # The precision that suited the machine it was trained on may be emulated, or missing, on this one.
-    stored = checkpoint["config"]
-    if path.parent.name == "checkpoints":
-        stored = relocated(stored, path.absolute().parents[1])
-    if stored["train"]["precision"] != "fp32":
-        stored["train"]["precision"] = "auto"
-    stored["train"] |= {"compile": False, "cuda_graphs": False}  # it would add half a minute, and needs a compiler
-    stored["train"] |= {"metrics": None, "save_val": False}  # all metrics, also those too slow for each validation
+    stored = _adapt_to_inference(checkpoint["config"], path)
     config = load_stored_config(stored, path, overrides)
-    as_stored = load_stored_config(stored, path, [word for pair in config.user_classes.items() for word in pair])
-    if config.model != as_stored.model:
+    as_trained = load_stored_config(stored, path, flatten_overrides(config.user_classes))
+    if config.model != as_trained.model:
         raise InputError(f"{path}: its weights fix the model keys, so leave them out of --override.")
     task = make_task(config, find_device(device))
     for key in task.fixed_keys:
-        if getattr(config.data, key) != getattr(as_stored.data, key):
+        if getattr(config.data, key) != getattr(as_trained.data, key):
             raise InputError(f"{path}: its weights fix data.{key}, so leave that out of --override.")
+
     task.load_state_dict(checkpoint["task"])
     task.restored = True
     net = task.build_model()
     try:
         net.load_state_dict(checkpoint["net"])
     except RuntimeError as error:
+        mismatches = " ".join(str(error).split())[:_MAX_ERROR_CHARACTERS]
         raise InputError(
-            f"{path} does not fit the model of {config.task}: {' '.join(str(error).split())[:400]} "
+            f"{path} does not fit the model of {config.task}: {mismatches} "
             "Use the code that it was trained with, which is in its run's code.zip."
         ) from None
     net = task.for_prediction(net.eval().requires_grad_(False)).to(task.device)
-    validated_on = checkpoint["data"].get("validation") if config.data.val_path == as_stored.data.val_path else None
-    return TrainedModel(path, task, net, compute_dtype(config.train.precision, task.device), validated_on)
+    val_fingerprint = checkpoint["data"].get("validation") if config.data.val_path == as_trained.data.val_path else None
+    return TrainedModel(path, task, net, compute_dtype(config.train.precision, task.device), val_fingerprint)
+
+
+def flatten_overrides(values: Mapping[str, object]) -> list[str]:
+    """Turn a mapping of config keys into the words of `--override`: a key, its value, the next key and so on."""
+    return [str(word) for pair in values.items() for word in pair]
+
+
+def find_run_folder(checkpoint_path: Path) -> Path | None:
+    """Return the run folder that a checkpoint lies in, or None for one that was exported or copied out of it."""
+    return checkpoint_path.absolute().parents[1] if checkpoint_path.parent.name == "checkpoints" else None
+
+
+def _adapt_to_inference(stored: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Return a stored config without the settings that suited only training, or only the machine that it ran on."""
+    if run_folder := find_run_folder(path):
+        stored = relocated(stored, run_folder)
+    train = stored["train"]
+    if train["precision"] != "fp32":
+        train["precision"] = "auto"  # the stored one may be emulated or missing on this machine
+    train |= {"compile": False, "cuda_graphs": False}  # compiling would add half a minute, and needs a compiler
+    train |= {"metrics": None, "save_val": False}  # all metrics, also those too slow for each validation
+    return stored

@@ -119,10 +119,10 @@ def test_one_bad_stack_does_not_cost_a_file_its_others(cli, trained, molecules, 
     assert [graph.attributes["index"] for graph in read_graphs(tmp_path / "a.jsonl")] == [0, 1, 3]
 
 
-@pytest.mark.parametrize(("out", "said"), [("a.json", "{name}"), ("a.sdf", "cannot tell")])
-def test_skipping_is_refused_where_it_could_skip_the_wrong_input(cli, trained, scans, tmp_path, out, said):
+@pytest.mark.parametrize(("out", "message"), [("a.json", "{name}"), ("a.sdf", "cannot tell")])
+def test_skipping_is_refused_where_it_could_skip_the_wrong_input(cli, trained, scans, tmp_path, out, message):
     assert "--skip-existing" not in cli("predict", trained, scans, "--out", tmp_path / out, status=2).err
-    assert said in cli("predict", trained, scans, "--out", tmp_path / out, "--skip-existing", status=2).err
+    assert message in cli("predict", trained, scans, "--out", tmp_path / out, "--skip-existing", status=2).err
 
 
 @pytest.mark.slow

@@ -28,8 +28,8 @@ def test_init_knows_each_kind_of_data_and_check_draws_it_and_finds_a_leak(cli, s
 
 
 def test_init_finds_the_elements_and_the_substrate_and_its_config_trains(cli, molecules, tmp_path):
-    some = [np.vstack([rows, [[1, 1, -3, 0, 29], [7, 7, 0, 0, 16]]]) for rows in molecules]
-    path = write_stacks(tmp_path / "my: #1.h5", some, (64, 64), (0.125, 0.125))
+    with_substrate = [np.vstack([rows, [[1, 1, -3, 0, 29], [7, 7, 0, 0, 16]]]) for rows in molecules]
+    path = write_stacks(tmp_path / "my: #1.h5", with_substrate, (64, 64), (0.125, 0.125))
     cli("init", path, "--out", tmp_path / "a.yaml")
     data = yaml.safe_load((tmp_path / "a.yaml").read_text())["data"]
     assert data == {
@@ -44,13 +44,15 @@ def test_init_finds_the_elements_and_the_substrate_and_its_config_trains(cli, mo
 
 def test_check_lists_the_problems_of_config_training_and_validation_data_at_once(cli, molecules, tmp_path):
     train, val = (write_stacks(tmp_path / f"{name}.h5", molecules[:6]) for name in ("train", "val"))
-    with h5py.File(train, "r+") as one, h5py.File(val, "r+") as other:
-        one["xyz"][2, 0, 4], one["x"][4, 0, 0, 0, 0], other["xyz"][1, 0, 0] = 17, np.nan, np.nan
+    with h5py.File(train, "r+") as train_file, h5py.File(val, "r+") as val_file:
+        train_file["xyz"][2, 0, 4] = 17
+        train_file["x"][4, 0, 0, 0, 0] = np.nan
+        val_file["xyz"][1, 0, 0] = np.nan
     config = (
         f"task: afm\ndata: {{data_path: {train}, val_path: {val}, batch_size: 0}}\ntrain: {{base_rl: 1, epochs: 2}}"
     )
     (tmp_path / "a.yaml").write_text(config)
-    said = cli("check", "--config", tmp_path / "a.yaml", status=2).err
+    message = cli("check", "--config", tmp_path / "a.yaml", status=2).err
     for part in (
         "5 problem(s)",
         "base_rl is not a key",
@@ -59,7 +61,7 @@ def test_check_lists_the_problems_of_config_training_and_validation_data_at_once
         "NaN or infinite pixels",
         "val.h5: xyz, sample 1",
     ):
-        assert part in said
+        assert part in message
 
 
 def test_init_takes_a_substrate_that_it_is_told_of(cli, molecules, tmp_path):
@@ -72,6 +74,6 @@ def test_check_looks_at_the_datas_own_validation_part_too(cli, molecules, tmp_pa
     for name, column, value in (("train", 4, 17), ("val", 0, np.nan)):
         with h5py.File(write_stacks(tmp_path / f"{name}.h5", molecules[:4]), "r+") as file:
             file["xyz"][1, 0, column] = value
-    said = cli("check", "--config", "afm", "--override", "data.data_path", tmp_path, status=2).err
-    assert "train.h5" in said
-    assert "val.h5" in said
+    message = cli("check", "--config", "afm", "--override", "data.data_path", tmp_path, status=2).err
+    assert "train.h5" in message
+    assert "val.h5" in message

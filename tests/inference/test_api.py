@@ -33,8 +33,8 @@ def test_an_array_and_a_file_give_a_graph_that_other_libraries_take(model, stack
     for suffix in ("json", "png"):
         graph.save(tmp_path / f"a.{suffix}")
     assert Image.open(tmp_path / "a.png").size == (640, 640)
-    for each, images in ((graph, 1), (unraster.Graph.plain(graph.positions, graph.edges), 0)):
-        axes = each.plot(matplotlib.figure.Figure().subplots())
+    for plotted, images in ((graph, 1), (unraster.Graph.plain(graph.positions, graph.edges), 0)):
+        axes = plotted.plot(matplotlib.figure.Figure().subplots())
         assert (len(axes.images), len(axes.collections[0].get_paths())) == (images, len(graph.edges))
 
 
@@ -57,6 +57,8 @@ def test_the_other_graph_tasks_take_arrays_too(recipe):
     folder = ROOT / "tests/stored" / f"format-2-{recipe}"
     model, image = unraster.load(folder / "last.pt", device="cpu"), min((folder / "data/images").iterdir())
     of_file, of_array = model.predict(image), model.predict(np.asarray(Image.open(image)))
+    with pytest.raises(unraster.InputError, match="index= takes 0 to 0"):
+        model.predict(image, index=1)
     assert of_file.to_networkx().number_of_edges() == len(of_array.edges) > 0
     np.testing.assert_allclose(of_array.positions, of_file.positions, atol=0.5)
     with pytest.raises(unraster.InputError, match="no molecule"):

@@ -39,7 +39,7 @@ def opened(browser):
 
 @pytest.mark.slow
 def test_it_shows_each_kind_of_fault_curves_confusion_and_a_slider(cli, opened, trained, molecules, tmp_path):
-    rows = next(each for each in molecules if len(each) == 5 and each[2, 4] in (6, 7, 8))
+    rows = next(atoms for atoms in molecules if len(atoms) == 5 and atoms[2, 4] in (6, 7, 8))
     xyz = np.repeat(rows[None], 60, 0)
     xyz[:55, 2, 4] = 6 if rows[2, 4] != 6 else 7
     xyz[0, 0, :2] = 2 * rows[1, :2] - rows[0, :2] + [0.3, 0.9]
@@ -65,7 +65,7 @@ def test_it_shows_each_kind_of_fault_curves_confusion_and_a_slider(cli, opened, 
 
     before = worst.locator("svg").screenshot()
     worst.locator("input").fill("0")
-    assert [each.is_visible() for each in worst.locator("image").all()] == [True] + [False] * 5
+    assert [frame.is_visible() for frame in worst.locator("image").all()] == [True] + [False] * 5
     assert worst.locator("svg").screenshot() != before
 
 
