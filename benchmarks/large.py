@@ -16,8 +16,8 @@ import rasterio
 import tifffile
 from timing import unraster
 
-from unraster.dataloading.centerlines.synthetic.roads import aerial_view
-from unraster.dataloading.centerlines.synthetic.vessels import VOXEL, vessel_volume
+from unraster.dataloading.centerlines.synthetic.roads import random_aerial_view
+from unraster.dataloading.centerlines.synthetic.vessels import VOXEL, random_vessel_volume
 
 
 def mirrored(count: int, period: int) -> np.ndarray:
@@ -25,7 +25,7 @@ def mirrored(count: int, period: int) -> np.ndarray:
 
 
 def raster(path: Path, side: int) -> None:
-    image = np.moveaxis(aerial_view(np.random.default_rng(7), 1000)[0].astype(np.uint8), -1, 0)
+    image = np.moveaxis(random_aerial_view(np.random.default_rng(7), 1000)[0].astype(np.uint8), -1, 0)
     steps = mirrored(side, 1000)
     placed = {"crs": "EPSG:32619", "transform": rasterio.Affine(1, 0, 3e5, 0, -1, 47e5), "tiled": True}
     with rasterio.open(path, "w", "GTiff", side, side, 3, dtype="uint8", **placed) as file:
@@ -36,7 +36,7 @@ def raster(path: Path, side: int) -> None:
 
 def volume(path: Path, side: int) -> None:
     steps = mirrored(side, 96)
-    voxels = (1000 * vessel_volume(np.random.default_rng(7))[0]).astype(np.int16)[:, steps][..., steps][steps]
+    voxels = (1000 * random_vessel_volume(np.random.default_rng(7))[0]).astype(np.int16)[:, steps][..., steps][steps]
     if path.suffix == ".nii":
         nibabel.save(nibabel.Nifti1Image(voxels.T, np.diag([VOXEL] * 3 + [1])), path)
     else:

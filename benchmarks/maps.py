@@ -14,7 +14,7 @@ import numpy as np
 import rasterio
 from timing import unraster
 
-from unraster.dataloading.centerlines.synthetic.drawing import tubes
+from unraster.dataloading.centerlines.synthetic.drawing import draw_tubes
 from unraster.graphs.formats import geojson
 from unraster.graphs.graph import Graph
 
@@ -30,7 +30,7 @@ def draw(maps: Path, city: str, folder: Path) -> tuple[Path, Path]:
     )
     west, north = graph.positions[:, 0].min() - 20, graph.positions[:, 1].max() + 20
     width, height = (np.ptp(graph.positions, axis=0) + 40).astype(int)
-    mask = tubes(graph.mapped(lambda points: (points - (west, north)) * (1, -1) - 0.5), (height, width)) > 0.5
+    mask = draw_tubes(graph.mapped(lambda points: (points - (west, north)) * (1, -1) - 0.5), (height, width)) > 0.5
     image, labels = folder / f"{city}.tif", folder / f"{city}.geojson"
     placed = {
         "crs": CITIES[city],

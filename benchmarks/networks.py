@@ -17,7 +17,7 @@ import nibabel
 import numpy as np
 from timing import python, validations
 
-from unraster.dataloading.centerlines.synthetic.drawing import tubes
+from unraster.dataloading.centerlines.synthetic.drawing import draw_tubes
 from unraster.dataloading.centerlines.synthetic.vessels import VOXEL, write_vessels
 from unraster.graphs.formats import read_graph
 
@@ -66,7 +66,7 @@ def trees(_: object, folder: Path) -> Case:
             write_vessels(folder / part, count, seed)
             masks.mkdir()
             for file in (folder / part / "graphs").iterdir():
-                mask = tubes(read_graph(file).mapped(lambda points: points / VOXEL, 1 / VOXEL), (96,) * 3) > 0.5
+                mask = draw_tubes(read_graph(file).mapped(lambda points: points / VOXEL, 1 / VOXEL), (96,) * 3) > 0.5
                 nibabel.save(
                     nibabel.Nifti1Image(255 * mask.T.astype(np.uint8), np.diag([VOXEL] * 3 + [1])),
                     masks / f"{file.stem}.nii",

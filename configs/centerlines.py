@@ -1,7 +1,7 @@
-"""The keys of the tasks that trace networks of curves: roads and vessels. Their defaults are the tuned ones."""
+"""The keys of the tasks that trace centre lines: roads and vessels. Their defaults are the tuned ones."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -23,6 +23,7 @@ from unraster.configs.schema import (
     Fraction,
     LabelChoice,
     LogConfig,
+    ModelConfig,
     OptimizerName,
     Section,
     TrainConfig,
@@ -30,7 +31,7 @@ from unraster.configs.schema import (
 )
 
 
-def _pattern(text: str) -> str:
+def _check_pattern(text: str) -> str:
     try:
         re.compile(text)
     except re.error as error:
@@ -42,47 +43,47 @@ Colour = Annotated[str, Field(pattern="^#[0-9a-fA-F]{6}$")]
 MaskValues = Annotated[tuple[int | Colour, ...], BeforeValidator(as_list)]
 
 
-class NetworkData(LabelChoice, DataConfig):
+class CenterlineData(LabelChoice, DataConfig):
     may_change_on_resume = ("label_path", "val_label_path", "label_suffix")
 
     label_path: AbsolutePath | None = None
-    """the labels, where they are not in the data's folder"""
+    """File or folder of the labels, if they are not in `data.data_path`."""
     val_label_path: AbsolutePath | None = None
-    """those of `data.val_path`"""
+    """File or folder of the labels for `data.val_path`."""
     label_suffix: str = ""
-    """how the names of the right label files end, such as `_1stHO` or `.geojson`"""
+    """Ending of the names of the label files to use, such as `_1stHO` or `.geojson`."""
     label_space: Literal["auto", "pixel", "lps"] = "auto"
-    """what the coordinates of graph files are in"""
+    """Coordinate system of the graph files that are labels."""
     mask_class: MaskValues = ()
-    """a mask's values that are the network"""
+    """Mask values or `#rrggbb` colours that mark roads or vessels."""
     ignore_values: MaskValues = ()
-    """and that mean 'not labelled'"""
+    """Mask values or colours that mark unlabelled pixels."""
     crop_to_labels: bool = False
-    """use only the bounding box of each image's labels"""
-    subject: Annotated[str, AfterValidator(_pattern)] | None = None
-    """a regular expression; images whose names give the same match stay on one side of the split"""
+    """Use only the bounding box of each image's labels."""
+    subject: Annotated[str, AfterValidator(_check_pattern)] | None = None
+    """Regular expression on image names. Images with the same match stay on one side of the split."""
     bands: Annotated[tuple[PositiveInt, ...], BeforeValidator(as_list)] = ()
-    """counted from 1; if empty, all but alpha"""
+    """Image bands to read, counted from 1. If empty, all but alpha."""
     image_pixel_size: PositiveFloat | None = None
-    """for images that record no size"""
+    """Pixel size of images that record none, in `data.image_unit`."""
     image_unit: Literal["m", "mm", "um", "nm"] = "m"
-    """of that"""
+    """Unit of `data.image_pixel_size`."""
     pixel_size: PositiveFloat | None = None
-    """the model's, in the images' unit; if unset, a typical training image's"""
+    """Pixel size that images are resampled to, in their unit. If unset, the training images' median."""
     normalise: Literal["auto", "image", "dataset"] = "auto"
-    """by each image's levels or by the whole set's"""
+    """Normalise intensities by each image's statistics or the data set's. `auto` uses the latter for 8-bit images."""
     patch_size: Annotated[int, Field(ge=16, le=1024)] | None = None
-    """in the model's pixels; if unset, 128, and in 3D 32"""
+    """Side of a training patch, in resampled pixels. If unset, 128 in 2D and 32 in 3D."""
     patches_per_epoch: PositiveInt = 2000
-    """and at least one of each image"""
+    """Number of training patches in an epoch. Each image gets at least one."""
     cache_mb: NonNegativeInt = 2048
-    """images up to this size are held in each rank's memory"""
+    """Memory in which each rank caches resampled images, in MB."""
     batch_size: PositiveInt = 8
     val_batch_size: PositiveInt | None = 1
     max_val_samples: PositiveInt = 32
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         if both := set(self.mask_class) & set(self.ignore_values):
             raise ValueError(f"{both.pop()} is in both mask_class and ignore_values; keep one")
         if self.val_label_path and not self.val_path:
@@ -90,49 +91,67 @@ class NetworkData(LabelChoice, DataConfig):
         return self
 
 
-class NetworkTrain(TrainConfig):
+class CenterlineTrain(TrainConfig):
+    estimate_prefix = "window_"
+    estimated = ("apls", "correctness", "completeness")
+
     optimizer: OptimizerName = "muon"
     base_lr: PositiveFloat = 8e-3
     warmup_epochs: NonNegativeFloat = 0.2
     weight_decay: NonNegativeFloat = 0.1
     val_interval: PositiveInt = 5
-    estimate_prefix, estimated = "window_", ("apls", "correctness", "completeness")
 
 
 class PatchAugment(Section):
     rotate: bool = True
-    """turn each patch"""
+    """Rotate each patch at random."""
     mirror: bool = True
-    """mirror half of them"""
+    """Mirror half of the patches."""
     scale: Annotated[float, Field(ge=0, le=0.7)] = 0.15
-    """the greatest change of the logarithm of the scale"""
+    """Largest random zoom, as the natural logarithm of its factor."""
     contrast: NonNegativeFloat = 0.3
-    """the greatest change of gain and level, in deviations of the image"""
+    """Largest random change of contrast and brightness, in standard deviations of the image."""
     noise: NonNegativeFloat = 0.05
-    """and the greatest deviation of noise"""
+    """Largest standard deviation of added noise, relative to the image's."""
     on_labels: Fraction = 0.5
-    """the share of patches that are placed around a labelled point"""
+    """Fraction of the patches that are placed around a labelled point."""
 
 
-_LEVELS = {2: {"stride": 4, "widths": (32, 48, 64, 96)}, 3: {"stride": 2, "widths": (24, 48)}}
+_ENCODER_DEFAULTS: dict[int, dict[str, Any]] = {  # by the number of axes
+    2: {"stride": 4, "widths": (32, 48, 64, 96)},
+    3: {"stride": 2, "widths": (24, 48)},
+}
 
 
-class CentreLineConfig(EncoderConfig):
-    """What is null depends on whether the images are flat."""
+class CenterlineModelConfig(ModelConfig):
+    """The keys that every centre-line model has."""
 
-    name: Literal["centre_line"] = "centre_line"
-    stride: Annotated[int, Field(ge=1, le=8)] | None = None  # type: ignore[assignment]
-    """pixels along a cell's side; if unset, 4, and in 3D 2. Curves 1.5 cells apart are told apart"""
-    widths: Widths | None = None  # type: ignore[assignment]
-    """channels of each level; if unset, `[32, 48, 64, 96]`, and in 3D `[24, 48]`"""
-    blocks: tuple[NonNegativeInt, ...] | None = None  # type: ignore[assignment]
-    """residual blocks of each level; if unset, one each"""
-    token_width: PositiveInt = 32
-    """of the link head"""
-    layers: NonNegativeInt = 1
-    """of the link head"""
+    encoder_keys: ClassVar[tuple[str, ...]] = ("name", "stride")  # the keys that it shares with `EncoderConfig`
+
+    stride: Annotated[int, Field(ge=1, le=8)] | None = None
+    """Side of an output cell, in pixels. If unset, 4 in 2D and 2 in 3D. Lines 1.5 cells apart are resolved."""
     reach: Annotated[float, Field(ge=3, le=12)] = 5.0
-    """the longest link, in cells"""
+    """Length of the longest link between two nodes, in cells."""
+
+    def encoder_config(self, axes: int) -> EncoderConfig:
+        """Return the encoder's keys, with the defaults for images of so many axes in place of those that are unset."""
+        values = _ENCODER_DEFAULTS[axes] | self.model_dump(include=set(self.encoder_keys), exclude_none=True)
+        values.setdefault("blocks", (1,) * len(values["widths"]))
+        return EncoderConfig(**values)
+
+
+class UNetLinkerConfig(CenterlineModelConfig, EncoderConfig):  # type: ignore[misc]
+    encoder_keys = tuple(EncoderConfig.model_fields)
+
+    name: str = "centre_line"
+    widths: Widths | None = None  # type: ignore[assignment]
+    """Channels of each U-Net level. If unset, `[32, 48, 64, 96]` in 2D and `[24, 48]` in 3D."""
+    blocks: tuple[NonNegativeInt, ...] | None = None  # type: ignore[assignment]
+    """Number of residual blocks in each U-Net level. If unset, one each."""
+    token_width: PositiveInt = 32
+    """Hidden width of the link head."""
+    layers: NonNegativeInt = 1
+    """Number of message-passing layers in the link head."""
 
     @model_validator(mode="after")
     def _blocks_for_each_level(self) -> Self:
@@ -140,35 +159,38 @@ class CentreLineConfig(EncoderConfig):
             raise ValueError(f"blocks has {len(self.blocks)} levels; give widths for as many")
         return self
 
-    def encoder(self, axes: int) -> EncoderConfig:
-        given = self.model_dump(include=set(EncoderConfig.model_fields), exclude_none=True)
-        return EncoderConfig(**{"blocks": (1,) * len(self.widths or _LEVELS[axes]["widths"]), **_LEVELS[axes], **given})  # type: ignore[arg-type]
 
-
-class CentreLineLoss(Section):
+class CenterlineLossConfig(Section):
     heat: NonNegativeFloat = 1.0
-    """weight of the centre-line map"""
+    """Weight of the loss on the centre-line heat map."""
     offset: NonNegativeFloat = 0.7
-    """of the step to the line"""
+    """Weight of the loss on each cell's offset to the centre line."""
     radius: NonNegativeFloat = 0.3
-    """of its radius"""
+    """Weight of the loss on the road's or vessel's radius."""
+
+
+class LinkLossConfig(CenterlineLossConfig):
     edge: NonNegativeFloat = 0.3
-    """of the links"""
+    """Weight of the loss on the links between nodes."""
 
 
 class ScoreConfig(Section):
     snap: PositiveFloat | None = None
-    """APLS's snap, in the model's unit; if unset, it [follows the pixel size](graph_scores.md#tolerances)"""
+    """Snap distance of APLS, in the images' unit. If unset, it follows the pixel size."""
     spacing: PositiveFloat | None = None
-    """if unset, ten times the default snap"""
+    """Distance between APLS control points, in the images' unit. If unset, ten times the default snap."""
 
 
-class NetworkConfig(Config):
-    data: NetworkData
-    train: NetworkTrain
-    model: CentreLineConfig
+class CenterlineConfig(Config):
+    """The config that roads and vessels share."""
+
+    model_base = "unraster.models.centerlines:CenterlineModel"
+
+    data: CenterlineData
+    train: CenterlineTrain
+    model: UNetLinkerConfig
     augment: PatchAugment
-    loss: CentreLineLoss
+    loss: LinkLossConfig
     score: ScoreConfig
 
 
@@ -177,7 +199,7 @@ class RoadLog(LogConfig):
 
 
 @SCHEMAS.register("roads")
-class RoadConfig(NetworkConfig):
+class RoadConfig(CenterlineConfig):
     log: RoadLog
 
 
@@ -186,5 +208,5 @@ class VesselLog(LogConfig):
 
 
 @SCHEMAS.register("vessels")
-class VesselConfig(NetworkConfig):
+class VesselConfig(CenterlineConfig):
     log: VesselLog

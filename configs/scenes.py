@@ -1,6 +1,6 @@
 """The keys of the scene-graph task."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -20,11 +20,11 @@ from unraster.configs.schema import (
 
 class SceneData(LabelChoice, DataConfig):
     classes: PositiveInt = 150
-    """so many of the commonest are learned"""
+    """Number of object classes to learn: the commonest in the training data."""
     predicates: PositiveInt = 50
-    """likewise"""
+    """Number of predicates to learn: the commonest in the training data."""
     image_size: Annotated[int, Field(ge=64, le=1536, multiple_of=32)] = 384
-    """the side of the square that a photograph is fitted into; a multiple of 32"""
+    """Side of the square that photographs are fitted into, in pixels; a multiple of 32."""
     max_val_samples: PositiveInt = 500
     val_batch_size: PositiveInt | None = 32
 
@@ -37,47 +37,47 @@ class SceneTrain(TrainConfig):
     estimated = ("R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100", "node_map", "node_mar")
 
 
-class SceneModelConfig(EncoderConfig):
-    name: Literal["scene_graph"] = "scene_graph"
+class SceneGraphConfig(EncoderConfig):
+    name: str = "scene_graph"
     backbone: str | None = "resnet18"
     stride: Annotated[int, Field(ge=2, le=16)] = 8
     widths: Widths = (96, 128, 192)
     blocks: tuple[NonNegativeInt, ...] = (1, 1, 1)
     queries: Annotated[int, Field(ge=4, le=300)] = 64
-    """the most objects in an image"""
+    """Number of object queries, which is the most objects found in an image."""
     token_width: Annotated[int, Field(gt=0, multiple_of=4)] = 128
-    """of the transformer"""
+    """Width of the transformer's tokens."""
     layers: PositiveInt = 2
-    """of the transformer"""
+    """Number of transformer layers."""
 
 
 class SceneAugment(Section):
     mirror: bool = True
-    """[where labels stay true](scenes.md#2-train)"""
+    """Mirror half of the images, where their labels stay true."""
     scale: Annotated[float, Field(ge=0, le=0.7)] = 0.2
-    """the greatest shrinking"""
+    """Largest random shrinking of an image, as a fraction of its size."""
     contrast: NonNegativeFloat = 0.2
-    """the greatest change of gain and level"""
+    """Largest random change of contrast and brightness, in normalised units."""
 
 
-class SceneLoss(Section):
+class SceneLossConfig(Section):
     heat: NonNegativeFloat = 1.0
-    """weight of the heat maps"""
+    """Weight of the focal loss on the class heat maps."""
     cell_box: NonNegativeFloat = 2.0
-    """of the cells' boxes"""
+    """Weight of the GIoU loss on the dense head's boxes."""
     box: NonNegativeFloat = 2.0
-    """of the queries' boxes"""
+    """Weight of the GIoU loss on the queries' boxes."""
     score: NonNegativeFloat = 1.0
-    """of their scores"""
+    """Weight of the loss on the queries' object scores."""
     edge: NonNegativeFloat = 1.0
-    """of the predicates"""
+    """Weight of the loss on the predicates."""
 
 
-class SceneCutoffs(Section):
+class SceneThresholds(Section):
     node_score: Fraction = 0.3
-    """the least of an object that `predict` writes"""
+    """Score threshold for the objects that `predict` writes."""
     edge_score: Fraction = 0.3
-    """and of a predicate"""
+    """Score threshold for the predicates that `predict` writes."""
 
 
 class SceneLog(LogConfig):
@@ -86,10 +86,14 @@ class SceneLog(LogConfig):
 
 @SCHEMAS.register("scenes")
 class SceneConfig(Config):
+    """The config of the task `scenes`."""
+
+    model_base = "unraster.models.scenes:SceneModel"
+
     data: SceneData
     train: SceneTrain
-    model: SceneModelConfig
+    model: SceneGraphConfig
     augment: SceneAugment
-    loss: SceneLoss
-    output: SceneCutoffs
+    loss: SceneLossConfig
+    output: SceneThresholds
     log: SceneLog

@@ -10,19 +10,20 @@ from unraster.runtime.distributed.collectives import all_gather
 
 
 class SceneScores(Metric):
-    """Updated with lists of things that have a `ranked` graph and a `truth`.
+    """Triplet recall and box mAP. An update is a list with each image's candidate graph and true graph.
 
-    These are scores of all candidates, before any threshold, and so are named apart from those of a prediction.
+    The scores are named `candidate_*`, as they rank all candidates, while a prediction has passed thresholds.
     """
 
     def reset(self) -> None:
         self._images: list[tuple[Recalled, Detections]] = []
 
     def update(self, output: Any) -> None:
-        for ranked, truth, *_ in output:
-            self._images.append((recalled(ranked, truth), detect(node_boxes(ranked, 1), node_boxes(truth, 1))))
+        for candidates, truth in output:
+            self._images.append((recalled(candidates, truth), detect(node_boxes(candidates, 1), node_boxes(truth, 1))))
 
     def compute(self) -> dict[str, float]:
-        triplets, boxes = zip(*(image for share in all_gather(self._images) for image in share), strict=True)
-        scores = recalls(triplets) | dict(zip(("node_map", "node_mar"), average_precision(boxes), strict=True))
+        triplets, boxes = zip(*(image for of_rank in all_gather(self._images) for image in of_rank), strict=True)
+        node_map, node_mar = average_precision(boxes)
+        scores = recalls(triplets) | {"node_map": node_map, "node_mar": node_mar}
         return {f"candidate_{name}": value for name, value in scores.items()}

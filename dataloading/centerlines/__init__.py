@@ -1,1 +1,1 @@
-"""Data of the job `centerlines`: roads and vessels."""
+"""Images of roads and vessels with their labels: reading, checking, resampling, and patches with targets."""

@@ -1,59 +1,69 @@
-"""Labels that fit on their image can still be read wrongly. Only the pixels can tell."""
+"""Detecting labels that lie inside their image but were read wrongly, which only the pixels can show."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from unraster.array_types import Floats
-from unraster.dataloading.centerlines.labels import swapped
-from unraster.dataloading.centerlines.resampled_image import Canvas
+from unraster.dataloading.centerlines.case import Case
+from unraster.dataloading.centerlines.labels import swap_axes
+from unraster.dataloading.centerlines.resampled_image import ResampledImage
 from unraster.dataloading.io.rasters import SUFFIXES, suffix_of
 from unraster.errors import InputError
 from unraster.graphs.coordinates.affine import PIXEL
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import clipped, subdivided
 
-_IMAGES = 12
-type Labelled = tuple[Path, Canvas, Graph]  # the graph is in the canvas's pixels
+_CHECKED_IMAGES = 12
+_CHECKED_SIDE = {2: 1024, 3: 128}  # pixels, by the number of axes
+_BACKGROUND_DISTANCE = 10  # pixels from a label at which its background is sampled
+_MIN_POINTS = 100  # the contrast of a graph with fewer points is scaled down, as it may be chance
+# Another reading is taken to be the right one if its contrast passes both of these.
+_MIN_CONTRAST = 0.4
+_MIN_CONTRAST_RATIO = 4
 
 
-def require_aligned(labelled: Sequence[Labelled]) -> None:
-    """Refuse labels that follow nothing in the first images, but would if they were read in another way."""
-    labelled = [each for each in labelled if len(each[2].edges)]
-    square = [each for each in labelled if each[1].size[0] == each[1].size[-1]]
-    _compare(
-        square,
-        lambda _, graph: swapped(graph),
+def require_aligned(cases: Sequence[Case]) -> None:
+    """Raise InputError if the labels follow nothing in the first images, but would if they were read another way."""
+    cases = [case for case in cases if len(case.graph.edges)]
+    _require_no_better_reading(
+        [case for case in cases if case.image.size[0] == case.image.size[-1]],
+        lambda case: swap_axes(case.graph),
         "with their axes swapped. Give x (the column) first, or transpose the masks",
     )
-    in_world = [each for each in labelled if suffix_of(each[0]) not in SUFFIXES and each[1].raster.affine.unit != PIXEL]
-    _compare(in_world, _as_pixels, "in pixels. Set data.label_space to pixel")
+    graph_files = [case for case in cases if suffix_of(case.label_path) not in SUFFIXES]
+    _require_no_better_reading(
+        [case for case in graph_files if case.image.raster.affine.unit != PIXEL],
+        _reread_as_pixels,
+        "in pixels. Set data.label_space to pixel",
+    )
 
 
-def _as_pixels(canvas: Canvas, graph: Graph) -> Graph:
-    world = canvas.placed(graph)
-    return canvas.from_stored(canvas.raster.affine.located(world.described(unit=PIXEL)))
+def _reread_as_pixels(case: Case) -> Graph:
+    image = case.image
+    return image.from_stored(image.raster.affine.located(image.to_world(case.graph).described(unit=PIXEL)))
 
 
-def _compare(labelled: list[Labelled], reread: Callable[[Canvas, Graph], Graph], cure: str) -> None:
-    if not labelled:
+def _require_no_better_reading(cases: list[Case], reread: Callable[[Case], Graph], cure: str) -> None:
+    if not cases:
         return
-    contrasts = [_contrasts(canvas, graph, reread(canvas, graph)) for _, canvas, graph in labelled[:_IMAGES]]
-    given, other = np.abs(np.mean(contrasts, 0)).max(1)
-    if other > max(4 * given, 0.4):
-        labels, canvas, _ = labelled[0]
-        raise InputError(f"{labels}: the labels follow nothing in {canvas.raster.path}, but would {cure}.")
+    contrasts = [_measure_contrasts(case.image, case.graph, reread(case)) for case in cases[:_CHECKED_IMAGES]]
+    as_given, as_reread = np.abs(np.mean(contrasts, 0)).max(1)
+    if as_reread > max(_MIN_CONTRAST_RATIO * as_given, _MIN_CONTRAST):
+        case = cases[0]
+        raise InputError(f"{case.label_path}: the labels follow nothing in {case.image.raster.path}, but would {cure}.")
 
 
-def _contrasts(canvas: Canvas, *graphs: Graph) -> list[Floats]:
-    """For each graph and channel, by how many deviations the image along it differs from that beside it."""
-    axes = len(canvas.size)
-    size = np.minimum(canvas.size, 1024 if axes == 2 else 128)
-    values, rows = canvas.read(0 * size, size).values, []
-    steps = 10 * np.concatenate([np.zeros((1, axes)), np.eye(axes), -np.eye(axes)])
+def _measure_contrasts(image: ResampledImage, *graphs: Graph) -> list[Floats]:
+    """For each graph and channel, return how far the image along it differs from that beside it, in deviations."""
+    axes = len(image.size)
+    size = np.minimum(image.size, _CHECKED_SIDE[axes])
+    values = image.read(np.zeros_like(size), size).values
+    offsets = _BACKGROUND_DISTANCE * np.concatenate([np.zeros((1, axes)), np.eye(axes), -np.eye(axes)])
+    contrasts = []
     for graph in graphs:
-        points = subdivided(clipped(graph, 0.0 * size, size - 1.0), 2).positions
-        seen = values[:, *(points + steps[:, None]).round().astype(int).clip(0, size - 1).T[::-1]]
-        rows.append((seen[..., 0] - seen[..., 1:].mean(-1)).sum(1) / max(len(points), 100))
-    return rows
+        points = subdivided(clipped(graph, np.zeros(axes), size - 1.0), 2).positions
+        pixels = (points + offsets[:, None]).round().astype(int).clip(0, size - 1)
+        samples = values[:, *pixels.T[::-1]]  # (channels, points, offsets)
+        contrasts.append((samples[..., 0] - samples[..., 1:].mean(-1)).sum(1) / max(len(points), _MIN_POINTS))
+    return contrasts

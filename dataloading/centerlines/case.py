@@ -1,54 +1,70 @@
-"""One labelled image of a network, or a box of it."""
+"""One image with its centre lines, or a box of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from unraster.array_types import Ints, Mask
-from unraster.dataloading.centerlines.resampled_image import Canvas
-from unraster.dataloading.checksums import files_checksum
+from unraster.dataloading.centerlines.resampled_image import ResampledImage
+from unraster.dataloading.checksums import content_key, files_checksum
 from unraster.dataloading.io.masks import BLOCK
-from unraster.dataloading.io.rasters import Pixels
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import clipped
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
-    """A box of one image, with its labels. All is in the pixels of `canvas`."""
+class Case:
+    """The box from `low` to `high` of one image, with its labels. Coordinates are pixels of `image`, as (x, y[, z])."""
 
     name: str
-    labels: Path
-    canvas: Canvas
-    graph: Graph  # of straight edges
+    label_path: Path
+    image: ResampledImage
+    graph: Graph  # with straight edges
     low: Ints
-    high: Ints
-    ignored: Mask | None  # by block of stored pixels
-
-    def read(self, low: Ints, high: Ints) -> Pixels:
-        """Where `known` is False, nothing is taught or scored."""
-        values, known = self.canvas.read(low, high)
-        if self.ignored is not None:
-            stored = (
-                (np.arange(*bounds) + 0.5) / zoom for *bounds, zoom in zip(low, high, self.canvas.zoom, strict=True)
-            )
-            labelled = ~self.ignored[np.ix_(*[(each // BLOCK).astype(int) for each in stored][::-1])]
-            known = labelled if known is None else known & labelled
-        return Pixels(values, known)
-
-    def within(self, low: Ints, high: Ints) -> Site:
-        return replace(self, graph=clipped(self.graph, low - 0.5, high - 0.5), low=low, high=high)
+    high: Ints  # exclusive
+    ignored: Mask | None  # True for each block of stored pixels that is not labelled
 
     @property
     def size(self) -> Ints:
+        """The sides of the box."""
         return self.high - self.low
 
+    @property
+    def is_whole_image(self) -> bool:
+        """Whether the box covers all of its image."""
+        return bool((self.size == self.image.size).all())
 
-def checksums(sites: Sequence[Site]) -> dict[str, int]:
-    """Of the files and not of what is made of them, which a later release may do better."""
+    def crop(self, low: Ints, high: Ints) -> Case:
+        """Return the case for a smaller box, with the labels cut off at its sides."""
+        return replace(self, graph=clipped(self.graph, low - 0.5, high - 0.5), low=low, high=high)
+
+    def read_layers(self, low: Ints, high: Ints) -> Tensor:
+        """Read a box as float32 (C + 1, [z,] y, x): the channels, then 1 where a pixel has both data and labels."""
+        values, valid_mask = self.image.read(low, high)
+        layers = np.empty((len(values) + 1, *values.shape[1:]), np.float32)
+        layers[:-1] = values
+        layers[-1] = True if valid_mask is None else valid_mask
+        if self.ignored is not None:
+            blocks = [
+                ((np.arange(start, end) + 0.5) / zoom // BLOCK).astype(int)
+                for start, end, zoom in zip(low, high, self.image.zoom, strict=True)
+            ]
+            layers[-1] *= ~self.ignored[np.ix_(*blocks[::-1])]
+        return torch.from_numpy(layers)
+
+
+def case_checksums(cases: Sequence[Case]) -> dict[str, int]:
+    """Return checksums of the files, and not of what is read from them, which a later release may improve."""
     return {
-        "labels": files_checksum(site.labels for site in sites),
-        "images": files_checksum(site.canvas.raster.path for site in sites),
+        "labels": files_checksum(case.label_path for case in cases),
+        "images": files_checksum(case.image.raster.path for case in cases),
     }
+
+
+def case_identities(cases: Sequence[Case]) -> list[tuple[str, object]]:
+    """Return the path of each image, and a key that its copies share."""
+    return [(str(path), content_key(path)) for path in dict.fromkeys(case.image.raster.path for case in cases)]

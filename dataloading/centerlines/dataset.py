@@ -1,9 +1,9 @@
-"""Labelled images of networks, opened and checked, and their split into training and validation."""
+"""Opening and checking labelled images of roads or vessels, and splitting them into training and validation."""
 
 import functools
 import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,193 +11,238 @@ import numpy as np
 from tqdm import tqdm
 
 from unraster.array_types import Mask
-from unraster.configs.centerlines import NetworkData
+from unraster.configs.centerlines import CenterlineData
 from unraster.dataloading.centerlines.alignment import require_aligned
-from unraster.dataloading.centerlines.case import Site
-from unraster.dataloading.centerlines.labels import NamedGraphs, read_labels
-from unraster.dataloading.centerlines.preprocessing import Sight
-from unraster.dataloading.centerlines.resampled_image import Levels, measure_levels
+from unraster.dataloading.centerlines.case import Case
+from unraster.dataloading.centerlines.labels import GraphFile, read_labels
+from unraster.dataloading.centerlines.preprocessing import Preprocessing
+from unraster.dataloading.centerlines.resampled_image import IntensityStats, measure_intensity
 from unraster.dataloading.checksums import copy_keys
 from unraster.dataloading.io.folders import HELD_OUT, LabelSearch, Layout, Sample, find_layout
 from unraster.dataloading.io.masks import MOSTLY, in_blocks
 from unraster.dataloading.io.rasters import Raster, close_files, open_image
-from unraster.dataloading.old_splits import joined_by_copies, split_by_group
+from unraster.dataloading.split_policy import Groups, split_data
 from unraster.errors import InputError, format_list, raise_faults
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import subdivided
 from unraster.runtime.distributed import collectives
 
+_CROP_MARGIN = 4  # pixels that `data.crop_to_labels` keeps beyond the labels' typical radius
 
-class _Found(NamedTuple):
+
+class _LabelledImage(NamedTuple):
+    """An image and its labels as they are stored, before any resampling."""
+
     sample: Sample
     raster: Raster
-    levels: Levels
+    stats: IntensityStats
     graph: Graph
     ignored: Mask | None
-    covered: float
+    foreground_share: float
 
 
-class NetworkSplits(NamedTuple):
-    train: list[Site]
-    val: list[Site]
-    sight: Sight
-    notes: list[str]
-    val_source: str  # where the validation images and their labels lie; empty if the seed has picked them
+type _Sides = tuple[list[_LabelledImage], list[_LabelledImage]]
 
 
-def open_splits(data: NetworkData, sight: Sight | None = None) -> NetworkSplits:
-    """Without `sight`, that is measured on the training images."""
+class CaseSplits(NamedTuple):
+    """The training and validation cases, and how their images are prepared."""
+
+    train: list[Case]
+    val: list[Case]
+    preprocessing: Preprocessing
+    notes: list[str]  # for the log
+    val_source: str  # where the validation images and their labels lie; empty if they are a part of the training data
+
+
+def open_splits(data: CenterlineData, preprocessing: Preprocessing | None = None) -> CaseSplits:
+    """Open, check and split a run's data. Unless `preprocessing` is given, it is fitted to the training images."""
+    notes: list[str] = []
+    train_images, val_images, val_source = _read_and_split(data, notes)
+    preprocessing = preprocessing or Preprocessing.fit([(image.raster, image.stats) for image in train_images], data)
+    train = _make_cases(train_images, preprocessing, data, notes)
+    if val_images:
+        return CaseSplits(train, _make_cases(val_images, preprocessing, data, notes), preprocessing, notes, val_source)
+    train_region, val_region = _split_by_region(train[0], data.val_share)
+    copies = " and copies of it" if len(train) > 1 else ""
+    notes.append(
+        f"There is one image{copies}, so validation uses its pixels from {val_region.low.tolist()} "
+        f"to {val_region.high.tolist()}."
+    )
+    return CaseSplits([train_region], [val_region], preprocessing, notes, val_source)
+
+
+def open_test_cases(
+    path: Path, label_path: Path | None, data: CenterlineData, preprocessing: Preprocessing, notes: list[str]
+) -> tuple[list[Case], str]:
+    """Return the whole images in `path` to score on, and a description of where they and their labels lie."""
+    images = _read_held_out(path, label_path, "--labels", data, notes)
+    uncropped = data.model_copy(update={"crop_to_labels": False})
+    return _make_cases(images, preprocessing, uncropped, notes), _describe_source(images)
+
+
+def _read_and_split(
+    data: CenterlineData, notes: list[str]
+) -> tuple[Sequence[_LabelledImage], Sequence[_LabelledImage], str]:
+    """Return the training images, the validation images and their source. A lone image gives no validation images."""
     layout = find_layout(data.data_path, LabelSearch(data.label_path, data.label_suffix, data.labels_in))
-    notes = [layout.note] if layout.note else []
-    found = _read_all(layout, layout.samples, data, notes)
-    held_out, source = None, ""
-    if data.val_path:
-        other = _to_score(data.val_path, data.val_label_path, "data.val_label_path", data, notes)
-        held_out, source = _read_all(other, other.samples, data, notes), _source(other.samples)
+    if layout.note:
+        notes.append(layout.note)
+    images = _read_images(layout, layout.samples, data, notes)
+
+    @functools.cache
+    def contents() -> list[Hashable]:
+        return copy_keys([image.raster.path for image in images])
+
+    def is_one_image() -> bool:
+        return len(set(contents())) == 1
+
+    def own_split() -> _Sides | None:
+        if layout.validation:
+            return images, _read_images(layout, layout.validation, data, notes)
+        if not layout.patches or data.subject is not None or is_one_image():
+            return None
+        notes.append("Patches do not say which image they are from. The last ones by number are held out, as a block.")
+        count = max(1, int(data.val_share * len(images)))
+        return images[:-count], images[-count:]
+
+    def find_groups() -> Groups:
+        if data.subject and not is_one_image():
+            return Groups(_find_subjects(images, data.subject, data.data_path), contents())
+        return Groups([image.sample.name for image in images], contents())
+
+    def split_one_group() -> _Sides:
+        if not is_one_image():
+            raise InputError(
+                f"In {data.data_path}, all subjects share copies of images. Remove those, or give data.val_path."
+            )
+        return images, []  # it is split by region once it has been resampled
+
+    train, val, source = split_data(
+        data,
+        images,
+        read_validation=lambda path: _read_held_out(path, data.val_label_path, "data.val_label_path", data, notes),
+        own_split=own_split,
+        find_groups=find_groups,
+        split_one_group=split_one_group,
+    )
+    if source == "val_path":
         # Validation images that were named one by one, or as a folder of links, may lie among the training images.
-        taken = {each.raster.path.resolve() for each in held_out}
-        rest = [each for each in found if each.raster.path.resolve() not in taken]
-        if 0 < len(rest) < len(found):
-            notes.append(f"{len(found) - len(rest)} image(s) of data.val_path are left out of the training data.")
-            found = rest
-    elif layout.validation:
-        held_out, source = _read_all(layout, layout.validation, data, notes), _source(layout.validation)
-    elif len(set(contents := copy_keys([each.raster.path for each in found]))) > 1:
-        chosen = _validation_images(layout._replace(samples=[each.sample for each in found]), contents, data, notes)
-        found, held_out = (
-            [each for each, side in zip(found, chosen, strict=True) if side == wanted] for wanted in (False, True)
-        )
-
-    sight = sight or Sight.of_training([(each.raster, each.levels) for each in found], data)
-    train = _sites(found, sight, data, notes)
-    if held_out is None:
-        first, second = _two_regions(train[0], data.val_share)
-        copies = " and copies of it" if len(train) > 1 else ""
-        notes.append(
-            f"There is one image{copies}, so validation uses its pixels from {second.low.tolist()} "
-            f"to {second.high.tolist()}."
-        )
-        return NetworkSplits([first], [second], sight, notes, source)
-    return NetworkSplits(train, _sites(held_out, sight, data, notes), sight, notes, source)
+        val_paths = {image.raster.path.resolve() for image in val}
+        rest = [image for image in train if image.raster.path.resolve() not in val_paths]
+        if 0 < len(rest) < len(train):
+            notes.append(f"{len(train) - len(rest)} image(s) of data.val_path are left out of the training data.")
+            train = rest
+    elif source == "groups":
+        notes.append(f"Held out for validation: {format_list([image.sample.name for image in val])}.")
+        if data.subject is None:
+            notes.append(
+                "Each image counts as a subject of its own. If some show one person or place, set data.subject."
+            )
+    return train, val, _describe_source(val) if data.val_path or layout.validation else ""
 
 
-def open_sites(
-    path: Path, labels: Path | None, data: NetworkData, sight: Sight, notes: list[str]
-) -> tuple[list[Site], str]:
-    """Whole images to score on, and where they and their labels lie."""
-    layout, whole = _to_score(path, labels, "--labels", data, notes), data.model_copy(update={"crop_to_labels": False})
-    return _sites(_read_all(layout, layout.samples, data, notes), sight, whole, notes), _source(layout.samples)
+def _find_subjects(images: list[_LabelledImage], pattern: str, data_path: Path) -> list[str]:
+    matches = [re.search(pattern, image.sample.name) for image in images]
+    if unmatched := [image.sample.images[0] for image, match in zip(images, matches, strict=True) if not match]:
+        raise InputError(f"data.subject, {pattern!r}, finds nothing in the name of {format_list(unmatched)}. Widen it.")
+    subjects = [str(match.groups() or match.group()) for match in matches if match]
+    if len(set(subjects)) == 1:
+        raise InputError(f"By data.subject, all of {data_path} is one subject. Narrow it, or give data.val_path.")
+    return subjects
 
 
-def _to_score(path: Path, labels: Path | None, key: str, data: NetworkData, notes: list[str]) -> Layout:
-    """Of a folder with a split of its own, the validation part, or else the test part."""
-    layout = find_layout(path, LabelSearch(labels, data.label_suffix, data.labels_in, key), HELD_OUT)
+def _split_by_region(case: Case, val_share: float) -> tuple[Case, Case]:
+    """Cut across the labels' longest side, so that `val_share` of their length lies in the second part."""
+    points = subdivided(case.graph, 2).positions
+    axis = np.ptp(points, axis=0).argmax()
+    cut = int(np.clip(np.quantile(points[:, axis], 1 - val_share), case.low[axis] + 1, case.high[axis] - 1))
+    train_high, val_low = case.high.copy(), case.low.copy()
+    train_high[axis] = val_low[axis] = cut
+    return case.crop(case.low, train_high), case.crop(val_low, case.high)
+
+
+def _read_held_out(
+    path: Path, label_path: Path | None, label_option: str, data: CenterlineData, notes: list[str]
+) -> list[_LabelledImage]:
+    """Read the images in `path`. Of a folder with a split of its own, read the validation or else the test part."""
+    layout = find_layout(path, LabelSearch(label_path, data.label_suffix, data.labels_in, label_option), HELD_OUT)
     if layout.validation:
         notes.append(layout.note or f"{path} has a split of its own, so only its held-out part is scored.")
-    return layout._replace(samples=layout.validation or layout.samples)
+    return _read_images(layout, layout.validation or layout.samples, data, notes)
 
 
-def _source(samples: list[Sample]) -> str:
-    images, labels = {each.images[0] for each in samples}, {each.labels for each in samples}
-    places = [min(files) if len(files) == 1 else min(files).parent for files in (images, labels)]
-    return f"{places[0]}, labelled by {places[1]}" + (f" ({min(labels).suffix})" if len(labels) > 1 else "")
+def _describe_source(images: Sequence[_LabelledImage]) -> str:
+    def place_of(files: set[Path]) -> Path:
+        return min(files) if len(files) == 1 else min(files).parent
+
+    image_files = {image.sample.images[0] for image in images}
+    label_files = {image.sample.labels for image in images}
+    suffix = f" ({min(label_files).suffix})" if len(label_files) > 1 else ""
+    return f"{place_of(image_files)}, labelled by {place_of(label_files)}{suffix}"
 
 
-def _read_all(layout: Layout, samples: list[Sample], data: NetworkData, notes: list[str]) -> list[_Found]:
-    """The ranks share the work, and all faults are told at once."""
-    graphs_in, uses = functools.lru_cache(maxsize=1)(NamedGraphs), Counter(sample.labels for sample in samples)
+def _read_images(layout: Layout, samples: list[Sample], data: CenterlineData, notes: list[str]) -> list[_LabelledImage]:
+    """Read the samples' labels and statistics. The ranks share the work, and all faults are reported at once."""
+    open_graph_file = functools.lru_cache(maxsize=1)(GraphFile)
+    uses = Counter(sample.labels for sample in samples)
 
-    def read(sample: Sample) -> _Found | str:
+    def read_or_explain(sample: Sample) -> _LabelledImage | str:
         try:
             raster = open_image(sample.images, data.bands)
-            graph, ignored, covered = read_labels(sample, raster, data, layout, graphs_in, uses[sample.labels] > 1)
-            return _Found(sample, raster, measure_levels(raster), graph, in_blocks(ignored), covered)
+            labels = read_labels(sample, raster, data, layout, open_graph_file, shared=uses[sample.labels] > 1)
+            stats = measure_intensity(raster)
+            return _LabelledImage(
+                sample, raster, stats, labels.graph, in_blocks(labels.ignored), labels.foreground_share
+            )
         except InputError as error:
             return str(error)
 
     rank, ranks = collectives.rank(), collectives.world_size()
-    mine = tqdm(samples[rank::ranks], "Reading labels", unit="image", disable=rank > 0 or None, delay=2, leave=False)
-    shares = collectives.all_gather([read(sample) for sample in mine])
+    share = tqdm(samples[rank::ranks], "Reading labels", unit="image", disable=rank > 0 or None, delay=2, leave=False)
+    by_rank = collectives.all_gather([read_or_explain(sample) for sample in share])
     close_files()
-    results = [shares[number % ranks][number // ranks] for number in range(len(samples))]
-    raise_faults(list(dict.fromkeys(each for each in results if isinstance(each, str))))
-    found = [each for each in results if not isinstance(each, str)]
-    # A map of many images may not reach them all, and then says nothing of the others.
-    beyond = {
-        each.sample.name: each.sample.labels
-        for each in found
-        if uses[each.sample.labels] > 1 and "crs" in each.graph.attributes and not len(each.graph.edges)
+    results = [by_rank[index % ranks][index // ranks] for index in range(len(samples))]
+    raise_faults(list(dict.fromkeys(result for result in results if isinstance(result, str))))
+    images = [result for result in results if not isinstance(result, str)]
+
+    # A map that labels many images may not reach them all, and then says nothing of the others.
+    off_map = {
+        image.sample.name: image.sample.labels
+        for image in images
+        if uses[image.sample.labels] > 1 and "crs" in image.graph.attributes and not len(image.graph.edges)
     }
-    if 0 < len(beyond) < len(found):
-        notes.append(f"Left out, as nothing of {min(beyond.values())} lies on them: {format_list(list(beyond))}.")
-        found = [each for each in found if each.sample.name not in beyond]
-    if not data.mask_class and np.median([each.covered for each in found]) > MOSTLY:
+    if 0 < len(off_map) < len(images):
+        notes.append(f"Left out, as nothing of {min(off_map.values())} lies on them: {format_list(list(off_map))}.")
+        images = [image for image in images if image.sample.name not in off_map]
+    if not data.mask_class and np.median([image.foreground_share for image in images]) > MOSTLY:
         raise InputError(
-            f"{found[0].sample.labels}: the masks mark most of their images. If the network is their black part, set "
+            f"{images[0].sample.labels}: the masks mark most of their images. If the network is their black part, set "
             "data.mask_class to 0; if they are right, to their other value."
         )
-    return found
+    return images
 
 
-def _validation_images(layout: Layout, contents: list[Hashable], data: NetworkData, notes: list[str]) -> Mask:
-    samples = layout.samples
-    if layout.patches and data.subject is None:
-        notes.append("Patches do not say which image they are from. The last ones by number are held out, as a block.")
-        return np.arange(len(samples)) >= len(samples) - max(1, int(data.val_share * len(samples)))
-    subjects = [sample.name for sample in samples]
-    if data.subject:
-        matches = [re.search(data.subject, sample.name) for sample in samples]
-        if strangers := [sample.images[0] for sample, match in zip(samples, matches, strict=True) if not match]:
-            raise InputError(
-                f"data.subject, {data.subject!r}, finds nothing in the name of {format_list(strangers)}. Widen it."
-            )
-        subjects = [str(match.groups() or match.group()) for match in matches if match]
-        if len(set(subjects)) == 1:
-            raise InputError(
-                f"By data.subject, all of {data.data_path} is one subject. Narrow it, or give data.val_path."
-            )
-    if len(set(subjects := joined_by_copies(subjects, contents))) == 1:
-        raise InputError(
-            f"In {data.data_path}, all subjects share copies of images. Remove those, or give data.val_path."
-        )
-    chosen = split_by_group(
-        np.unique(subjects, return_inverse=True)[1], data.val_share, data.max_val_samples, data.seed
-    )
-    notes.append(
-        f"Held out for validation: {format_list([each.name for each, out in zip(samples, chosen, strict=True) if out])}."
-    )
-    if data.subject is None:
-        notes.append("Each image counts as a subject of its own. If some show one person or place, set data.subject.")
-    return chosen
-
-
-def _sites(found: list[_Found], sight: Sight, data: NetworkData, notes: list[str]) -> list[Site]:
-    sites = []
-    for sample, raster, levels, graph, ignored, _ in found:
-        canvas = sight.canvas(raster, levels, data.image_pixel_size, notes)
-        site = Site(
-            sample.name, sample.labels, canvas, canvas.from_stored(graph), 0 * canvas.size, canvas.size, ignored
-        )
+def _make_cases(
+    images: Sequence[_LabelledImage], preprocessing: Preprocessing, data: CenterlineData, notes: list[str]
+) -> list[Case]:
+    """Bring the images and their labels to the model's pixel size, and check that they belong together."""
+    cases = []
+    for sample, raster, stats, stored_graph, ignored, _ in images:
+        image = preprocessing.resample(raster, stats, data.image_pixel_size, notes)
+        graph = image.from_stored(stored_graph)
+        case = Case(sample.name, sample.labels, image, graph, np.zeros_like(image.size), image.size, ignored)
         if data.crop_to_labels and len(graph.edges):
-            # Where labels stop, the network may well go on. So the box ends with them, but for their thickness.
-            margin = 4 + (0 if site.graph.radii is None else np.median(site.graph.radii))
-            low, high = site.graph.positions.min(0) - margin, site.graph.positions.max(0) + margin + 1
-            site = site.within(low.astype(int).clip(0), np.minimum(high.astype(int), canvas.size))
-        sites.append(site)
-    if not any(len(site.graph.edges) for site in sites):
+            # Where labels stop, the lines may well go on. So the box ends with them, but for their thickness.
+            margin = _CROP_MARGIN + (0 if graph.radii is None else np.median(graph.radii))
+            low = (graph.positions.min(0) - margin).astype(int)
+            high = (graph.positions.max(0) + margin + 1).astype(int)
+            case = case.crop(low.clip(0), np.minimum(high, image.size))
+        cases.append(case)
+    if not any(len(case.graph.edges) for case in cases):
         raise InputError(
-            f"{format_list(sorted({str(site.labels) for site in sites}), 3)}: no label lies on "
-            f"{format_list([site.name for site in sites], 3)}. Check that images and labels belong together, "
+            f"{format_list(sorted({str(case.label_path) for case in cases}), 3)}: no label lies on "
+            f"{format_list([case.name for case in cases], 3)}. Check that images and labels belong together, "
             "and data.mask_class; or validate on other images."
         )
-    require_aligned([(site.labels, site.canvas, site.graph) for site in sites])
-    return sites
-
-
-def _two_regions(site: Site, share: float) -> tuple[Site, Site]:
-    """Cut across the labels' longest side, where `share` of their length lies beyond."""
-    points = subdivided(site.graph, 2).positions
-    axis = np.ptp(points, axis=0).argmax()
-    cut = int(np.clip(np.quantile(points[:, axis], 1 - share), site.low[axis] + 1, site.high[axis] - 1))
-    here = np.arange(len(site.low)) == axis
-    return site.within(site.low, np.where(here, cut, site.high)), site.within(np.where(here, cut, site.low), site.high)
+    require_aligned(cases)
+    return cases

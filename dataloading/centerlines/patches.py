@@ -1,8 +1,7 @@
-"""Training patches, cut on the fly from whole images, and the windows that are scored."""
+"""Augmented training patches, which are cut from whole images on the fly."""
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,185 +12,160 @@ from torch.nn import functional
 
 from unraster.array_types import Floats, Ints
 from unraster.configs.centerlines import PatchAugment
-from unraster.dataloading.centerlines.case import Site, checksums
-from unraster.dataloading.centerlines.targets import NEAR, PatchBatch, grid, with_targets
-from unraster.dataloading.checksums import content_key
+from unraster.dataloading.centerlines.case import Case, case_checksums, case_identities
+from unraster.dataloading.centerlines.targets import MAX_OFFSET, PatchBatch, grid_coordinates, make_batch
 from unraster.dataloading.sampling import BatchDataset, Draw
 from unraster.graphs.graph import Graph
 from unraster.graphs.kdtree import KDTree
 from unraster.graphs.polylines import norms
 from unraster.graphs.topology import subdivided
 
-SCORED_SIDE = {2: 1024, 3: 128}  # pixels. A larger image is scored in windows
-_CRISP = 0.3  # the share of patches that are not interpolated, as nothing that is predicted on is
-_LINKED_ONE_IN = 6  # links are soon learned, and on every patch they would double the time of a step
+_ON_GRID_SHARE = 0.3  # of patches, that are not interpolated: the images to predict on are not either
+_LINK_TARGETS_EVERY = 6  # patches. Links are soon learned, and on every patch they would double the time of a step
+_MAX_ANISOTROPY = 1.5  # the ratio of a voxel's sides from which its volume is rotated only within its slices
+_MAX_SHIFT = 0.4  # of a patch's side: how far from its centre a chosen label, or the image's border, may lie
+_CHANNEL_JITTER = 0.3  # how far one channel's contrast changes alone, relative to the change that all share
 
 
-class View(NamedTuple):
-    """The canvas pixel that the patch's pixel p shows is `turn @ p + origin`."""
+class PatchTransform(NamedTuple):
+    """Maps a patch's pixel p to the image's pixel `matrix @ p + origin`."""
 
-    turn: Floats
+    matrix: Floats
     origin: Floats
 
 
-class _Lines:
-    """A site's labels in pieces no longer than a cell, to be found by place."""
+class _LabelIndex:
+    """A case's labels in pieces no longer than a cell, indexed by position."""
 
     def __init__(self, graph: Graph, stride: int) -> None:
-        self.graph = subdivided(graph, stride)
-        self.middles = self.graph.positions[self.graph.edges].mean(1)
-        self._tree = KDTree(self.middles)
+        self._graph = subdivided(graph, stride)
+        self.midpoints = self._graph.positions[self._graph.edges].mean(1)
+        self._tree = KDTree(self.midpoints)
 
-    def seen(self, view: View, size: Ints, margin: float) -> Graph:
-        """In the patch's pixels."""
-        scale, back = abs(np.linalg.det(view.turn)) ** (1 / len(size)), np.linalg.inv(view.turn).T
-        centre, reach = view.turn @ (size - 1) / 2 + view.origin, scale * norms(size / 2 + margin)
-        near = np.array(self._tree.query_ball_point(centre, reach, return_sorted=True), np.int64)
-        near = near[(np.abs((self.middles[near] - centre) @ back) <= size / 2 + margin).all(1)]
-        nodes, edges = np.unique(self.graph.edges[near], return_inverse=True)
-        radii = np.zeros(len(nodes)) if self.graph.radii is None else self.graph.radii[nodes] / scale
-        return Graph.plain((self.graph.positions[nodes] - view.origin) @ back, edges, radii=radii)
+    def crop_to_patch(self, transform: PatchTransform, size: Ints, margin: float) -> Graph:
+        """Return the labels that lie on a patch or within `margin` of it, in the patch's pixels."""
+        graph, (matrix, origin) = self._graph, transform
+        scale = abs(np.linalg.det(matrix)) ** (1 / len(size))
+        inverse = np.linalg.inv(matrix).T
+        centre = matrix @ (size - 1) / 2 + origin
+        half_sides = size / 2 + margin
+        near = np.array(self._tree.query_ball_point(centre, scale * norms(half_sides), return_sorted=True), np.int64)
+        near = near[(np.abs((self.midpoints[near] - centre) @ inverse) <= half_sides).all(1)]
+        nodes, edges = np.unique(graph.edges[near], return_inverse=True)
+        radii = np.zeros(len(nodes)) if graph.radii is None else graph.radii[nodes] / scale
+        return Graph.plain((graph.positions[nodes] - origin) @ inverse, edges, radii=radii)
 
 
-class Patches(BatchDataset):
-    """An epoch has `count` patches, which the sites share by their area."""
+class PatchDataset(BatchDataset):
+    """An epoch of `count` random patches of `side` pixels, which the cases share by their area.
+
+    Targets are made for cells of `stride` pixels, and for links of up to `reach` cells.
+    """
 
     def __init__(
-        self, sites: Sequence[Site], side: int, count: int, stride: int, reach: float, augment: PatchAugment
+        self, cases: Sequence[Case], side: int, count: int, stride: int, reach: float, augment: PatchAugment
     ) -> None:
-        self.sites, self._stride, self._reach, self._augment = sites, stride, reach, augment
-        self._lines = [_Lines(site.graph, stride) for site in sites]
-        self.size = np.full(sites[0].graph.axes, side)
-        areas = np.array([site.size.prod() for site in sites])
-        shares = np.diff(np.round(count * areas.cumsum() / areas.sum()).astype(int), prepend=0)
-        self._ends = shares.clip(min=1).cumsum()
-        self._pixels = torch.from_numpy(grid(self.size).astype(np.float32))
+        self._cases, self._stride, self._reach, self._augment = cases, stride, reach, augment
+        self._labels = [_LabelIndex(case.graph, stride) for case in cases]
+        self._size = np.full(cases[0].graph.axes, side)
+        self._pixels = torch.from_numpy(grid_coordinates(self._size).astype(np.float32))
+        areas = np.array([case.size.prod() for case in cases])
+        patch_counts = np.diff(np.round(count * areas.cumsum() / areas.sum()).astype(int), prepend=0)
+        self._ends = patch_counts.clip(min=1).cumsum()  # for each case, the index after its last patch
 
     def __len__(self) -> int:
         return int(self._ends[-1])
 
     def describe_sample(self, index: int) -> str:
-        return f"a patch of {self.sites[int(np.searchsorted(self._ends, index, 'right'))].canvas.raster.path}"
+        """Name a patch in a message."""
+        return f"a patch of {self._cases[int(np.searchsorted(self._ends, index, 'right'))].image.raster.path}"
 
     def checksums(self) -> dict[str, int]:
-        return checksums(self.sites)
+        """Return the checksums of the image files and of the label files."""
+        return case_checksums(self._cases)
 
     def identities(self) -> list[tuple[str, object]]:
-        """Of whole images: one that is split by region is on both sides by design."""
-        return _identities([site for site in self.sites if (site.size == site.canvas.size).all()])
+        """Identify the whole images for the leakage check. One that is split by region is on both sides by design."""
+        return case_identities([case for case in self._cases if case.is_whole_image])
 
     def read(self, draw: Draw) -> list[PatchBatch]:
-        patches, lines, views = zip(*self._patches(draw), strict=True)
-        graphs = [own.seen(view, self.size, NEAR * self._stride) for own, view in zip(lines, views, strict=True)]
-        linked = np.flatnonzero(draw.indices % _LINKED_ONE_IN == 0)
-        return [with_targets(torch.stack(patches), graphs, linked, self._stride, self._reach)]
+        patches, graphs = [], []
+        for patch, labels, transform in self._cut_patches(draw):
+            patches.append(patch)
+            graphs.append(labels.crop_to_patch(transform, self._size, MAX_OFFSET * self._stride))
+        link_indices = np.flatnonzero(draw.indices % _LINK_TARGETS_EVERY == 0)
+        return [make_batch(torch.stack(patches), graphs, link_indices, self._stride, self._reach)]
 
-    def _patches(self, draw: Draw) -> Iterator[tuple[Tensor, _Lines, View]]:
-        for number, seed in zip(np.searchsorted(self._ends, draw.indices, "right"), draw.seeds, strict=True):
+    def _cut_patches(self, draw: Draw) -> Iterator[tuple[Tensor, _LabelIndex, PatchTransform]]:
+        for index, seed in zip(np.searchsorted(self._ends, draw.indices, "right"), draw.seeds, strict=True):
+            case, labels = self._cases[index], self._labels[index]
             random = np.random.default_rng(seed)
-            view = self._view(number, random)
-            yield self._disturbed(self._cut(self.sites[number], view), random), self._lines[number], view
+            transform = self._random_transform(case, labels.midpoints, random)
+            patch = self._sample_patch(case, transform)
+            self._augment_intensity(patch, case.image.channels, random)
+            yield patch, labels, transform
 
-    def _view(self, number: int, random: np.random.Generator) -> View:
-        site, middles, augment, axes = self.sites[number], self._lines[number].middles, self._augment, len(self.size)
-        crisp = random.random() < _CRISP
-        turn = np.eye(axes)
+    def _random_transform(self, case: Case, label_points: Floats, random: np.random.Generator) -> PatchTransform:
+        augment, size, axes = self._augment, self._size, len(self._size)
+        on_grid = random.random() < _ON_GRID_SHARE
+        matrix = np.eye(axes)
         if augment.rotate:
-            spacing = site.canvas.raster.affine.spacing
-            if axes == 3 and spacing.max() < 1.5 * spacing.min():
-                turn = (
-                    np.eye(3)[random.permutation(3)] * random.choice([-1, 1], 3)
-                    if crisp
-                    else Rotation.random(rng=random).as_matrix()
-                )
-                turn[:, 0] *= np.sign(np.linalg.det(turn))
-            else:  # thick slices must stay slices
-                plane = np.argsort(spacing, kind="stable")[:2]
-                angle = random.integers(4) * np.pi / 2 if crisp else random.uniform(0, 2 * np.pi)
-                turn[np.ix_(plane, plane)] = [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
+            matrix = _random_rotation(case.image.raster.affine.spacing, random, on_grid=on_grid)
         if augment.mirror:
-            turn = turn * random.choice([-1, 1], axes)
-        turn = turn.round() if crisp else turn * np.exp(random.uniform(-1, 1) * augment.scale)
+            matrix = matrix * random.choice([-1, 1], axes)
+        matrix = matrix.round() if on_grid else matrix * np.exp(random.uniform(-1, 1) * augment.scale)
 
-        centre = random.uniform(site.low, site.high) - 0.5
-        if len(middles) and random.random() < augment.on_labels:
-            centre = middles[random.integers(len(middles))] + random.uniform(-0.4, 0.4, axes) * self.size
-        # A patch may overhang a little, or the image's rim would hardly ever be seen.
-        inset = np.minimum(0.4 * self.size, site.size / 2)
-        origin = centre.clip(site.low - 0.5 + inset, site.high - 0.5 - inset) - turn @ (self.size - 1) / 2
-        return View(turn, origin.round() if crisp else origin)
+        centre = random.uniform(case.low, case.high) - 0.5
+        if len(label_points) and random.random() < augment.on_labels:
+            label_point = label_points[random.integers(len(label_points))]
+            centre = label_point + random.uniform(-_MAX_SHIFT, _MAX_SHIFT, axes) * size
+        # A patch may overhang a little, or the image's border would hardly ever be seen.
+        inset = np.minimum(_MAX_SHIFT * size, case.size / 2)
+        origin = centre.clip(case.low - 0.5 + inset, case.high - 0.5 - inset) - matrix @ (size - 1) / 2
+        return PatchTransform(matrix, origin.round() if on_grid else origin)
 
-    def _cut(self, site: Site, view: View) -> Tensor:
-        """(C + 1, *size): the channels, then 1 where a pixel is to teach."""
-        corners = np.array(list(itertools.product(*((0, side - 1) for side in self.size)))) @ view.turn.T + view.origin
-        low = np.floor(corners.min(0)).astype(int).clip(site.low, site.high - 1)
-        high = (np.floor(corners.max(0)).astype(int) + 2).clip(low + 1, site.high)
-        # grid_sample counts from -1 to 1 over the window.
-        turn = torch.from_numpy((view.turn.T * 2 / (high - low)).astype(np.float32))
-        shift = torch.from_numpy(((view.origin - low + 0.5) * 2 / (high - low) - 1).astype(np.float32))
-        places = torch.addmm(shift, self._pixels, turn).view(1, *self.size.tolist(), -1)
-        return functional.grid_sample(self._layers(site, low, high)[None], places, align_corners=False)[0]
+    def _sample_patch(self, case: Case, transform: PatchTransform) -> Tensor:
+        """Interpolate the case's layers on the patch's grid: (layers, *size)."""
+        matrix, origin = transform
+        corners = np.array(list(itertools.product(*((0, side - 1) for side in self._size)))) @ matrix.T + origin
+        low = np.floor(corners.min(0)).astype(int).clip(case.low, case.high - 1)
+        high = (np.floor(corners.max(0)).astype(int) + 2).clip(low + 1, case.high)
+        # grid_sample counts from -1 to 1 over the box that is read.
+        grid_matrix = torch.from_numpy((matrix.T * 2 / (high - low)).astype(np.float32))
+        grid_origin = torch.from_numpy(((origin - low + 0.5) * 2 / (high - low) - 1).astype(np.float32))
+        grid = torch.addmm(grid_origin, self._pixels, grid_matrix).view(1, *self._size.tolist(), -1)
+        return functional.grid_sample(self._read_layers(case, low, high)[None], grid, align_corners=False)[0]
 
-    def _layers(self, site: Site, low: Ints, high: Ints) -> Tensor:
-        return _layers(site, low, high)
+    def _read_layers(self, case: Case, low: Ints, high: Ints) -> Tensor:
+        """A subclass may put further layers between the channels and the last layer, to be warped with them."""
+        return case.read_layers(low, high)
 
-    def _disturbed(self, patch: Tensor, random: np.random.Generator) -> Tensor:
-        augment, channels = self._augment, self.sites[0].canvas.channels
-        image, shape = patch[:channels], (channels, *[1] * len(self.size))
-        # Mostly all channels change together, as with light and exposure.
-        gain, offset = augment.contrast * (random.uniform(-1, 1, (2, 1)) + random.uniform(-0.3, 0.3, (2, channels)))
-        image.mul_(torch.from_numpy(np.exp(gain).astype(np.float32)).view(shape))
-        image.addcmul_(torch.from_numpy(offset.astype(np.float32)).view(shape), patch[-1])
+    def _augment_intensity(self, patch: Tensor, channels: int, random: np.random.Generator) -> None:
+        """Change the contrast and brightness of the patch's channels, and add noise, in place."""
+        augment, image, valid_mask = self._augment, patch[:channels], patch[-1]
+        per_channel = (channels, *[1] * len(self._size))
+        # The channels mostly change together, as with light and exposure.
+        together = random.uniform(-1, 1, (2, 1))
+        alone = random.uniform(-_CHANNEL_JITTER, _CHANNEL_JITTER, (2, channels))
+        log_gain, brightness = augment.contrast * (together + alone)
+        image.mul_(torch.from_numpy(np.exp(log_gain).astype(np.float32)).view(per_channel))
+        image.addcmul_(torch.from_numpy(brightness.astype(np.float32)).view(per_channel), valid_mask)
         if augment.noise:
-            noise = random.random(image.shape, np.float32) - 0.5
+            noise = random.random(image.shape, np.float32) - 0.5  # its variance is 1 / 12
             image.add_(torch.from_numpy(noise), alpha=random.random() * augment.noise * 12**0.5)
-        return patch
 
 
-class Windows(BatchDataset):
-    """Each site once, unchanged, in windows of at most SCORED_SIDE. Of more than `most`, an even selection."""
-
-    def __init__(self, sites: Sequence[Site], stride: int, most: int | None = None) -> None:
-        self.sites, self._stride = sites, stride
-        boxes: list[tuple[Site, Ints]] = []
-        for site in sites:
-            parts = -(-site.size // SCORED_SIDE[site.graph.axes])
-            cuts = [
-                np.linspace(low, high, count + 1).astype(int)
-                for low, high, count in zip(site.low, site.high, parts, strict=True)
-            ]
-            boxes += [(site, np.array(box).T) for box in itertools.product(*map(itertools.pairwise, cuts))]
-        if most is not None and len(boxes) > most:
-            boxes = [boxes[number] for number in np.linspace(0, len(boxes) - 1, most).astype(int)]
-        self.windows = [site.within(*corners) for site, corners in boxes]
-
-    def __len__(self) -> int:
-        return len(self.windows)
-
-    def checksums(self) -> dict[str, int]:
-        return checksums(self.windows)
-
-    def identities(self) -> list[tuple[str, object]]:
-        return _identities(self.windows)
-
-    def read(self, draw: Draw) -> list[PatchBatch]:
-        batches = []
-        for site in (self.windows[index] for index in draw.indices):
-            graph = subdivided(site.graph.moved(-site.low), self._stride)
-            layers = _layers(site, site.low, site.high)[None]
-            # Links are found, but have no targets: on a whole window those would take gigabytes.
-            batch = with_targets(layers, [graph], np.arange(0), self._stride, reach=0)
-            light = replace(site, canvas=site.canvas.unheld(), ignored=None)
-            batches.append(batch._replace(linked=torch.arange(1), site=light))
-        return batches
-
-
-def _layers(site: Site, low: Ints, high: Ints) -> Tensor:
-    values, known = site.read(low, high)
-    layers = np.empty((len(values) + 1, *values.shape[1:]), np.float32)
-    layers[:-1], layers[-1] = values, True if known is None else known
-    return torch.from_numpy(layers)
-
-
-def _identities(sites: Sequence[Site]) -> list[tuple[str, object]]:
-    return [(str(path), content_key(path)) for path in dict.fromkeys(site.canvas.raster.path for site in sites)]
+def _random_rotation(spacing: Floats, random: np.random.Generator, *, on_grid: bool) -> Floats:
+    """Draw a rotation matrix for pixels with this `spacing`. With `on_grid` it turns by right angles only."""
+    if len(spacing) == 3 and spacing.max() < _MAX_ANISOTROPY * spacing.min():
+        if on_grid:
+            matrix = np.eye(3)[random.permutation(3)] * random.choice([-1, 1], 3)
+        else:
+            matrix = Rotation.random(rng=random).as_matrix()
+        matrix[:, 0] *= np.sign(np.linalg.det(matrix))
+        return matrix
+    plane = np.argsort(spacing, kind="stable")[:2]  # thick slices must stay slices
+    angle = random.integers(4) * np.pi / 2 if on_grid else random.uniform(0, 2 * np.pi)
+    matrix = np.eye(len(spacing))
+    matrix[np.ix_(plane, plane)] = [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
+    return matrix

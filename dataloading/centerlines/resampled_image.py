@@ -2,6 +2,8 @@
 
 import copy
 import itertools
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,94 +14,107 @@ from unraster.array_types import Floats, Ints
 from unraster.dataloading.io.rasters import Pixels, Raster, window
 from unraster.graphs.graph import Graph
 
-_SAME_SIZE = 0.03  # pixel sizes nearer than this are not worth the blur of resampling
-_STRIP = 1 << 24  # stored values that are resampled at one time
-_PROBES = {2: (4, 512), 3: (2, 128)}  # so many windows along each axis, of this side, give an image's levels
+_ZOOM_TOLERANCE = 0.03  # a zoom nearer to 1 than this is not worth the blur of resampling
+_STRIP_VALUES = 1 << 24  # stored values that are resampled at one time
+_MAX_DEVIATIONS = 30  # normalised values are clipped to this
+# The statistics of a large image are measured in so many windows along each axis, of this side; by number of axes.
+_STATS_WINDOWS = {2: (4, 512), 3: (2, 128)}
+_STATS_PIXELS = 60_000  # a window with more pixels is subsampled
 
 
-class Levels(NamedTuple):
-    """Of each channel."""
+class IntensityStats(NamedTuple):
+    """The mean and standard deviation of each channel of an image."""
 
     mean: list[float]
-    deviation: list[float]
-    eight_bit: bool  # made to be looked at, so that a level means much the same in any such image
+    std: list[float]  # infinite for a blank channel, which is then normalised to 0
+    eight_bit: bool  # made to be looked at, so that a value means much the same in any such image
 
 
-def measure_levels(raster: Raster) -> Levels:
-    """From evenly spread windows. Blank ones are left out, so that an empty margin changes nothing."""
-    count, side = _PROBES[raster.axes]
-    whole = raster.size.prod() <= (count * side) ** raster.axes
-    size = raster.size if whole else np.minimum(raster.size, side)
-    starts = [np.unique(np.linspace(0, room, count + 2)[1:-1].astype(int)) for room in raster.size - size]
-    samples = _varied_values(raster, itertools.product(*starts[::-1]), size, enough=np.inf)
-    if not samples and not whole:  # what there is to see lies elsewhere
-        starts = [np.arange(0, total, each) for total, each in zip(raster.size, size, strict=True)]
-        samples = _varied_values(raster, itertools.product(*starts[::-1]), size, enough=count)
+def measure_intensity(raster: Raster) -> IntensityStats:
+    """Measure a raster in evenly spread windows. Blank ones are left out, so that an empty margin changes nothing."""
+    count, side = _STATS_WINDOWS[raster.axes]
+    is_small = raster.size.prod() <= (count * side) ** raster.axes
+    size = raster.size if is_small else np.minimum(raster.size, side)
+    spread_starts = [np.unique(np.linspace(0, last, count + 2)[1:-1].astype(int)) for last in raster.size - size]
+    samples = _sample_windows(raster, spread_starts, size)
+    if not samples and not is_small:  # the content lies elsewhere
+        all_starts = [np.arange(0, total, step) for total, step in zip(raster.size, size, strict=True)]
+        samples = _sample_windows(raster, all_starts, size, max_windows=count)
     if not samples:
-        return Levels([0.0] * raster.channels, [np.inf] * raster.channels, eight_bit=False)
+        return IntensityStats([0.0] * raster.channels, [np.inf] * raster.channels, eight_bit=False)
     values = np.concatenate(samples, 1).astype(np.float64)
     # A few hot pixels must not flatten all the rest.
     low, high = np.quantile(values, [1e-4, 1 - 1e-4], 1)[..., None]
     values = np.where(low < high, values.clip(low, high), values)
-    deviation = values.std(1)
+    std = values.std(1)
     eight_bit = raster.dtype == np.uint8 and bool(values.max() > 1)
-    return Levels(values.mean(1).tolist(), np.where(deviation > 0, deviation, np.inf).tolist(), eight_bit)
+    return IntensityStats(values.mean(1).tolist(), np.where(std > 0, std, np.inf).tolist(), eight_bit)
 
 
-def _varied_values(raster: Raster, corners: Any, size: Ints, enough: float) -> list[NDArray[Any]]:
+def _sample_windows(
+    raster: Raster, starts: Sequence[Ints], size: Ints, max_windows: float = math.inf
+) -> list[NDArray[Any]]:
+    """Return (C, n) valid values of each window that is not blank. `starts` has the windows' starts along each axis."""
     samples: list[NDArray[Any]] = []
-    for corner in corners:
+    for corner in itertools.product(*starts[::-1]):
         low = np.array(corner[::-1])
-        values, known = raster.read(low, np.minimum(low + size, raster.size))
-        values = values.reshape(len(values), -1) if known is None else values[:, known]
+        values, valid_mask = raster.read(low, np.minimum(low + size, raster.size))
+        values = values.reshape(len(values), -1) if valid_mask is None else values[:, valid_mask]
         if values.size and (values.min(1) < values.max(1)).any():
-            samples.append(values[:, :: 1 + 2 * (values.shape[1] // 60_000)])
-            if len(samples) >= enough:
+            odd_step = 1 + 2 * (values.shape[1] // _STATS_PIXELS)  # an even one would hit the same columns in each row
+            samples.append(values[:, ::odd_step])
+            if len(samples) >= max_windows:
                 break
     return samples
 
 
-class Canvas:
-    """`zoom` (D,) is the number of canvas pixels to a stored one. Both grids begin at the same corner."""
+class ResampledImage:
+    """A raster that is resampled and normalised as it is read. Sizes and coordinates are (x, y[, z]).
 
-    def __init__(self, raster: Raster, zoom: Floats, own: Levels, levels: Levels, channels: int) -> None:
-        self.raster, self.own_levels, self.channels = raster, own, channels
-        self.size: Ints = (
-            np.where(abs(zoom - 1) < _SAME_SIZE, raster.size, np.round(raster.size * zoom)).astype(int).clip(1)
-        )
+    `zoom` (D,) is the number of resampled pixels to a stored one, and both grids begin at the same corner. `stats` are
+    the raster's own, while `normalisation` is what its values are standardised by.
+    """
+
+    def __init__(
+        self, raster: Raster, zoom: Floats, stats: IntensityStats, normalisation: IntensityStats, channels: int
+    ) -> None:
+        self.raster, self.stats, self.channels = raster, stats, channels
+        size = np.where(abs(zoom - 1) < _ZOOM_TOLERANCE, raster.size, np.round(raster.size * zoom))
+        self.size: Ints = size.astype(int).clip(1)
         self.zoom: Floats = self.size / raster.size
-        shape = (-1, *[1] * raster.axes)
-        self._mean = np.array(levels.mean, np.float32).reshape(shape)
-        self._gain = (1 / np.array(levels.deviation)).astype(np.float32).reshape(shape)
-        self._held: Pixels | None = None
+        per_channel = (-1, *[1] * raster.axes)
+        self._mean = np.array(normalisation.mean, np.float32).reshape(per_channel)
+        self._gain = (1 / np.array(normalisation.std)).astype(np.float32).reshape(per_channel)
+        self._cached: Pixels | None = None
 
     @property
-    def bytes(self) -> int:
-        return 4 * self.channels * int(self.size.prod())
+    def nbytes(self) -> int:
+        """The memory that `cache` takes."""
+        return np.float32().itemsize * self.channels * int(self.size.prod())
 
-    def hold(self) -> None:
-        """Keep all of it in memory. What is read stays the same, bit for bit."""
-        self._held = self.read(0 * self.size, self.size)
+    def cache(self) -> None:
+        """Keep the whole image in memory. What `read` returns stays the same, bit for bit."""
+        self._cached = self.read_whole()
 
-    def unheld(self) -> Canvas:
-        """The same, but light enough to be sent to another process."""
-        light = copy.copy(self)
-        light._held = None
-        return light
+    def without_cache(self) -> ResampledImage:
+        """Return a copy that is small enough to be sent to another process."""
+        uncached = copy.copy(self)
+        uncached._cached = None
+        return uncached
 
-    def in_colour(self, values: Floats) -> Floats:
-        """What was read, with the balance between channels that it was stored with."""
+    def denormalise(self, values: Floats) -> Floats:
+        """Restore the stored colour balance of (C, [z,] y, x) values that were read, where that is possible."""
         return values / self._gain + self._mean if len(self._gain) == len(values) and self._gain.all() else values
 
     def from_stored(self, graph: Graph) -> Graph:
-        """From stored pixels times their spacing, to canvas pixels."""
+        """Map a graph from stored pixels times their spacing to resampled pixels."""
         spacing = self.raster.affine.spacing
         return graph.mapped(
             lambda points: (points / spacing + 0.5) * self.zoom - 0.5, float(np.mean(self.zoom / spacing))
         )
 
-    def placed(self, graph: Graph, *, in_pixels: bool = False) -> Graph:
-        """From canvas pixels to the raster's own coordinates, and marked with where it is from."""
+    def to_world(self, graph: Graph, *, in_pixels: bool = False) -> Graph:
+        """Map a graph from resampled pixels to the raster's coordinates, or to its pixels, and record its source."""
         spacing, size = self.raster.affine.spacing, self.raster.size
         stored = graph.mapped(
             lambda points: ((points + 0.5) / self.zoom - 0.5).clip(0, size - 1) * spacing,
@@ -107,50 +122,62 @@ class Canvas:
         )
         return self.raster.affine.placed(stored.described(source=str(self.raster.path)), in_pixels=in_pixels)
 
+    def read_whole(self) -> Pixels:
+        """Read the whole image, as `read` does a box."""
+        return self.read(np.zeros_like(self.size), self.size)
+
     def read(self, low: Ints, high: Ints) -> Pixels:
-        """float32, and 0 at nodata. The box lies within the canvas. No value depends on the box it is read in."""
-        if self._held:
-            values, known = self._held
-            return Pixels(values[:, *window(low, high)], None if known is None else known[window(low, high)])
+        """Read a box within the image as float32 (C, [z,] y, x), with 0 at nodata. No value depends on the box."""
+        if self._cached:
+            values, valid_mask = self._cached
+            box = window(low, high)
+            return Pixels(values[:, *box], None if valid_mask is None else valid_mask[box])
         if (self.zoom == 1).all():
-            return self._normalised(low, high)
-        starts, weights = zip(*map(_tent_weights, low, high, self.zoom, self.raster.size, strict=True), strict=True)
-        start, end = np.array(starts), np.array(starts) + [each.shape[1] for each in weights]
-        depth = max(1, _STRIP // (self.raster.channels * int((end - start)[:-1].prod())))
+            return self._read_normalised(low, high)
+        starts, matrices = zip(
+            *map(_resampling_matrix, low, high, self.zoom, self.raster.size, strict=True), strict=True
+        )
+        start = np.array(starts)
+        end = start + [matrix.shape[1] for matrix in matrices]
+        # To bound memory, strips along the slowest axis are first resampled along the other axes.
+        depth = max(1, _STRIP_VALUES // (self.raster.channels * int((end - start)[:-1].prod())))
         strips = []
         for first in range(start[-1], end[-1], depth):
-            strip = self._normalised(np.array([*start[:-1], first]), np.array([*end[:-1], min(first + depth, end[-1])]))
-            missing = np.zeros_like(strip.values[0]) if strip.known is None else ~strip.known
-            values = np.concatenate([strip.values, missing[None]])
-            for axis, matrix in reversed(list(enumerate(weights[:-1]))):
-                values = _along(matrix, values, -1 - axis)
-            strips.append(values)
-        values = _along(weights[-1], np.concatenate(strips, 1), 1)
-        return Pixels(np.ascontiguousarray(values[:-1]), values[-1] < 0.01 if values[-1].any() else None)
+            last = min(first + depth, end[-1])
+            values, valid_mask = self._read_normalised(np.array([*start[:-1], first]), np.array([*end[:-1], last]))
+            nodata = np.zeros_like(values[0]) if valid_mask is None else ~valid_mask
+            layers = np.concatenate([values, nodata[None]])
+            for axis, matrix in reversed(list(enumerate(matrices[:-1]))):
+                layers = _multiply_along(matrix, layers, -1 - axis)
+            strips.append(layers)
+        layers = _multiply_along(matrices[-1], np.concatenate(strips, 1), 1)
+        nodata = layers[-1]
+        return Pixels(np.ascontiguousarray(layers[:-1]), nodata < 0.01 if nodata.any() else None)
 
-    def _normalised(self, low: Ints, high: Ints) -> Pixels:
-        values, known = self.raster.read(low, high)
+    def _read_normalised(self, low: Ints, high: Ints) -> Pixels:
+        values, valid_mask = self.raster.read(low, high)
         with np.errstate(over="ignore", invalid="ignore"):  # nodata may be the greatest float
             values = np.subtract(values, self._mean, dtype=np.float32)
             values *= self._gain
-        if known is not None:
-            values[:, ~known] = 0
+        if valid_mask is not None:
+            values[:, ~valid_mask] = 0
         if len(values) != self.channels:  # grey to colour, or colour to grey
             values = values.mean(0, keepdims=True).repeat(self.channels, 0)
-        return Pixels(values.clip(-30, 30, out=values), known)
+        return Pixels(values.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=values), valid_mask)
 
 
-def _tent_weights(low: int, high: int, zoom: float, stored: int) -> tuple[int, csr_array]:
-    """The first stored pixel that is needed, and the matrix that interpolates linearly, or averages when shrinking."""
-    centres, reach = (np.arange(low, high) + 0.5) / zoom - 0.5, max(1.0, 1 / zoom)
-    taps = np.floor(centres - reach)[:, None].astype(int) + 1 + np.arange(int(np.ceil(2 * reach)))
-    weights = (1 - abs(taps - centres[:, None]) / reach).clip(min=0)
+def _resampling_matrix(low: int, high: int, zoom: float, stored_size: int) -> tuple[int, csr_array]:
+    """For one axis, return the first stored pixel that is needed, and the weights of an antialiased linear filter."""
+    centres = (np.arange(low, high) + 0.5) / zoom - 0.5
+    radius = max(1.0, 1 / zoom)
+    taps = np.floor(centres - radius)[:, None].astype(int) + 1 + np.arange(int(np.ceil(2 * radius)))
+    weights = (1 - abs(taps - centres[:, None]) / radius).clip(min=0)
     weights = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
-    taps = taps.clip(0, stored - 1)
-    rows = np.arange(0, taps.size + 1, taps.shape[1])
-    return int(taps.min()), csr_array((weights.ravel(), taps.ravel() - taps.min(), rows))
+    taps = taps.clip(0, stored_size - 1)
+    row_starts = np.arange(0, taps.size + 1, taps.shape[1])
+    return int(taps.min()), csr_array((weights.ravel(), taps.ravel() - taps.min(), row_starts))
 
 
-def _along(matrix: csr_array, values: Floats, axis: int) -> Floats:
+def _multiply_along(matrix: csr_array, values: Floats, axis: int) -> Floats:
     moved = np.moveaxis(values, axis, 0)
     return np.moveaxis((matrix @ moved.reshape(len(moved), -1)).reshape(-1, *moved.shape[1:]), 0, axis)

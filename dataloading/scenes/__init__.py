@@ -1,1 +1,1 @@
-"""Data of the job `scenes`: scene graphs."""
+"""Photographs with scene graphs: reading and checking them, their vocabulary, and batches of square images."""

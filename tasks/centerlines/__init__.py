@@ -1,4 +1,4 @@
-"""The job `centerlines`: roads and vessels."""
+"""The tasks `roads` and `vessels`: training, tiled prediction and pictures of centre lines."""
 
 from unraster.tasks.centerlines.task import CenterlineTask
 

@@ -1,7 +1,7 @@
-"""A road or vessel network drawn over its image, or over a volume's maximum projection along z."""
+"""Centre lines drawn over its image, or over a volume's maximum projection along z."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,22 +13,26 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+_TRUE_STYLE: dict[str, Any] = {"colors": "#00c8ff", "linewidths": 3.2, "alpha": 0.6}
+_PREDICTED_STYLE: dict[str, Any] = {"colors": "#ffb000", "linewidths": 1.3, "alpha": 1}
+
+
 @dataclass(frozen=True, eq=False)
-class NetworkPicture:
+class CenterlinePicture:
+    """An image with a graph, and perhaps the true graph, both in its pixels."""
+
     image: Floats  # (C, [z,] y, x), of any range
-    graph: Graph  # in the pixels of `image`
+    graph: Graph
     truth: Graph | None = None
 
     def draw(self, axes: Axes) -> None:
+        """Draw the image, the true lines in blue, and the graph in orange with red nodes."""
         from matplotlib.collections import LineCollection
 
         show_image(self.image, axes)
-        for graph, colour, width in ((self.truth, "#00c8ff", 3.2), (self.graph, "#ffb000", 1.3)):
+        for graph, style in ((self.truth, _TRUE_STYLE), (self.graph, _PREDICTED_STYLE)):
             if graph is not None:
                 lines = np.split(graph.polylines.points[:, :2], graph.polylines.first[1:])
-                axes.add_collection(
-                    LineCollection(lines, colors=colour, linewidths=width, alpha=0.6 if width > 2 else 1)
-                )
-        axes.scatter(
-            self.graph.positions[:, 0], self.graph.positions[:, 1], s=7, color="#ff3b30", linewidths=0, zorder=3
-        )
+                axes.add_collection(LineCollection(lines, **style))
+        x, y = self.graph.positions[:, :2].T
+        axes.scatter(x, y, s=7, color="#ff3b30", linewidths=0, zorder=3)

@@ -1,4 +1,4 @@
-"""Roads and vessels: images or volumes into networks of curves."""
+"""Roads and vessels: images or volumes into graphs of centre lines."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -7,202 +7,223 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
-from unraster.array_types import Ints
-from unraster.configs.centerlines import NetworkConfig
+from unraster.array_types import Ints, Mask
+from unraster.configs.centerlines import CenterlineConfig
 from unraster.configs.encoders import EncoderConfig
-from unraster.dataloading.centerlines.case import Site
-from unraster.dataloading.centerlines.dataset import open_sites, open_splits
-from unraster.dataloading.centerlines.patches import SCORED_SIDE, Patches, Windows
-from unraster.dataloading.centerlines.preprocessing import Sight
+from unraster.dataloading.centerlines.case import Case
+from unraster.dataloading.centerlines.dataset import open_splits, open_test_cases
+from unraster.dataloading.centerlines.patches import PatchDataset
+from unraster.dataloading.centerlines.preprocessing import Preprocessing
 from unraster.dataloading.centerlines.targets import PatchBatch
+from unraster.dataloading.centerlines.windows import WINDOW_SIDE, WindowDataset
 from unraster.dataloading.io.rasters import close_files
 from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import subdivided
 from unraster.graphs.writing import write_pairs
-from unraster.losses.centerlines import CentreLineCriterion
+from unraster.losses.centerlines import CenterlineLoss
 from unraster.metrics.apls import apls, default_snap
 from unraster.metrics.coverage import coverage
 from unraster.metrics.shortest_paths import Routes
-from unraster.models.centerlines.centre_line import CentreLine, Traces
-from unraster.models.centerlines.tracing import Cutoffs, likely_links, traced
-from unraster.tasks.base import Progress, Task
+from unraster.models.centerlines.base import CenterlineSpec
+from unraster.models.centerlines.tracing import Cutoffs, select_links, trace_centerlines
+from unraster.tasks.base import Progress
+from unraster.tasks.model_task import ModelTask
 from unraster.tasks.registries import TASKS
 
 if TYPE_CHECKING:
     from ignite.metrics import Metric
 
-PATCH_SIZES = {2: 128, 3: 32}
+_DEFAULT_PATCH_SIZE = {2: 128, 3: 32}  # by the number of axes
 
 
-class Seen(NamedTuple):
-    """A scored window, in its own pixels."""
+class DecodedOutput(NamedTuple):
+    """A model's output, and in validation the candidates that it decodes from that."""
+
+    output: Any
+    candidates: Graph | None
+
+
+class WindowPrediction(NamedTuple):
+    """The candidates and the true graph of a validation window, in the window's pixels."""
 
     candidates: Graph
     truth: Graph
-    site: Site
+    window: Case
 
 
 @TASKS.register("roads")
 @TASKS.register("vessels")
-class CenterlineTask(Task[NetworkConfig, Any]):
-    schema, monitor = NetworkConfig, "max:window_apls"
+class CenterlineTask(ModelTask[CenterlineConfig, Any]):
+    """Trains on random patches, and validates on windows of whole images, where it also chooses the cutoffs."""
+
+    schema = CenterlineConfig
+    monitor = "max:window_apls"
     fixed_keys = ("pixel_size", "normalise", "image_unit")
-    patches = Patches
+    model_loss: CenterlineLoss
+    patch_dataset_class = PatchDataset
     # The likeliest come first, and so win where validation data cannot tell them apart.
-    choices = tuple(
+    cutoff_choices = tuple(
         Cutoffs(link, even, loop) for link in (0.25, 0.12, 0.4) for even in (0.5, 0.35) for loop in (6.0, 20.0, 200.0)
     )
 
-    def __init__(self, config: NetworkConfig, device: torch.device) -> None:
+    def __init__(self, config: CenterlineConfig, device: torch.device) -> None:
         super().__init__(config, device)
-        self.sight: Sight
-        self.levels: EncoderConfig
-        self.has_radii = False
-        self.cutoffs = self.choices[0]
+        self.preprocessing: Preprocessing
+        self.encoder_config: EncoderConfig
+        self.has_radii = False  # whether the training labels had any
+        self.cutoffs = self.cutoff_choices[0]
+
+    @property
+    def stride(self) -> int:
+        """The side of a cell of the model's dense map, in pixels."""
+        return self.encoder_config.stride
 
     def datasets(self) -> Splits:
         data, model = self.config.data, self.config.model
-        train, val, self.sight, notes, self.scored_data = open_splits(data)
-        self.levels = model.encoder(self.sight.axes)
-        self.has_radii = any(site.graph.radii is not None and site.graph.radii.any() for site in train)
-        room = data.cache_mb << 20
-        for canvas in dict.fromkeys(site.canvas for site in (*train, *val)):
-            if canvas.bytes <= room:
-                canvas.hold()
-                room -= canvas.bytes
+        train, val, self.preprocessing, notes, self.scored_data = open_splits(data)
+        preprocessing = self.preprocessing
+        self.encoder_config = model.encoder_config(preprocessing.axes)
+        self.has_radii = any(case.graph.radii is not None and case.graph.radii.any() for case in train)
+        free_bytes = data.cache_mb << 20
+        for image in dict.fromkeys(case.image for case in (*train, *val)):
+            if image.nbytes <= free_bytes:
+                image.cache()
+                free_bytes -= image.nbytes
         close_files()
-        side = data.patch_size or PATCH_SIZES[self.sight.axes]
-        patches = self.patches(
-            train, side, data.patches_per_epoch, self.levels.stride, model.reach, self.config.augment
+        side = data.patch_size or _DEFAULT_PATCH_SIZE[preprocessing.axes]
+        patches = self.patch_dataset_class(
+            train, side, data.patches_per_epoch, self.stride, model.reach, self.config.augment
         )
-        windows = self.windows(val, data.max_val_samples)
-        notes.append(f"{len(train)} training image(s), at {self.sight.pixel_size:g} {self.sight.unit} a pixel.")
-        return Splits(patches, windows, notes)
+        notes.append(f"{len(train)} training image(s), at {preprocessing.pixel_size:g} {preprocessing.unit} a pixel.")
+        return Splits(patches, WindowDataset(val, self.stride, data.max_val_samples), notes)
 
-    def test_set(self, path: Path | None) -> Windows:
+    def test_set(self, path: Path | None) -> WindowDataset:
         if path:
             return self.test_set_with_labels(path, None)
-        splits = open_splits(self.config.data, self.sight)
+        splits = open_splits(self.config.data, self.preprocessing)
         self.scored_data = splits.val_source
-        return self.windows(splits.val, self.config.data.max_val_samples)
+        return WindowDataset(splits.val, self.stride, self.config.data.max_val_samples)
 
-    def test_set_with_labels(self, path: Path, labels: Path | None) -> Windows:
-        if any(map(self.config.overrides, ("data.label_path", "data.val_label_path"))):
+    def test_set_with_labels(self, path: Path, labels: Path | None) -> WindowDataset:
+        if self.config.overrides("data.label_path") or self.config.overrides("data.val_label_path"):
             raise InputError(
                 f"data.label_path and data.val_label_path are of the run's data. For {path}, give --labels."
             )
         notes: list[str] = []
-        sites, self.scored_data = open_sites(path, labels, self.config.data, self.sight, notes)
+        cases, self.scored_data = open_test_cases(path, labels, self.config.data, self.preprocessing, notes)
         self.print_notes(notes)
-        return self.windows(sites, None)
+        return WindowDataset(cases, self.stride)
 
-    def windows(self, sites: Sequence[Site], most: int | None) -> Windows:
-        return Windows(sites, self.levels.stride, most)
-
-    def build_model(self) -> nn.Module:
-        return CentreLine(self.config.model, self.levels, self.sight.axes, self.sight.channels, fetch=not self.restored)
-
-    def compile(self, model: Any, mode: str | None) -> None:
-        model.encoder.compile_for_training(mode)
-
-    @property
-    def _criterion(self) -> CentreLineCriterion:
-        return CentreLineCriterion(self.config.loss, self.levels.stride)
+    def model_spec(self) -> CenterlineSpec:
+        axes, channels = self.preprocessing.axes, self.preprocessing.channels
+        return CenterlineSpec(axes, channels, self.encoder_config, fetch_pretrained=not self.restored)
 
     def passes(self, batch: list[PatchBatch], progress: Progress | None) -> Sequence[PatchBatch]:
         return batch
 
-    def counts(self, batch: PatchBatch) -> Mapping[str, Tensor | int]:
-        return self._criterion.counts(batch)
+    def forward(self, model: Any, batch: PatchBatch) -> DecodedOutput:
+        output = self.model_loss.run_model(model, batch)
+        return DecodedOutput(output, None if batch.window is None else model.decode(output))
 
-    def forward(self, model: nn.Module, batch: PatchBatch) -> Traces:
-        return model(batch.images, batch.linked)
+    def losses(self, outputs: DecodedOutput, batch: PatchBatch) -> Mapping[str, torch.Tensor]:
+        return self.model_loss(outputs.output, batch)
 
-    def losses(self, outputs: Traces, batch: PatchBatch) -> Mapping[str, Tensor]:
-        return self._criterion(outputs, batch)
+    def predictions(self, outputs: DecodedOutput, batch: PatchBatch) -> WindowPrediction:
+        """Return the window's candidates and true graph, both without what lies on ignored pixels."""
+        candidates, window = outputs.candidates, batch.window
+        assert candidates is not None
+        assert window is not None
+        truth = window.graph.moved(-window.low)
+        loss_mask = batch.loss_mask[0].cpu().numpy()
+        if not loss_mask.all():
+            candidates = self._drop_ignored_nodes(candidates, loss_mask)
+            truth = self._drop_ignored_nodes(subdivided(truth, self.stride), loss_mask)
+        return WindowPrediction(candidates, truth, window)
 
-    def predictions(self, outputs: Traces, batch: PatchBatch) -> Seen:
-        """What lies on ignored pixels is taken from both graphs."""
-        assert batch.site is not None
-        candidates, truth = outputs.candidates(), batch.site.graph.moved(-batch.site.low)
-        if not (taught := batch.taught[0].cpu().numpy()).all():
-            stride, last = self.levels.stride, np.array(taught.shape[::-1]) - 1
-            candidates, truth = (
-                graph.subgraph(taught[*((graph.positions + 0.5) // stride).astype(int).clip(0, last).T[::-1]])
-                for graph in (candidates, subdivided(truth, stride))
-            )
-        return Seen(candidates, truth, batch.site)
+    def _drop_ignored_nodes(self, graph: Graph, loss_mask: Mask) -> Graph:
+        last_cell = np.array(loss_mask.shape[::-1]) - 1
+        cells = ((graph.positions + 0.5) // self.stride).astype(int).clip(0, last_cell)
+        return graph.subgraph(loss_mask[*cells.T[::-1]])
 
     def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
-        from unraster.metrics.centerlines import NetworkScores
+        from unraster.metrics.centerlines import CenterlineScores
 
-        choices = self.choices if calibrate else [self.cutoffs]
-        return {"network": NetworkScores(self.judge, choices, lambda best: setattr(self, "cutoffs", best))}
+        choices = self.cutoff_choices if calibrate else [self.cutoffs]
+        # "network" is the name by which `train.metrics` picks this metric.
+        return {"network": CenterlineScores(self.score_window, choices, lambda best: setattr(self, "cutoffs", best))}
 
     @property
     def tolerances(self) -> tuple[float, float]:
-        """Validation's snap and spacing, in the model's pixels."""
-        score, sight = self.config.score, self.sight
-        usual = default_snap(sight.unit, sight.stored_pixel_size, sight.axes)
-        return (score.snap or usual) / sight.pixel_size, (score.spacing or 10 * usual) / sight.pixel_size
+        """The snap distance and the spacing of control points for APLS in validation, in resampled pixels."""
+        score, preprocessing = self.config.score, self.preprocessing
+        default = default_snap(preprocessing.unit, preprocessing.stored_pixel_size, preprocessing.axes)
+        snap, spacing = score.snap or default, score.spacing or 10 * default
+        return snap / preprocessing.pixel_size, spacing / preprocessing.pixel_size
 
     def score_settings(self) -> dict[str, Any]:
-        snap, spacing = (f"{each * self.sight.pixel_size:.4g} {self.sight.unit}" for each in self.tolerances)
-        windows = f"at most {SCORED_SIDE[self.sight.axes]} pixels a side"
-        return {"windows": windows, "snap": snap, "spacing": spacing, **self.cutoff_settings()}
+        pixel_size, unit = self.preprocessing.pixel_size, self.preprocessing.unit
+        snap, spacing = self.tolerances
+        return {
+            "windows": f"at most {WINDOW_SIDE[self.preprocessing.axes]} pixels a side",
+            "snap": f"{snap * pixel_size:.4g} {unit}",
+            "spacing": f"{spacing * pixel_size:.4g} {unit}",
+            **self.cutoff_settings(),
+        }
 
     def cutoff_settings(self) -> dict[str, float]:
+        """Return the chosen cutoffs, under the names that are stated beside scores."""
         return {f"{name} cutoff": value for name, value in self.cutoffs._asdict().items()}
 
-    def networks(self, candidates: Graph, size: Ints, choices: Iterable[Cutoffs]) -> list[Graph]:
-        """The final answer under each of `choices`, in the pixels of the candidates."""
-        cell, links, graphs = self.levels.stride, {}, []
+    def trace(self, candidates: Graph, size: Ints) -> Graph:
+        """Return the final graph of an image of `size` (x, y[, z]) under the chosen cutoffs, in its pixels."""
+        (graph,) = self.trace_with_each(candidates, size, [self.cutoffs])
+        return graph
+
+    def trace_with_each(self, candidates: Graph, size: Ints, choices: Iterable[Cutoffs]) -> list[Graph]:
+        """Return the final graph under each of `choices`. Those that select the same links share that work."""
         if not self.has_radii:
             candidates = replace(candidates, radii=None)
+        links, graphs = {}, []
         for cutoffs in choices:
             if (key := (cutoffs.link, cutoffs.loop)) not in links:
-                links[key] = likely_links(candidates, cutoffs, cell)
-            graphs.append(traced(links[key], cutoffs, cell, size))
+                links[key] = select_links(candidates, cutoffs, self.stride)
+            graphs.append(trace_centerlines(links[key], cutoffs, self.stride, size))
         return graphs
 
-    def judge(self, seen: Seen, choices: Sequence[Cutoffs]) -> list[dict[str, float]]:
-        truth, (snap, spacing) = Routes.along(seen.truth), self.tolerances
-        answers = map(Routes.along, self.networks(seen.candidates, seen.site.size, choices))
-        return [
-            {"apls": apls(each, truth, snap, spacing).total, **coverage(each, truth, snap)}
-            if len(each.lengths) + len(truth.lengths)
-            else {}
-            for each in answers
-        ]
+    def score_window(self, prediction: WindowPrediction, choices: Sequence[Cutoffs]) -> list[dict[str, float]]:
+        """Return APLS, correctness and completeness under each of `choices`, or nothing where both graphs are empty."""
+        truth = Routes.along(prediction.truth)
+        snap, spacing = self.tolerances
+        scores = []
+        for graph in self.trace_with_each(prediction.candidates, prediction.window.size, choices):
+            predicted = Routes.along(graph)
+            if len(predicted.lengths) or len(truth.lengths):
+                scores.append({"apls": apls(predicted, truth, snap, spacing).total, **coverage(predicted, truth, snap)})
+            else:
+                scores.append({})
+        return scores
 
-    def save_validation(self, predictions: list[Seen], stem: Path) -> None:
+    def save_validation(self, predictions: list[WindowPrediction], stem: Path) -> None:
         pairs = []
-        for candidates, truth, site in predictions:
-            graphs = self.networks(candidates, site.size, [self.cutoffs])[0], Routes.along(truth).graph
-            predicted, truth = (site.canvas.placed(graph.moved(site.low)) for graph in graphs)
-            pairs.append((predicted, truth))
+        for candidates, truth, window in predictions:
+            predicted = self.trace(candidates, window.size).moved(window.low)
+            true = Routes.along(truth).graph.moved(window.low)
+            pairs.append((window.image.to_world(predicted), window.image.to_world(true)))
         write_pairs(pairs, stem)
-
-    def for_prediction(self, net: Any) -> nn.Module:
-        net.encoder.fold_batch_norm()
-        return net
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "sight": asdict(self.sight),
-            "levels": self.levels.model_dump(mode="json"),
+            "sight": asdict(self.preprocessing),
+            "levels": self.encoder_config.model_dump(mode="json"),
             "has_radii": self.has_radii,
             "cutoffs": self.cutoffs._asdict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.sight, self.has_radii, self.cutoffs = (
-            Sight(**state["sight"]),
-            state["has_radii"],
-            Cutoffs(**state["cutoffs"]),
-        )
-        self.levels = EncoderConfig(**state["levels"])
+        self.preprocessing = Preprocessing(**state["sight"])
+        self.encoder_config = EncoderConfig(**state["levels"])
+        self.has_radii = state["has_radii"]
+        self.cutoffs = Cutoffs(**state["cutoffs"])

@@ -1,4 +1,4 @@
-"""The job `scenes`: scene graphs."""
+"""The task `scenes`: training, prediction and pictures of scene graphs."""
 
 from unraster.tasks.scenes.task import SceneTask
 

@@ -25,131 +25,158 @@ from unraster.tasks.application import Application, Example, FinalScores, Report
 from unraster.tasks.graph_prediction import predict_images, requested_images
 from unraster.tasks.registries import APPLICATIONS
 from unraster.tasks.scenes.plot import ScenePicture
-from unraster.tasks.scenes.task import Described, SceneTask
+from unraster.tasks.scenes.task import ScenePair, SceneTask
 from unraster.tasks.sharding import ReportProgress, map_over_ranks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_EXAMPLE_RANK = 20  # a true triplet that is not among so many best candidates is a fault of its example
+# The longer side of a photograph as it is drawn, in pixels.
+_THUMBNAIL_SIDE = 320
+_REPORT_SIDE = 480
+_PICTURE_SIDE = 640
 
-class Photo(NamedTuple):
-    path: Path | Image
-    graph: Graph
-    marks: Sequence[Mark] = ()
 
-    def showing(self, graph: Graph) -> Photo:
+class ScenePrediction(NamedTuple):
+    """A scene graph with its photograph."""
+
+    photo: Path | Image
+    graph: Graph  # in the photograph's pixels
+    marks: Sequence[Mark] = ()  # for a report: what is right and wrong in the graph
+
+    def showing(self, graph: Graph) -> ScenePrediction:
+        """Return the same photograph with another graph."""
         return self._replace(graph=graph)
 
-    def picture(self, side: int) -> ScenePicture:
-        square, fit = read_square(self.path, side)
+    def make_picture(self, side: int) -> ScenePicture:
+        """Read the photograph, scaled so that its longer side has `side` pixels."""
+        square, fit = read_square(self.photo, side)
         width, height = (fit.span * side).round().astype(int)
-        return ScenePicture(
-            as_seen(square)[:height, :width], (-0.5, fit.size[0] - 0.5, fit.size[1] - 0.5, -0.5), self.graph
-        )
+        extent = (-0.5, fit.size[0] - 0.5, fit.size[1] - 0.5, -0.5)
+        return ScenePicture(as_seen(square)[:height, :width], extent, self.graph)
 
     def draw(self, axes: Axes) -> None:
-        self.picture(640).draw(axes)
+        """Draw the graph over the photograph."""
+        self.make_picture(_PICTURE_SIDE).draw(axes)
 
     def save_picture(self, stream: IO[bytes]) -> None:
-        picture = self.picture(320)
-        self.picture(640).draw(axes := canvas_for(np.moveaxis(picture.image, -1, 0)))
+        """Write what `draw` draws as a PNG."""
+        thumbnail = self.make_picture(_THUMBNAIL_SIDE).image  # it sets the figure's size, and so that of the text
+        axes = canvas_for(np.moveaxis(thumbnail, -1, 0))
+        self.draw(axes)
         save(axes, stream)
 
 
 @APPLICATIONS.register("scenes")
 class SceneApplication(Application):
+    """Prediction, scores after the thresholds, pictures, export, and a demo on generated shapes."""
+
     legend = "White boxes are the predicted objects. Arrows lead from subject to object, for the likeliest triplets."
-    checks_outputs, estimates = True, ("scene",)
+    checks_outputs = True
+    estimates = ("scene",)
     task: SceneTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
         if request.pixel_size:
-            raise InputError("A photograph is fitted to the model's size. Leave --pixel-size out.")
-
-        def described(files: tuple[Path, ...], done: ReportProgress) -> Photo:
-            photo = self._photo(net, dtype, files[0])
-            done(1)
-            return photo
-
-        # All are fitted into one square, so each is as much work.
-        return predict_images(
-            request,
-            (*writable_suffixes(GraphKind.SCENES), PICTURE),
-            lambda files: bool(photo_size(files[0])),
-            described,
-        )
-
-    def predict_graphs(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Photo]:
-        for source in (
-            [files[0] for files in requested_images(request)] if request.array is None else [photo_of(request.array)]
-        ):
-            yield self._photo(net, dtype, source)
-
-    def _photo(self, net: nn.Module, dtype: torch.dtype, source: Path | Image) -> Photo:
-        task = self.task
-        square, fit = read_square(source, task.config.data.image_size)
-        with torch.inference_mode(), autocast(task.device, dtype):
-            (ranked,) = task.ranked(
-                net(square[None].to(task.device)), [(source if isinstance(source, Path) else Path("array"), fit)]
+            raise InputError(
+                f"A photograph is fitted to the model's size. Leave {request.option_name('pixel_size')} out."
             )
-        return Photo(source, task.answer(ranked))
+
+        def check_files(files: tuple[Path, ...]) -> float:
+            photo_size(files[0])  # raises if the header is bad
+            return 1.0  # all are fitted into one square, so each is as much work
+
+        def predict_files(files: tuple[Path, ...], report: ReportProgress) -> ScenePrediction:
+            prediction = self._predict_photo(net, dtype, files[0])
+            report(1)
+            return prediction
+
+        return predict_images(request, (*writable_suffixes(GraphKind.SCENES), PICTURE), check_files, predict_files)
+
+    def predict_graphs(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[ScenePrediction]:
+        if request.array is not None:
+            yield self._predict_photo(net, dtype, photo_of(request.array))
+        else:
+            for files in requested_images(request):
+                yield self._predict_photo(net, dtype, files[0])
+
+    def _predict_photo(self, net: nn.Module, dtype: torch.dtype, photo: Path | Image) -> ScenePrediction:
+        task = self.task
+        square, fit = read_square(photo, task.config.data.image_size)
+        source = photo if isinstance(photo, Path) else Path("array")
+        with torch.inference_mode(), autocast(task.device, dtype):
+            (candidates,) = task.decode(net(square[None].to(task.device)), [(source, fit)])
+        return ScenePrediction(photo, task.apply_thresholds(candidates))
 
     def final_scores(self, net: nn.Module, dtype: torch.dtype, dataset: SceneDataset) -> FinalScores:
         from unraster.metrics import scoring
 
-        def predict(scene: Scene, report: ReportProgress) -> tuple[Graph, Graph]:
-            predicted = self._photo(net, dtype, scene.image).graph
+        def predict_scene(scene: Scene, report: ReportProgress) -> tuple[Graph, Graph]:
+            predicted = self._predict_photo(net, dtype, scene.image).graph
             report(1)
             return predicted, scene.graph.described(source=str(scene.image))
 
-        output, names = self.task.config.output, ["recall", "map"]
-        graphs = map_over_ranks(predict, dataset.labelled, [1.0] * len(dataset.labelled))
+        graphs = map_over_ranks(predict_scene, dataset.full_scenes, [1.0] * len(dataset))
         pairs = scoring.pairs_of(graphs, scoring.Settings())
+        names = ["recall", "map"]
+        output = self.task.config.output
         thresholds = {"node threshold": output.node_score, "edge threshold": output.edge_score}
         return FinalScores(scoring.scores(pairs, names), scoring.tolerances(pairs, names) | thresholds, graphs)
 
-    def examples(self, predictions: list[Described], batch: SceneBatch) -> Iterator[Example]:
-        for (ranked, truth), (scene, _) in zip(predictions, batch.sources, strict=True):
-            found = recalled(ranked, truth).ranks < 20
-            title = f"{scene.image.name}: {found.sum()} of {len(found)} triplets in the top 20"
-            marks, labels = of_scenes(answer := self.task.answer(ranked), truth)
-            faults = int((~found).sum()) + sum(true != given for true, given in labels)
-            yield Example(title, faults, Photo(scene.image, answer, marks), labels)
+    def examples(self, predictions: list[ScenePair], batch: SceneBatch) -> Iterator[Example]:
+        for (candidates, truth), (scene, _) in zip(predictions, batch.sources, strict=True):
+            is_recalled = recalled(candidates, truth).ranks < _EXAMPLE_RANK
+            title = f"{scene.image.name}: {is_recalled.sum()} of {len(is_recalled)} triplets in the top {_EXAMPLE_RANK}"
+            graph = self.task.apply_thresholds(candidates)
+            marks, labels = of_scenes(graph, truth)
+            faults = int((~is_recalled).sum()) + sum(true != predicted for true, predicted in labels)
+            yield Example(title, faults, ScenePrediction(scene.image, graph, marks), labels)
 
     def labelled(self, batch: SceneBatch) -> Iterator[Example]:
-        return (Example(scene.image.name, 0, Photo(*scene)) for scene, _ in batch.sources)
+        for scene, _ in batch.sources:
+            yield Example(scene.image.name, 0, ScenePrediction(scene.image, scene.graph))
 
-    def report_panel(self, picture: Photo) -> ReportPanel:
-        shown = picture.picture(480)
-        return ReportPanel([shown.image], shown.extent, picture.marks)
+    def report_panel(self, picture: ScenePrediction) -> ReportPanel:
+        scaled = picture.make_picture(_REPORT_SIDE)
+        return ReportPanel([scaled.image], scaled.extent, picture.marks)
 
     def onnx_spec(self, net: Any, nodes: int) -> OnnxSpec:
-        def scene(images: torch.Tensor) -> list[torch.Tensor]:
-            found = net(images)
-            return [found.boxes, found.labels, found.score_logits.sigmoid(), found.edge_logits.sigmoid()]
+        def predict_queries(images: torch.Tensor) -> list[torch.Tensor]:
+            output = net(images)
+            return [output.boxes, output.labels, output.score_logits.sigmoid(), output.edge_logits.sigmoid()]
 
-        side, facts = self.task.config.data.image_size, self.task.vocabulary._asdict()
+        side = self.task.config.data.image_size
+        facts = self.task.vocabulary._asdict()
         facts["input"] = f"(1, 3, {side}, {side}), normalised as for ImageNet; boxes run from 0 to 1"
         example = torch.randn(1, 3, side, side, generator=torch.Generator().manual_seed(0))
-        return OnnxSpec(ExportWrapper(net, scene), example, ["boxes", "labels", "scores", "predicates"], facts, {})
+        output_names = ["boxes", "labels", "scores", "predicates"]
+        return OnnxSpec(ExportWrapper(net, predict_queries), example, output_names, facts, {})
 
-    def draw(self, picture: Photo, axes: Axes) -> None:
-        picture.picture(320).draw(axes)
+    def draw(self, picture: ScenePrediction, axes: Axes) -> None:
+        picture.make_picture(_THUMBNAIL_SIDE).draw(axes)
 
     @staticmethod
     def demo(folder: Path) -> tuple[Mapping[str, object], Path]:
         from unraster.dataloading.scenes.synthetic import SIDE, write_scenes
 
-        write_scenes(folder / "data", 2000, 0)
-        write_scenes(folder / "unseen", 200, 1)
-        settings = {"data.data_path": folder / "data", "data.image_size": SIDE, "data.max_val_samples": 100}
-        settings |= {"model.backbone": "null", "model.stride": 4, "model.widths": "[32, 64]", "model.blocks": "[1, 2]"}
-        settings |= {
+        write_scenes(folder / "data", count=2000, seed=0)
+        write_scenes(folder / "unseen", count=200, seed=1)
+        settings = {
+            "data.data_path": folder / "data",
+            "data.image_size": SIDE,
+            "data.max_val_samples": 100,
+            "model.backbone": "null",
+            "model.stride": 4,
+            "model.widths": "[32, 64]",
+            "model.blocks": "[1, 2]",
             "model.queries": 12,
             "model.layers": 1,
             "model.token_width": 64,
             "augment.scale": 0,
             "train.base_lr": 6e-3,
+            "train.max_minutes": 1.6,
+            "train.warmup_epochs": 0.5,
+            "train.val_interval": 100,
         }
-        settings |= {"train.max_minutes": 1.6, "train.warmup_epochs": 0.5, "train.val_interval": 100}
         return settings, folder / "unseen"

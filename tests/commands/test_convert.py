@@ -28,7 +28,7 @@ from vtkmodules.vtkIOLegacy import vtkPolyDataWriter
 from vtkmodules.vtkIOXML import vtkXMLPolyDataReader, vtkXMLPolyDataWriter
 
 import unraster
-from unraster.dataloading.centerlines.synthetic.vessels import vessel_tree
+from unraster.dataloading.centerlines.synthetic.vessels import random_vessel_tree
 from unraster.graphs.formats import FORMATS, read_graph, read_graphs, source_name
 from unraster.graphs.formats.node_link import from_document, node_link
 from unraster.graphs.graph import Graph
@@ -68,7 +68,7 @@ def test_a_road_map_keeps_every_node_and_edge_in_each_format(tmp_path_factory, s
 
 @pytest.mark.parametrize("suffix", [".json", ".swc", ".vtp", ".geojson"])
 def test_a_tree_keeps_its_radii_and_unit(cli, tmp_path, suffix):
-    tree = contracted(vessel_tree(np.random.default_rng(0), 64)).described(unit="mm")
+    tree = contracted(random_vessel_tree(np.random.default_rng(0), 64)).described(unit="mm")
     back = converted(cli, save(tmp_path / "in.json", tree), tmp_path / f"out{suffix}")
     assert (segments(back), back.attributes["unit"]) == (segments(tree), "mm")
     assert np.sort(expanded(back).radii) == pytest.approx(np.sort(expanded(tree).radii), rel=1e-5)
@@ -229,7 +229,7 @@ def test_no_code_in_a_pickle_is_run(cli, tmp_path):
 
 @pytest.mark.parametrize(("writer", "name"), [(vtkXMLPolyDataWriter, "b.vtp"), (vtkPolyDataWriter, "b.vtk")])
 def test_vtk_reads_ours_and_we_read_its_compressed_and_legacy_files(tmp_path, writer, name):
-    tree = contracted(vessel_tree(np.random.default_rng(0), 64))
+    tree = contracted(random_vessel_tree(np.random.default_rng(0), 64))
     reader, writer = vtkXMLPolyDataReader(), writer()
     reader.SetFileName(str(save(tmp_path / "a.vtp", tree)))
     writer.SetInputConnection(reader.GetOutputPort())

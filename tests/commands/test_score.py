@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from shapes import TEE, converted, mask_of, on_map, save, save_geotiff, save_nifti, seeds, shuffled, streets
 
-from unraster.dataloading.centerlines.synthetic.vessels import vessel_tree
+from unraster.dataloading.centerlines.synthetic.vessels import random_vessel_tree
 from unraster.graphs.coordinates import crs
 from unraster.graphs.coordinates.transforms import with_axes
 from unraster.graphs.graph import Graph
@@ -287,7 +287,7 @@ def test_a_graph_that_is_cut_to_the_image_keeps_its_nodes(cli, tmp_path):
 
 
 def test_a_mask_without_a_voxel_size_takes_the_others_and_places_no_graph(cli, tmp_path):
-    mask = mask_of(vessel_tree(np.random.default_rng(0), 48), (48,) * 3)
+    mask = mask_of(random_vessel_tree(np.random.default_rng(0), 48), (48,) * 3)
     paths = save_nifti(tmp_path / "a.nii", mask, np.diag([0.7, 0.7, 2, 1])), save(tmp_path / "b.nii", mask)
     assert [scored(cli, *order, "--metrics", "apls")["apls"] for order in (paths, paths[::-1])] == pytest.approx([1, 1])
     in_mm, plain = (
@@ -318,7 +318,7 @@ def test_the_default_snap_follows_the_pixel_size_and_is_stated(cli, tmp_path, de
 
 
 def test_a_vessel_that_lies_several_voxels_off_is_wrong(cli, tmp_path):
-    tree = vessel_tree(np.random.default_rng(0), 48)
+    tree = random_vessel_tree(np.random.default_rng(0), 48)
     mask = save_nifti(tmp_path / "a.nii", mask_of(tree, (48,) * 3), np.diag([0.5, 0.5, 0.5, 1]))
     traced = converted(cli, mask, tmp_path / "a.json")
     moved = save(tmp_path / "b.json", traced.moved(np.array([2.3, 2.3, 2.3])))

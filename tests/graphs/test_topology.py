@@ -11,8 +11,8 @@ from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import Polylines, norms
 from unraster.graphs.topology import canonical, clipped, contracted, expanded, subdivided
 from unraster.graphs.vectorize.pruning import without_short_loops, without_spurs
-from unraster.models.centerlines.node_sampling import near_pairs, spaced
-from unraster.models.centerlines.tracing import Cutoffs, likely_links, traced
+from unraster.models.centerlines.node_sampling import find_near_pairs, suppress_non_maxima
+from unraster.models.centerlines.tracing import Cutoffs, select_links, trace_centerlines
 
 
 def tangle(seed):
@@ -76,14 +76,14 @@ def test_spacing_out_is_greedy_suppression(seed):
     for point in np.argsort(-priorities):
         if (norms(points[taken] - points[point]) > 3).all():
             taken.append(point)
-    assert spaced(points, priorities, 3).nonzero()[0].tolist() == sorted(taken)
+    assert suppress_non_maxima(points, priorities, 3).nonzero()[0].tolist() == sorted(taken)
 
 
 @given(seeds)
 def test_short_loops_go_as_in_a_greedy_spanner(seed):
     random = np.random.default_rng(seed)
     points = random.uniform(0, 40, (60, 2))
-    graph = Graph.plain(points, near_pairs(points, 8, 5))
+    graph = Graph.plain(points, find_near_pairs(points, 8, 5))
     costs, limits, lengths = (
         random.random(len(graph.edges)),
         random.uniform(5, 40, len(graph.edges)),
@@ -107,7 +107,7 @@ def test_pruning_bears_a_loss_between_good_stretches_but_not_at_an_end():
 
 def test_tracing_bridges_a_doubtful_gap_drops_a_speck_and_runs_out_to_the_side():
     points = np.array([[x, 20.0] for x in range(4, 150, 5)] + [[60, 50], [65, 50]])
-    graph = Graph.plain(points, near_pairs(points, 12, 4))
+    graph = Graph.plain(points, find_near_pairs(points, 12, 4))
     graph = replace(graph, edge_scores=np.where(np.abs(points[graph.edges].mean(1)[:, 0] - 80) < 10, 0.3, 0.95))
-    network = traced(likely_links(graph, Cutoffs(), 4), Cutoffs(), 4, np.array([200, 100]))
+    network = trace_centerlines(select_links(graph, Cutoffs(), 4), Cutoffs(), 4, np.array([200, 100]))
     assert sorted(network.paths.points.round(3).tolist()) == [[0, 20], [149, 20]]

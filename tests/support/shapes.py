@@ -8,8 +8,8 @@ import rasterio
 from hypothesis import strategies as st
 from PIL import Image
 
-from unraster.dataloading.centerlines.synthetic.drawing import tubes
-from unraster.dataloading.centerlines.synthetic.roads import street_map
+from unraster.dataloading.centerlines.synthetic.drawing import draw_tubes
+from unraster.dataloading.centerlines.synthetic.roads import random_street_map
 from unraster.graphs.formats import read_graph
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import contracted
@@ -24,7 +24,7 @@ SMALL = {"model.widths": "[24, 32]", "data.patch_size": 64, "data.batch_size": 6
 
 
 def streets(seed, side=400):
-    return contracted(street_map(np.random.default_rng(seed), side))
+    return contracted(random_street_map(np.random.default_rng(seed), side))
 
 
 def shuffled(graph, seed=0):
@@ -43,13 +43,12 @@ def length(graph):
 
 def drawn(graph, shape, seed=0):
     """Bright curves in noise, in 8 bits."""
-    return (
-        (60 + 130 * tubes(graph, shape) + np.random.default_rng(seed).normal(0, 8, shape)).clip(0, 255).astype(np.uint8)
-    )
+    noise = np.random.default_rng(seed).normal(0, 8, shape)
+    return (60 + 130 * draw_tubes(graph, shape) + noise).clip(0, 255).astype(np.uint8)
 
 
 def mask_of(graph, shape):
-    return (tubes(graph, shape) > 0.5).astype(np.uint8)
+    return (draw_tubes(graph, shape) > 0.5).astype(np.uint8)
 
 
 def save(path, content):

@@ -21,11 +21,11 @@ from shapes import (
     streets,
 )
 
-from unraster.configs.centerlines import NetworkData, PatchAugment
+from unraster.configs.centerlines import CenterlineData, PatchAugment
 from unraster.dataloading.centerlines.dataset import open_splits
-from unraster.dataloading.centerlines.patches import Patches
-from unraster.dataloading.centerlines.resampled_image import Canvas, Levels
-from unraster.dataloading.centerlines.synthetic.vessels import vessel_tree
+from unraster.dataloading.centerlines.patches import PatchDataset
+from unraster.dataloading.centerlines.resampled_image import IntensityStats, ResampledImage
+from unraster.dataloading.centerlines.synthetic.vessels import random_vessel_tree
 from unraster.dataloading.io.folders import LabelSearch, find_layout
 from unraster.dataloading.io.rasters import open_raster
 from unraster.dataloading.sampling import Draw
@@ -44,20 +44,20 @@ VOLUME, VOLUME_MASK = drawn(TREE, (20, 30, 48)), mask_of(TREE, (20, 30, 48))
 AFFINE = np.array([[-0.5, 0, 0, 30], [0, 0.5, 0, 40], [0, 0, 0.5, -7], [0, 0, 0, 1]])
 IN_MM = TREE.mapped(lambda points: points @ AFFINE[:3, :3].T + AFFINE[:3, 3], 0.5)
 NOTHING = Graph.plain([[0, 0], [3, 3]], [[0, 1]])
-AS_IS = Levels([0.0], [1.0], eight_bit=False)
+AS_IS = IntensityStats([0.0], [1.0], eight_bit=False)
 
 
-def opened(path, **keys):
-    return open_splits(NetworkData(data_path=path, **keys))
+def open_data(path, **keys):
+    return open_splits(CenterlineData(data_path=path, **keys))
 
 
-def patches(sites, side, seed=0, **augment):
-    data = Patches(sites, side, 12, 4 if sites[0].graph.axes == 2 else 2, 5, PatchAugment(**augment))
+def patches(cases, side, seed=0, **augment):
+    data = PatchDataset(cases, side, 12, 4 if cases[0].graph.axes == 2 else 2, 5, PatchAugment(**augment))
     return data.read(Draw(np.arange(6), np.arange(6, dtype=np.uint64) + np.uint64(seed)))[0]
 
 
 def files(folder, layout):
-    """Two of each: {} in a name is 1 and 2."""
+    """Two of sample: {} in a name is 1 and 2."""
     for number in (1, 2):
         for name, content in layout.items():
             path = folder / name.format(number)
@@ -165,10 +165,10 @@ def shares(graph, size, order):
     ],
 )
 def test_labels_land_on_their_images_in_every_layout(tmp_path, layout, keys):
-    train, val, sight, *_ = opened(files(tmp_path, layout), **keys)
+    train, val, preprocessing, *_ = open_data(files(tmp_path, layout), **keys)
     assert (len(train), len(val)) == ((2, 2) if "val/images/b{}.png" in layout else (1, 1))
-    assert sight.channels == 1 + ("imagesTr/a{}_0001.nii.gz" in layout)
-    assert all(similarity(site.graph, TEE if sight.axes == 2 else TREE, snap=2) > 0.9 for site in train + val)
+    assert preprocessing.channels == 1 + ("imagesTr/a{}_0001.nii.gz" in layout)
+    assert all(similarity(case.graph, TEE if preprocessing.axes == 2 else TREE, snap=2) > 0.9 for case in train + val)
 
 
 def test_one_file_may_label_many_images(tmp_path):
@@ -178,14 +178,14 @@ def test_one_file_may_label_many_images(tmp_path):
     (tmp_path / "all.csv").write_text("\n".join(["ImageId,WKT_Pix", *rows]))
     save(tmp_path / "all.geojson", on_map(side_by_side([TEE, TEE.moved(np.array([200, 0]))])))
     for name, lengths in (("all.csv", [10, 20, 30]), ("all.geojson", [110, 110])):
-        train, val, *_ = opened(tmp_path / "images", label_path=tmp_path / name)
+        train, val, *_ = open_data(tmp_path / "images", label_path=tmp_path / name)
         assert [
-            site.graph.polylines.lengths.sum() for site in sorted(train + val, key=lambda site: site.name)
+            case.graph.polylines.lengths.sum() for case in sorted(train + val, key=lambda case: case.name)
         ] == pytest.approx(lengths)
 
 
 @pytest.mark.parametrize(
-    ("layout", "named", "said"),
+    ("layout", "named", "message"),
     [
         ({"images/a{}.png": IMAGE, "masks/a{}.png": MASK[:60]}, "masks/a1.png", "100 x 60"),
         ({"images/a{}.png": IMAGE, "masks/a{}.png": MASK.T}, "masks/a1.png", "swapped"),
@@ -262,10 +262,10 @@ def test_one_file_may_label_many_images(tmp_path):
         ),
     ],
 )
-def test_data_that_does_not_fit_together_is_refused_before_anything_is_written(cli, tmp_path, layout, named, said):
+def test_data_that_does_not_fit_together_is_refused_before_anything_is_written(cli, tmp_path, layout, named, message):
     error = cli("train", *flags("roads", files(tmp_path / "data", layout), tmp_path, train__max_steps=1), status=2).err
     assert named in error
-    assert said in error
+    assert message in error
     assert not list(tmp_path.glob("runs/*/*"))
 
 
@@ -280,16 +280,16 @@ def test_a_subject_stays_on_one_side_of_the_split(tmp_path):
     )
     for seed in range(4):
         train, val = (
-            {site.name[:6] for site in sites} for sites in opened(tmp_path, subject=r"child(\d)", seed=seed)[:2]
+            {case.name[:6] for case in cases} for cases in open_data(tmp_path, subject=r"child(\d)", seed=seed)[:2]
         )
         assert (len(train), len(val), train & val) == (4, 1, set())
 
 
 def test_the_labels_that_are_asked_for_are_taken_or_missed_but_never_replaced(tmp_path):
     files(tmp_path, {"images/{}.png": IMAGE, "drawn/{}.json": TEE, "graphs/{}.json": NOTHING})
-    assert opened(tmp_path, labels_in="drawn").train[0].labels.parent.name == "drawn"
+    assert open_data(tmp_path, labels_in="drawn").train[0].label_path.parent.name == "drawn"
     with pytest.raises(InputError, match=r"data\.labels_in is masks, but .* has graphs"):
-        opened(tmp_path, labels_in="masks")
+        open_data(tmp_path, labels_in="masks")
 
 
 def test_copies_of_an_image_stay_on_one_side_of_the_split(tmp_path):
@@ -297,44 +297,44 @@ def test_copies_of_an_image_stay_on_one_side_of_the_split(tmp_path):
         save(tmp_path / f"images/{number}.png", drawn(TEE, SHAPE, seed=number % 4))
         save(tmp_path / f"masks/{number}.png", MASK)
     for seed in range(4):
-        train, val = ({int(site.name[0]) % 4 for site in sites} for sites in opened(tmp_path, seed=seed)[:2])
+        train, val = ({int(case.name[0]) % 4 for case in cases} for cases in open_data(tmp_path, seed=seed)[:2])
         assert (len(train), len(val), train & val) == (3, 1, set())
 
 
 @pytest.mark.parametrize("crop", [False, True])
 def test_what_lies_beyond_the_labels_can_be_left_out(tmp_path, crop):
     data = files(tmp_path, {"images/{}.png": drawn(TEE, (300, 400)), "graphs/{}.json": TEE})
-    (site,) = opened(data, crop_to_labels=crop).train
-    assert (site.size < 120).all() == crop
-    assert length(site.graph) == pytest.approx(length(TEE))
+    (case,) = open_data(data, crop_to_labels=crop).train
+    assert (case.size < 120).all() == crop
+    assert length(case.graph) == pytest.approx(length(TEE))
 
 
 def test_one_image_is_split_by_region_and_no_patch_sees_the_other(tmp_path):
     town = streets(1, 300)
     image, labels = save(tmp_path / "a.png", drawn(town, (300, 300))), save(tmp_path / "a.json", town)
-    (train,), (val,), *_ = opened(image, label_path=labels)
+    (train,), (val,), *_ = open_data(image, label_path=labels)
     assert val.graph.polylines.lengths.sum() / town.polylines.lengths.sum() == pytest.approx(0.2, abs=0.03)
-    train.canvas.hold()
-    train.canvas._held.values[:, val.low[1] : val.high[1], val.low[0] : val.high[0]] = np.nan
+    train.image.cache()
+    train.image._cached.values[:, val.low[1] : val.high[1], val.low[0] : val.high[0]] = np.nan
     assert all(patches([train], 128, seed).images.isfinite().all() for seed in range(0, 60, 6))
 
 
 @pytest.fixture(scope="module", params=[2, 3])
-def clean_sites(request, tmp_path_factory):
+def clean_cases(request, tmp_path_factory):
     folder, shape = tmp_path_factory.mktemp("clean"), ((200, 200), (64,) * 3)[request.param - 2]
-    graph = streets(2, 200) if request.param == 2 else vessel_tree(np.random.default_rng(3), 64)
+    graph = streets(2, 200) if request.param == 2 else random_vessel_tree(np.random.default_rng(3), 64)
     name = "images/{}.png" if request.param == 2 else "images/{}.nii"
-    return opened(files(folder, {name: 255 * mask_of(graph, shape), "graphs/{}.json": graph}), pixel_size=0.8).train
+    return open_data(files(folder, {name: 255 * mask_of(graph, shape), "graphs/{}.json": graph}), pixel_size=0.8).train
 
 
 @settings(max_examples=8)
 @given(seed=seeds)
-def test_image_and_targets_move_together_under_augmentation(clean_sites, seed):
-    axes = clean_sites[0].graph.axes
-    batch, stride = patches(clean_sites, 64 if axes == 2 else 24, seed, contrast=0, noise=0), 4 if axes == 2 else 2
-    distances = norms(batch.steps.numpy())
-    image, *cells = (batch.taught.numpy() & (distances < stride)).nonzero()
-    targets = (np.array(cells).T + 0.5) * stride - 0.5 + batch.steps.numpy()[image, *cells][:, ::-1]
+def test_image_and_targets_move_together_under_augmentation(clean_cases, seed):
+    axes = clean_cases[0].graph.axes
+    batch, stride = patches(clean_cases, 64 if axes == 2 else 24, seed, contrast=0, noise=0), 4 if axes == 2 else 2
+    distances = norms(batch.offsets.numpy())
+    image, *cells = (batch.loss_mask.numpy() & (distances < stride)).nonzero()
+    targets = (np.array(cells).T + 0.5) * stride - 0.5 + batch.offsets.numpy()[image, *cells][:, ::-1]
     inside = ((targets > 1) & (targets < batch.images.shape[-1] - 2)).all(1)
     on_lines = batch.images[image[inside], 0, *targets[inside].round().astype(int).T]
     dark, bright = batch.images.min(), batch.images.max()
@@ -344,15 +344,15 @@ def test_image_and_targets_move_together_under_augmentation(clean_sites, seed):
 def test_links_are_true_along_a_road_and_false_between_neighbouring_ones(tmp_path):
     roads = Graph.plain([[0, 30], [99, 30], [0, 40], [99, 40]], [[0, 1], [2, 3]], radii=np.full(4, 2.0))
     batch = patches(
-        opened(files(tmp_path, {"images/{}.png": drawn(roads, SHAPE), "graphs/{}.json": roads})).train,
+        open_data(files(tmp_path, {"images/{}.png": drawn(roads, SHAPE), "graphs/{}.json": roads})).train,
         64,
         rotate=False,
         scale=0,
     )
     steps = (batch.anchors[0, :, None] - batch.anchors[0]).abs()
     near = steps.norm(dim=-1) < 20
-    assert torch.equal(batch.joined[0][near], steps[near][:, 1] < 1)
-    assert 0.3 < batch.joined[0][near].float().mean() < 0.7
+    assert torch.equal(batch.connected[0][near], steps[near][:, 1] < 1)
+    assert 0.3 < batch.connected[0][near].float().mean() < 0.7
 
 
 @pytest.mark.parametrize("how", ["value", "nnunet", "mask nodata", "image nodata", "nan"])
@@ -365,14 +365,14 @@ def test_ignored_and_nodata_pixels_teach_nothing(tmp_path, how):
         "masks/{}.tif": lambda path: save_geotiff(path, mask, nodata=9 if how == "mask nodata" else None),
     }
     save(tmp_path / "dataset.json", {"labels": {"ignore": 9} if how == "nnunet" else {}})
-    sites = opened(files(tmp_path, layout), ignore_values=[9] * (how == "value")).train
-    sites[0].canvas.hold()
-    sites[0].canvas._held.values[:, hidden] = 1e4
-    batch = patches(sites, 64)
+    cases = open_data(files(tmp_path, layout), ignore_values=[9] * (how == "value")).train
+    cases[0].image.cache()
+    cases[0].image._cached.values[:, hidden] = 1e4
+    batch = patches(cases, 64)
     touched = torch.nn.functional.max_pool2d(batch.images, 4)[:, 0] > 200
     assert touched.any()
-    assert batch.taught.any()
-    assert not (touched & batch.taught).any()
+    assert batch.loss_mask.any()
+    assert not (touched & batch.loss_mask).any()
 
 
 @settings(max_examples=15)
@@ -380,11 +380,13 @@ def test_ignored_and_nodata_pixels_teach_nothing(tmp_path, how):
 def test_a_resampled_window_is_a_part_of_the_whole_and_keeps_places(tmp_path_factory, seed):
     random, path = np.random.default_rng(seed), tmp_path_factory.getbasetemp() / "ramp.tif"
     save(path, np.indices((90, 120), np.float32)[1])
-    canvas = Canvas(open_raster(path), np.exp(random.uniform(-1.2, 1, 2)), AS_IS, Levels([0.0], [10.0], False), 1)
-    whole, low = canvas.read(0 * canvas.size, canvas.size).values, random.integers(canvas.size // 2)
-    high = random.integers(low + 1, canvas.size + 1)
-    assert np.array_equal(canvas.read(low, high).values, whole[:, low[1] : high[1], low[0] : high[0]])
-    places = canvas.placed(Graph.plain([[x, 0] for x in range(3, canvas.size[0] - 3)], [])).positions[:, 0]
+    image = ResampledImage(
+        open_raster(path), np.exp(random.uniform(-1.2, 1, 2)), AS_IS, IntensityStats([0.0], [10.0], False), 1
+    )
+    whole, low = image.read_whole().values, random.integers(image.size // 2)
+    high = random.integers(low + 1, image.size + 1)
+    assert np.array_equal(image.read(low, high).values, whole[:, low[1] : high[1], low[0] : high[0]])
+    places = image.to_world(Graph.plain([[x, 0] for x in range(3, image.size[0] - 3)], [])).positions[:, 0]
     assert 10 * whole[0, 0, 3:-3] == pytest.approx(places, abs=0.1)
 
 
@@ -471,9 +473,12 @@ def test_an_image_that_a_table_lacks_is_not_given_anothers_graph(tmp_path):
     rows = "".join(f'{name},"LINESTRING (10 20, 85 20)"\n' for name in ("tile_0_0", "tile_0_1"))
     (tmp_path / "a.csv").write_text(f"ImageId,WKT_Pix\n{rows}")
     with pytest.raises(InputError, match=r"no graph for .*tile_1_0"):
-        opened(tmp_path / "images", label_path=tmp_path / "a.csv")
+        open_data(tmp_path / "images", label_path=tmp_path / "a.csv")
 
 
 def test_a_second_observers_masks_in_the_same_folder_are_no_images(tmp_path):
     files(tmp_path, {"eye_{}L.png": IMAGE, "eye_{}L_1stHO.png": MASK, "eye_{}L_2ndHO.png": MASK})
-    assert [each.name for each in find_layout(tmp_path, LabelSearch(suffix="_1stHO")).samples] == ["eye_1L", "eye_2L"]
+    assert [sample.name for sample in find_layout(tmp_path, LabelSearch(suffix="_1stHO")).samples] == [
+        "eye_1L",
+        "eye_2L",
+    ]

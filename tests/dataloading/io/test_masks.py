@@ -6,7 +6,7 @@ from PIL import Image
 from scipy import ndimage
 from shapes import TEE, UTM, converted, mask_of, on_map, save, save_geotiff, save_nifti, seeds, similarity, streets
 
-from unraster.dataloading.centerlines.synthetic.vessels import vessel_tree
+from unraster.dataloading.centerlines.synthetic.vessels import random_vessel_tree
 from unraster.graphs.polylines import norms
 from unraster.graphs.vectorize.skeleton import _shore, mask_to_graph
 from unraster.graphs.vectorize.thinning import thinned
@@ -73,7 +73,7 @@ def test_thinning_keeps_every_part_and_every_hole(seed, shape):
 
 
 def test_streets_and_vessel_trees_come_back_from_their_masks():
-    town, tree = streets(3), vessel_tree(np.random.default_rng(1), 64)
+    town, tree = streets(3), random_vessel_tree(np.random.default_rng(1), 64)
     assert similarity(mask_to_graph(mask_of(town, (400, 400)) > 0), town) > 0.95
     assert similarity(mask_to_graph(mask_of(tree, (64,) * 3) > 0), tree, snap=3) > 0.85
 

@@ -13,14 +13,14 @@ from running import LEARNING, made_once, on_ranks, python, run_folder
 from shapes import UTM, drawn, flags, length, mask_of, on_map, save, save_geotiff, save_nifti, similarity, streets
 
 from unraster.commands import main
-from unraster.dataloading.centerlines.synthetic.vessels import vessel_tree
+from unraster.dataloading.centerlines.synthetic.vessels import random_vessel_tree
 from unraster.graphs.coordinates import crs, transforms
 from unraster.graphs.formats import read_graph, read_graphs
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import components
 from unraster.tasks.centerlines import tiling
 
-TOWN, TREE = streets(50, 300), vessel_tree(np.random.default_rng(54), 64)
+TOWN, TREE = streets(50, 300), random_vessel_tree(np.random.default_rng(54), 64)
 
 
 def train(folder, recipe, **settings):
@@ -44,7 +44,7 @@ def roads(tmp_path_factory):
 def vessels(tmp_path_factory):
     def make(folder):
         for seed in range(4):
-            tree = vessel_tree(np.random.default_rng(seed), 64)
+            tree = random_vessel_tree(np.random.default_rng(seed), 64)
             save(folder / f"data/images/{seed}.nii", drawn(tree, (64,) * 3, seed))
             save(folder / f"data/graphs/{seed}.swc", tree)
         train(folder, "vessels", train__max_steps=400, data__patch_size=20)
@@ -68,7 +68,7 @@ def loops_and_parts(graph):
 
 @given(st.lists(st.integers(1, 700), min_size=2, max_size=3), st.integers(100, 300), st.integers(1, 40))
 def test_the_cores_of_tiles_cover_an_image_once_and_windows_share_one_grid(size, core, margin):
-    plan = list(tiling.tiles(np.array(size), core, margin, 8))
+    plan = list(tiling.plan_tiles(np.array(size), core, margin, 8))
     assert sum(np.prod(high - low) for _, (low, high), _ in plan) == np.prod(size)
     for _, (low, high), (start, end) in plan:
         assert (low < high).all()
@@ -117,9 +117,9 @@ def test_seams_neither_break_nor_double_a_road(predict, roads, tmp_path, monkeyp
     along_seams = Graph.plain(places, [[0, 1], [1, 2], [3, 1], [1, 4], [1, 5]], radii=np.full(6, 3.0))
     for truth in (along_seams, streets(7, 512)):
         image = save_geotiff(tmp_path / "a.tif", drawn(truth, (512, 512)))
-        monkeypatch.setitem(tiling.CORE, 2, 1024)
+        monkeypatch.setitem(tiling.CORE_SIDE, 2, 1024)
         whole = predict(roads, image)
-        monkeypatch.setitem(tiling.CORE, 2, 128)
+        monkeypatch.setitem(tiling.CORE_SIDE, 2, 128)
         tiled = predict(roads, image)
         assert loops_and_parts(tiled) == loops_and_parts(whole)
         assert length(tiled) == pytest.approx(length(whole), rel=0.005)
@@ -174,7 +174,7 @@ def test_evaluate_gives_what_predict_and_score_give(cli, roads, tmp_path, labels
 
 @pytest.mark.slow
 def test_evaluate_gives_what_predict_and_score_give_for_volumes(cli, vessels, tmp_path):
-    tree, affine = vessel_tree(np.random.default_rng(9), 96), np.diag([0.8, 0.8, 1.2, 1])
+    tree, affine = random_vessel_tree(np.random.default_rng(9), 96), np.diag([0.8, 0.8, 1.2, 1])
     save_nifti(tmp_path / "data/images/a.nii", drawn(tree, (96,) * 3), affine)
     save_nifti(tmp_path / "data/masks/a.nii", mask_of(tree, (96,) * 3), affine)
     assert assert_evaluate_is_predict_and_score(cli, vessels, tmp_path / "data", ".vtp")["apls"] > 0.2
@@ -199,16 +199,16 @@ def test_what_a_model_cannot_read_is_named_and_does_not_stop_the_rest(cli, roads
         "no such file": tmp_path / "d.png",
     }
     error = cli("predict", roads, *bad.values(), good, "--out", tmp_path / "out/{name}.json", status=2).err
-    for said, path in bad.items():
-        assert any(path.name in line and said in line for line in error.splitlines())
+    for message, path in bad.items():
+        assert any(path.name in line and message in line for line in error.splitlines())
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["good.json"]
     assert "would overwrite the input" in cli("predict", roads, good, "--out", good, "--overwrite", status=2).err
 
 
 def test_a_pixel_size_that_is_wrong_by_a_thousand_is_refused(cli, roads, tmp_path):
     image = save(tmp_path / "a.png", drawn(TOWN, (300, 300)))
-    said = cli("predict", roads, image, "--out", tmp_path / "a.json", "--pixel-size", 1000, status=2).err
-    assert "Check --pixel-size" in said
+    message = cli("predict", roads, image, "--out", tmp_path / "a.json", "--pixel-size", 1000, status=2).err
+    assert "Check --pixel-size" in message
 
 
 @pytest.mark.slow
@@ -221,7 +221,7 @@ def test_a_volume_comes_out_through_its_affine_with_radii_and_no_seams(predict, 
     )
     assert similarity(whole, truth, snap=3) > 0.65
     assert whole.radii.max() == pytest.approx(TREE.radii.max(), abs=0.8)
-    monkeypatch.setitem(tiling.CORE, 3, 16)
+    monkeypatch.setitem(tiling.CORE_SIDE, 3, 16)
     monkeypatch.setitem(tiling._CONTEXT, 3, 2)
     tiled = predict(vessels, image)
     assert loops_and_parts(tiled) == loops_and_parts(whole)
@@ -262,12 +262,14 @@ def test_a_resumed_run_ends_with_the_same_bits_whatever_is_cached(cli, roads, tm
         data__num_workers=1,
     )
     assert resumed["step"] == 40
-    assert equal(*({key: each[key] for key in ("net", "optimizers", "task")} for each in (whole, resumed)))
+    assert equal(*({key: state[key] for key in ("net", "optimizers", "task")} for state in (whole, resumed)))
 
 
 def test_no_key_is_ignored_in_prediction(cli, predict, roads, tmp_path):
     fine = TOWN.mapped(lambda points: 3 * points + 1, 3)
     image = save(tmp_path / "a.png", drawn(fine, (900, 900)))
     assert similarity(predict(roads, image, "--override", "data.image_pixel_size", 1 / 3), fine, 15) > 0.8
-    said = cli("predict", roads, image, "--out", tmp_path / "a.json", "--override", "data.pixel_size", 2, status=2).err
-    assert "its weights fix data.pixel_size" in said
+    message = cli(
+        "predict", roads, image, "--out", tmp_path / "a.json", "--override", "data.pixel_size", 2, status=2
+    ).err
+    assert "its weights fix data.pixel_size" in message

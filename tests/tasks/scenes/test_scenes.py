@@ -12,9 +12,10 @@ from shapes import flags, save
 from unraster.commands import main
 from unraster.configs.encoders import EncoderConfig
 from unraster.configs.scenes import SceneAugment
-from unraster.dataloading.scenes.dataset import SceneDataset, Vocabulary, mirror_images
+from unraster.dataloading.scenes.dataset import SceneDataset
 from unraster.dataloading.scenes.files import Scene, read_scenes
 from unraster.dataloading.scenes.synthetic import write_scenes
+from unraster.dataloading.scenes.vocabulary import Vocabulary, find_mirror_indices
 from unraster.graphs.formats import read_graph, read_graphs
 from unraster.graphs.graph import Graph
 from unraster.metrics.box_map import iou
@@ -24,7 +25,7 @@ SMALL = {"model__backbone": "null", "model__widths": "[24, 32]", "model__blocks"
 SMALL |= {"model__token_width": 32, "model__layers": 1, "data__image_size": 128, "data__batch_size": 4}
 
 
-def thing(number, name, x, y=10, **more):
+def genome_object(number, name, x, y=10, **more):
     return {"object_id": number, "names": [name], "x": x, "y": y, "w": 20, "h": 30, **more}
 
 
@@ -59,9 +60,9 @@ def overfitted(shapes, tmp_path_factory):
 
 
 def test_visual_genome_is_read_with_its_quirks(tmp_path):
-    man, hat = thing(1, "Man", 0, merged_object_ids=[9]), thing(2, "hat", 40)
+    man, hat = genome_object(1, "Man", 0, merged_object_ids=[9]), genome_object(2, "hat", 40)
     inline = {"object_id": 5, "name": "dog", "x": 80, "y": 0, "w": 10, "h": 10}
-    related = [(man, "WEARS", hat), (thing(9, "guy", 1), "wears ", hat), (inline, "near", man)]
+    related = [(man, "WEARS", hat), (genome_object(9, "guy", 1), "wears ", hat), (inline, "near", man)]
     genome(tmp_path, [man, hat], [{"subject": one, "predicate": name, "object": other} for one, name, other in related])
     graph = read_graph(tmp_path / "relationships.json")
     assert (graph.labels.tolist(), graph.directed) == (["man", "hat", "dog"], True)
@@ -70,7 +71,7 @@ def test_visual_genome_is_read_with_its_quirks(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "named", "said"),
+    ("spoil", "named", "message"),
     [
         (lambda folder: (folder / "relationships.json").unlink(), "relationships.json", "missing"),
         (lambda folder: (folder / "images/7.png").rename(folder / "images/8.png"), "objects.json", "image 7"),
@@ -89,12 +90,12 @@ def test_visual_genome_is_read_with_its_quirks(tmp_path):
         ),
     ],
 )
-def test_scenes_that_do_not_fit_together_are_refused(cli, tmp_path, spoil, named, said):
-    one, other = thing(1, "man", 0), thing(2, "hat", 90)
+def test_scenes_that_do_not_fit_together_are_refused(cli, tmp_path, spoil, named, message):
+    one, other = genome_object(1, "man", 0), genome_object(2, "hat", 90)
     spoil(genome(tmp_path, [one, other], [{"subject": one, "predicate": "has", "object": other}]))
     error = cli("train", *flags("scenes", tmp_path, tmp_path, data__val_path=tmp_path, **SMALL), status=2).err
     assert named in error
-    assert said in error
+    assert message in error
 
 
 def test_a_mirror_swaps_left_and_right_and_is_not_used_where_it_would_make_a_label_false():
@@ -106,12 +107,12 @@ def test_a_mirror_swaps_left_and_right_and_is_not_used_where_it_would_make_a_lab
         *(pair("near", side) for side in (1, -1) * 5),
     ]
     scenes = [Scene(None, graph) for graph in graphs]
-    vocabulary = Vocabulary.commonest(scenes, 9, 9)
-    turned = {
+    vocabulary = Vocabulary.from_scenes(scenes, 9, 9)
+    mirrored = {
         name: vocabulary.predicates[row] if row >= 0 else None
-        for name, row in zip(vocabulary.predicates, mirror_images(scenes, vocabulary)[1], strict=True)
+        for name, row in zip(vocabulary.predicates, find_mirror_indices(scenes, vocabulary)[1], strict=True)
     }
-    assert turned == {
+    assert mirrored == {
         "left of": "right of",
         "right of": "left of",
         "on the left side of": None,
@@ -124,7 +125,7 @@ def test_boxes_and_predicates_stay_true_under_augmentation(tmp_path):
     pixels = np.zeros((40, 120), np.uint8)
     pixels[11:30, 41:60] = 255
     scenes = [Scene(save(tmp_path / "a.png", pixels), graph) for graph in (pair("left of"), pair("right of", -1))]
-    data, seen = SceneDataset(scenes, Vocabulary.commonest(scenes, 9, 9), 128, SceneAugment(scale=0.5)), set()
+    data, seen = SceneDataset(scenes, Vocabulary.from_scenes(scenes, 9, 9), 128, SceneAugment(scale=0.5)), set()
     for seed in range(12):
         np.random.seed(seed)
         image, boxes, _, triplets, _ = data[0]
@@ -188,7 +189,7 @@ def test_our_own_graph_files_are_labels_too(cli, shapes, tmp_path):
     shutil.copytree(shapes / "images", tmp_path / "images")
     cli("convert", shapes / "objects.json", "--out", tmp_path / "graphs/{name}.json")
     ours, theirs = (
-        [(each.graph.boxes.tolist(), each.graph.edge_labels.tolist()) for each in read_scenes(folder, (), [])]
+        [(graph.boxes.tolist(), graph.edge_labels.tolist()) for _, graph in read_scenes(folder, (), [])]
         for folder in (tmp_path, shapes)
     )
     assert ours == theirs
@@ -223,7 +224,7 @@ def test_a_backbone_starts_from_its_weights_and_a_checkpoint_needs_them_no_more(
 @pytest.mark.parametrize("backbone", ["resnet10t", "res2net50_26w_4s", "mobilenetv3_small_050"])
 def test_folding_a_backbones_norms_changes_no_feature(backbone):
     encoder = build_encoder(EncoderConfig(name="any", backbone=backbone, stride=8), 2, 3, fetch=False)
-    for norm in (each for each in encoder.modules() if isinstance(each, torch.nn.BatchNorm2d)):
+    for norm in (module for module in encoder.modules() if isinstance(module, torch.nn.BatchNorm2d)):
         torch.nn.init.uniform_(norm.weight, 0.5, 1.5)  # some start at zero, which would hide their whole branch
     encoder(images := torch.randn(2, 3, 64, 64))  # gives the norms statistics of their own
     before = encoder.eval()(images)[0]
