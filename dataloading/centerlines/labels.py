@@ -134,7 +134,7 @@ def _clip_to_image(graph: Graph, image: Raster) -> tuple[Graph, float]:
     spacing = image.affine.spacing
     whole = image.affine.located(replace(graph, lengths=None))
     near = clipped(whole, -2.5 * spacing, (image.size + 1.5) * spacing)
-    share = near.polylines.lengths.sum() / max(whole.polylines.lengths.sum(), 1e-300)
+    share = float(near.polylines.lengths.sum()) / max(float(whole.polylines.lengths.sum()), 1e-300)
     return clipped(near, -0.5 * spacing, (image.size - 0.5) * spacing), share
 
 

@@ -108,7 +108,7 @@ class PatchDataset(BatchDataset):
     def _random_transform(self, case: Case, label_points: Floats, random: np.random.Generator) -> PatchTransform:
         augment, size, axes = self._augment, self._size, len(self._size)
         on_grid = random.random() < _ON_GRID_SHARE
-        matrix = np.eye(axes)
+        matrix: Floats = np.eye(axes)
         if augment.rotate:
             matrix = _random_rotation(case.image.raster.affine.spacing, random, on_grid=on_grid)
         if augment.mirror:

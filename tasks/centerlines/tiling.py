@@ -62,7 +62,8 @@ def predict_candidates(
     margin = int(net.config.reach * stride) + _CONTEXT[axes]
     tiles = list(plan_tiles(image.size, CORE_SIDE[axes], margin, net.size_multiple))
     placed: dict[tuple[int, ...], _PlacedNodes] = {}  # by tile
-    edges, scores = [np.zeros((0, 2), np.int64)], [np.zeros(0)]
+    edges: list[Ints] = [np.zeros((0, 2), np.int64)]
+    scores: list[Floats] = [np.zeros(0)]
     node_count = 0
     for tile in tiles:
         start, end = tile.window
@@ -106,7 +107,7 @@ def _nodes_in_window(placed: dict[tuple[int, ...], _PlacedNodes], tile: Tile) ->
     neighbours = itertools.product(*((at - 1, at, at + 1) for at in tile.grid_index))
     nodes = _concatenate([placed[neighbour] for neighbour in neighbours if neighbour in placed], len(start))
     inside = ((nodes.positions >= start) & (nodes.positions < end)).all(1)
-    return _PlacedNodes(*(field[inside] for field in nodes))
+    return _PlacedNodes(nodes.indices[inside], nodes.positions[inside], nodes.radii[inside])
 
 
 def _is_in_core(positions: Floats, tile: Tile, image_size: Ints, valid_mask: Mask | None) -> Mask:

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 _MAX_ARROWS = 8
 _TEXT_STYLE: dict[str, Any] = {"size": 6, "va": "bottom", "clip_on": True, "parse_math": False}
-_CLASS_STYLE = _TEXT_STYLE | {"color": "white", "bbox": {"color": "#000000a0", "pad": 0.5, "lw": 0}}
-_PREDICATE_STYLE = _TEXT_STYLE | {"ha": "center", "bbox": {"color": "#ffb000d0", "pad": 0.5, "lw": 0}}
+_CLASS_STYLE: dict[str, Any] = _TEXT_STYLE | {"color": "white", "bbox": {"color": "#000000a0", "pad": 0.5, "lw": 0}}
+_PREDICATE_STYLE: dict[str, Any] = _TEXT_STYLE | {"ha": "center", "bbox": {"color": "#ffb000d0", "pad": 0.5, "lw": 0}}
 
 
 @dataclass(frozen=True, eq=False)
