@@ -20,7 +20,7 @@ from unraster.graphs.kdtree import KDTree
 
 
 class GraspBatch(NamedTuple):
-    """B objects, each with P points and up to G true grasps. The dataset's samples lack the axis B."""
+    """B objects, each with P points and up to G true grasps. In one sample, the tensors lack the axis B."""
 
     clouds: Tensor  # (B, P, 3) float32, in metres from each object's centre
     neighbours: list[Tensor]  # (B, centres, K) int64 for each level: indices into the points of the level before

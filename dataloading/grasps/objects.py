@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from unraster.array_types import Floats, Ints
+from unraster.array_types import Floats
 from unraster.configs.grasps import GraspData
 from unraster.dataloading.io.array_files import MOST_BYTES, array_header, require_loadable
 from unraster.dataloading.io.folders import subfolder
@@ -56,7 +57,7 @@ class GraspObject(NamedTuple):
         """The (3,) centre of the scaled object's bounding box, in metres."""
         return self.scale * (self.points.min(0) + self.points.max(0)).astype(float) / 2
 
-    def centred_points(self, indices: Ints | None = None) -> Floats:
+    def centred_points(self, indices: NDArray[np.integer] | None = None) -> Floats:
         """Return all points, or those at `indices`, as (P, 3) metres from the object's centre."""
         points = self.points if indices is None else self.points[indices]
         return self.scale * points - self.centre

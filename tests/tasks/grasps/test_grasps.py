@@ -20,6 +20,7 @@ from unraster.dataloading.grasps.hand import Grasps
 from unraster.dataloading.grasps.hand_files import read_hand
 from unraster.dataloading.grasps.objects import GraspObject, read_objects
 from unraster.errors import InputError
+from unraster.losses.grasps.assignments import Assignments
 from unraster.losses.grasps.terms import grasp_losses, match_grasps
 from unraster.metrics.grasps import GraspPrediction, build_grasp_metrics, count_distinct, joint_entropy, q1
 from unraster.models.grasps.grasp_transformer import _to_rotation_matrices
@@ -260,3 +261,20 @@ def test_grasps_follow_their_object_and_its_unit_is_checked(cli, staged, tmp_pat
     assert "m across" in cli(*command, status=2).err
     cli(*command, "--override", "data.scale", 0.001)
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_assignments_read_back_and_a_file_that_lacks_an_object_is_refused(tmp_path):
+    objects = [GraspObject(code, 0.1, np.eye(3), np.zeros((2, 7))) for code in "ab"]
+    matches, path = torch.tensor([[1, -1, 0], [-1, 0, 1]]), tmp_path / "matches.json"
+    written, read = Assignments(objects, 3), Assignments(objects, 3)
+    written.record([0], matches[:1], 0)
+    assert written.look_up([0, 1])[1].tolist() == [True, False]
+    written.write(path)
+    with pytest.raises(InputError, match=r"does not fit b at scale 0\.1"):
+        read.read(path)
+    written.record([1], matches[1:], 1)
+    written.write(path)
+    read.read(path)
+    assert torch.equal(read.look_up([0, 1])[0], matches)
+    with pytest.raises(InputError, match="as many queries"):
+        Assignments(objects, 4).read(path)
