@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
+from scipy import ndimage
 from shapes import (
     TEE,
     drawn,
@@ -329,16 +330,26 @@ def clean_cases(request, tmp_path_factory):
 
 @settings(max_examples=8)
 @given(seed=seeds)
+@example(seed=5260818)  # nearly all of its targets are on the thinnest vessels
 def test_image_and_targets_move_together_under_augmentation(clean_cases, seed):
     axes = clean_cases[0].graph.axes
-    batch, stride = patches(clean_cases, 64 if axes == 2 else 24, seed, contrast=0, noise=0), 4 if axes == 2 else 2
-    distances = norms(batch.offsets.numpy())
-    image, *cells = (batch.loss_mask.numpy() & (distances < stride)).nonzero()
-    targets = (np.array(cells).T + 0.5) * stride - 0.5 + batch.offsets.numpy()[image, *cells][:, ::-1]
-    inside = ((targets > 1) & (targets < batch.images.shape[-1] - 2)).all(1)
-    on_lines = batch.images[image[inside], 0, *targets[inside].round().astype(int).T]
-    dark, bright = batch.images.min(), batch.images.max()
-    assert ((on_lines - dark) / (bright - dark) > 0.4).float().mean() > 0.95
+    side, stride = (64, 4) if axes == 2 else (24, 2)
+    batch = patches(clean_cases, side, seed, contrast=0, noise=0, on_labels=1)  # or all six patches may be empty
+    offsets, images = batch.offsets.numpy(), batch.images[:, 0].numpy()
+    patch, *cells = (batch.loss_mask.numpy() & (norms(offsets) < stride)).nonzero()
+    targets = (np.array(cells).T + 0.5) * stride - 0.5 + offsets[patch, *cells][:, ::-1]
+    inside = ((targets > 1) & (targets < side - 2)).all(1)
+    radii = batch.radii.numpy()[patch, *cells][inside, None]
+    images = (images - images.min()) / np.ptp(images)
+
+    def brightness(shifts):
+        return ndimage.map_coordinates(images, [patch[inside], *(targets[inside] + shifts).T], order=1)
+
+    # Resampling blurs the thinnest vessels to about a third of the full brightness.
+    assert (brightness(0) > 0.25).mean() > 0.97
+    # The walls on both sides are equally bright. A shift of half a pixel makes them differ by 0.2 to 0.3.
+    for direction in np.eye(axes):
+        assert abs((brightness(radii * direction) - brightness(-radii * direction)).mean()) < 0.17
 
 
 def test_links_are_true_along_a_road_and_false_between_neighbouring_ones(tmp_path):
