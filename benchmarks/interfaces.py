@@ -22,7 +22,7 @@ from timing import unraster as command
 
 import unraster
 from unraster.dataloading.afm.readers.base import ReadOptions
-from unraster.dataloading.afm.readers.sources import open_part
+from unraster.dataloading.afm.readers.parts import open_part
 
 LARGE, SHARD, SHARDS = 10_000, 30_000, 10
 

@@ -18,7 +18,7 @@ from torch.nn import functional
 from unraster.commands import main
 from unraster.configs.afm.elements import BOND_RADII
 from unraster.configs.schema import ModelConfig
-from unraster.dataloading.afm.bonds import bonded
+from unraster.dataloading.afm.bonds import find_bonds
 from unraster.graphs.graph import Graph
 from unraster.losses.afm.base import AfmLoss
 from unraster.models.afm.base import MODELS, AfmModel
@@ -52,7 +52,7 @@ class Maps(NamedTuple):
             positions.append(places[middle[:, axis]] + shift * (places[1] - places[0]))
         found, labels = torch.stack(positions, 1).cpu(), class_names[elements[:, *peaks.T].argmax(0).cpu().numpy()]
         radii = torch.tensor([BOND_RADII[label] for label in labels])
-        edges = bonded(found[None], radii[None])[0].triu().nonzero().numpy()
+        edges = find_bonds(found[None], radii[None])[0].triu().nonzero().numpy()
         return Graph(found.numpy(), labels, edges, heat[*peaks.T].cpu().numpy(), np.ones(len(edges)))
 
 

@@ -12,36 +12,41 @@ from unraster.metrics.graph_f1 import MatchCounts
 from unraster.models.afm.thresholds import Thresholds
 from unraster.runtime.distributed.collectives import all_gather
 
-type Judge = Callable[[Graph, Graph], MatchCounts]
-
 
 class GraphScores(Metric):
-    """Updated with (candidates, truth) pairs. Scores every setting in `choices`, and reports the best.
+    """Scores each of several threshold settings, and reports the best. It is updated with (candidates, truth) pairs.
 
-    Of equally good settings the first wins. `chosen` is told which one that was.
+    `compare` counts the matches between a molecule and its truth. Of equally good `choices` the first wins, and
+    `on_best` is called with it.
     """
 
     def __init__(
-        self, judge: Judge, radius: float, choices: Sequence[Thresholds], chosen: Callable[[Thresholds], None]
+        self,
+        compare: Callable[[Graph, Graph], MatchCounts],
+        radius: float,
+        choices: Sequence[Thresholds],
+        on_best: Callable[[Thresholds], None],
     ) -> None:
-        self._judge, self._radius, self._choices, self._chosen = judge, radius, choices, chosen
-        self._all_at_once = Thresholds(*np.array(choices).T[..., None])
+        self._compare, self._radius, self._choices, self._on_best = compare, radius, choices, on_best
+        self._all_choices = Thresholds(*np.array(choices).T[..., None])
         super().__init__()
 
     def reset(self) -> None:
-        self._tallies: NDArray[np.float64] = np.zeros((len(self._choices), len(MatchCounts._fields)))
+        self._counts: NDArray[np.float64] = np.zeros((len(self._choices), len(MatchCounts._fields)))
 
     def update(self, output: Any) -> None:
         for candidates, truth in output:
-            nodes, edges = self._all_at_once.kept(candidates)
-            # Most settings give one of a few graphs, and each graph is judged once.
+            nodes, edges = self._all_choices.select(candidates)
+            # Most settings give one of a few graphs, and each graph is compared once.
             keys = [row.tobytes() for row in np.concatenate([nodes, edges], 1)]
             rows = {key: row for row, key in enumerate(keys)}
-            judged = {key: self._judge(candidates.subgraph(nodes[row], edges[row]), truth) for key, row in rows.items()}
-            self._tallies += np.array([judged[key] for key in keys])
+            counts = {
+                key: self._compare(candidates.subgraph(nodes[row], edges[row]), truth) for key, row in rows.items()
+            }
+            self._counts += np.array([counts[key] for key in keys])
 
     def compute(self) -> dict[str, float]:
-        scores = [MatchCounts(*row).scores(self._radius) for row in np.sum(all_gather(self._tallies), 0).tolist()]
-        best = int(np.argmax([each["node_f1"] + each["edge_f1"] + each["exact"] for each in scores]))
-        self._chosen(self._choices[best])
-        return scores[best]
+        by_choice = [MatchCounts(*row).scores(self._radius) for row in np.sum(all_gather(self._counts), 0).tolist()]
+        best = int(np.argmax([scores["node_f1"] + scores["edge_f1"] + scores["exact"] for scores in by_choice]))
+        self._on_best(self._choices[best])
+        return by_choice[best]

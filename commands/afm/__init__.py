@@ -1,1 +1,1 @@
-"""Commands of the job `afm`: AFM stacks into molecules."""
+"""The commands that only the AFM job has."""

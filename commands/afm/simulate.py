@@ -8,6 +8,7 @@ from unraster.errors import InputError, require_extra
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of `simulate` to `parser`."""
     add = parser.add_argument
     add(
         "molecules",
@@ -24,13 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bits", type=int, choices=(8, 32), default=8, help="32 stores Hz; 8 scales each slice to bytes (default)")
     add("--keep-orientation", action="store_true", help="turn only about z, as for a molecule on a substrate")
     add("--varied", action="store_true", help="vary tip, heights and amplitude, and add neighbours; use --poses 4")
-    add("--seed", type=natural, default=0)
+    add("--seed", type=natural, default=0, help="of the poses and the tips (default: 0)")
     add("--shard", type=natural, default=0, metavar="I", help="this job's number, from 0")
-    add_overwrite(parser)
     add("--shards", type=positive_int, default=1, metavar="N", help="jobs that share the work; the last joins it")
+    add_overwrite(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Simulate this shard's stacks, and say whether the file is complete."""
     if arguments.shard >= arguments.shards:
         raise InputError(
             f"--shard is {arguments.shard}. With --shards {arguments.shards}, give 0 to {arguments.shards - 1}."
@@ -50,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     simulation = Simulation(
         molecules, arguments.out, settings, arguments.poses, arguments.seed, arguments.bits, arguments.overwrite
     )
-    if owed := simulation.run(arguments.shard, arguments.shards):
-        print(f"Shard {arguments.shard} is done. {arguments.out} appears once the others have done {owed} more blocks.")
+    if left := simulation.run(arguments.shard, arguments.shards):
+        print(f"Shard {arguments.shard} is done. {arguments.out} appears once the others have done {left} more blocks.")
     else:
         print(f"{arguments.out} holds {simulation.samples} stacks of {len(molecules)} molecules.")

@@ -12,8 +12,8 @@ BOND_RADII = {"H": 0.32, "B": 0.82, "C": 0.77, "N": 0.75, "O": 0.73, "F": 0.71}
 BOND_RADII |= {"Si": 1.11, "P": 1.06, "S": 1.02, "Cl": 0.99, "Br": 1.14, "I": 1.33}
 
 
-def symbol(element: str) -> str:
-    """The symbol for a symbol in any letter case, or for an atomic number."""
+def element_symbol(element: str) -> str:
+    """Return the usual symbol for a symbol in any letter case, or for an atomic number. Raises ValueError."""
     if element.isdecimal() and 0 < int(element) < len(SYMBOLS):
         return SYMBOLS[int(element)]
     if element.capitalize() in SYMBOLS[1:]:

@@ -11,37 +11,37 @@ from unraster.configs.schema import Section
 class ProposeRefineConfig(LevelsConfig):
     name: str = "propose_refine"
     cell_size: PositiveFloat = 0.5
-    """of the finest level; rounded to whole pixels"""
+    """Cell size of the finest feature map in angstrom, rounded to whole pixels."""
     queries: Annotated[int, Field(ge=8)] = 32
-    """peaks that training refines; raised if the data needs more. Prediction refines them all"""
+    """Number of heat map peaks that training refines; raised if the data needs more."""
     token_width: Annotated[int, Field(gt=0, multiple_of=4)] = 64
-    """of the transformer"""
+    """Hidden size of the transformer's tokens."""
     layers: PositiveInt = 3
-    """of the transformer"""
+    """Number of transformer layers."""
     sight: PositiveFloat = 8.0
-    """how far a query's attention reaches"""
+    """Range of a query's attention, in angstrom."""
     min_distance: NonNegativeFloat = 0.7
-    """nearer peaks of one heat map are one node"""
+    """Non-maximum suppression distance between peaks of one heat map, in angstrom."""
 
 
 class LossConfig(Section):
     heat: NonNegativeFloat = 1.0
-    """weight of the dense head's heat"""
+    """Weight of the heat map loss."""
     cell_position: NonNegativeFloat = 6.0
-    """of its positions"""
+    """Weight of the dense head's position loss."""
     cell_label: NonNegativeFloat = 1.5
-    """of its classes"""
+    """Weight of the dense head's classification loss."""
     position: NonNegativeFloat = 7.0
-    """of the queries' positions"""
+    """Weight of the refined atoms' position loss."""
     label: NonNegativeFloat = 1.5
-    """of their classes"""
+    """Weight of the refined atoms' classification loss."""
     hint: NonNegativeFloat = 1.0
-    """of the partial charges"""
+    """Weight of the auxiliary loss on partial charges."""
     score: NonNegativeFloat = 1.0
-    """of their scores"""
+    """Weight of the refined atoms' confidence loss."""
     edge: NonNegativeFloat = 0.5
-    """of the bonds"""
+    """Weight of the bond loss."""
     heat_sigma: PositiveFloat = 0.3
-    """the width of a node on its heat map"""
+    """Standard deviation of an atom's Gaussian on the heat map, in angstrom."""
     match_radius: PositiveFloat = 0.7
-    """a query is never matched to a node farther away"""
+    """Greatest distance at which a query is matched to an atom, in angstrom."""

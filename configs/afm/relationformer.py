@@ -13,36 +13,36 @@ Term = Literal["class", "nodes", "boxes", "cards", "edges"]
 class RelationformerConfig(ModelConfig):
     name: str = "relationformer"
     dim: Annotated[int, Field(ge=2, le=3)] = 3
-    """3: MONAI's SE-ResNet on the stack as a volume. 2: torchvision's ResNet. Both start at random"""
+    """Backbone: 3 is MONAI's 3D SE-ResNet, and 2 is torchvision's ResNet. Neither is pretrained."""
     depths: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=4)] = (4, 4, 16, 4)
-    """bottlenecks in each stage. Four stages have a stride of 32; each one fewer halves it"""
+    """Bottleneck blocks in each backbone stage. Four stages have stride 32; each one fewer halves it."""
     num_feature_levels: PositiveInt = 1
-    """maps that attention reads: the last stages from stride 8 on, then coarser ones"""
+    """Number of feature maps for attention: the last stages from stride 8, then coarser ones."""
     hidden_dim: PositiveInt = 384
-    """the transformer's width"""
+    """Hidden size of the transformer."""
     nheads: PositiveInt = 6
-    """attention heads; in 3D, 6 or 26"""
+    """Number of attention heads; with `dim: 3`, either 6 or 26."""
     enc_layers: NonNegativeInt = 6
-    """of its encoder"""
+    """Number of transformer encoder layers."""
     dec_layers: PositiveInt = 4
-    """of its decoder"""
+    """Number of transformer decoder layers."""
     dim_feedforward: PositiveInt = 1024
-    """the width of their MLPs"""
+    """Hidden size of the transformer's feed-forward networks."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """in them"""
+    """Dropout probability in the transformer."""
     activation: Literal["relu", "gelu"] = "relu"
-    """in them"""
+    """Activation function of the transformer's feed-forward networks."""
     obj_token: Annotated[int, Field(ge=2)] = 80
-    """the most atoms in a sample"""
+    """Number of object tokens, which limits the atoms in a sample."""
     rln_token: NonNegativeInt = 1
-    """relation tokens"""
+    """Number of relation tokens."""
     dummy_token: NonNegativeInt = 0
-    """tokens with no head"""
+    """Number of extra tokens that no head reads."""
     rln_attn: bool = True
-    """a relation token sees the image only through the other tokens"""
+    """Let relation tokens see the image only through the other tokens."""
 
     @model_validator(mode="after")
-    def _heads_fit(self) -> Self:
+    def _check_heads(self) -> Self:
         if self.dim == 3 and self.nheads not in (6, 26):
             raise ValueError("in 3D each head starts out towards a neighbouring cell, so nheads must be 6 or 26")
         if self.hidden_dim % self.nheads:
@@ -52,30 +52,32 @@ class RelationformerConfig(ModelConfig):
 
 class RelationformerLossConfig(Section):
     terms: Annotated[tuple[Term, ...], Field(min_length=1)] = ("class", "nodes", "boxes", "cards", "edges")
-    """that are computed"""
+    """Loss terms that are computed."""
     w_class: NonNegativeFloat = 3.0
-    """weight of `class`"""
+    """Weight of the classification loss, `class`."""
     w_node: NonNegativeFloat = 2.0
-    """of `nodes`"""
+    """Weight of the L1 position loss, `nodes`."""
     w_bbox: NonNegativeFloat = 3.0
-    """of `boxes`"""
+    """Weight of the generalised IoU loss, `boxes`."""
     w_card: NonNegativeFloat = 1.0
-    """of `cards`"""
+    """Weight of the logged error in the atom count, `cards`."""
     w_edge: NonNegativeFloat = 4.0
-    """of `edges`"""
+    """Weight of the bond loss, `edges`."""
     c_class: NonNegativeFloat = 2.0
-    """weight of the matcher's cost of class"""
+    """Weight of the class cost in Hungarian matching."""
     c_node: NonNegativeFloat = 5.0
-    """and of position"""
+    """Weight of the position cost in Hungarian matching."""
     no_object: NonNegativeFloat = 1.0
-    """the weight of an unmatched token in `class`"""
+    """Weight of an unmatched token in the classification loss."""
     pairs: PositiveInt = 120
-    """trained on in a sample"""
+    """Number of token pairs in a sample that the bond loss covers."""
     positive_pairs: PositiveInt = 40
-    """the most true edges among them"""
+    """Greatest number of true bonds among the sampled pairs."""
 
 
 class PublishedTrain(AfmTrain):
+    """The optimizer settings of the published recipe."""
+
     optimizer: OptimizerName = "adamw"
     base_lr: PositiveFloat = 1e-4
     warmup_lr: NonNegativeFloat = 1e-9
@@ -84,7 +86,7 @@ class PublishedTrain(AfmTrain):
 
 
 class PublishedAugment(AugmentConfig):
-    """None at all."""
+    """The published recipe has no augmentation."""
 
     rotate: bool = False
     mirror: bool = False

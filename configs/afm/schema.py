@@ -15,8 +15,14 @@ from pydantic import (
     model_validator,
 )
 
-from unraster.configs.afm.elements import BOND_RADII, symbol
-from unraster.configs.afm.original_format import PICKS, RENAMED, has_original_keys, is_whole_original, translated
+from unraster.configs.afm.elements import BOND_RADII, element_symbol
+from unraster.configs.afm.original_format import (
+    IMPLIED_KEYS,
+    RENAMED,
+    has_original_keys,
+    is_original_config,
+    translate_original_keys,
+)
 from unraster.configs.afm.propose_refine import LossConfig, ProposeRefineConfig
 from unraster.configs.schema import (
     SCHEMAS,
@@ -30,7 +36,7 @@ from unraster.configs.schema import (
     as_list,
 )
 
-Element = Annotated[str, AfterValidator(symbol)]
+Element = Annotated[str, AfterValidator(element_symbol)]
 Elements = Annotated[tuple[Element, ...], BeforeValidator(as_list)]
 Group = Annotated[Elements, Field(min_length=1)]
 
@@ -39,42 +45,43 @@ class AfmData(DataConfig):
     max_val_samples: PositiveInt = 128
     val_batch_size: PositiveInt | None = 32
     element_groups: Annotated[tuple[Group, ...], Field(min_length=1)] = (("H",), ("C",), ("N",), ("O",), ("F",))
-    """the classes; an entry may be a list of elements"""
+    """Elements to learn, one class each; a nested list shares a class."""
     ignore_elements: Elements = ()
-    """a substrate, for example"""
+    """Elements to leave out of the labels, such as a substrate."""
     bond_radii: dict[Element, PositiveFloat] = Field(default_factory=dict)
-    """add to or replace [the table](scores.md#definitions), as in `{Na: 1.54}`"""
+    """Covalent radii in angstrom that extend or replace the built-in ones, such as `{Na: 1.54}`."""
     depth_cut: PositiveFloat = 0.8
-    """atoms down to this far below the top atom must be found"""
+    """Depth below the top atom within which atoms must be found, in angstrom."""
     depth_margin: NonNegativeFloat = 0.7
-    """atoms down to this much deeper are trained on too"""
+    """Further depth below `depth_cut` within which atoms are trained on, in angstrom."""
     pixel_size: PositiveFloat | None = None
-    """for files [that record none](data.md#what-a-file-does-not-say)"""
+    """Pixel size in angstrom, for files that record no scan window."""
     origin: tuple[float, float] = (0.0, 0.0)
-    """of the first pixel, for those"""
+    """Position of the first pixel in angstrom, for files that record no scan window."""
     z_step: PositiveFloat | None = None
-    """between slices, in place of what the files record"""
+    """Height step between slices in angstrom, replacing what the files record."""
     order: Literal["far-first", "near-first"] | None = None
-    """of the slices, likewise: `far-first` or `near-first`"""
+    """Order of the height slices, `far-first` or `near-first`, replacing what the files record."""
     axes: Literal["xyz", "yxz", "zxy", "zyx"] | None = None
-    """the order of the axes of NumPy arrays; if unset, the heights are first or last, and x comes before y"""
+    """Axis order of NumPy arrays. If unset, heights are first or last, and x precedes y."""
     scan_pass: PositiveInt | None = None
-    """the pass to read of Nanonis scans that were recorded in several"""
+    """Number of the pass to read from multi-pass Nanonis scans."""
     tip: NonNegativeInt = 0
-    """which to read, of a file with several"""
+    """Index of the tip to read from files that hold several."""
     model_pixel_size: PositiveFloat | None = None
-    """that the model works at; if unset, the first training sample's"""
+    """Pixel size in angstrom that stacks are resampled to. If unset, the first training sample's."""
     model_slices: PositiveInt | None = None
-    """that it takes; if unset, as many as the training stacks have"""
+    """Number of height slices that the model takes. If unset, that of the training stacks."""
     cache_mb: NonNegativeInt | None = None
-    """data up to this size is held on the device; if unset, 256 or a quarter of a GPU's memory"""
+    """Largest data set to cache on the device, in MB. If unset, 256, or a quarter of GPU memory."""
 
     @property
     def radii(self) -> dict[str, float]:
+        """The covalent radius of each element that has one, in angstrom."""
         return BOND_RADII | self.bond_radii
 
     @model_validator(mode="after")
-    def _usable_elements(self) -> Self:
+    def _check_elements(self) -> Self:
         learned = [element for group in self.element_groups for element in group]
         named = [*learned, *self.ignore_elements]
         for element in named:
@@ -86,6 +93,8 @@ class AfmData(DataConfig):
 
 
 class AfmTrain(TrainConfig):
+    """The usual training keys, with the defaults that suit AFM."""
+
     optimizer: OptimizerName = "muon"
     base_lr: PositiveFloat = 6e-3
     weight_decay: NonNegativeFloat = 0.25
@@ -93,43 +102,47 @@ class AfmTrain(TrainConfig):
 
 
 class AfmLog(LogConfig):
+    """The usual logging keys, with the name of an AFM run."""
+
     exp_name: str = "afm"
 
 
 class AugmentConfig(Section):
     rotate: bool = True
-    """turn each sample by any angle"""
+    """Rotate each sample by a random angle."""
     mirror: bool = True
-    """mirror half of them"""
+    """Mirror half of the samples."""
     window: Annotated[float, Field(ge=4, le=128)] | None = 12.0
-    """the side of the square that training looks through; null for the whole stack"""
+    """Side of the random training crop in angstrom; null uses the whole stack."""
     margin: NonNegativeFloat = 1.0
-    """the window is shifted at random, keeping this clear of a molecule that fits it"""
+    """Distance kept between a molecule and the crop's edge, in angstrom."""
     noise: NonNegativeFloat = 0.03
-    """the greatest deviation of faint noise; a normalised slice peaks near 4"""
+    """Greatest standard deviation of Gaussian noise; a normalised slice peaks near 4."""
     background: NonNegativeFloat = 0.8
-    """the greatest deviation of a shift of each slice's level, in the same unit"""
+    """Greatest standard deviation of each slice's random offset, in normalised units."""
     blank_share: Annotated[float, Field(ge=0, lt=1)] = 0.01
-    """of samples that are replaced by noise on a slope, with no atoms"""
+    """Fraction of samples that are replaced by blank scans without atoms."""
     scale: Annotated[float, Field(ge=0, le=0.3)] = 0.0
-    """the greatest change of the logarithm of the scale"""
+    """Greatest random change of scale, as a natural logarithm."""
     grain: NonNegativeFloat = 0.0
-    """the greatest deviation of a real scan's noise, with its streaks and spikes"""
+    """Greatest standard deviation of scan noise with streaks and spikes, in normalised units."""
     drift: NonNegativeFloat = 0.0
-    """the farthest that a slice drifts from the nearest one"""
+    """Greatest sideways drift of a slice from the nearest one, in angstrom."""
     tilt: NonNegativeFloat = 0.0
-    """the deviation of a tilted background at the window's edge, at most"""
+    """Greatest standard deviation of a tilted background at the crop's edge, in normalised units."""
     cutouts: Fraction = 0.0
-    """the chance of each of five tries to blank a small rectangle of a slice"""
+    """Probability of each of five cutouts, which blank a small rectangle of a slice."""
 
 
 class AfmOutput(Section):
     rotations: Annotated[int, Field(ge=1, le=8)] = 1
-    """views of a scan that `predict` and `evaluate` let [vote](afm_co.md#confidence)"""
+    """Number of rotated and mirrored views for test-time augmentation in `predict` and `evaluate`."""
 
 
 @SCHEMAS.register("afm")
 class AfmConfig(Config):
+    """The whole config of an AFM run, with the sections of the default model."""
+
     model_base = "unraster.models.afm:AfmModel"
 
     data: AfmData
@@ -142,15 +155,15 @@ class AfmConfig(Config):
 
     @classmethod
     def implied_keys(cls, values: Mapping[str, Any]) -> dict[str, str]:
-        return PICKS if is_whole_original(values) else {}
+        return IMPLIED_KEYS if is_original_config(values) else {}
 
     @classmethod
     def translate_keys(
         cls, values: dict[str, Any], model_name: str | None, file: Path | None
     ) -> tuple[dict[str, Any], list[str]]:
         notes: list[str] = []
-        if model_name != PICKS["model.name"]:
+        if model_name != IMPLIED_KEYS["model.name"]:
             return values, notes
         if file and has_original_keys(values):
-            values, notes = translated(file, values)
+            values, notes = translate_original_keys(file, values)
         return {RENAMED.get(key, key): value for key, value in values.items()}, notes

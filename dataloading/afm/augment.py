@@ -1,82 +1,109 @@
-"""Batched augmentation that moves each graph with its image."""
+"""Batched augmentation of AFM stacks: random crops that move each graph with its image, and noise."""
 
 import functools
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from unraster.configs.afm.schema import AugmentConfig
 from unraster.dataloading.afm.batch import GraphBatch
-from unraster.dataloading.afm.image_ops import warp
+from unraster.dataloading.afm.image_ops import is_on_image, pixel_ramps, warp
 from unraster.runtime.device import constant_tensor
 
-RANDOM_NUMBERS = 12  # for each sample: four for its view, six to disturb it, one for its scale and one to wear it
+_DRAW_WIDTHS = (1, 1, 2, 1, 1, 1, 1, 2, 1, 1)  # how many numbers each field of `AugmentDraws` takes
+RANDOM_NUMBERS = sum(_DRAW_WIDTHS)
 _NOISE_STARTS = 1 << 16
+# Normalising a blank scan blows its noise up to a deviation of 1.6, or its slope to a height of 3.
+_BLANK_NOISE, _BLANK_SLOPE = 2, 3
 
 
-def on_image(positions: Tensor, shape: tuple[int, ...], pixel_size: float) -> Tensor:
-    """Which of the positions (..., D) lie on some pixel."""
-    pixels = positions[..., : len(shape)] / pixel_size
-    return ((pixels >= -0.5) & (pixels <= constant_tensor(shape, positions.device) - 0.5)).all(-1)
+class AugmentDraws(NamedTuple):
+    """All randomness of a batch's augmentation. Each field is uniform in [0, 1), and (B,) unless noted."""
+
+    angle: Tensor
+    mirror: Tensor
+    crop_position: Tensor  # (B, 2)
+    blank: Tensor
+    noise_seed: Tensor
+    background: Tensor
+    noise_level: Tensor
+    blank_slope: Tensor  # (B, 2)
+    scale: Tensor
+    artifact_seed: Tensor
+
+    @classmethod
+    def from_uniform(cls, numbers: Tensor) -> AugmentDraws:
+        """Name the columns of (B, RANDOM_NUMBERS) uniform numbers."""
+        return cls(*(columns.squeeze(1) for columns in numbers.split(_DRAW_WIDTHS, 1)))
 
 
-def random_views(
-    images: Tensor, graphs: GraphBatch, pixel_size: float, random: Tensor, config: AugmentConfig
+def crop_randomly(
+    images: Tensor, graphs: GraphBatch, pixel_size: float, draws: AugmentDraws, config: AugmentConfig
 ) -> tuple[Tensor, GraphBatch]:
-    """Mirror and turn each image (B, C, X, Y) with its graph, and look at both through a shifted window.
+    """Mirror, rotate, scale and crop each image of (B, heights, x, y) together with its graph.
 
-    A graph that fits the window, with a margin, lies anywhere in it. On a larger one the window lies anywhere, and
-    the nodes outside it are masked. `random` is (B, RANDOM_NUMBERS) in [0, 1), and decides everything.
+    A graph that fits the crop, with a margin, lies anywhere in it. On a larger one the crop lies anywhere, and the
+    nodes outside it are masked.
     """
     if config.window is None and not (config.rotate or config.mirror or config.scale):
         return images, graphs
-    rows, columns = images.shape[2:] if config.window is None else [round(config.window / pixel_size)] * 2
-    shape = rows, columns
-    angle = 2 * math.pi * random[:, 0] * config.rotate
-    cos, sin, hand = angle.cos(), angle.sin(), 1 - 2 * ((random[:, 1] < 0.5) & config.mirror)
-    motion = torch.stack([cos, -sin * hand, sin, cos * hand], -1).view(-1, 2, 2)
-    scale = (config.scale * (2 * random[:, 10, None, None] - 1)).exp()  # a scanner's calibration is never exact
-    motion, back = motion * scale, motion / scale
+    shape = (images.shape[2], images.shape[3])
+    if config.window is not None:
+        side = round(config.window / pixel_size)
+        shape = (side, side)
+    angle = 2 * math.pi * draws.angle * config.rotate
+    cos, sin = angle.cos(), angle.sin()
+    handedness = 1 - 2 * ((draws.mirror < 0.5) & config.mirror)
+    rotation = torch.stack([cos, -sin * handedness, sin, cos * handedness], -1).view(-1, 2, 2)
+    scale = (config.scale * (2 * draws.scale[:, None, None] - 1)).exp()  # a scanner's calibration is never exact
+    forward, backward = rotation * scale, rotation / scale
 
-    # An empty graph is looked at as if it had one node, in the middle of its image.
+    # An empty graph is cropped as if it had one node, in the middle of its image.
     middle = (constant_tensor(images.shape[2:], images.device) - 1) / 2
-    anchors = torch.cat([graphs.positions[..., :2] / pixel_size, middle.expand(len(images), 1, 2)], 1) @ motion.mT
+    anchors = torch.cat([graphs.positions[..., :2] / pixel_size, middle.expand(len(images), 1, 2)], 1) @ forward.mT
     absent = torch.cat([~graphs.mask, graphs.mask.any(1, keepdim=True)], 1)[..., None]
     margin = config.margin / pixel_size
+    # The crop's corner when the graph touches its low edges, and when it touches its high ones.
     flush_low = anchors.masked_fill(absent, torch.inf).amin(1) - margin
     flush_high = anchors.masked_fill(absent, -torch.inf).amax(1) + margin - (constant_tensor(shape, images.device) - 1)
-    corner = torch.lerp(flush_low, flush_high, random[:, 2:4])[:, None]
+    corner = torch.lerp(flush_low, flush_high, draws.crop_position)[:, None]
 
-    views = warp(images, back.mT, (corner @ back)[:, 0], shape)
+    crops = warp(images, backward.mT, (corner @ backward)[:, 0], shape)
     positions = torch.cat([(anchors[:, :-1] - corner) * pixel_size, graphs.positions[..., 2:]], -1)
-    return views, graphs._replace(positions=positions, mask=graphs.mask & on_image(positions, shape, pixel_size))
+    return crops, graphs._replace(positions=positions, mask=graphs.mask & is_on_image(positions, shape, pixel_size))
 
 
-def disturb(images: Tensor, graphs: GraphBatch, random: Tensor, config: AugmentConfig) -> tuple[Tensor, GraphBatch]:
-    """Add noise to normalised images (B, C, X, Y) and shift each slice's level. A few become blank scans."""
+def add_noise(
+    images: Tensor, graphs: GraphBatch, draws: AugmentDraws, config: AugmentConfig
+) -> tuple[Tensor, GraphBatch]:
+    """Add noise and an offset to each slice of normalised (B, heights, x, y). A few samples become blank scans."""
     if not (config.noise or config.background or config.blank_share):
         return images, graphs
-    blank = random[:, 4] < config.blank_share
-    noise = noise_stretches(random[:, 5], images[0].numel()).view_as(images)
+    blank = draws.blank < config.blank_share
+    noise = draw_normal(draws.noise_seed, images[0].numel()).view_as(images)
     # In a crowded scan, the background near a molecule is not that of the border. It drifts from slice to slice.
-    levels = noise[:, :, 0, 0].cumsum(1) * (config.background * random[:, 6:7] ** 2 / images.shape[1] ** 0.5)
-    # Normalising a blank scan blows its noise up to a deviation of 1.6, or its slope to a height of 3.
-    deviation = random[:, 7] * torch.where(blank, 2, config.noise)
-    slope = (6 * random[:, 8:10] - 3) * blank[:, None]
-    along_x, along_y = (torch.linspace(-1, 1, size, device=images.device) for size in images.shape[2:])
-    plane = slope[:, 0, None, None] * along_x[:, None] + slope[:, 1, None, None] * along_y
+    offset_step = config.background * draws.background[:, None] ** 2 / images.shape[1] ** 0.5
+    offsets = noise[:, :, 0, 0].cumsum(1) * offset_step
+    deviation = draws.noise_level * torch.where(blank, _BLANK_NOISE, config.noise)
+    slope = (2 * _BLANK_SLOPE * draws.blank_slope - _BLANK_SLOPE) * blank[:, None]
+    ramp_x, ramp_y = pixel_ramps(images)
+    plane = slope[:, 0, None, None] * ramp_x + slope[:, 1, None, None] * ramp_y
 
-    images = (images * ~blank[:, None, None, None]).add_(plane[:, None]).add_(levels[..., None, None])
+    images = (images * ~blank[:, None, None, None]).add_(plane[:, None]).add_(offsets[..., None, None])
     return images.addcmul_(noise, deviation[:, None, None, None]), graphs._replace(mask=graphs.mask & ~blank[:, None])
 
 
-def noise_stretches(random: Tensor, length: int) -> Tensor:
-    """(B, length) normal numbers. A stretch of one fixed noise is as good as a generator for each, and far quicker."""
-    stretches = _noise(length + _NOISE_STARTS, random.device).unfold(0, length, 1)
-    return stretches.index_select(0, (random * _NOISE_STARTS).long())
+def draw_normal(seeds: Tensor, length: int) -> Tensor:
+    """Return (B, length) standard normal numbers for (B,) seeds in [0, 1).
+
+    Each row is a stretch of one fixed noise, which is as good as a generator for each sample, and far quicker.
+    """
+    stretches = _fixed_noise(length + _NOISE_STARTS, seeds.device).unfold(0, length, 1)
+    return stretches.index_select(0, (seeds * _NOISE_STARTS).long())
 
 
 @functools.cache
-def _noise(size: int, device: torch.device) -> Tensor:
+def _fixed_noise(size: int, device: torch.device) -> Tensor:
     return torch.randn(size, generator=torch.Generator().manual_seed(0)).to(device)

@@ -8,12 +8,13 @@ from torch import Tensor
 from unraster.runtime.seeding import derive_seeds
 
 BOND_FACTOR = 1.2
+_HASH_ROUNDS = 3
 
 
-def bonded(positions: Tensor, radii: Tensor) -> Tensor:
-    """(B, N, N) bool: atoms nearer than 1.2 times the sum of their radii. A radius of 0 marks padding.
+def find_bonds(positions: Tensor, radii: Tensor) -> Tensor:
+    """Return the (B, N, N) bool adjacency of atoms that are nearer than 1.2 times the sum of their radii.
 
-    `positions` is (B, N, 3) and `radii` (B, N), both in angstrom.
+    `positions` is (B, N, 3) and `radii` (B, N), both in angstrom. A radius of 0 marks padding.
     """
     distances = torch.cdist(positions, positions, compute_mode="donot_use_mm_for_euclid_dist")
     real = radii > 0
@@ -22,15 +23,15 @@ def bonded(positions: Tensor, radii: Tensor) -> Tensor:
     return bonds
 
 
-def fingerprints(numbers: NDArray[np.integer], bonds: NDArray[np.bool_]) -> NDArray[np.uint64]:
-    """(B,) hashes that are equal for all poses and atom orders of a molecule (Weisfeiler-Lehman, three rounds).
+def hash_molecules(numbers: NDArray[np.integer], bonds: NDArray[np.bool_]) -> NDArray[np.uint64]:
+    """Return (B,) Weisfeiler-Lehman hashes, which are equal for all poses and atom orders of a molecule.
 
     `numbers` is (B, N) atomic numbers with 0 as padding, and `bonds` (B, N, N).
     """
     sample, atom, neighbour = np.nonzero(bonds)
     colours = derive_seeds(numbers)
-    for _ in range(3):
-        around = np.zeros_like(colours)
-        np.add.at(around, (sample, atom), colours[sample, neighbour])
-        colours = derive_seeds(colours, around)
-    return np.where(numbers > 0, colours, np.uint64(0)).sum(1)
+    for _ in range(_HASH_ROUNDS):
+        neighbour_sums = np.zeros_like(colours)
+        np.add.at(neighbour_sums, (sample, atom), colours[sample, neighbour])
+        colours = derive_seeds(colours, neighbour_sums)
+    return np.where(numbers > 0, colours, np.uint64(0)).sum(1, dtype=np.uint64)

@@ -1,7 +1,8 @@
-"""Labelled AFM stacks as a dataset."""
+"""Labelled AFM stacks as a dataset, and its split into training and validation samples."""
 
+import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -13,19 +14,21 @@ from torch import Tensor
 
 from unraster.configs.afm.schema import AfmData
 from unraster.dataloading.afm.augment import RANDOM_NUMBERS
-from unraster.dataloading.afm.heights import Wanted
+from unraster.dataloading.afm.heights import HeightSpec
 from unraster.dataloading.afm.labels import AtomLabels, Atoms
-from unraster.dataloading.afm.readers.base import BadPixels, ReadOptions
-from unraster.dataloading.afm.readers.sources import has_part, open_part
-from unraster.dataloading.afm.scans import Scans, assumed_windows
-from unraster.dataloading.old_splits import split_by_group
+from unraster.dataloading.afm.readers.base import ATOMIC_NUMBER, BadPixels, ReadOptions
+from unraster.dataloading.afm.readers.parts import has_part, open_part
+from unraster.dataloading.afm.scans import Scans, assume_windows
 from unraster.dataloading.sampling import BatchDataset, Draw
-from unraster.errors import InputError
+from unraster.dataloading.split_policy import Groups, split_data
+from unraster.errors import InputError, data_key_name
 from unraster.runtime.device import to_device
 from unraster.runtime.seeding import uniform_from_seeds
 
 DEMO_DATA = Path(__file__).parents[1] / "demo"
+VALIDATION_PARTS = ("val", "test")  # of data with its own split, the first that it has is validated on
 _CHECKSUM_BYTES = 128 << 20
+_BYTES_PER_ATOM = 28  # in `Atoms`
 
 
 class StoredBatch(NamedTuple):
@@ -34,11 +37,21 @@ class StoredBatch(NamedTuple):
     stacks: Tensor  # (B, heights, x, y)
     atoms: Atoms
     indices: Tensor  # (B,) samples of the file
-    random: Tensor  # (B, RANDOM_NUMBERS) in [0, 1)
+    random: Tensor  # (B, RANDOM_NUMBERS) in [0, 1), for `AugmentDraws`
+
+
+def read_options(config: AfmData) -> ReadOptions:
+    """Return the options for the readers that a config gives. Messages then name its keys."""
+    return ReadOptions(config.tip, config.axes, config.scan_pass, data_key_name)
 
 
 class LabelledFile:
-    """A checked file. With `pixel_size`, `slices` and `steps`, its stacks are brought to a model's."""
+    """The checked stacks and atoms of a file or a folder, with `notes` on what had to be assumed.
+
+    With `pixel_size`, `slices` and `step_range`, its stacks are resampled to a model's. `parts` picks from data that
+    has its own split. `inherited` names the keys of `config` that were set for other data, and so give way to what
+    this file records.
+    """
 
     def __init__(
         self,
@@ -46,162 +59,181 @@ class LabelledFile:
         config: AfmData,
         pixel_size: float | None = None,
         slices: int | None = None,
-        steps: tuple[float, float] | None = None,
+        step_range: tuple[float, float] | None = None,
         parts: tuple[str, ...] = ("train",),
         inherited: Sequence[str] = (),
     ) -> None:
-        """`inherited` names the keys that were set for other data, and yield to what this file says."""
-        options = ReadOptions(config.tip, config.axes, config.scan_pass)
-        file, self.description, said = open_part(path, options, parts, config.val_path if "train" in parts else None)
-        self.notes = list[str]()
+        excluded = config.val_path if "train" in parts else None
+        file, self.description, reader_notes = open_part(path, read_options(config), parts, excluded)
+
+        window_notes = []
         if (windows := file.windows()) is None:
-            size = None if file.usual_window and "pixel_size" in inherited else config.pixel_size
-            windows = assumed_windows(file, size, config.origin, inherited="origin" in inherited)
-            self.notes.append(
+            stored_size = None if file.default_window and "pixel_size" in inherited else config.pixel_size
+            windows = assume_windows(file, stored_size, config.origin, origin_is_inherited="origin" in inherited)
+            window_notes.append(
                 f"{path} records no scan window: pixels are taken to be {windows.spacing[0, 0]:g} angstrom "
                 f"(data.pixel_size), with the first at {tuple(windows.origin[0].tolist())} (data.origin)."
             )
         elif config.pixel_size and not windows.has_pixel_size(config.pixel_size):
-            self.notes.append(f"{path} records its scan windows, so data.pixel_size does not apply to it.")
-        wanted = Wanted(slices or config.model_slices, steps, config.z_step, config.order)
-        if file.heights() is not None and (
-            yielding := [key for key in ("z_step", "order") if key in inherited and getattr(config, key)]
-        ):
-            wanted = wanted._replace(**dict.fromkeys(yielding))
-            self.notes.append(
-                f"{path} records its heights, so the run's data.{' and data.'.join(yielding)} do not apply."
-            )
-        self.scans = Scans(file, windows, pixel_size or config.model_pixel_size, wanted)
-        self.notes += [
-            note.replace("--z-step", "data.z_step").replace("--order", "data.order").replace("--axes", "data.axes")
-            for note in (*said, *self.scans.heights.notes)
-        ]
+            window_notes.append(f"{path} records its scan windows, so data.pixel_size does not apply to it.")
+        self.notes = list(window_notes)
+
+        height_spec = HeightSpec(slices or config.model_slices, step_range, config.z_step, config.order, data_key_name)
+        overruled = [key for key in ("z_step", "order") if key in inherited and getattr(config, key)]
+        if overruled and file.heights() is not None:
+            height_spec = height_spec._replace(**dict.fromkeys(overruled))  # type: ignore[arg-type]
+            keys = " and ".join(map(data_key_name, overruled))
+            self.notes.append(f"{path} records its heights, so the run's {keys} do not apply.")
+        self.scans = Scans(file, windows, pixel_size or config.model_pixel_size, height_spec)
+        self.notes += [*reader_notes, *self.scans.heights.notes]
+
         try:
             self.labels = AtomLabels(self.scans, config)
-        except InputError as error:  # what was assumed may be the cause
-            lines = [str(error), *(note for note in self.notes if "scan window" in note)]
+        except InputError as label_error:
+            lines = [str(label_error), *window_notes]  # what was assumed may be the cause
             try:
                 self.scans.check_pixels()
-            except BadPixels as also:
-                lines.append(str(also))
+            except BadPixels as pixel_error:
+                lines.append(str(pixel_error))
             raise InputError("\n".join(lines)) from None
         self.scans.check_pixels()
 
+    def stored_atoms(self, samples: NDArray[np.int64]) -> Iterator[NDArray[np.float32]]:
+        """Yield the (rows, 5) atoms of each of `samples` as the file stores them, with their padding."""
+        for block in self.scans.split_into_blocks(samples):
+            yield from self.scans.file.atoms(block)
+
 
 class AfmDataset(BatchDataset):
-    """Some samples of a file: read batch by batch, or after `hold` from memory."""
+    """Some samples of a labelled file, or all of them. They are read batch by batch, or after `cache` from memory."""
 
-    def __init__(self, file: LabelledFile, samples: NDArray[np.int64] | None = None) -> None:
+    def __init__(self, file: LabelledFile, samples: Sequence[int] | NDArray[np.int64] | None = None) -> None:
         self.file = file
-        self.samples = np.arange(len(file.scans)) if samples is None else samples
-        self._held: tuple[Tensor, Atoms] | None = None
+        self.samples = np.arange(len(file.scans)) if samples is None else np.asarray(samples, np.int64)
+        self._cached: tuple[Tensor, Atoms] | None = None
 
     def __len__(self) -> int:
         return len(self.samples)
 
     @property
-    def bytes(self) -> int:
-        return len(self) * (self.file.scans.sample_bytes + 28 * self.file.labels.most_atoms)
+    def cache_bytes(self) -> int:
+        """The memory that `cache` would take."""
+        return len(self) * (self.file.scans.sample_bytes + _BYTES_PER_ATOM * self.file.labels.max_atoms)
 
     def describe_sample(self, index: int) -> str:
+        """Name a sample for a message."""
         return f"sample {self.samples[index]} of {self.file.scans.file.path.name}"
 
     def checksums(self) -> dict[str, int]:
-        """Of a large file's pixels, those of evenly spread samples: reading them all would keep each start waiting."""
-        scans, pixels = self.file.scans, 0
-        for block in scans.blocks(self.samples[:: -(-len(self) * scans.stored_bytes // _CHECKSUM_BYTES)]):
+        """Return checksums of the labels and the pixels. Of a large file, only evenly spread samples are read."""
+        scans = self.file.scans
+        stride = math.ceil(len(self) * scans.stored_bytes / _CHECKSUM_BYTES)
+        pixels = 0
+        for block in scans.split_into_blocks(self.samples[::stride]):
             pixels = zlib.crc32(np.ascontiguousarray(scans.file.pixels(block)).data, pixels)
         return {"labels": self.file.labels.checksum, "pixels": pixels}
 
     def identities(self) -> list[tuple[str, object]]:
-        """By their atoms, which other stacks of the same scene have too."""
-        blocks = self.file.scans.blocks(self.samples)
-        rows = (each[each[:, 4] > 0] for block in blocks for each in self.file.scans.file.atoms(block))
-        return [(self.describe_sample(index), hash(each.tobytes())) for index, each in enumerate(rows) if len(each)]
+        """Return each sample's name and a hash of its atoms, which other stacks of the same scene share."""
+        scenes = (rows[rows[:, ATOMIC_NUMBER] > 0] for rows in self.file.stored_atoms(self.samples))
+        return [
+            (self.describe_sample(index), hash(atoms.tobytes())) for index, atoms in enumerate(scenes) if len(atoms)
+        ]
 
-    def hold(self, device: torch.device) -> None:
-        scans, done = self.file.scans, 0
-        for block in scans.blocks(self.samples):
+    def cache(self, device: torch.device) -> None:
+        """Read all samples into the memory of `device`."""
+        scans = self.file.scans
+        start = 0
+        for block in scans.split_into_blocks(self.samples):
             stacks = scans.read(block)
-            if done == 0:  # filled in place: joining the blocks would need the memory twice
-                held = torch.empty((len(self), *stacks.shape[1:]), dtype=stacks.dtype, device=device)
-            held[done : done + len(block)] = stacks
-            done += len(block)
-        self._held = held, Atoms(*(part.to(device) for part in self.file.labels.read(self.samples)))
+            if start == 0:  # filled in place: joining the blocks would need the memory twice
+                all_stacks = torch.empty((len(self), *stacks.shape[1:]), dtype=stacks.dtype, device=device)
+            all_stacks[start : start + len(block)] = stacks
+            start += len(block)
+        self._cached = all_stacks, Atoms(*(part.to(device) for part in self.file.labels.read(self.samples)))
 
     def read(self, draw: Draw) -> StoredBatch:
+        """Return the drawn samples, with the random numbers for their augmentation."""
         indices = self.samples[draw.indices]
-        if self._held is None:
+        if self._cached is None:
             stacks, atoms = self.file.scans.read(indices), self.file.labels.read(indices)
         else:
-            rows = to_device(torch.from_numpy(draw.indices), self._held[0].device)
-            stacks = self._held[0].index_select(0, rows)
-            atoms = Atoms(*(part.index_select(0, rows) for part in self._held[1]))
+            all_stacks, all_atoms = self._cached
+            rows = to_device(torch.from_numpy(draw.indices), all_stacks.device)
+            stacks = all_stacks.index_select(0, rows)
+            atoms = Atoms(*(part.index_select(0, rows) for part in all_atoms))
         random = torch.from_numpy(uniform_from_seeds(draw.seeds, RANDOM_NUMBERS))
         return StoredBatch(stacks, atoms, torch.from_numpy(indices), random)
 
-    def without_padding(self, batch: StoredBatch) -> list[StoredBatch]:
-        """The batch in runs of scans of one size, each cut back to that size, as `predict` sees them."""
+    def split_by_size(self, batch: StoredBatch) -> list[StoredBatch]:
+        """Split a batch into runs of scans of one size, each without its padding, as `predict` sees them."""
         scans = self.file.scans
         if not scans.differ_in_size:
             return [batch]
-        parts, start = [], 0
-        for (rows, columns), run in groupby(scans.shapes[batch.indices.cpu().numpy()].tolist()):
-            own = slice(start, start := start + len(list(run)))
-            atoms = Atoms(*(part[own] for part in batch.atoms))
-            parts.append(
-                StoredBatch(batch.stacks[own, :, :rows, :columns], atoms, batch.indices[own], batch.random[own])
-            )
-        return parts
+        batches = []
+        start = 0
+        for (rows, columns), same_size in groupby(scans.shapes[batch.indices.cpu().numpy()].tolist()):
+            run = slice(start, start + len(list(same_size)))
+            stacks = batch.stacks[run, :, :rows, :columns]
+            atoms = Atoms(*(part[run] for part in batch.atoms))
+            batches.append(StoredBatch(stacks, atoms, batch.indices[run], batch.random[run]))
+            start = run.stop
+        return batches
 
 
 def open_splits(config: AfmData) -> tuple[AfmDataset, AfmDataset, list[str]]:
-    """The training and the validation samples, and what the log should say about them."""
-    val_path = config.val_path or (config.data_path if has_part(config.data_path, "val") else None)
+    """Return the training and the validation samples, and what the log should say about them."""
+    has_own_split = not config.val_path and has_part(config.data_path, "val")
+    train_file = val_file = _open_training_file(config, config.data_path if has_own_split else config.val_path)
+    samples = range(len(train_file.scans))
+    notes = list(train_file.notes)
+
+    def read_validation(path: Path) -> range:
+        nonlocal val_file
+        scans = train_file.scans
+        val_file = LabelledFile(
+            path, config, scans.pixel_size, scans.heights.slices, scans.heights.step_range, VALIDATION_PARTS
+        )
+        _require_targets(val_file)
+        notes.extend(val_file.notes)
+        return range(len(val_file.scans))
+
+    def find_groups() -> Groups:
+        molecules = train_file.labels.molecule_hashes
+        if (molecules != molecules[0]).any():
+            return Groups(molecules)
+        notes.append(f"{config.data_path} shows one molecule only, so validation is on other poses of it.")
+        poses = [hash(rows.tobytes()) for rows in train_file.stored_atoms(np.asarray(samples))]
+        return Groups(np.asarray(samples), contents=poses)
+
+    split = split_data(
+        config,
+        samples,
+        read_validation=read_validation,
+        own_split=lambda: (samples, read_validation(config.data_path)) if has_own_split else None,
+        find_groups=find_groups,
+    )
+    return AfmDataset(train_file, split.train), AfmDataset(val_file, split.val), notes
+
+
+def _open_training_file(config: AfmData, val_path: Path | None) -> LabelledFile:
+    """If the training data is bad, the error also has the faults of the validation data in `val_path`."""
     try:
-        file = _with_atoms(LabelledFile(config.data_path, config))
-    except InputError as error:
-        try:  # so that one message has the faults of both
+        file = LabelledFile(config.data_path, config)
+        _require_targets(file)
+    except InputError as train_error:
+        try:
             if val_path:
-                LabelledFile(val_path, config, parts=("val", "test"))
-        except InputError as also:
-            raise InputError("\n".join(dict.fromkeys(f"{error}\n{also}".splitlines()))) from None
+                LabelledFile(val_path, config, parts=VALIDATION_PARTS)
+        except InputError as val_error:
+            raise InputError("\n".join(dict.fromkeys(f"{train_error}\n{val_error}".splitlines()))) from None
         raise
-    if val_path:
-        heights = file.scans.heights
-        val_file = _with_atoms(
-            LabelledFile(val_path, config, file.scans.pixel_size, heights.slices, heights.steps, ("val", "test"))
-        )
-        return AfmDataset(file), AfmDataset(val_file), file.notes + val_file.notes
-    groups, notes = file.labels.molecules, file.notes
-    if (groups == groups[0]).all():
-        first_copy: dict[object, int] = {}
-        scenes = (
-            each.tobytes()
-            for block in file.scans.blocks(np.arange(len(groups)))
-            for each in file.scans.file.atoms(block)
-        )
-        groups = np.array(
-            [first_copy.setdefault(hash(scene), number) for number, scene in enumerate(scenes)], np.uint64
-        )
-        if len(first_copy) == 1:
-            raise InputError(
-                f"{config.data_path} has one pose of one molecule, and validation needs another. Set data.val_path."
-            )
-        notes = [*notes, f"{config.data_path} shows one molecule only, so validation is on other poses of it."]
-    held_out = split_by_group(groups, config.val_share, config.max_val_samples, config.seed)
-    return AfmDataset(file, np.flatnonzero(~held_out)), AfmDataset(file, np.flatnonzero(held_out)), notes
+    return file
 
 
-def checksum(*datasets: AfmDataset) -> int:
-    """Tells whether these are the same samples of files with the same labels, wherever the files now lie."""
-    return zlib.crc32(repr([(each.file.labels.checksum, zlib.crc32(each.samples.data)) for each in datasets]).encode())
-
-
-def _with_atoms(file: LabelledFile) -> LabelledFile:
-    if file.labels.most_learned == 0:
+def _require_targets(file: LabelledFile) -> None:
+    if file.labels.max_target_atoms == 0:
         raise InputError(
             f"{file.scans.file.path}: xyz has no atom to learn in any sample. Check that its last column holds "
             "atomic numbers, and that data.ignore_elements leaves some."
         )
-    return file

@@ -1,4 +1,4 @@
-"""Pixels to world units and back."""
+"""Converting between pixel indices and positions in angstrom."""
 
 from dataclasses import dataclass
 
@@ -15,14 +15,16 @@ class Frame:
 
     @classmethod
     def from_window(cls, first: ArrayLike, last: ArrayLike, shape: tuple[int, ...]) -> Frame:
-        """From the centres of the first and the last pixel."""
+        """Return the frame of an image of `shape`, given the centres (..., D) of its first and last pixel."""
         origin = np.asarray(first, np.float64)
         return cls(origin, (np.asarray(last, np.float64) - origin) / (np.array(shape) - 1))
 
     def to_world(self, pixels: ArrayLike) -> NDArray[np.float64]:
+        """Return the positions of the pixel indices (..., D), which may be fractions."""
         return self.origin + np.asarray(pixels) * self.spacing
 
     def to_pixels(self, world: ArrayLike) -> NDArray[np.float64]:
+        """Return the fractional pixel indices of the positions (..., D)."""
         return (np.asarray(world) - self.origin) / self.spacing
 
     def has_pixel_size(self, size: float | tuple[float, float]) -> bool:

@@ -1,1 +1,1 @@
-"""Losses of the job `afm`: AFM stacks into molecules."""
+"""The losses of the AFM models, and the model outputs that they read."""

@@ -1,4 +1,4 @@
-"""The set criterion of the propose-then-refine model. Every term is a sum, to be divided by the true nodes."""
+"""The usual AFM loss: dense terms on the heat maps, and set terms on the queries after Hungarian matching."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -15,72 +15,75 @@ from unraster.losses.hungarian import UNMATCHED, hungarian
 from unraster.runtime.device import constant_tensor
 
 TERMS = ("heat", "cell_position", "cell_label", "position", "label", "hint", "score", "edge")
+_DISTANCE_COST = 1.4  # in matching, at the match radius; the class and the score each cost up to 1
+_QUALITY_STEEPNESS = 10
 
 
 class GraphOutput(NamedTuple):
-    """B images, K queries with M neighbours each, D coordinates, C classes, H hints; all float32."""
+    """A model's output for B images, with K queries of M neighbours each. Tensors are float32 unless noted.
 
-    dense: Tensor  # (B, *cells, maps, 1 + D + C): heat logit, offset from the centre in cells, class logits
+    D, C and A are the spec's `coordinates`, `classes` and `auxiliary`.
+    """
+
+    dense: Tensor  # (B, *cells, heat maps, 1 + D + C): heat logit, offset from the centre in cells, class logits
+    stride: int  # pixels along the side of a cell of `dense`
     valid: Tensor  # (B, K) bool; False where there were fewer peaks than queries
-    positions: Tensor  # (B, K, D)
+    positions: Tensor  # (B, K, D) angstrom, as in `GraphBatch`
     score_logits: Tensor  # (B, K)
     label_logits: Tensor  # (B, K, C)
-    hints: Tensor  # (B, K, H)
-    neighbours: Tensor  # (B, K, M) int64 queries
-    edge_valid: Tensor  # (B, K, M) bool: both ends are valid, and within reach
+    auxiliary: Tensor  # (B, K, A)
+    neighbours: Tensor  # (B, K, M) int64: the queries that each may be joined to
+    edge_valid: Tensor  # (B, K, M) bool: both ends are valid, and near enough
     edge_logits: Tensor  # (B, K, M); the same from either end
 
 
 class ProposeRefineLoss(AfmLoss):
+    """The loss of a `GraphOutput`. Every term is divided by the number of true nodes."""
+
     Config = LossConfig
 
     def __init__(self, config: Any, spec: GraphSpec, device: torch.device) -> None:
         super().__init__(config, spec, device)
-        self._config, self._spec = config.loss, spec
-        self._grid = CellGrid.nearest_to(config.model.cell_size, spec.pixel_size)
-        self._heat_maps = torch.tensor(spec.heat_maps, device=device)
-        self._around = torch.tensor(list(itertools.product((-1, 0, 1), repeat=spec.axes)), device=device)
+        self._class_heat_maps = torch.tensor(spec.class_heat_maps, device=device)
+        self._neighbourhood = torch.tensor(list(itertools.product((-1, 0, 1), repeat=spec.axes)), device=device)
 
     def counts(self, truth: GraphBatch) -> dict[str, Tensor]:
         return dict.fromkeys(TERMS, truth.mask.sum())
 
     def __call__(self, output: GraphOutput, truth: GraphBatch) -> dict[str, Tensor]:
-        """Each term depends on its head even with no true node, so that no rank skips a gradient."""
-        return self._dense_terms(output.dense, truth) | self._query_terms(output, truth)
+        # Each term depends on its head even with no true node, so that no rank skips a gradient.
+        return self._dense_terms(output, truth) | self._query_terms(output, truth)
 
     def term_weights(self) -> dict[str, float]:
-        return {name: getattr(self._config, name) for name in TERMS}
+        return {name: getattr(self.config.loss, name) for name in TERMS}
 
+    @torch.no_grad()
     def match(self, output: GraphOutput, truth: GraphBatch) -> Tensor:
-        """(B, K): the true node of each query, or UNMATCHED."""
-        with torch.no_grad():
-            distance = distances(output.positions, truth.positions[:, None]) / self._config.match_radius
-            true_labels = truth.labels[:, None].expand_as(distance)
-            cost = (
-                1.4 * distance
-                - output.label_logits.softmax(-1).gather(2, true_labels)
-                - output.score_logits.sigmoid()[..., None]
-            )
-            return hungarian(cost, (distance <= 1) & output.valid[..., None] & truth.mask[:, None])
+        """Return (B, K): the index of each query's true node, or UNMATCHED."""
+        distance = distances(output.positions, truth.positions[:, None]) / self.config.loss.match_radius
+        label_probs = output.label_logits.softmax(-1).gather(2, truth.labels[:, None].expand_as(distance))
+        cost = _DISTANCE_COST * distance - label_probs - output.score_logits.sigmoid()[..., None]
+        return hungarian(cost, (distance <= 1) & output.valid[..., None] & truth.mask[:, None])
 
-    def _dense_terms(self, dense: Tensor, truth: GraphBatch) -> dict[str, Tensor]:
-        """Each true node teaches the cells around it, by the Gaussian of their distance from it."""
-        spec, shape = self._spec, dense.shape[1:-2]
-        cells = self._grid.cells(truth.positions[..., : spec.axes])[:, :, None] + self._around
+    def _dense_terms(self, output: GraphOutput, truth: GraphBatch) -> dict[str, Tensor]:
+        """Each true node is the target of the cells around it, weighted by a Gaussian of their distance from it."""
+        spec, shape = self.spec, output.dense.shape[1:-2]
+        grid = CellGrid.from_stride(output.stride, spec.pixel_size)
+        cells = grid.to_cells(truth.positions[..., : spec.axes])[:, :, None] + self._neighbourhood
         inside = ((cells >= 0) & (cells < constant_tensor(shape, cells.device))).all(-1) & truth.mask[..., None]
-        offsets = truth.positions[:, :, None] - pad(self._grid.centres(cells), (0, spec.coordinates - spec.axes))
-        weights = (-offsets[..., : spec.axes].square().sum(-1) / (2 * self._config.heat_sigma**2)).exp() * inside
-        places = (flat_cells(cells, shape) * spec.maps + self._heat_maps[truth.labels][..., None]) * inside
+        offsets = truth.positions[:, :, None] - pad(grid.to_positions(cells), (0, spec.coordinates - spec.axes))
+        weights = (-offsets[..., : spec.axes].square().sum(-1) / (2 * self.config.loss.heat_sigma**2)).exp() * inside
+        indices = (flat_cells(cells, shape) * spec.heat_maps + self._class_heat_maps[truth.labels][..., None]) * inside
 
-        rows = dense.flatten(1, -2)
-        target = torch.zeros_like(rows[..., 0]).scatter_reduce_(1, places.flatten(1), weights.flatten(1), "amax")
-        _, predicted, logits = pick(rows, places).split(spec.outputs, -1)
+        rows = output.dense.flatten(1, -2)
+        target = torch.zeros_like(rows[..., 0]).scatter_reduce_(1, indices.flatten(1), weights.flatten(1), "amax")
+        _, predicted_offsets, label_logits = pick(rows, indices).split(spec.output_sizes, -1)
         shares = weights / weights.sum(-1, keepdim=True).clamp(min=1e-6)
-        errors = torch.linalg.vector_norm(predicted * self._grid.size - offsets, dim=-1)
+        errors = torch.linalg.vector_norm(predicted_offsets * grid.size - offsets, dim=-1)
         return {
             "heat": binary_cross_entropy_with_logits(rows[..., 0], target, reduction="sum"),
             "cell_position": (errors * shares).sum(),
-            "cell_label": (_label_losses(logits, truth.labels[..., None].expand_as(places)) * shares).sum(),
+            "cell_label": (_label_losses(label_logits, truth.labels[..., None].expand_as(indices)) * shares).sum(),
         }
 
     def _query_terms(self, output: GraphOutput, truth: GraphBatch) -> dict[str, Tensor]:
@@ -88,15 +91,15 @@ class ProposeRefineLoss(AfmLoss):
         matched, nodes = matches != UNMATCHED, matches.clamp(min=0)
         errors = torch.linalg.vector_norm(output.positions - pick(truth.positions, nodes), dim=-1)
         # The score learns to say "a node, and well placed": it falls through a half at half the match radius.
-        quality = matched * torch.sigmoid(10 * (0.5 - errors.detach() / self._config.match_radius))
-        joined = pick(truth.adjacency, nodes).gather(2, pick(nodes, output.neighbours))
-        pairs = matched[..., None] & pick(matched, output.neighbours) & output.edge_valid
+        quality = matched * torch.sigmoid(_QUALITY_STEEPNESS * (0.5 - errors.detach() / self.config.loss.match_radius))
+        is_edge = pick(truth.adjacency, nodes).gather(2, pick(nodes, output.neighbours))
+        edge_mask = matched[..., None] & pick(matched, output.neighbours) & output.edge_valid
         return {
             "position": (errors * matched).sum(),
             "label": (_label_losses(output.label_logits, pick(truth.labels, nodes)) * matched).sum(),
-            "hint": ((output.hints - pick(truth.hints, nodes)).abs().sum(-1) * matched).sum(),
-            "score": _binary_losses(output.score_logits, quality, output.valid),
-            "edge": _binary_losses(output.edge_logits, joined, pairs),
+            "hint": ((output.auxiliary - pick(truth.auxiliary, nodes)).abs().sum(-1) * matched).sum(),
+            "score": _masked_binary_loss(output.score_logits, quality, output.valid),
+            "edge": _masked_binary_loss(output.edge_logits, is_edge, edge_mask),
         }
 
 
@@ -104,5 +107,5 @@ def _label_losses(logits: Tensor, labels: Tensor) -> Tensor:
     return cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="none").view_as(labels)
 
 
-def _binary_losses(logits: Tensor, targets: Tensor, counted: Tensor) -> Tensor:
-    return binary_cross_entropy_with_logits(logits, targets.float(), counted.float(), reduction="sum")
+def _masked_binary_loss(logits: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
+    return binary_cross_entropy_with_logits(logits, targets.float(), mask.float(), reduction="sum")

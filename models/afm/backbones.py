@@ -15,13 +15,13 @@ class Backbone(nn.Module):
 
     def __init__(self, axes: int, channels: int, depths: Sequence[int]) -> None:
         super().__init__()
-        four = [*depths, 1, 1, 1][:4]  # both libraries build four stages
+        four_depths = [*depths, 1, 1, 1][:4]  # both libraries build four stages
         net: nn.Module
         if axes == 3:
             from monai.networks.nets.senet import SENet
 
             options = {"groups": 1, "reduction": 16, "inplanes": 64, "downsample_kernel_size": 1, "input_3x3": False}
-            net = SENet(3, channels, "se_resnet_bottleneck", four, dropout_prob=None, **options)  # type: ignore[arg-type]
+            net = SENet(3, channels, "se_resnet_bottleneck", four_depths, dropout_prob=None, **options)  # type: ignore[arg-type]
             for module in net.modules():
                 if isinstance(module, nn.Conv3d):
                     module.__class__ = Conv3d
@@ -29,17 +29,18 @@ class Backbone(nn.Module):
         else:
             from torchvision.models.resnet import Bottleneck, ResNet
 
-            net = ResNet(Bottleneck, four)
+            net = ResNet(Bottleneck, four_depths)
             first = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
             nn.init.kaiming_normal_(first.weight, mode="fan_out")
             self.stem = nn.Sequential(first, *map(net.get_submodule, ("bn1", "relu", "maxpool")))
         self.stages = nn.ModuleList(net.get_submodule(f"layer{number + 1}") for number in range(len(depths)))
 
     def fold_batch_norm(self) -> None:
+        """Merge each batch norm into the convolution before it, for inference."""
         fold_in_order(self)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """Each stage's map."""
+        """Return each stage's feature map for images of (B, channels, *size)."""
         maps = [self.stem(images)]
         for stage in self.stages:
             maps.append(stage(maps[-1]))

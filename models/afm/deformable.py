@@ -1,6 +1,6 @@
 """The deformable transformer (Zhu et al., 2021) for two or three axes, with no compiled extension.
 
-Places are (..., axes) in [0, 1], in the order of the array's axes. A level is one feature map's shape.
+Locations are (..., axes) in [0, 1], in the order of the array's axes. A level is one feature map.
 """
 
 import itertools
@@ -12,20 +12,22 @@ from torch import Tensor, nn
 
 from unraster.configs.afm.relationformer import RelationformerConfig
 
-POINTS = 4
-type Levels = Sequence[Sequence[int]]
+POINTS = 4  # that a head samples on each level
+type LevelShapes = Sequence[Sequence[int]]
 
 
 def cell_centres(shape: Sequence[int], device: torch.device) -> Tensor:
-    """(cells, axes), in the order of a flattened map."""
+    """Return the (cells, axes) locations of a feature map's cells, in the order of the flattened map."""
     lines = [(torch.arange(size, device=device) + 0.5) / size for size in shape]
     return torch.stack(torch.meshgrid(*lines, indexing="ij"), -1).flatten(0, -2)
 
 
-def position_code(places: Tensor, width: int) -> Tensor:
-    """Sines and cosines of each axis, joined and cut to `width`."""
-    waves = math.ceil(width / (2 * places.shape[-1]))
-    angles = 2 * math.pi * places[..., None] / 10000 ** (torch.arange(waves, device=places.device) / waves)
+def sinusoidal_embedding(locations: Tensor, width: int) -> Tensor:
+    """Return (..., width): the sines and cosines of each axis of the locations, joined and cut to `width`."""
+    frequencies = math.ceil(width / (2 * locations.shape[-1]))
+    angles = (
+        2 * math.pi * locations[..., None] / 10000 ** (torch.arange(frequencies, device=locations.device) / frequencies)
+    )
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(-3)[..., :width]
 
 
@@ -35,43 +37,43 @@ class DeformableAttention(nn.Module):
     def __init__(self, width: int, heads: int, levels: int, axes: int) -> None:
         super().__init__()
         self.heads, self.axes = heads, axes
-        self.offsets, self.weights = (nn.Linear(width, heads * levels * POINTS * each) for each in (axes, 1))
-        self.values, self.merge = nn.Linear(width, width), nn.Linear(width, width)
+        self.offsets = nn.Linear(width, heads * levels * POINTS * axes)
+        self.weights = nn.Linear(width, heads * levels * POINTS)
+        self.values = nn.Linear(width, width)
+        self.merge = nn.Linear(width, width)
         with torch.no_grad():
             for layer in (self.values, self.merge):
                 nn.init.xavier_uniform_(layer.weight)
-            for zeroed in (
-                self.offsets.weight,
-                self.weights.weight,
-                self.weights.bias,
-                self.values.bias,
-                self.merge.bias,
-            ):
-                zeroed.zero_()
-            steps = _directions(heads, axes)[:, None, None] * torch.arange(1, POINTS + 1)[:, None]
+            for layer in (self.offsets, self.weights):
+                layer.weight.zero_()
+            for layer in (self.weights, self.values, self.merge):
+                layer.bias.zero_()
+            steps = _initial_directions(heads, axes)[:, None, None] * torch.arange(1, POINTS + 1)[:, None]
             self.offsets.bias.copy_(steps.expand(-1, levels, -1, -1).flatten())
 
-    def forward(self, queries: Tensor, references: Tensor, features: Tensor, levels: Levels) -> Tensor:
-        """`queries` (B, Q, width) at `references` (Q, axes) read `features` (B, cells of all levels, width)."""
+    def forward(self, queries: Tensor, references: Tensor, features: Tensor, levels: LevelShapes) -> Tensor:
+        """Return what `queries` (B, Q, width) at `references` (Q, axes) read in `features` (B, all cells, width)."""
         batch, count, _ = queries.shape
-        # Heads join the batch: (B * heads, Q, levels, points, ...). A place needs more digits than autocast's.
-        offsets, weights = (
-            layer(queries).float().view(batch, count, self.heads, len(levels), POINTS, -1).transpose(1, 2).flatten(0, 1)
-            for layer in (self.offsets, self.weights)
-        )
+
+        def per_head(values: Tensor) -> Tensor:
+            """Return (B * heads, Q, levels, points, -1) in float32: a location needs more digits than autocast's."""
+            return values.float().view(batch, count, self.heads, len(levels), POINTS, -1).transpose(1, 2).flatten(0, 1)
+
+        offsets = per_head(self.offsets(queries))
+        weights = per_head(self.weights(queries))
         weights = weights.flatten(2).softmax(-1).view(-1, 1, count, len(levels), POINTS)
         maps = self.values(features).float().mT.split([math.prod(shape) for shape in levels], -1)
-        mixed = []
+        by_level = []
         for level, (values, shape) in enumerate(zip(maps, levels, strict=True)):
-            places = [
+            locations = [
                 references[:, None, axis] + offsets[:, :, level, :, axis] / size for axis, size in enumerate(shape)
             ]
-            grid = 2 * torch.stack(places[::-1], -1) - 1  # grid_sample takes the last axis first
-            read = _interpolate(
-                values.reshape(batch * self.heads, -1, *shape), grid if self.axes == 2 else grid[:, None]
-            )
-            mixed.append((read.view(len(read), -1, count, POINTS) * weights[..., level, :]).sum(-1))
-        return self.merge(sum(mixed[1:], mixed[0]).view(batch, -1, count).mT)
+            grid = 2 * torch.stack(locations[::-1], -1) - 1  # grid_sample takes the last axis first
+            if self.axes == 3:
+                grid = grid[:, None]
+            samples = _interpolate(values.reshape(batch * self.heads, -1, *shape), grid)
+            by_level.append((samples.view(len(samples), -1, count, POINTS) * weights[..., level, :]).sum(-1))
+        return self.merge(sum(by_level[1:], by_level[0]).view(batch, -1, count).mT)
 
 
 def _interpolate(maps: Tensor, grid: Tensor) -> Tensor:
@@ -82,21 +84,24 @@ def _interpolate(maps: Tensor, grid: Tensor) -> Tensor:
 
 
 def grid_sample_by_gathering(maps: Tensor, grid: Tensor) -> Tensor:
-    """Linear `grid_sample` of (B, C, *size) at (B, ..., axes), with zeros outside and without aligned corners."""
+    """Compute a linear `grid_sample` of (B, C, *size) at (B, ..., axes), with zero padding and unaligned corners."""
     size = maps.shape[2:]
-    places = [((grid[..., -1 - axis].flatten(1) + 1) * side - 1) / 2 for axis, side in enumerate(size)]
+    locations = [((grid[..., -1 - axis].flatten(1) + 1) * side - 1) / 2 for axis, side in enumerate(size)]
     total = maps.new_zeros(())
     for corner in itertools.product((0, 1), repeat=len(size)):
-        cells, weights = torch.zeros_like(places[0], dtype=torch.long), torch.ones_like(places[0])
-        for place, side, step in zip(places, size, corner, strict=True):
-            cell, beyond = place.floor() + step, place - place.floor()
-            weights = weights * (beyond if step else 1 - beyond) * ((cell >= 0) & (cell < side))
+        cells = torch.zeros_like(locations[0], dtype=torch.long)
+        weights = torch.ones_like(locations[0])
+        for location, side, step in zip(locations, size, corner, strict=True):
+            cell = location.floor() + step
+            fraction = location - location.floor()
+            weights = weights * (fraction if step else 1 - fraction) * ((cell >= 0) & (cell < side))
             cells = cells * side + cell.long().clamp(0, side - 1)
         total = total + maps.flatten(2).gather(2, cells[:, None].expand(-1, maps.shape[1], -1)) * weights[:, None]
     return total.unflatten(2, grid.shape[1:-1])
 
 
-def _directions(heads: int, axes: int) -> Tensor:
+def _initial_directions(heads: int, axes: int) -> Tensor:
+    """Return (heads, axes): the direction in which each head's points lie at first."""
     if axes == 2:
         angles = torch.arange(heads) * (2 * math.pi / heads)
         directions = torch.stack([angles.cos(), angles.sin()], -1)
@@ -107,11 +112,15 @@ def _directions(heads: int, axes: int) -> Tensor:
 
 
 class AddAndNorm(nn.Module):
+    """A residual connection with dropout, followed by layer normalisation."""
+
     def __init__(self, config: RelationformerConfig) -> None:
         super().__init__()
-        self.dropout, self.norm = nn.Dropout(config.dropout), nn.LayerNorm(config.hidden_dim)
+        self.dropout = nn.Dropout(config.dropout)
+        self.norm = nn.LayerNorm(config.hidden_dim)
 
     def forward(self, tokens: Tensor, change: Tensor) -> Tensor:
+        """Return the normalised sum of `tokens` and `change`, both (B, Q, width)."""
         return self.norm(tokens + self.dropout(change))
 
 
@@ -120,7 +129,8 @@ class DeformableLayer(nn.Module):
 
     def __init__(self, config: RelationformerConfig) -> None:
         super().__init__()
-        width, activation = config.hidden_dim, nn.ReLU() if config.activation == "relu" else nn.GELU()
+        width = config.hidden_dim
+        activation = nn.ReLU() if config.activation == "relu" else nn.GELU()
         self.attention = DeformableAttention(width, config.nheads, config.num_feature_levels, config.dim)
         first, second = nn.Linear(width, config.dim_feedforward), nn.Linear(config.dim_feedforward, width)
         for layer in (first, second):
@@ -128,22 +138,30 @@ class DeformableLayer(nn.Module):
         self.mlp = nn.Sequential(first, activation, nn.Dropout(config.dropout), second)
         self.after_attention, self.after_mlp = AddAndNorm(config), AddAndNorm(config)
 
-    def forward(self, tokens: Tensor, code: Tensor, references: Tensor, features: Tensor, levels: Levels) -> Tensor:
-        """Only the first tokens, as many as there are `references`, read the features."""
+    def forward(
+        self, tokens: Tensor, embeddings: Tensor, references: Tensor, features: Tensor, levels: LevelShapes
+    ) -> Tensor:
+        """Update `tokens` (B, Q, width). Only the first, as many as there are `references`, read the features."""
         readers, others = tokens[:, : len(references)], tokens[:, len(references) :]
-        read = self.attention(readers + code[: len(references)], references, features, levels)
+        read = self.attention(readers + embeddings[: len(references)], references, features, levels)
         tokens = torch.cat([self.after_attention(readers, read), others], 1)
         return self.after_mlp(tokens, self.mlp(tokens))
 
 
 class DecoderLayer(nn.Module):
+    """Self-attention among the tokens, followed by a `DeformableLayer`."""
+
     def __init__(self, config: RelationformerConfig) -> None:
         super().__init__()
         self.among_tokens = nn.MultiheadAttention(config.hidden_dim, config.nheads, config.dropout, batch_first=True)
         nn.init.xavier_uniform_(self.among_tokens.out_proj.weight)
-        self.after_tokens, self.rest = AddAndNorm(config), DeformableLayer(config)
+        self.after_tokens = AddAndNorm(config)
+        self.rest = DeformableLayer(config)
 
-    def forward(self, tokens: Tensor, code: Tensor, references: Tensor, features: Tensor, levels: Levels) -> Tensor:
-        placed = tokens + code
-        tokens = self.after_tokens(tokens, self.among_tokens(placed, placed, tokens, need_weights=False)[0])
-        return self.rest(tokens, code, references, features, levels)
+    def forward(
+        self, tokens: Tensor, embeddings: Tensor, references: Tensor, features: Tensor, levels: LevelShapes
+    ) -> Tensor:
+        """Update `tokens` (B, Q, width), whose position embeddings are (Q, width)."""
+        queries = tokens + embeddings
+        tokens = self.after_tokens(tokens, self.among_tokens(queries, queries, tokens, need_weights=False)[0])
+        return self.rest(tokens, embeddings, references, features, levels)

@@ -1,4 +1,4 @@
-"""The job `afm`: AFM stacks into molecules."""
+"""The AFM task, which finds atoms and bonds in stacks of atomic force microscopy images."""
 
 from unraster.tasks.afm.task import AfmTask
 

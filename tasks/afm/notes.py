@@ -1,43 +1,42 @@
 """What `predict` tells the user about AFM inputs, without repeating itself for each of many."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 
 from unraster.graphs.graph import Graph
-from unraster.tasks.afm.task import AfmTask
 
-_WIDEST_GAP = 4.0  # angstrom along x or y without an atom, within one molecule
-_APART = " shows molecules that lie apart. Each has its own top near z = 0, so their heights cannot be compared."
+_MAX_GAP = 4.0  # angstrom along x or y without an atom, within one molecule
 
 
-class Notes:
-    """What had to be assumed of inputs. Each note is said for the first that it applies to, and then only counted."""
+class InputNotes:
+    """Notes on what had to be assumed. Each is printed for the first input that it applies to, then only counted."""
 
-    def __init__(self, task: AfmTask) -> None:
-        self._task, self._uses = task, Counter[str]()
-        self.checked = False  # once it is, inputs are opened for the second time
+    def __init__(self, print_notes: Callable[[Iterable[str]], None]) -> None:
+        self._print_notes = print_notes
+        self._counts: Counter[str] = Counter()  # by the note without its path
+        self._has_warned_of_gaps = False
 
-    def of_input(self, path: Path, notes: Sequence[str]) -> None:
-        for note in () if self.checked else notes:
-            self._add(path, note)
+    def add(self, path: Path, notes: Iterable[str]) -> None:
+        """Take the notes on the input `path`."""
+        for note in notes:
+            text = note.replace(str(path), "")
+            self._counts[text] += 1
+            if self._counts[text] == 1:
+                self._print_notes([note])
 
-    def of_molecule(self, path: Path, molecule: Graph) -> None:
-        """The network sees only an atom's surroundings, so it cannot compare the heights of what lies far apart."""
-        places = molecule.positions[:, :2]
-        if _APART not in self._uses and len(places) > 1 and np.diff(np.sort(places, 0), axis=0).max() > _WIDEST_GAP:
-            self._add(path, f"{path}{_APART}")
+    def warn_of_gaps(self, path: Path, molecule: Graph) -> None:
+        """Warn once of molecules that lie apart. The network sees only an atom's surroundings, not both."""
+        if self._has_warned_of_gaps or len(molecule.positions) < 2:
+            return
+        if np.diff(np.sort(molecule.positions[:, :2], 0), axis=0).max() > _MAX_GAP:
+            self._has_warned_of_gaps = True
+            consequence = "Each has its own top near z = 0, so their heights cannot be compared."
+            self._print_notes([f"{path} shows molecules that lie apart. {consequence}"])
 
-    def repeats(self) -> list[str]:
-        return [
-            f"As for the first, for {uses - 1} more input(s): ...{note}"
-            for note, uses in self._uses.items()
-            if uses > 1
-        ]
-
-    def _add(self, path: Path, note: str) -> None:
-        self._uses[kind := note.replace(str(path), "")] += 1
-        if self._uses[kind] == 1:
-            self._task.print_notes([note])
+    def summarise_repeats(self) -> list[str]:
+        """Return a line for each note that applied to more than one input."""
+        repeated = {text: count for text, count in self._counts.items() if count > 1}
+        return [f"As for the first, for {count - 1} more input(s): ...{text}" for text, count in repeated.items()]

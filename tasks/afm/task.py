@@ -1,5 +1,6 @@
-"""The main job: AFM stacks into molecules."""
+"""The AFM task: its data, its batches, and how a model's candidates become a scored molecule."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -7,15 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from unraster.configs.afm.schema import AfmConfig
-from unraster.dataloading.afm.augment import disturb, on_image, random_views
+from unraster.dataloading.afm.augment import AugmentDraws, add_noise, crop_randomly
 from unraster.dataloading.afm.batch import GraphBatch, GraphSpec
-from unraster.dataloading.afm.bonds import BOND_FACTOR, bonded
-from unraster.dataloading.afm.dataset import AfmDataset, LabelledFile, StoredBatch, checksum, open_splits
-from unraster.dataloading.afm.image_ops import normalise_slices
-from unraster.dataloading.afm.scan_artifacts import worn
+from unraster.dataloading.afm.bonds import BOND_FACTOR, find_bonds
+from unraster.dataloading.afm.dataset import AfmDataset, LabelledFile, StoredBatch, open_splits
+from unraster.dataloading.afm.image_ops import is_on_image, normalise_slices
+from unraster.dataloading.afm.scan_artifacts import add_scan_artifacts
 from unraster.dataloading.afm.scans import Scans
 from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
@@ -23,8 +25,8 @@ from unraster.graphs.graph import Graph
 from unraster.graphs.writing import write_pairs
 from unraster.losses.afm.base import AfmLoss
 from unraster.metrics.graph_f1 import MOLECULE_RADIUS, MatchCounts, compare
-from unraster.models.afm.test_time_augmentation import VIEWS, voted, with_doubts
-from unraster.models.afm.thresholds import Thresholds, top_at_zero
+from unraster.models.afm.test_time_augmentation import VIEWS, discount_disagreement, merge_views
+from unraster.models.afm.thresholds import Thresholds, move_top_to_zero
 from unraster.tasks.base import Progress
 from unraster.tasks.model_task import ModelTask
 from unraster.tasks.registries import TASKS
@@ -32,36 +34,47 @@ from unraster.tasks.registries import TASKS
 if TYPE_CHECKING:
     from ignite.metrics import Metric
 
-CHARGE_SCALE = 0.3  # e. Partial charges shape the image, and learning them helps to tell N from O and C.
-DENSEST = 0.6  # atoms in a square angstrom; graphene has 0.38
+_CHARGE_SCALE = 0.3  # e. Partial charges shape the image, and learning them helps to tell N from O and C.
+_MAX_DENSITY = 0.6  # atoms in a square angstrom; graphene has 0.38
+_CPU_CACHE_BYTES = 256 << 20
+_FILE_KEYS = ("z_step", "order", "pixel_size", "origin")  # of `data`, which describe the run's own files
 
 
 @dataclass(frozen=True)
-class Measured:
-    """What a model must remember of its training data."""
+class DatasetStats:
+    """What a model must remember of its training data. The fields' names are keys of a checkpoint."""
 
     slices: int
     pixel_size: float
-    stored_shape: tuple[int, int]
+    stored_shape: tuple[int, int]  # of a stack in the file, before resampling
     queries: int
-    checksum: int  # of the training and validation labels
+    # Changed data is told by the fingerprint of dataloading/splits.py. But a checkpoint of format 1 has none, so for
+    # those only this checksum of the labels and their split can tell.
+    checksum: int
 
 
 class AfmBatch(NamedTuple):
+    """A batch as the model and its loss get it."""
+
     images: Tensor  # (B, heights, x, y), normalised
-    targets: GraphBatch  # the atoms that are on the image, and not too deep to learn
-    atoms: Tensor  # (B, N) bool: all atoms, as they are scored
+    targets: GraphBatch  # masked to the atoms that are on the image, and not too deep to learn
+    atom_mask: Tensor  # (B, N) bool: all atoms of `targets`, as they are scored
     indices: Tensor  # (B,) samples of the file
 
 
-class Viewed(NamedTuple):
-    output: Any  # the model's
-    candidates: list[Graph] | None  # outside training
+class AfmOutputs(NamedTuple):
+    """The result of a forward pass."""
+
+    model_output: Any
+    candidates: list[Graph] | None  # None in training
 
 
 @TASKS.register("afm")
 class AfmTask(ModelTask[AfmConfig, Any]):
-    schema, monitor = AfmConfig, "max:quality"
+    """Finds the atoms and bonds in AFM stacks. Each validation also chooses the thresholds that prediction uses."""
+
+    schema = AfmConfig
+    monitor = "max:quality"
     fixed_keys = ("model_pixel_size", "model_slices")
     model_loss: AfmLoss
 
@@ -69,71 +82,65 @@ class AfmTask(ModelTask[AfmConfig, Any]):
         super().__init__(config, device)
         self.class_names = np.array([group[0] for group in config.data.element_groups])
         self.thresholds = self._threshold_choices()[0]
-        self.measured: Measured
+        self.stats: DatasetStats
         self.shape: tuple[int, ...] = ()  # of the training images
         self.z_steps: tuple[float, float] | None = None  # the least and the greatest between their slices
-        self.scored: AfmDataset | None = None  # the data that validation or `evaluate` goes through
+        self._eval_data: AfmDataset | None = None  # what validation or `evaluate` goes through
 
     def datasets(self) -> Splits:
-        data = self.config.data
-        train, val, notes = open_splits(data)
-        if data.num_workers == 0 and train.bytes + val.bytes <= self._cache_bytes():
-            train.hold(self.device)
-            val.hold(self.device)
-        scans, labels = train.file.scans, train.file.labels
-        window = self.config.augment.window
-        crowd = labels.most_learned if window is None else min(labels.most_learned, round(DENSEST * window**2))
-        queries = self.model_class.training_queries(self.config.model, crowd, notes)
-        self.shape, self.z_steps, self.scored = scans.shape, scans.heights.steps, val
+        train, val, notes = open_splits(self.config.data)
+        if self.config.data.num_workers == 0 and train.cache_bytes + val.cache_bytes <= self._max_cache_bytes():
+            train.cache(self.device)
+            val.cache(self.device)
+        scans = train.file.scans
+        atoms_in_crop = train.file.labels.max_target_atoms
+        if window := self.config.augment.window:
+            atoms_in_crop = min(atoms_in_crop, round(_MAX_DENSITY * window**2))
+        queries = self.model_class.count_training_queries(self.config.model, atoms_in_crop, notes)
+        checksum = _checksum_split(train, val)
+        self.stats = DatasetStats(scans.heights.slices, scans.pixel_size, scans.file.shape, queries, checksum)
+        self.shape, self.z_steps = scans.shape, scans.heights.step_range
+        self._eval_data = val
         self.scored_data = "" if val.file is train.file else val.file.description
-        self.measured = Measured(
-            scans.heights.slices, scans.pixel_size, scans.file.shape, queries, checksum(train, val)
-        )
         self.require_size(val.file.scans)
         return Splits(train, val, notes)
 
     def test_set(self, path: Path | None) -> AfmDataset:
-        config, data, measured = self.config, self.config.data, self.measured
+        data, stats = self.config.data, self.stats
         if path is None:
-            train, val, _ = open_splits(data)
-            if checksum(train, val) != measured.checksum:
+            train, dataset, _ = open_splits(data)
+            if _checksum_split(train, dataset) != stats.checksum:
                 raise InputError("The run's training or validation data has changed. Name the data to score on.")
+            self.scored_data = "" if dataset.file is train.file else dataset.file.description
         else:
-            of_run = path.absolute() in (data.data_path, data.val_path)
-            inherited = [
-                key
-                for key in ("z_step", "order", "pixel_size", "origin")
-                if not (of_run or config.overrides(f"data.{key}"))
-            ]
-            file = LabelledFile(
-                path, data, measured.pixel_size, measured.slices, self.z_steps, ("test", "val"), inherited
-            )
+            is_other_data = path.absolute() not in (data.data_path, data.val_path)
+            inherited = [key for key in _FILE_KEYS if is_other_data and not self.config.overrides(f"data.{key}")]
+            file = LabelledFile(path, data, stats.pixel_size, stats.slices, self.z_steps, ("test", "val"), inherited)
             self.require_size(file.scans)
             self.print_notes(file.notes)
-            val = AfmDataset(file)
-        self.scored = val
-        self.scored_data = val.file.description if path or val.file is not train.file else ""
-        return val
+            dataset = AfmDataset(file)
+            self.scored_data = file.description
+        self._eval_data = dataset
+        return dataset
 
     def model_spec(self) -> GraphSpec:
-        # Hydrogen has a heat map of its own: on a shared one, its peak is lost beside a heavier atom's.
-        heat_maps = tuple(int(name != "H" and "H" in self.class_names) for name in self.class_names)
-        measured = self.measured
         data = self.config.data
+        # Hydrogen has a heat map of its own: on a shared one, its peak is lost beside a heavier atom's.
+        heavy_atom_map = 1 if "H" in self.class_names else 0
         longest_bond = 2 * BOND_FACTOR * max(data.radii[element] for group in data.element_groups for element in group)
-        reach = longest_bond + 2 * MOLECULE_RADIUS
         return GraphSpec(
-            channels=measured.slices,
+            channels=self.stats.slices,
             axes=2,
             coordinates=3,
-            hints=1,
-            pixel_size=measured.pixel_size,
-            edge_reach=reach,
-            heat_maps=heat_maps,
-            queries=measured.queries,
+            auxiliary=1,
+            pixel_size=self.stats.pixel_size,
+            max_edge_length=longest_bond + 2 * MOLECULE_RADIUS,
+            class_heat_maps=tuple(0 if name == "H" else heavy_atom_map for name in self.class_names),
+            queries=self.stats.queries,
         )
 
     def require_size(self, scans: Scans) -> None:
+        """Raise InputError if the model reads only one size of image, and `scans` have another."""
         if self.model_class.fixed_size and (scans.shapes != self.shape).any():
             raise InputError(
                 f"{scans.file.path}: at {scans.pixel_size:g} angstrom a pixel its scans are up to {scans.shape}, but "
@@ -141,64 +148,42 @@ class AfmTask(ModelTask[AfmConfig, Any]):
             )
 
     def passes(self, batch: StoredBatch, progress: Progress | None) -> Sequence[AfmBatch]:
-        parts = [batch] if progress or self.scored is None else self.scored.without_padding(batch)
-        return [self._prepared(part, progress) for part in parts]
-
-    def _prepared(self, batch: StoredBatch, progress: Progress | None) -> AfmBatch:
-        data, pixel_size, (positions, labels, radii, charges) = self.config.data, self.measured.pixel_size, batch.atoms
-        images = normalise_slices(batch.stacks)
-        shallow = positions[..., 2] >= -(data.depth_cut + data.depth_margin)
-        learned = (radii > 0) & shallow & on_image(positions, images.shape[2:], pixel_size)
-        targets = GraphBatch(positions, labels, learned, bonded(positions, radii), charges[..., None] / CHARGE_SCALE)
         if progress is not None:
-            images, targets = random_views(images, targets, pixel_size, batch.random, self.config.augment)
-            images, targets = disturb(images, targets, batch.random, self.config.augment)
-            images = worn(images, pixel_size, batch.random[:, 11], self.config.augment)
-        return AfmBatch(images, targets, radii > 0, batch.indices)
+            return [self._augment(self._prepare(batch), AugmentDraws.from_uniform(batch.random))]
+        parts = [batch] if self._eval_data is None else self._eval_data.split_by_size(batch)
+        return [self._prepare(part) for part in parts]
 
     def counts(self, batch: AfmBatch) -> Mapping[str, Tensor | int]:
         return self.model_loss.counts(batch.targets)
 
-    def forward(self, model: nn.Module, batch: AfmBatch) -> Viewed:
+    def forward(self, model: nn.Module, batch: AfmBatch) -> AfmOutputs:
         output = self.model_loss.run_model(model, batch.images, batch.targets)
-        return Viewed(output, None if model.training else self.candidates(model, batch.images, output))
+        return AfmOutputs(output, None if model.training else self.find_candidates(model, batch.images, output))
 
-    def candidates(self, model: Any, images: Tensor, output: Any = None) -> list[Graph]:
-        """All that the model considers in each image, after the vote of its views. `output` is of the plain view."""
-        first = model.decode(model(images) if output is None else output, self.class_names)
-        if (rotations := 1 if self.model_class.fixed_size else self.config.output.rotations) == 1:
-            return first
-        views, extent = [first], (np.array(images.shape[2:]) - 1) * self.measured.pixel_size
-        for view in VIEWS[1:rotations]:
-            found = model.decode(model(view.of(images)), self.class_names)
-            views.append([view.undone(graph, extent) for graph in found])
-        return [voted(graphs) for graphs in zip(*views, strict=True)]
-
-    def losses(self, outputs: Any, batch: AfmBatch) -> Mapping[str, Tensor]:
-        return self.model_loss(outputs.output, batch.targets)
+    def losses(self, outputs: AfmOutputs, batch: AfmBatch) -> Mapping[str, Tensor]:
+        return self.model_loss(outputs.model_output, batch.targets)
 
     def predictions(self, outputs: Any, batch: AfmBatch) -> list[tuple[Graph, Graph]]:
-        return list(zip(outputs.candidates, self.truths(batch), strict=True))
-
-    def truths(self, batch: AfmBatch) -> list[Graph]:
-        return batch.targets._replace(mask=batch.atoms).unbatch(self.class_names)
+        return list(zip(outputs.candidates, self.true_molecules(batch), strict=True))
 
     def metrics(self, *, calibrate: bool) -> Mapping[str, Metric]:
         from unraster.metrics.afm import GraphScores
 
+        def keep_thresholds(best: Thresholds) -> None:
+            self.thresholds = best
+
         choices = self._threshold_choices() if calibrate else [self.thresholds]
-        return {
-            "graph": GraphScores(self.judge, MOLECULE_RADIUS, choices, lambda best: setattr(self, "thresholds", best))
-        }
+        return {"graph": GraphScores(self.count_matches, MOLECULE_RADIUS, choices, keep_thresholds)}
 
     def save_validation(self, predictions: list[list[tuple[Graph, Graph]]], stem: Path) -> None:
-        assert self.scored is not None
-        scans, pairs = self.scored.file.scans, [pair for batch in predictions for pair in batch]
-        placed = [
-            (self.placed(self.molecule(candidates), scans, index), self.placed(truth, scans, index))
-            for (candidates, truth), index in zip(pairs, self.scored.samples.tolist(), strict=True)
+        assert self._eval_data is not None
+        scans = self._eval_data.file.scans
+        pairs = [pair for batch in predictions for pair in batch]
+        in_scan_frame = [
+            (to_scan_frame(self.select_molecule(candidates), scans, index), to_scan_frame(truth, scans, index))
+            for (candidates, truth), index in zip(pairs, self._eval_data.samples.tolist(), strict=True)
         ]
-        write_pairs(placed, stem)
+        write_pairs(in_scan_frame, stem)
 
     def score_settings(self) -> dict[str, Any]:
         return {
@@ -208,58 +193,103 @@ class AfmTask(ModelTask[AfmConfig, Any]):
             "views": self.config.output.rotations,
         }
 
-    @staticmethod
-    def placed(graph: Graph, scans: Scans, index: int) -> Graph:
-        """In its scan window's frame, and marked with where it is from."""
-        attributes = {"source": str(scans.file.path), "index": index, "unit": "angstrom"}
-        return replace(graph.moved(scans.frame[index].origin).rounded(4), attributes=attributes)
+    def find_candidates(self, model: Any, images: Tensor, output: Any = None) -> list[Graph]:
+        """Return the scored candidates in each of the normalised (B, heights, x, y), with test-time augmentation.
 
-    def required(self, truth: Graph) -> np.ndarray:
+        `output` is the model's for the images as they are, if it has been computed already.
+        """
+        graphs = model.decode(model(images) if output is None else output, self.class_names)
+        rotations = self.config.output.rotations
+        if rotations == 1 or self.model_class.fixed_size:
+            return graphs
+        extent = (np.array(images.shape[2:]) - 1) * self.stats.pixel_size
+        by_view = [graphs]
+        for view in VIEWS[1:rotations]:
+            graphs = model.decode(model(view.apply(images)), self.class_names)
+            by_view.append([view.invert(graph, extent) for graph in graphs])
+        return [merge_views(views) for views in zip(*by_view, strict=True)]
+
+    def select_molecule(self, candidates: Graph) -> Graph:
+        """Return the candidates that pass the thresholds, with the top atom at z = 0."""
+        return move_top_to_zero(discount_disagreement(candidates).subgraph(*self.thresholds.select(candidates)))
+
+    def true_molecules(self, batch: AfmBatch) -> list[Graph]:
+        """Return each sample's true molecule with all its atoms, however deep."""
+        return batch.targets._replace(mask=batch.atom_mask).unbatch(self.class_names)
+
+    def required_atoms(self, truth: Graph) -> NDArray[np.bool_]:
+        """Return a mask of the true atoms that are near enough to the top that they must be found."""
         return truth.positions[:, 2] >= -self.config.data.depth_cut
 
-    def judge(self, molecule: Graph, truth: Graph) -> MatchCounts:
-        return compare(top_at_zero(molecule), truth, self.required(truth), MOLECULE_RADIUS)
-
-    def molecule(self, candidates: Graph) -> Graph:
-        """The final answer."""
-        return top_at_zero(with_doubts(candidates).subgraph(*self.thresholds.kept(candidates)))
+    def count_matches(self, molecule: Graph, truth: Graph) -> MatchCounts:
+        """Count the right, missed and false atoms and bonds of a predicted molecule."""
+        return compare(move_top_to_zero(molecule), truth, self.required_atoms(truth), MOLECULE_RADIUS)
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "classes": self.class_names.tolist(),
-            "measured": asdict(self.measured),
+            "measured": asdict(self.stats),
             "shape": list(self.shape),
             "z_steps": self.z_steps,
             "thresholds": self.thresholds._asdict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        stored = Measured(**state["measured"])
-        if getattr(self, "measured", stored) != stored:
+        stats = DatasetStats(**state["measured"])
+        if hasattr(self, "stats") and self.stats != stats:  # on a resume, `datasets` has set them
             raise InputError(
                 f"{self.config.data.data_path}, or the validation data, is not what this run began with. "
                 "Resume with the same data.data_path and data.val_path, or start a new run."
             )
         if state["classes"] != self.class_names.tolist():
             raise InputError(f"The model's classes are {state['classes']}. Keep data.element_groups in that order.")
-        self.measured, self.thresholds = stored, Thresholds(**state["thresholds"])
+        self.stats = stats
+        self.thresholds = Thresholds(**state["thresholds"])
         self.shape = tuple(state["shape"] or self.shape)
         self.z_steps = state["z_steps"] or self.z_steps
 
-    def _cache_bytes(self) -> int:
+    def _prepare(self, batch: StoredBatch) -> AfmBatch:
+        data = self.config.data
+        positions, labels, radii, charges = batch.atoms
+        images = normalise_slices(batch.stacks)
+        is_atom = radii > 0
+        is_shallow = positions[..., 2] >= -(data.depth_cut + data.depth_margin)
+        is_target = is_atom & is_shallow & is_on_image(positions, images.shape[2:], self.stats.pixel_size)
+        bonds = find_bonds(positions, radii)
+        targets = GraphBatch(positions, labels, is_target, bonds, charges[..., None] / _CHARGE_SCALE)
+        return AfmBatch(images, targets, is_atom, batch.indices)
+
+    def _augment(self, batch: AfmBatch, draws: AugmentDraws) -> AfmBatch:
+        config, pixel_size = self.config.augment, self.stats.pixel_size
+        images, targets = crop_randomly(batch.images, batch.targets, pixel_size, draws, config)
+        images, targets = add_noise(images, targets, draws, config)
+        images = add_scan_artifacts(images, pixel_size, draws.artifact_seed, config)
+        return batch._replace(images=images, targets=targets)
+
+    def _max_cache_bytes(self) -> int:
         """A GPU would wait for the disk. Beside a CPU's step, reading is quick, and memory is better left free."""
         if self.config.data.cache_mb is not None:
             return self.config.data.cache_mb << 20
-        return (
-            torch.cuda.get_device_properties(self.device).total_memory // 4 if self.device.type == "cuda" else 256 << 20
-        )
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_properties(self.device).total_memory // 4
+        return _CPU_CACHE_BYTES
 
     def _threshold_choices(self) -> list[Thresholds]:
         """The likeliest values come first, and so win where validation data cannot tell them apart."""
         data = self.config.data
         return [
-            Thresholds(node, edge, round(data.depth_cut + min(beyond, data.depth_margin), 6))
+            Thresholds(node, edge, round(data.depth_cut + min(extra_depth, data.depth_margin), 6))
             for node in (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8)
             for edge in (0.5, 0.3, 0.7)
-            for beyond in (0.15, 0.22, 0.08, 0.3)
+            for extra_depth in (0.15, 0.22, 0.08, 0.3)
         ]
+
+
+def to_scan_frame(graph: Graph, scans: Scans, index: int) -> Graph:
+    """Move the graph of sample `index` into its scan window's frame, and record where it is from."""
+    attributes = {"source": str(scans.file.path), "index": index, "unit": "angstrom"}
+    return replace(graph.moved(scans.frame[index].origin).rounded(4), attributes=attributes)
+
+
+def _checksum_split(*sides: AfmDataset) -> int:
+    return zlib.crc32(repr([(side.file.labels.checksum, zlib.crc32(side.samples.data)) for side in sides]).encode())

@@ -11,7 +11,7 @@ from small_tasks import flags
 from synthetic import render
 
 import unraster
-from unraster.models.afm.test_time_augmentation import voted, with_doubts
+from unraster.models.afm.test_time_augmentation import discount_disagreement, merge_views
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,9 @@ def test_views_vote_on_the_same_molecule_and_doubt_shows_in_the_score(trained, m
             np.eye(3)[: len(labels)], np.array(labels), np.array([[0, 1]]), np.ones(len(labels)), np.ones(1)
         )
 
-    agreed = with_doubts(voted([view(["C", "N", "H"]), view(["C", "N"]), view(["C", "N"]), view(["C", "O"])]))
+    agreed = discount_disagreement(
+        merge_views([view(["C", "N", "H"]), view(["C", "N"]), view(["C", "N"]), view(["C", "O"])])
+    )
     assert dict(zip(agreed.labels, agreed.node_scores, strict=True)) == {"C": 1, "N": 0.75, "H": 0.25}
     assert agreed.edge_scores.tolist() == [1]
 

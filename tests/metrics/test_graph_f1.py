@@ -86,4 +86,4 @@ def test_the_first_of_the_best_thresholds_is_chosen():
 
 def test_depth_counts_from_the_top_atom_that_is_kept():
     candidates = graph([("H", 5, 5, 0.6), C, OXYGEN, DEEP_H], [], [0.1, 0.9, 0.9, 0.9], [])
-    assert Thresholds(depth=0.9).kept(candidates)[0].tolist() == [False, True, True, False]
+    assert Thresholds(depth=0.9).select(candidates)[0].tolist() == [False, True, True, False]

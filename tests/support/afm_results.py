@@ -8,10 +8,14 @@ import numpy as np
 from unraster.configs.afm.elements import SYMBOLS
 
 
+def read_graphs(path):
+    return [networkx.node_link_graph(json.loads(line), edges="edges") for line in path.read_text().splitlines()]
+
+
 def predicted(cli, model, path, *flags):
     out = path.with_suffix(".jsonl")
     cli("predict", model, path, "--out", out, "--overwrite", *flags)
-    return [networkx.node_link_graph(json.loads(line), edges="edges") for line in out.read_text().splitlines()]
+    return read_graphs(out)
 
 
 def assert_finds(graph, *chains, tolerance=0.25):
@@ -22,7 +26,7 @@ def assert_finds(graph, *chains, tolerance=0.25):
     nodes = distances.argmin(1)
     assert distances.min(1).max() < tolerance
     assert [graph.nodes[node]["label"] for node in nodes] == [SYMBOLS[int(number)] for number in rows[:, 4]]
-    ends = np.cumsum([len(each) for each in chains])
+    ends = np.cumsum([len(chain) for chain in chains])
     assert set(map(frozenset, graph.edges)) == {
         frozenset(nodes[n - 1 : n + 1]) for n in range(1, len(rows)) if n not in ends
     }

@@ -6,8 +6,8 @@ import h5py
 import numpy as np
 
 
-def spoiled(stack: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """(x, y, heights), as the loader of Graph-AFM (Oinonen et al., 2022) leaves it."""
+def add_graph_afm_noise(stack: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Return a stack of (x, y, heights) as the loader of Graph-AFM (Oinonen et al., 2022) leaves it."""
     stack = (stack - stack.mean((0, 1))) / stack.std((0, 1))
     stack += np.ptp(stack) * abs(random.normal(0, 0.1)) * random.uniform(-0.5, 0.5, stack.shape)
     side, shift = len(stack), np.zeros(2, int)
@@ -26,9 +26,10 @@ def spoiled(stack: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def spoiled_copy(path: Path, out: Path, samples: int | None = None, *, spoil: bool = True) -> Path:
+    """Copy the first `samples` of the file `path` to `out`, with noise unless `spoil` is off, and return `out`."""
     random = np.random.default_rng(0)
     with h5py.File(path) as source, h5py.File(out, "w") as copy:
         stacks = source["x"][:samples].astype(np.float32)
-        copy["x"] = [[spoiled(each[0], random)] for each in stacks] if spoil else stacks
+        copy["x"] = [[add_graph_afm_noise(tips[0], random)] for tips in stacks] if spoil else stacks
         copy["xyz"], copy["sw"] = source["xyz"][:samples], source["sw"][:samples]
     return out

@@ -13,8 +13,8 @@ def chain(random, centre, elements):
     heading, place, rows = random.uniform(0, 2 * np.pi), np.zeros(2), []
     for n, number in enumerate(elements):
         if n:
-            turn = heading + 0.5 * (-1) ** n
-            place = place + 0.95 * (RADII[number] + RADII[elements[n - 1]]) * np.array([np.cos(turn), np.sin(turn)])
+            angle = heading + 0.5 * (-1) ** n
+            place = place + 0.95 * (RADII[number] + RADII[elements[n - 1]]) * np.array([np.cos(angle), np.sin(angle)])
         rows.append([*place, -random.uniform(0, 0.2), 0, number])
     rows = np.array(rows)
     rows[:, :2] += centre - rows[:, :2].mean(0)

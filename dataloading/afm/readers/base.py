@@ -1,20 +1,37 @@
-"""What any file of AFM stacks gives, whatever its layout. docs/data.md describes the layouts."""
+"""The interfaces of a format of AFM stacks and of an opened file, and the limits on their sizes."""
 
 import math
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unraster.dataloading.afm.frame import Frame
-from unraster.errors import InputError, format_list
+from unraster.errors import InputError, OptionName, flag_name, format_list
+from unraster.registry import Registry
 
-MIN_SIDE = 16
-MOST_STACKS, MOST_VALUES, MOST_ATOM_ROWS = 5_000_000, 2**27, 100_000  # in a file; in a stack; for a sample
+FORMATS: Registry[type[StackFormat]] = Registry("format", package="unraster.dataloading.afm.readers")
+
+PARTS = ("train", "val", "test")  # of data that has its own split
+CHARGE, ATOMIC_NUMBER = 3, 4  # the columns of an atom's row that follow x, y and z
+MIN_SIDE = 16  # pixels
+MAX_STACKS = 5_000_000  # in a file
+MAX_VALUES = 2**27  # in a stack
+
+
+class Source(NamedTuple):
+    """A file of stacks, a group in one such as data.h5/test, or one stack that has a file for each height."""
+
+    path: Path  # as messages and results name it
+    slice_files: tuple[Path, ...] = ()  # for a format with `one_file_per_height`, not yet in the order of the heights
+
+    @property
+    def is_group(self) -> bool:
+        """Whether it is a part inside a file."""
+        return self.path.name in PARTS and self.path.parent.is_file()
 
 
 class ReadOptions(NamedTuple):
@@ -23,127 +40,64 @@ class ReadOptions(NamedTuple):
     tip: int = 0
     axes: str | None = None
     scan_pass: int | None = None
+    option_name: OptionName = flag_name  # how messages spell an option, such as `axes`
 
 
-def require_within_limits(path: object, samples: int, shape: Sequence[int]) -> None:
-    """Check the size that a file declares, before anything is read. `shape` is that of one stack."""
-    if samples > MOST_STACKS:
-        raise InputError(
-            f"{path} declares {samples:,} stacks, and a file may hold {MOST_STACKS:,}. Check that it is whole, and "
-            "split it into several files."
-        )
-    if math.prod(shape) > MOST_VALUES:
-        raise InputError(
-            f"{path} declares a stack of {' x '.join(map(str, shape))}, and one may have {MOST_VALUES:,} values. Check "
-            "that it is whole, and cut the scan into parts."
-        )
+class StackFormat(ABC):
+    """A file format. A subclass gives `suffixes` and `open`, and is registered in `FORMATS`."""
+
+    suffixes: ClassVar[tuple[str, ...]]  # in lower case, with the dot
+    one_file_per_height: ClassVar[bool] = False  # if so, its files in a folder together make one stack
+    priority: ClassVar[int] = 0  # of a folder with several formats, the one with the highest is read
+
+    @abstractmethod
+    def open(self, source: Source, options: ReadOptions) -> StackFile:
+        """Open `source`, or raise an InputError that names it. `InMemoryStacks` suits a file that is read whole."""
+
+    def matches(self, path: Path) -> bool:
+        """Whether a file that the user names is of this format."""
+        return path.suffix.lower() in self.suffixes
 
 
 class StackFile(ABC):
-    """Safe to hand to loader workers."""
+    """An opened file of stacks. It can be pickled, and so handed to loader workers."""
 
     path: Path
     samples: int
-    shape: tuple[int, int]
+    shape: tuple[int, int]  # pixels along x and y
     slices: int
     dtype: np.dtype[Any] = np.dtype(np.float32)
-    can_hold_nan = False  # that opening it has not found
-    usual_window: Frame | None = None  # of one sample, where the layout records none but has a custom
-    order_is_certain = False  # by the heights that an instrument has recorded
+    may_hold_nan = False  # True if only `pixels` finds NaN, and not opening the file
+    default_window: Frame | None = None  # of one sample, for a format that records none but has a usual one
+    order_is_certain = False  # True if an instrument has recorded the heights
     notes: Sequence[str] = ()  # what had to be assumed or changed in reading it
 
     def close(self) -> None:
-        """Give up the open file or the pixels that are held. They are taken up again when they are needed."""
+        """Release the open file or the pixels in memory. They are taken up again when they are needed."""
 
     def windows(self) -> Frame | None:
-        """One frame a sample, in angstrom, or None if the file records none."""
+        """Return the frames of all samples in angstrom, or None if the file records none."""
         return None
 
     def heights(self) -> NDArray[np.float64] | None:
-        """(samples, slices) angstrom from any origin, or None if the file records none."""
+        """Return (samples, slices) heights in angstrom from any origin, or None if the file records none."""
         return None
 
     @abstractmethod
     def pixels(self, indices: NDArray[np.int64]) -> NDArray[Any]:
-        """(B, x, y, heights), of `dtype`."""
+        """Return the stacks of the samples `indices` as (B, x, y, heights), of `dtype`."""
 
     def atom_rows(self) -> int:
-        """How many rows of atoms each sample has."""
+        """Return how many rows `atoms` gives for each sample, or raise InputError if the file has no labels."""
         raise InputError(f"{self.path} holds no atoms to learn from or to score against. It can only be predicted on.")
 
     def atoms(self, indices: NDArray[np.int64]) -> NDArray[np.float32]:
-        """(B, atom_rows, 5): x, y, z, charge and atomic number, which is 0 in padding."""
+        """Return (B, atom_rows, 5): x, y and z in angstrom, charge, and atomic number, which is 0 in padding."""
         raise NotImplementedError
 
 
-class JoinedStacks(StackFile):
-    """The samples of several files, one after the other. Only the files that were used last are kept open."""
-
-    def __init__(self, path: Path, opened: Iterable[StackFile]) -> None:
-        self._open: dict[StackFile, None] = {}  # the one that was used longest ago comes first
-        self._most_open = min(256, os.sysconf("SC_OPEN_MAX") // 4) if hasattr(os, "sysconf") else 64
-        parts = [self._used(part) for part in opened]
-        first = parts[0]
-        if odd := [part.path.name for part in parts if (part.shape, part.slices) != (first.shape, first.slices)]:
-            raise InputError(
-                f"{path}: {format_list(odd)} differ from {first.path.name} in their numbers of pixels or slices. "
-                "To learn from or score them together, give all the same."
-            )
-        self.path, self._parts, self._ends = path, parts, np.cumsum([part.samples for part in parts])
-        self.samples, self.shape, self.slices = int(self._ends[-1]), first.shape, first.slices
-        self.dtype, self.usual_window = np.result_type(*(part.dtype for part in parts)), first.usual_window
-        self.can_hold_nan = any(part.can_hold_nan for part in parts)
-        self.order_is_certain = all(part.order_is_certain for part in parts)
-        self.notes = next((part.notes for part in parts if part.notes), ())
-        self._atom_rows: int | None = None
-
-    def windows(self) -> Frame | None:
-        frames = [frame for part in map(self._used, self._parts) if (frame := part.windows()) is not None]
-        if 0 < len(frames) < len(self._parts):
-            raise InputError(f"{self.path}: some of its files record their scan size, and some do not. Add it to all.")
-        return (
-            Frame(*(np.concatenate([getattr(each, key) for each in frames]) for key in ("origin", "spacing")))
-            if frames
-            else None
-        )
-
-    def heights(self) -> NDArray[np.float64] | None:
-        found = [each for part in map(self._used, self._parts) if (each := part.heights()) is not None]
-        return np.concatenate(found) if len(found) == len(self._parts) else None
-
-    def pixels(self, indices: NDArray[np.int64]) -> NDArray[Any]:
-        stacks = np.empty((len(indices), *self.shape, self.slices), self.dtype)
-        for part, rows, own in self._shares(indices):
-            stacks[rows] = part.pixels(own)
-        return stacks
-
-    def atom_rows(self) -> int:
-        if self._atom_rows is None:
-            self._atom_rows = max(part.atom_rows() for part in map(self._used, self._parts))
-        return self._atom_rows
-
-    def atoms(self, indices: NDArray[np.int64]) -> NDArray[np.float32]:
-        atoms = np.zeros((len(indices), self.atom_rows(), 5), np.float32)
-        for part, rows, own in self._shares(indices):
-            atoms[rows, : part.atom_rows()] = part.atoms(own)
-        return atoms
-
-    def _shares(self, indices: NDArray[np.int64]) -> Iterator[tuple[StackFile, NDArray[np.bool_], NDArray[np.int64]]]:
-        owners = np.searchsorted(self._ends, indices, "right")
-        for each in np.unique(owners):
-            part = self._used(self._parts[each])
-            yield part, owners == each, indices[owners == each] - self._ends[each] + part.samples
-
-    def _used(self, part: StackFile) -> StackFile:
-        self._open[part] = self._open.pop(part, None)
-        if len(self._open) > self._most_open:
-            del self._open[oldest := next(iter(self._open))]
-            oldest.close()
-        return part
-
-
 class BadPixels(InputError):
-    """Carries its samples, so that a check of a whole file can name them all at once."""
+    """NaN or infinite pixels. It carries their samples, so that a check of a whole file can name all at once."""
 
     def __init__(self, path: Path, samples: list[int]) -> None:
         super().__init__(path, samples)
@@ -153,4 +107,18 @@ class BadPixels(InputError):
         return (
             f"{self.path}: x has NaN or infinite pixels in sample {format_list(self.samples)}. "
             "Fill those pixels in, or remove the samples."
+        )
+
+
+def require_within_limits(path: object, samples: int, shape: Sequence[int]) -> None:
+    """Check the size that a file declares, before anything is read. `shape` is that of one stack."""
+    if samples > MAX_STACKS:
+        raise InputError(
+            f"{path} declares {samples:,} stacks, and a file may hold {MAX_STACKS:,}. Check that it is whole, and "
+            "split it into several files."
+        )
+    if math.prod(shape) > MAX_VALUES:
+        raise InputError(
+            f"{path} declares a stack of {' x '.join(map(str, shape))}, and one may have {MAX_VALUES:,} values. Check "
+            "that it is whole, and cut the scan into parts."
         )

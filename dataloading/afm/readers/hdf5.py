@@ -2,18 +2,30 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from unraster.dataloading.afm.frame import Frame
-from unraster.dataloading.afm.readers.base import MIN_SIDE, MOST_ATOM_ROWS, BadPixels, StackFile, require_within_limits
+from unraster.dataloading.afm.readers.base import (
+    FORMATS,
+    MIN_SIDE,
+    BadPixels,
+    ReadOptions,
+    Source,
+    StackFile,
+    StackFormat,
+    require_within_limits,
+)
 from unraster.dataloading.io.hdf5 import open_hdf5
 from unraster.errors import InputError, format_list
 
-_MOST_TIPS = 4
+_MAX_TIPS = 4
+_MAX_ATOM_ROWS = 100_000  # for a sample
+_GRAPH_AFM_SHAPE = (128, 128)
+_GRAPH_AFM_WINDOW = Frame.from_window((2, 2), (18, 18), _GRAPH_AFM_SHAPE)  # which its files do not record
 LAYOUTS = {
     "x": "(samples, tips, x, y, heights), with x and y of 16 or more",
     "xyz": "(samples, atoms, 5), with columns x, y, z, charge and atomic number",
@@ -21,19 +33,39 @@ LAYOUTS = {
 }
 
 
-def groups_of(path: Path) -> list[str]:
+@FORMATS.register("hdf5")
+class Hdf5Format(StackFormat):
+    """Our own layout, with the datasets in `LAYOUTS`, and Graph-AFM's, which has them in a group for each part."""
+
+    suffixes = (".h5", ".hdf5")
+
+    def open(self, source: Source, options: ReadOptions) -> StackFile:
+        if source.is_group:
+            return Hdf5Stacks(source.path.parent, source.path.name, options.tip)
+        return Hdf5Stacks(source.path, None, options.tip)
+
+
+def list_groups(path: Path) -> list[str]:
+    """Return the names of the groups at the top of an HDF5 file."""
     with open_hdf5(path) as file:
         return [name for name in file if isinstance(file.get(name), h5py.Group)]
 
 
+class _Handles(NamedTuple):
+    process: int  # that has opened them; a forked one must open its own
+    group: h5py.Group
+    datasets: dict[str, h5py.Dataset]
+
+
 class Hdf5Stacks(StackFile):
-    """Ours, and with a `group` Graph-AFM's. Each process opens the file for itself."""
+    """The stacks at the top of an HDF5 file, or in one of its groups. Each process opens the file for itself."""
 
     def __init__(self, file: Path, group: str | None = None, tip: int = 0) -> None:
-        self.path, self._file, self._group, self._tip = file / group if group else file, file, group, tip
-        self._handles: tuple[int, h5py.Group, dict[str, h5py.Dataset]] | None = None
+        self.path = file / group if group else file
+        self._file, self._group, self._tip = file, group, tip
+        self._handles: _Handles | None = None
         x = self._dataset("x")
-        if x.ndim != 5 or x.shape[1] > _MOST_TIPS or min(x.shape[2:4]) < MIN_SIDE or x.shape[4] == 0:
+        if x.ndim != 5 or x.shape[1] > _MAX_TIPS or min(x.shape[2:4]) < MIN_SIDE or x.shape[4] == 0:
             raise self._wrong_shape("x")
         if len(x) == 0:
             raise InputError(f"{self.path}: x holds no samples. Give a file with stacks in it.")
@@ -42,15 +74,15 @@ class Hdf5Stacks(StackFile):
         require_within_limits(self.path, len(x), x.shape[2:])
         self.samples, self.shape, self.slices = len(x), x.shape[2:4], x.shape[4]
         self.dtype = np.dtype(np.uint8 if x.dtype == np.uint8 else np.float32)
-        self.can_hold_nan = x.dtype.kind == "f"
-        if x.name.endswith("X") and self.shape == (128, 128):
-            self.usual_window = Frame.from_window((2, 2), (18, 18), self.shape)
+        self.may_hold_nan = x.dtype.kind == "f"
+        if x.name.endswith("X") and self.shape == _GRAPH_AFM_SHAPE:
+            self.default_window = _GRAPH_AFM_WINDOW
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_handles": None}
 
     def close(self) -> None:
-        self._handles = None
+        self._handles = None  # h5py closes a file when nothing refers to it any more
 
     def heights(self) -> NDArray[np.float64] | None:
         if self.windows() is None or self._dataset("sw").shape[2] == 2:
@@ -59,12 +91,13 @@ class Hdf5Stacks(StackFile):
         return np.linspace(first, last, self.slices, axis=1) if (np.abs(first - last) > 0).all() else None
 
     def windows(self) -> Frame | None:
-        if "sw" not in self._open()[0]:
+        if "sw" not in self._open().group:
             return None
         if self._dataset("sw").shape not in ((self.samples, 2, 3), (self.samples, 2, 2)):
             raise self._wrong_shape("sw")
         corners = self._read("sw", np.arange(self.samples), np.dtype(np.float64))[..., :2]
-        if (bad := ~(np.isfinite(corners).all((1, 2)) & (corners[:, 0] != corners[:, 1]).all(1))).any():
+        bad = ~np.isfinite(corners).all((1, 2)) | (corners[:, 0] == corners[:, 1]).any(1)
+        if bad.any():
             raise InputError(
                 f"{self.path}: sw is empty or not finite in sample {format_list(np.flatnonzero(bad).tolist())}. "
                 f"It should be {LAYOUTS['sw']}."
@@ -73,7 +106,7 @@ class Hdf5Stacks(StackFile):
 
     def pixels(self, indices: NDArray[np.int64]) -> NDArray[Any]:
         stacks = self._read("x", indices, self.dtype)[:, self._tip]
-        if self.can_hold_nan and (bad := ~np.isfinite(stacks).all((1, 2, 3))).any():
+        if self.may_hold_nan and (bad := ~np.isfinite(stacks).all((1, 2, 3))).any():
             raise BadPixels(self.path, indices[bad].tolist())
         return stacks
 
@@ -81,9 +114,9 @@ class Hdf5Stacks(StackFile):
         xyz = self._dataset("xyz")
         if xyz.ndim != 3 or len(xyz) != self.samples or xyz.shape[2] != 5:
             raise self._wrong_shape("xyz")
-        if xyz.shape[1] > MOST_ATOM_ROWS:
+        if xyz.shape[1] > _MAX_ATOM_ROWS:
             raise InputError(
-                f"{self.path}: xyz has {xyz.shape[1]:,} rows for a sample, and may have {MOST_ATOM_ROWS:,}. "
+                f"{self.path}: xyz has {xyz.shape[1]:,} rows for a sample, and may have {_MAX_ATOM_ROWS:,}. "
                 "Leave out the padding and the substrate."
             )
         return int(xyz.shape[1])
@@ -91,26 +124,26 @@ class Hdf5Stacks(StackFile):
     def atoms(self, indices: NDArray[np.int64]) -> NDArray[np.float32]:
         return self._read("xyz", indices, np.dtype(np.float32))
 
-    def _open(self) -> tuple[h5py.Group, dict[str, h5py.Dataset]]:
-        if self._handles is None or self._handles[0] != os.getpid():
+    def _open(self) -> _Handles:
+        if self._handles is None or self._handles.process != os.getpid():
             file = open_hdf5(self._file)
             if self._group and self._group not in file:
                 raise InputError(f"{self._file} has no group {self._group!r}; it holds: {format_list(list(file))}.")
-            self._handles = os.getpid(), file[self._group or "/"], {}
-        return self._handles[1:]
+            self._handles = _Handles(os.getpid(), file[self._group or "/"], {})
+        return self._handles
 
     def _dataset(self, name: str) -> h5py.Dataset:
-        file, datasets = self._open()
+        _, group, datasets = self._open()
         if name not in datasets:
-            found = file.get(name, file.get(name.upper()))
-            if not isinstance(found, h5py.Dataset):
+            dataset = group.get(name, group.get(name.upper()))
+            if not isinstance(dataset, h5py.Dataset):
                 raise InputError(
-                    f"{self.path} has no dataset {name!r}; it holds: {format_list(list(file)) or 'nothing'}. "
+                    f"{self.path} has no dataset {name!r}; it holds: {format_list(list(group)) or 'nothing'}. "
                     f"Store {name!r} at the top of the file, as {LAYOUTS[name]}."
                 )
-            if found.dtype.kind not in "uif":
-                raise InputError(f"{self.path}: {name} holds {found.dtype}. Store it as numbers: {LAYOUTS[name]}.")
-            datasets[name] = found
+            if dataset.dtype.kind not in "uif":
+                raise InputError(f"{self.path}: {name} holds {dataset.dtype}. Store it as numbers: {LAYOUTS[name]}.")
+            datasets[name] = dataset
         return datasets[name]
 
     def _wrong_shape(self, name: str) -> InputError:

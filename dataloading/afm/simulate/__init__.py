@@ -1,1 +1,1 @@
-"""Simulation of AFM stacks from molecules."""
+"""Simulating AFM stacks of molecules with the probe-particle model, for `unraster simulate`."""

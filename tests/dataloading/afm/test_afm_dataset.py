@@ -128,7 +128,7 @@ def test_all_poses_of_a_molecule_stay_on_one_side(tmp_path):
 
 def test_reading_lazily_from_memory_and_after_pickling_agree(stacks):
     lazy, held = (AfmDataset(LabelledFile(stacks, AfmData(data_path=stacks)), np.arange(2, 20)) for _ in range(2))
-    held.hold(torch.device("cpu"))
+    held.cache(torch.device("cpu"))
     draw = Draw(np.array([5, 6, 7, 0, 0, 17]), np.arange(6, dtype=np.uint64))
     for other in (held, pickle.loads(pickle.dumps(lazy))):
         torch.testing.assert_close(other.read(draw), lazy.read(draw), rtol=0, atol=0)

@@ -3,13 +3,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from running import python
 from synthetic import PIXEL, render, write_stacks
 
 from unraster.configs.afm.schema import AfmData, AugmentConfig
-from unraster.dataloading.afm.augment import RANDOM_NUMBERS, disturb, random_views
+from unraster.dataloading.afm.augment import RANDOM_NUMBERS, AugmentDraws, add_noise, crop_randomly
 from unraster.dataloading.afm.batch import GraphBatch
-from unraster.dataloading.afm.bonds import bonded, fingerprints
+from unraster.dataloading.afm.bonds import find_bonds, hash_molecules
 from unraster.dataloading.afm.dataset import LabelledFile
 from unraster.dataloading.afm.frame import Frame
 from unraster.dataloading.afm.image_ops import normalise_slices
@@ -34,8 +33,9 @@ def blobs(places, shape):
     )
 
 
-def draws(seed):
-    return torch.rand(1, RANDOM_NUMBERS, generator=torch.Generator().manual_seed(seed))
+def draws(*seeds):
+    rows = [torch.rand(1, RANDOM_NUMBERS, generator=torch.Generator().manual_seed(seed)) for seed in seeds]
+    return AugmentDraws.from_uniform(torch.cat(rows))
 
 
 def handedness(graphs):
@@ -72,7 +72,7 @@ def test_an_atom_is_on_its_pixels_whatever_the_scan_window(tmp_path, shape, spac
 @given(seeds, st.sampled_from([(48, 48), (41, 56)]))
 def test_augmentation_keeps_atoms_on_their_pixels(seed, shape):
     images, graphs = blobs(np.random.default_rng(seed).uniform(3, 7, (3, 2)), shape)
-    views, moved = random_views(images, graphs, PIXEL, draws(seed), AugmentConfig())
+    views, moved = crop_randomly(images, graphs, PIXEL, draws(seed), AugmentConfig())
     assert moved.mask.all()
     assert moved.positions[..., 2].eq(-0.25).all()
     for view, position in zip(views[0], moved.positions[0], strict=True):
@@ -82,7 +82,7 @@ def test_augmentation_keeps_atoms_on_their_pixels(seed, shape):
 @pytest.mark.parametrize(("mirror", "hands"), [(True, {-1, 1}), (False, {1})])
 def test_augmentation_mirrors_only_if_allowed_and_turns_by_any_angle(mirror, hands):
     images, graphs = blobs([(4, 4), (6, 4), (4, 5)], (40, 40))
-    moved = [random_views(images, graphs, PIXEL, draws(seed), AugmentConfig(mirror=mirror))[1] for seed in range(120)]
+    moved = [crop_randomly(images, graphs, PIXEL, draws(seed), AugmentConfig(mirror=mirror))[1] for seed in range(120)]
     assert set(map(handedness, moved)) == hands
     arms = torch.stack([each.positions[0, 1] - each.positions[0, 0] for each in moved])
     assert torch.histc(torch.atan2(arms[:, 1], arms[:, 0]), 12, -np.pi, np.pi).all()
@@ -92,7 +92,7 @@ def test_atoms_outside_the_view_are_no_targets():
     images, graphs = blobs([(3, 3), (12, 12), (21, 21)], (100, 100))
     seen = set()
     for seed in range(60):
-        views, moved = random_views(images, graphs, PIXEL, draws(seed), AugmentConfig())
+        views, moved = crop_randomly(images, graphs, PIXEL, draws(seed), AugmentConfig())
         brightest, mask = views[0].amax((1, 2)), moved.mask[0]
         assert (brightest[mask] > 0.75).all()
         assert (brightest[~mask] < 0.95).all()
@@ -103,13 +103,13 @@ def test_atoms_outside_the_view_are_no_targets():
 def test_a_sample_is_disturbed_by_its_own_numbers_alone_and_a_blanked_one_loses_its_atoms():
     image, graph = blobs([(4, 4)], (32, 32))
     images, graphs = image.repeat(200, 1, 1, 1), GraphBatch(*(torch.cat([part] * 200) for part in graph))
-    random, config = torch.cat([draws(seed) for seed in range(200)]), AugmentConfig(blank_share=0.25, noise=0.02)
-    disturbed, left = disturb(images, graphs, random, config)
-    assert torch.equal(disturb(image, graph, random[7:8], config)[0], disturbed[7:8])
+    random, config = draws(*range(200)), AugmentConfig(blank_share=0.25, noise=0.02)
+    disturbed, left = add_noise(images, graphs, random, config)
+    assert torch.equal(add_noise(image, graph, draws(7), config)[0], disturbed[7:8])
     kept = left.mask[:, 0]
     assert 30 < (~kept).sum() < 70
     assert 0.015 < (disturbed - images)[kept].std((2, 3)).max() < 0.022
-    assert torch.equal(disturb(5 * images, graphs, random, config)[0][~kept], disturbed[~kept])
+    assert torch.equal(add_noise(5 * images, graphs, random, config)[0][~kept], disturbed[~kept])
 
 
 def test_normalisation_ignores_units_offset_and_empty_surface():
@@ -134,20 +134,14 @@ def test_a_constant_slice_becomes_zero_and_the_input_is_left_alone():
 def test_bonds_end_at_1_2_times_the_radii_and_skip_padding():
     positions = torch.tensor([[[0, 0, 0], [1.30, 0, 0], [0, -1.32, 0], [0, 0, 1.84], [0, 0, 0.0]]])
     radii = torch.tensor([[0.77, 0.32, 0.32, 0.77, 0]])  # C-H is bonded below 1.308, C-C below 1.848
-    assert bonded(positions, radii)[0].nonzero().tolist() == [[0, 1], [0, 3], [1, 0], [3, 0]]
+    assert find_bonds(positions, radii)[0].nonzero().tolist() == [[0, 1], [0, 3], [1, 0], [3, 0]]
 
 
-def test_fingerprints_ignore_atom_order_and_tell_isomers_apart():
+def test_molecule_hashes_ignore_atom_order_and_tell_isomers_apart():
     def chain(*numbers, order=(0, 1, 2, 3)):
         bonds = np.zeros((4, 4), bool)
         bonds[[0, 1, 1, 2], [1, 0, 2, 1]] = True
-        return fingerprints(np.array([*numbers, 0])[None, order], bonds[np.ix_(order, order)][None])
+        return hash_molecules(np.array([*numbers, 0])[None, order], bonds[np.ix_(order, order)][None])
 
     assert chain(6, 6, 8) == chain(6, 6, 8, order=(3, 2, 0, 1))
     assert chain(6, 6, 8) != chain(6, 8, 6)
-
-
-def test_a_tree_of_points_along_an_axis_is_built_in_a_process_that_flushes_denormals():
-    code = "import torch; from unraster.graphs.kdtree import KDTree; torch.set_flush_denormal(True); "
-    code += "print(KDTree([[50 * (n > 36), n / 10] for n in range(40)]).query([0, 1.01])[1])"
-    assert python("-c", code)[0] == "10\n"

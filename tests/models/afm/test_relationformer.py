@@ -9,14 +9,12 @@ import torch
 from launching import differences
 from running import LEARNING_WORDS, checkpoint, logged, on_ranks, run_folder
 from synthetic import random_molecules, write_stacks
-from torchvision.ops import generalized_box_iou
 
 from unraster.configs.afm.relationformer import RelationformerConfig, RelationformerLossConfig
 from unraster.configs.loader import load_config
 from unraster.dataloading.afm.batch import GraphBatch, GraphSpec
 from unraster.errors import InputError
 from unraster.losses.afm.relationformer import RelationformerLoss
-from unraster.losses.giou import giou
 from unraster.models.afm.backbones import Backbone
 from unraster.models.afm.deformable import DeformableAttention, cell_centres
 from unraster.models.afm.relationformer import Relationformer
@@ -50,7 +48,9 @@ log:
 
 def build(axes=2, loss=None, **keys):
     torch.manual_seed(0)
-    spec = GraphSpec(10, axes, coordinates=3, hints=1, pixel_size=0.25, edge_reach=2, heat_maps=(0,) * 5, queries=8)
+    spec = GraphSpec(
+        10, axes, coordinates=3, auxiliary=1, pixel_size=0.25, max_edge_length=2, class_heat_maps=(0,) * 5, queries=8
+    )
     model = Relationformer(RelationformerConfig(**keys), spec)
     return model, RelationformerLoss(
         SimpleNamespace(model=model.config, loss=RelationformerLossConfig(**loss or {})), spec, torch.device("cpu")
@@ -99,14 +99,6 @@ def test_deformable_attention_reads_the_cell_that_its_offset_names(shape):
     torch.testing.assert_close(read[..., 5], grid[..., 5])
 
 
-def test_giou_is_torchvisions_in_2d_and_right_in_3d():
-    centres, sizes = torch.rand(2, 2, 50, 2, generator=torch.Generator().manual_seed(0))
-    corners = torch.cat([centres - sizes / 2, centres + sizes / 2], -1)
-    torch.testing.assert_close(giou(centres[0], sizes[0], centres[1], sizes[1]), generalized_box_iou(*corners).diag())
-    unit = torch.ones(3)
-    assert float(giou(0 * unit, unit, unit / 2, unit)) == pytest.approx(1 / 15 - (27 - 15) / 27)
-
-
 @pytest.mark.parametrize(
     ("size", "keys"),
     [
@@ -152,16 +144,16 @@ def test_pairs_are_drawn_within_their_budgets_from_all_edges_and_in_both_orders(
     model, criterion = build(loss={"pairs": 10, "positive_pairs": 3}, **SMALL)
     tokens, truth, seen = model(torch.randn(2, 10, 32, 32)).tokens, chain(9, 8), set()
     for _ in range(60):
-        lesson = criterion.lesson(tokens, truth)
-        nodes = lesson.matches[0][lesson.pairs[0]]
+        assignment = criterion.assign(tokens, truth)
+        nodes = assignment.matches[0][assignment.pairs[0]]
         assert (nodes >= 0).all()
-        assert torch.equal(lesson.joined[0], (nodes[:, 0] - nodes[:, 1]).abs() == 1)
-        assert (len({frozenset(pair) for pair in nodes.tolist()}), int(lesson.joined[0].sum())) == (10, 3)
-        seen |= set(map(tuple, nodes[lesson.joined[0]].tolist()))
+        assert torch.equal(assignment.is_edge[0], (nodes[:, 0] - nodes[:, 1]).abs() == 1)
+        assert (len({frozenset(pair) for pair in nodes.tolist()}), int(assignment.is_edge[0].sum())) == (10, 3)
+        seen |= set(map(tuple, nodes[assignment.is_edge[0]].tolist()))
     assert seen == {pair for pair in itertools.permutations(range(8), 2) if abs(pair[0] - pair[1]) == 1}
     for present in (0, 3, 5, 8):
         truth = chain(9, present)
-        assert criterion.lesson(tokens, truth).counted.sum() == criterion.counts(truth)["edges"]
+        assert criterion.assign(tokens, truth).pair_mask.sum() == criterion.counts(truth)["edges"]
 
 
 def test_a_token_is_matched_by_the_chance_of_the_nodes_own_class():
@@ -170,7 +162,7 @@ def test_a_token_is_matched_by_the_chance_of_the_nodes_own_class():
     logits = torch.zeros(2, 12, 6)
     logits[:, 3, 1] = logits[:, 7, 5] = 9  # hydrogen, which is not "no object", and fluorine
     tokens = tokens._replace(class_logits=logits, centres=torch.full((2, 12, 3), 0.5))
-    matches = criterion.lesson(tokens, chain(2)._replace(labels=torch.tensor([[0, 4], [4, 0]]))).matches
+    matches = criterion.assign(tokens, chain(2)._replace(labels=torch.tensor([[0, 4], [4, 0]]))).matches
     assert matches[:, [3, 7]].tolist() == [[0, 1], [1, 0]]
 
 

@@ -49,4 +49,4 @@ def test_the_training_forward_pass_compiles_as_one_graph(step):
     task, model, stored = step
     (batch,) = task.passes(stored, Progress(0, 1, 0))
     output = torch.compile(model, backend="aot_eager", fullgraph=True)(batch.images)
-    assert output.positions.shape == (4, task.measured.queries, 3)
+    assert output.positions.shape == (4, task.stats.queries, 3)

@@ -12,7 +12,7 @@ from running import LEARNING_WORDS, logged
 
 from unraster.configs.afm.schema import AugmentConfig
 from unraster.dataloading.afm.dataset import DEMO_DATA
-from unraster.dataloading.afm.scan_artifacts import worn
+from unraster.dataloading.afm.scan_artifacts import add_scan_artifacts
 from unraster.jobs import WEIGHTS_FOLDER
 
 
@@ -40,6 +40,8 @@ def test_init_starts_a_small_set_from_them_and_that_beats_starting_from_nothing(
 def test_drift_is_bounded_and_leaves_the_nearest_slice_under_its_labels(seed):
     images = torch.zeros(1, 10, 32, 32)
     images[..., 15, 17] = 1
-    found = worn(images, 0.25, torch.tensor([seed / 1000]), AugmentConfig(drift=0.5))[0].flatten(1).argmax(1)
+    found = (
+        add_scan_artifacts(images, 0.25, torch.tensor([seed / 1000]), AugmentConfig(drift=0.5))[0].flatten(1).argmax(1)
+    )
     shifts = torch.stack([found // 32 - 15, found % 32 - 17], 1)
     assert (shifts[-1].tolist(), shifts.abs().max() <= 2) == ([0, 0], True)
