@@ -78,6 +78,7 @@ def worker(watchdog: Watchdog, config: Config, resume: str | None) -> None:
         task.attach(trainer, evaluator)
         # Events of the trainer run the evaluator, save checkpoints, and on rank 0 feed the logs and the progress bar.
         with (
+            closing(splits),
             attach_handlers(trainer, evaluator, val_loader, state, folder, watchdog),
             explain_worker_deaths("Go on with --resume auto"),
             closing(prefetch_to_device(train_loader, task.device)) as batches,

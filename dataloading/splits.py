@@ -14,6 +14,7 @@ class Splits:
     - `describe_sample(index)`, which names a sample in messages.
     - `checksums()`, a dict of numbers by what they cover, such as "labels". A resume is refused if one has changed.
     - `identities()`, a (name, key) pair for each sample. Samples with equal keys on both sides are reported as leakage.
+    - `close()`, which releases its open files when training or `evaluate` is over.
     """
 
     train: Any
@@ -29,6 +30,21 @@ class Splits:
     def fingerprint(self) -> dict[str, dict[str, Any]]:
         """The fingerprints of both datasets, as a checkpoint stores them."""
         return {"training": fingerprint(self.train), "validation": fingerprint(() if self.val is None else self.val)}
+
+    def close(self) -> None:
+        """Close both datasets."""
+        close_dataset(self.train)
+        close_dataset(self.val)
+
+
+def close_dataset(dataset: Any) -> None:
+    """Call the dataset's `close`, if it has one.
+
+    Ignite's engines and their handlers form reference cycles that reach the data. Without this, its files would stay
+    open, and HDF5 ones locked, until the garbage collector next runs.
+    """
+    if hasattr(dataset, "close"):
+        dataset.close()
 
 
 def fingerprint(dataset: Any) -> dict[str, Any]:

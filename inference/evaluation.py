@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from unraster.dataloading.loaders import explain_worker_deaths, validation_options
-from unraster.dataloading.splits import describe_data_change, fingerprint
+from unraster.dataloading.splits import close_dataset, describe_data_change, fingerprint
 from unraster.errors import InputError
 from unraster.evaluator import Evaluator
 from unraster.graphs.writing import write_pairs
@@ -98,6 +98,7 @@ def evaluate(
         scores |= final.scores
         scored_on = {"data": scored_on["data"], "samples": len(final.pairs), **final.settings}
         save_outputs = partial(write_pairs, final.pairs)
+    close_dataset(dataset)
     return Evaluation(scores, scored_on | {"model": str(model.path)}, collected, save_outputs)
 
 

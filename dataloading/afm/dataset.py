@@ -140,6 +140,10 @@ class AfmDataset(BatchDataset):
             (self.describe_sample(index), hash(atoms.tobytes())) for index, atoms in enumerate(scenes) if len(atoms)
         ]
 
+    def close(self) -> None:
+        """Close the files. They are opened again if more is read."""
+        self.file.scans.file.close()
+
     def cache(self, device: torch.device) -> None:
         """Read all samples into the memory of `device`."""
         scans = self.file.scans
