@@ -1,5 +1,6 @@
 """The base classes of the image readers, and their registry."""
 
+import atexit
 import functools
 import os
 from abc import ABC, abstractmethod
@@ -134,6 +135,7 @@ def _read_whole_cached(raster: Raster) -> Pixels:
     return raster.read_window(np.zeros_like(raster.size), raster.size)
 
 
+@atexit.register  # rasterio prints errors for files that are still open while Python shuts down
 def close_files() -> None:
     """Close the files that were read last, and free their cached pixels."""
     _open_cached.cache_clear()
