@@ -40,7 +40,7 @@ def draw(maps: Path, city: str, folder: Path) -> tuple[Path, Path]:
     }
     with rasterio.open(image, "w", "GTiff", width, height, 1, dtype="uint8", **placed) as file:
         file.write(255 * mask.astype(np.uint8), 1)
-    labels.write_text(geojson.text(graph))
+    labels.write_text(geojson.to_text(graph))
     return image, labels
 
 

@@ -1,17 +1,22 @@
-"""`unraster convert INPUT --out PATH`"""
+"""`unraster convert INPUT --out PATH`: write graph files or masks in another graph format."""
 
 import argparse
 import sys
 from collections import Counter
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from unraster.commands.flags import add_mask_flags, add_overwrite, positive_float
 from unraster.errors import InputError, format_list
 from unraster.runtime.files import require_new, require_not_inputs
 
+if TYPE_CHECKING:
+    from unraster.dataloading.io.graph_sources import Found
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     add = parser.add_argument
     add("input", type=Path, metavar="INPUT", help="a graph file, a 2D or 3D mask, or a folder of them")
     add(
@@ -27,54 +32,77 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from unraster.dataloading.io.graph_sources import Found, MaskOptions, graphs_at, require_mask
-    from unraster.dataloading.io.pairing import named_for
-    from unraster.dataloading.io.rasters import open_raster, stem_of
-    from unraster.graphs import formats, writing
+    """Convert the input, and report what was written and what was lost on the way."""
+    from unraster.dataloading.io.graph_sources import MaskOptions, graphs_at, require_mask
+    from unraster.dataloading.io.rasters import open_raster
+    from unraster.graphs import writing
     from unraster.graphs.coordinates import transforms
+    from unraster.graphs.formats import graph_format, writable_suffixes
     from unraster.graphs.graph import Graph
 
-    writing.checked_suffix(arguments.out, formats.writable_suffixes())
-    pixels = formats.graph_format(arguments.out).pixels_only
-    # Before the input is read, unless only that can tell whether the graphs get names of their own.
-    holds_one = arguments.input.is_file() and not formats.graph_format(arguments.input).holds_several
-    if holds_one or formats.graph_format(arguments.out).holds_several:
+    writing.checked_suffix(arguments.out, writable_suffixes())
+    out_format = graph_format(arguments.out)
+    # An existing file is refused before the input is read, if it is already clear that there will be just that one.
+    is_one_graph = arguments.input.is_file() and not graph_format(arguments.input).holds_several
+    if is_one_graph or out_format.holds_several:
         require_new([arguments.out], arguments.overwrite)
-    image = arguments.image and open_raster(arguments.image)
+
+    image = open_raster(arguments.image) if arguments.image else None
     options = MaskOptions(arguments.mask_class, arguments.ignore_values, arguments.shortest_spur)
-    if not (found := graphs_at(arguments.input, options)):
+    sources = graphs_at(arguments.input, options)
+    if not sources:
         raise InputError(f"{arguments.input} holds no graph. Check that it is the right file.")
-    require_mask(found, options)
-    if image and arguments.input.is_file() and len(sources := {each.name for each in found}) > 1:
-        found = [found[place] for place in named_for(stem_of(image.path), [each.name for each in found])]
-        if not found:
-            raise InputError(
-                f"{arguments.input} has the graphs of {format_list(sorted(sources), 4)}, and none is named as "
-                f"{image.path}. Name the image as its graph."
-            )
-    names = [each.name for each in found]
-    if arguments.input.is_file() and ("" in names or len(set(names)) < len(names)) and not pixels:
+    require_mask(sources, options)
+    if image and arguments.input.is_file():
+        sources = _select_for_image(sources, arguments.input, image.path)
+
+    names = [source.name for source in sources]
+    lacks_names = "" in names or len(set(names)) < len(names)
+    if arguments.input.is_file() and lacks_names and not out_format.pixels_only:
         names = writing.numbered(len(names))
-    paths, files = writing.graph_destinations(arguments.out, names), [each.file for each in found]
-    require_not_inputs(
-        paths, [*files, *filter(None, (formats.graph_format(file).companion_file(file) for file in set(files)))]
-    )
+    paths = writing.graph_destinations(arguments.out, names)
+    files = list(dict.fromkeys(source.file for source in sources))
+    companions = [graph_format(file).companion_file(file) for file in files]
+    require_not_inputs(paths, [*files, *filter(None, companions)])
     require_new(paths, arguments.overwrite)
-    counts, lost, unread = Counter[str](), set[str](), set[str]()
 
-    def converted(each: Found) -> Graph:
-        unread.update(each.graph.unread if each.graph else ())
-        graph = each.on(image, pixels=pixels)
-        graph = graph.described(source=graph.attributes.get("source", str(each.file)))
+    counts: Counter[str] = Counter()
+
+    def convert(source: Found) -> Graph:
+        graph = source.on(image, pixels=out_format.pixels_only)
+        graph = graph.described(source=graph.attributes.get("source", str(source.file)))
         counts.update(nodes=len(graph.positions), edges=len(graph.edges))
-        with transforms.blamed_on(each.file):
-            return transforms.with_lengths(transforms.in_crs(graph, arguments.crs) if arguments.crs else graph)
+        with transforms.blamed_on(source.file):
+            if arguments.crs:
+                graph = transforms.to_crs(graph, arguments.crs)
+            return transforms.with_lengths(graph)
 
-    for path, together in groupby(zip(paths, found, strict=True), key=lambda pair: pair[0]):
-        lost |= writing.write_graphs((converted(each) for _, each in together), path)
-    edges = "" if "edges" in lost else f" and {counts['edges']} edges"
-    print(f"Wrote {len(paths)} graph(s) to {writing.span_of(paths)}: {counts['nodes']} nodes{edges}", file=sys.stderr)
+    lost: set[str] = set()
+    for path, group in groupby(zip(paths, sources, strict=True), key=lambda pair: pair[0]):
+        lost |= writing.write_graphs((convert(source) for _, source in group), path)
+
+    summary = f"Wrote {len(paths)} graph(s) to {writing.span_of(paths)}: {counts['nodes']} nodes"
+    if "edges" not in lost:
+        summary += f" and {counts['edges']} edges"
+    print(summary, file=sys.stderr)
     if lost:
         print(writing.loss_note(lost, arguments.out), file=sys.stderr)
-    if unread:
+    if unread := {name for source in sources if source.graph for name in source.graph.unread}:
         print(f"Not read, and so not written: {format_list(sorted(unread), 20)}.", file=sys.stderr)
+
+
+def _select_for_image(sources: list[Found], file: Path, image_file: Path) -> list[Found]:
+    """From a file with the graphs of several images, keep those that are named as this image is."""
+    from unraster.dataloading.io.pairing import named_for
+    from unraster.dataloading.io.rasters import stem_of
+
+    names = [source.name for source in sources]
+    if len(set(names)) == 1:
+        return sources
+    selected = [sources[index] for index in named_for(stem_of(image_file), names)]
+    if not selected:
+        raise InputError(
+            f"{file} has the graphs of {format_list(sorted(set(names)), 4)}, and none is named as {image_file}. "
+            "Name the image as its graph."
+        )
+    return selected

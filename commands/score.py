@@ -1,16 +1,23 @@
-"""`unraster score PREDICTED TRUTH [--metrics NAME ...] [--json]`"""
+"""`unraster score PREDICTED TRUTH [--metrics NAME ...] [--json]`: compare two sets of graphs."""
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from unraster.commands.flags import add_mask_flags, non_negative_float, positive_float
 from unraster.commands.tables import print_scores
 from unraster.errors import InputError
 
-_NAMES = "apls, apls_sat2graph, topo, smd, coverage, f1, map, recall"
+if TYPE_CHECKING:
+    from unraster.dataloading.io.graph_sources import Found
+    from unraster.dataloading.io.rasters import Raster
+    from unraster.graphs.graph import Graph
+
+_METRIC_NAMES = "apls, apls_sat2graph, topo, smd, coverage, f1, map, recall"  # so that --help imports no metric
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the command's arguments to its parser."""
     add = parser.add_argument
     add("predicted", type=Path, metavar="PREDICTED", help="a graph file, a mask, or a folder of them")
     add("truth", type=Path, metavar="TRUTH", help="the same; graphs are paired by name, or else by their order")
@@ -19,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=str.lower,
         metavar="NAME",
-        help=f"of {_NAMES} (default: those that suit the graphs)",
+        help=f"of {_METRIC_NAMES} (default: those that suit the graphs)",
     )
     add("--json", action="store_true", help="print the scores as one JSON object, and nothing else")
     add("--snap", type=positive_float, help="APLS: how far a control point may move (default: by the pixel size)")
@@ -36,38 +43,67 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Score the predicted graphs against the true ones, and print the scores with their tolerances."""
+    from unraster.metrics import scoring
+
+    names = [scoring.resolve_metric_name(name) for name in arguments.metrics or ()]
+    graphs = _load_pairs(arguments, compares_paths=not names or any(name in scoring.PATH_METRICS for name in names))
+    settings = scoring.Settings(
+        snap=arguments.snap,
+        spacing=arguments.spacing,
+        curve=arguments.curve,
+        radius=arguments.radius,
+        extent=arguments.extent,
+        depth=arguments.depth,
+        crop=arguments.crop_to_labels,
+    )
+    pairs = scoring.pairs_of(graphs, settings)
+    names = names or scoring.default_metric_names(pairs)
+    scoring.check_scale(pairs, names, arguments.truth)
+    scored_on = {"data": str(arguments.truth), "samples": len(pairs), "predicted": str(arguments.predicted)}
+    print_scores(scoring.scores(pairs, names), scored_on | scoring.tolerances(pairs, names), as_json=arguments.json)
+
+
+def _load_pairs(arguments: argparse.Namespace, *, compares_paths: bool) -> list[tuple[Graph, Graph]]:
+    """Read both sides, and return each predicted graph with its true one, in common coordinates."""
     from unraster.dataloading.io.folders import ImagesByName
     from unraster.dataloading.io.graph_sources import MaskOptions, graphs_at, paired, require_mask
     from unraster.graphs.coordinates import transforms
-    from unraster.metrics import scoring
+    from unraster.metrics.scoring import check_junction_count
 
-    names = [scoring.metric_giving(name) for name in arguments.metrics or ()]
+    def read(path: Path, options: MaskOptions) -> list[Found]:
+        sources = graphs_at(path, options)
+        for source in sources:
+            if compares_paths and source.graph:
+                check_junction_count(source.graph, source.file)
+        return sources
+
     images = ImagesByName(arguments.image) if arguments.image else None
     options = MaskOptions(arguments.mask_class, arguments.ignore_values)
-    sides = []
-    for path, own in ((arguments.predicted, options._replace(predicted=True)), (arguments.truth, options)):
-        sides.append(graphs_at(path, own))
-        for each in sides[-1] if not names or set(names) & set(scoring.OF_PATHS) else ():
-            if each.graph:
-                scoring.require_few_junctions(each.graph, each.file)
-    require_mask([*sides[0], *sides[1]], options)
-    compared, scaled = [], False
-    for predicted, truth in paired(arguments.predicted, arguments.truth, *sides, subset=arguments.subset):
-        image = images and images.open(predicted.name, truth.name)
+    predictions = read(arguments.predicted, options._replace(predicted=True))
+    truths = read(arguments.truth, options)
+    require_mask([*predictions, *truths], options)
+
+    pairs = []
+    used_pixel_size = False
+    for predicted, truth in paired(arguments.predicted, arguments.truth, predictions, truths, subset=arguments.subset):
+        image = images.open(predicted.name, truth.name) if images else None
         with transforms.blamed_on(f"{predicted.file} and {truth.file}"):
-            unplaced = predicted.mask and truth.mask and truth.mask.affine.is_unset
-            grid = image or (predicted.mask if unplaced else truth.mask)
-            graphs = [truth.labelled_part(each.on(grid), grid) for each in (predicted, truth)]
-            if image:
-                graphs = [transforms.within(graph, image.affine, image.size) for graph in graphs]
-            measured = [transforms.in_metres(graph, arguments.pixel_size) for graph in graphs]
-            scaled |= any(new is not old for new, old in zip(measured, graphs, strict=True))
-            compared.append(transforms.comparable(*measured))
-    if arguments.pixel_size and not scaled:
+            graphs = _place_and_crop(predicted, truth, image)
+            scaled = [transforms.pixels_to_metres(graph, arguments.pixel_size) for graph in graphs]
+            used_pixel_size |= any(new is not old for new, old in zip(scaled, graphs, strict=True))
+            pairs.append(transforms.comparable(*scaled))
+    if arguments.pixel_size and not used_pixel_size:
         raise InputError(f"{arguments.truth} and {arguments.predicted} have a unit of length. Leave --pixel-size out.")
-    lengths = (getattr(arguments, name) for name in ("snap", "spacing", "curve", "radius", "extent", "depth"))
-    pairs = scoring.pairs_of(compared, scoring.Settings(*lengths, crop=arguments.crop_to_labels))  # type: ignore[misc]
-    names = names or scoring.usual_metrics(pairs)
-    scoring.require_scale(pairs, names, arguments.truth)
-    scored_on = {"data": str(arguments.truth), "samples": len(pairs), "predicted": str(arguments.predicted)}
-    print_scores(scoring.scores(pairs, names), scored_on | scoring.tolerances(pairs, names), as_json=arguments.json)
+    return pairs
+
+
+def _place_and_crop(predicted: Found, truth: Found, image: Raster | None) -> list[Graph]:
+    """Put both graphs on the image or on a mask, without what is on ignored pixels or beyond the image."""
+    from unraster.graphs.coordinates.transforms import crop_to_image
+
+    raster = image or truth.mask
+    if not image and predicted.mask and truth.mask and truth.mask.affine.is_unset:
+        raster = predicted.mask
+    graphs = [truth.labelled_part(source.on(raster), raster) for source in (predicted, truth)]
+    return [crop_to_image(graph, image.affine, image.size) for graph in graphs] if image else graphs

@@ -1,1 +1,1 @@
-"""Graphs, the frames that tie them to images, their files and their pictures."""
+"""The `Graph` class, with its geometry, coordinate systems, file formats and plots."""

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from unraster.errors import InputError, require_extra
-from unraster.graphs.formats import molecules, node_link, writable_suffixes
-from unraster.graphs.formats.common import FormatError
+from unraster.graphs.coordinates.affine import PIXEL
+from unraster.graphs.formats import FormatError, molecules, node_link, writable_suffixes
 from unraster.graphs.graph import Graph
 from unraster.graphs.writing import checked_suffix, loss_note, write_graphs
 
@@ -19,32 +19,32 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PublicGraph(Graph):
-    """`unraster.Graph`. These methods need the file formats, which in turn need the plain `Graph`."""
+    """The class `unraster.Graph`. It is apart from `Graph` because it imports the file formats, which import that."""
 
     def to_networkx(self) -> Any:
         """Return a NetworkX graph with the attributes of the JSON format."""
         import networkx
 
-        return networkx.node_link_graph(json.loads(node_link.json_line(self)), edges="edges")
+        return networkx.node_link_graph(json.loads(node_link.to_json_line(self)), edges="edges")
 
     def to_ase(self) -> Any:
         """Return ASE `Atoms`, with the atoms' scores as the array `score` and the bonds in `info`."""
         require_extra("molecules", "ase")
         from ase import Atoms
 
-        self._molfile()  # refuses a graph that is no molecule
+        self._to_molfile()  # refuses a graph that is no molecule
         atoms = Atoms(self.labels.tolist(), self.positions.reshape(-1, 3), info=self.attributes | {"bonds": self.edges})
         if self.node_scores is not None:
             atoms.new_array("score", self.node_scores)
         return atoms
 
     def to_rdkit(self) -> Any:
-        """Return an RDKit molecule with a conformer. Its bonds have no order, and each atom has the property `score`."""
+        """Return an RDKit molecule with a conformer, bonds without an order, and a `score` property on each atom."""
         require_extra("molecules", "rdkit")
         from rdkit import Chem
 
         supplier = Chem.SDMolSupplier()
-        supplier.SetData(self._molfile(), removeHs=False)
+        supplier.SetData(self._to_molfile(), removeHs=False)
         return next(supplier)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -55,18 +55,13 @@ class PublicGraph(Graph):
             warnings.warn(loss_note(lost, path), stacklevel=2)
 
     def plot(self, axes: Axes | None = None) -> Axes:
-        """Draw the graph into `axes`, or into a new pyplot figure, and return the axes."""
+        """Draw the graph as seen along z into `axes`, or into a new pyplot figure, and return the axes."""
+        from matplotlib.collections import LineCollection
+
         if axes is None:
             from matplotlib import pyplot
 
             axes = pyplot.subplots()[1]
-        self._draw(axes)
-        return axes
-
-    def _draw(self, axes: Axes) -> None:
-        """Seen along z, without an image."""
-        from matplotlib.collections import LineCollection
-
         lines = self.polylines
         axes.add_collection(LineCollection(lines.split(lines.points[:, :2]), colors="#ffb000"))
         axes.scatter(self.positions[:, 0], self.positions[:, 1], s=12, color="black", zorder=3)
@@ -74,10 +69,11 @@ class PublicGraph(Graph):
             if label:
                 axes.annotate(label, position[:2], (3, 3), textcoords="offset points", parse_math=False)
         axes.set_aspect("equal")
-        axes.yaxis.set_inverted(self.attributes.get("unit") == "pixel")
+        axes.yaxis.set_inverted(self.attributes.get("unit") == PIXEL)
+        return axes
 
-    def _molfile(self) -> str:
+    def _to_molfile(self) -> str:
         try:
-            return molecules.sdf_record(self)
+            return molecules.Sdf().encode(self)
         except FormatError:
             raise InputError("This graph is no molecule, whose nodes are elements in 3D. Use to_networkx().") from None

@@ -8,130 +8,168 @@ from numpy.typing import ArrayLike, NDArray
 
 from unraster.array_types import Floats, Ints, Mask
 
+TINY = 1e-300  # a floor for divisors that may be zero
 
-def runs(counts: Ints) -> tuple[Ints, Ints]:
-    """For runs of these lengths laid end to end: each item's run, and its place in that run."""
-    owners = np.repeat(np.arange(len(counts)), counts)
-    return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+
+def enumerate_runs(counts: Ints) -> tuple[Ints, Ints]:
+    """Lay runs of these lengths end to end, and return each item's run and its index within that run.
+
+    For [2, 3] that is [0, 0, 1, 1, 1] and [0, 1, 0, 1, 2].
+    """
+    run_indices = np.repeat(np.arange(len(counts)), counts)
+    return run_indices, np.arange(len(run_indices)) - (np.cumsum(counts) - counts)[run_indices]
 
 
 def norms(vectors: Floats) -> Floats:
-    return np.sqrt(np.einsum("...i,...i", vectors, vectors))
+    """Return the Euclidean lengths (...) of vectors (..., D)."""
+    return np.sqrt(_dot(vectors, vectors))
 
 
 def project(points: Floats, starts: Floats, ends: Floats) -> tuple[Floats, Floats]:
-    """For each point and its segment: the share of the way at which they are nearest, and the step to there."""
-    spans, offsets = ends - starts, points - starts
-    shares = np.einsum("...i,...i", offsets, spans) / np.maximum(np.einsum("...i,...i", spans, spans), 1e-300)
-    shares = shares.clip(0, 1)
-    return shares, shares[..., None] * spans - offsets
+    """Project each point onto its own segment; all three arguments are (..., D).
+
+    Return the fraction (...) of the segment at which it is nearest, and the vector (..., D) from the point to there.
+    """
+    spans = ends - starts
+    offsets = points - starts
+    fractions = (_dot(offsets, spans) / np.maximum(_dot(spans, spans), TINY)).clip(0, 1)
+    return fractions, fractions[..., None] * spans - offsets
+
+
+def _dot(vectors: Floats, others: Floats) -> Floats:
+    return np.einsum("...i,...i", vectors, others)
 
 
 @dataclass(frozen=True, eq=False)
 class Polylines:
-    """E polylines, each from its edge's source to its target, both included."""
+    """E polylines with P points in all. Each runs from its edge's source to its target, and includes both."""
 
     points: Floats  # (P, D)
-    counts: Ints  # (E,) points of each path; two or more
+    counts: Ints  # (E,) the number of points of each line; two or more
     radii: Floats | None = None  # (P,)
 
     @cached_property
-    def last(self) -> Ints:
-        return np.cumsum(self.counts) - 1
-
-    @cached_property
     def first(self) -> Ints:
+        """The index of each line's first point, (E,)."""
         return self.last - self.counts + 1
 
     @cached_property
-    def owners(self) -> Ints:
-        return np.repeat(np.arange(len(self.counts)), self.counts)
+    def last(self) -> Ints:
+        """The index of each line's last point, (E,)."""
+        return np.cumsum(self.counts) - 1
 
-    @cached_property
-    def segments(self) -> Ints:
-        """The points at which a segment begins."""
-        return np.flatnonzero(self.owners[1:] == self.owners[:-1])
+    @property
+    def ends(self) -> Ints:
+        """The indices of each line's first and last point, (E, 2)."""
+        return np.stack([self.first, self.last], 1)
 
     @cached_property
     def inner(self) -> Mask:
+        """Which points are bends, and not the end of a line, (P,)."""
         inner = np.ones(len(self.points), bool)
         inner[self.first] = inner[self.last] = False
         return inner
 
     @cached_property
-    def _odometer(self) -> Floats:
-        """Distance along all paths in turn, with a gap after each."""
-        steps = np.ones(len(self.points))
-        steps[self.segments + 1] = norms(self.points[self.segments + 1] - self.points[self.segments])
-        return np.cumsum(steps)
+    def line_indices(self) -> Ints:
+        """The line that each point belongs to, (P,)."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
 
     @cached_property
-    def along(self) -> Floats:
-        """(P,) from the path's first point."""
-        return self._odometer - self._odometer[self.first][self.owners]
+    def segment_starts(self) -> Ints:
+        """The indices of the points at which a segment begins, (P - E,). It ends at the next point."""
+        return np.flatnonzero(self.line_indices[1:] == self.line_indices[:-1])
+
+    @cached_property
+    def arc_lengths(self) -> Floats:
+        """The distance of each point along its line, (P,)."""
+        return self._running_length - self._running_length[self.first][self.line_indices]
 
     @property
     def lengths(self) -> Floats:
-        return self.along[self.last]
+        """The length of each line, (E,)."""
+        return self.arc_lengths[self.last]
 
-    def at(self, paths: Ints, along: ArrayLike) -> Floats:
-        """(n, D) points at these distances along these paths, held within their ends."""
-        if not len(paths):
+    @property
+    def segment_lengths(self) -> Floats:
+        """The length of each segment, (P - E,)."""
+        return np.diff(self.arc_lengths)[self.segment_starts]
+
+    @cached_property
+    def _running_length(self) -> Floats:
+        """The distance along all lines in turn, (P,). A gap of 1 between lines keeps their ends apart."""
+        starts = self.segment_starts
+        steps = np.ones(len(self.points))
+        steps[starts + 1] = norms(self.points[starts + 1] - self.points[starts])
+        return np.cumsum(steps)
+
+    def at(self, lines: Ints, distances: ArrayLike) -> Floats:
+        """Return the points (n, D) at `distances` (n,) along `lines` (n,), clamped to the lines' ends."""
+        if not len(lines):
             return self.points[:0]
-        readings = self._odometer[self.first[paths]] + np.clip(along, 0, self.lengths[paths])
-        return np.stack([np.interp(readings, self._odometer, axis) for axis in self.points.T], 1)
+        running = self._running_length[self.first[lines]] + np.clip(distances, 0, self.lengths[lines])
+        return np.stack([np.interp(running, self._running_length, coordinates) for coordinates in self.points.T], 1)
 
-    def directions(self, paths: Ints, along: Floats) -> Floats:
-        """(n, D) unit vectors of the segments there."""
-        found = np.searchsorted(self._odometer, self._odometer[self.first[paths]] + along, "right") - 1
-        found = found.clip(self.first[paths], self.last[paths] - 1)
-        spans = self.points[found + 1] - self.points[found]
-        return spans / np.maximum(norms(spans), 1e-300)[:, None]
+    def directions_at(self, lines: Ints, distances: Floats) -> Floats:
+        """Return the unit tangents (n, D) at `distances` (n,) along `lines` (n,)."""
+        running = self._running_length[self.first[lines]] + distances
+        starts = np.searchsorted(self._running_length, running, "right") - 1
+        starts = starts.clip(self.first[lines], self.last[lines] - 1)
+        spans = self.points[starts + 1] - self.points[starts]
+        return spans / np.maximum(norms(spans), TINY)[:, None]
 
-    def means(self, values: Floats) -> Floats:
-        """(E,) averages by length of `values` (P,), which change linearly between points."""
-        at = self.segments
-        weights = self.along[at + 1] - self.along[at] + 1e-12
-        sums = np.bincount(self.owners[at], weights * (values[at] + values[at + 1]) / 2, len(self.counts))
-        return sums / np.bincount(self.owners[at], weights, len(self.counts))
+    def average(self, values: Floats) -> Floats:
+        """Return each line's mean (E,), by length, of `values` (P,) that change linearly between its points."""
+        starts = self.segment_starts
+        lines = self.line_indices[starts]
+        weights = self.segment_lengths + 1e-12
+        sums = np.bincount(lines, weights * (values[starts] + values[starts + 1]) / 2, len(self.counts))
+        return sums / np.bincount(lines, weights, len(self.counts))
 
-    def select(self, paths: Ints, backwards: Mask | None = None) -> Polylines:
-        owners, places = runs(self.counts[paths])
-        rows = self.first[paths][owners] + places
-        if backwards is not None:
-            rows = np.where(backwards[owners], self.last[paths][owners] - places, rows)
-        return Polylines(self.points[rows], self.counts[paths], None if self.radii is None else self.radii[rows])
+    def take_points(self, points: Ints | Mask, counts: Ints) -> Polylines:
+        """Return new lines of `counts` points each, which run through the selected points."""
+        return Polylines(self.points[points], counts, None if self.radii is None else self.radii[points])
 
-    def keeping(self, points: Mask) -> Polylines:
-        """Without the inner points that are not marked."""
-        kept = points | ~self.inner
-        counts = np.bincount(self.owners[kept], minlength=len(self.counts))
-        return Polylines(self.points[kept], counts, None if self.radii is None else self.radii[kept])
+    def select(self, lines: Ints, reverse: Mask | None = None) -> Polylines:
+        """Return the lines at these indices, in this order. `reverse` marks those of them that are turned round."""
+        new_lines, ranks = enumerate_runs(self.counts[lines])
+        points = self.first[lines][new_lines] + ranks
+        if reverse is not None:
+            points = np.where(reverse[new_lines], self.last[lines][new_lines] - ranks, points)
+        return self.take_points(points, self.counts[lines])
 
-    def smoothed(self, rounds: int) -> Polylines:
-        """Each round averages every inner point with its two neighbours."""
-        points, inner = self.points.copy(), self.inner[1:-1, None]
+    def keep_bends(self, keep: Mask) -> Polylines:
+        """Return the lines without those bends that `keep` (P,) does not mark. The lines' ends always stay."""
+        keep = keep | ~self.inner
+        return self.take_points(keep, np.bincount(self.line_indices[keep], minlength=len(self.counts)))
+
+    def smooth(self, rounds: int) -> Polylines:
+        """Return smoother lines: each round averages every bend with its two neighbours."""
+        points = self.points.copy()
+        is_bend = self.inner[1:-1, None]
         for _ in range(rounds):
-            points[1:-1] += inner * (points[:-2] + points[2:] - 2 * points[1:-1]) / 4
+            points[1:-1] += is_bend * (points[:-2] + points[2:] - 2 * points[1:-1]) / 4
         return Polylines(points, self.counts, self.radii)
 
-    def simplified(self, tolerance: float) -> Polylines:
-        """Douglas and Peucker (1973), with all open stretches split at once in each round."""
-        kept, low, high = ~self.inner, self.first, self.last
-        while (wide := high - low > 1).any():
-            low, high = low[wide], high[wide]
-            stretch, place = runs(high - low - 1)
-            rows = low[stretch] + 1 + place
-            errors = norms(project(self.points[rows], self.points[low[stretch]], self.points[high[stretch]])[1])
-            starts = np.flatnonzero(place == 0)
-            worst = np.maximum.reduceat(errors, starts)
-            middle = np.maximum.reduceat(np.where(errors == worst[stretch], rows, -1), starts)
-            split = worst > tolerance
-            kept[middle[split]] = True
-            low, high = np.concatenate([low[split], middle[split]]), np.concatenate([middle[split], high[split]])
-        return self.keeping(kept)
+    def simplify(self, tolerance: float) -> Polylines:
+        """Return the lines with fewer bends, by Douglas and Peucker (1973). Each round splits all lines at once."""
+        keep = ~self.inner
+        starts, ends = self.first, self.last
+        while (has_bends := ends - starts > 1).any():
+            starts, ends = starts[has_bends], ends[has_bends]
+            chords, ranks = enumerate_runs(ends - starts - 1)
+            bends = starts[chords] + 1 + ranks
+            errors = norms(project(self.points[bends], self.points[starts[chords]], self.points[ends[chords]])[1])
+            first_of_chord = np.flatnonzero(ranks == 0)
+            max_errors = np.maximum.reduceat(errors, first_of_chord)
+            farthest = np.maximum.reduceat(np.where(errors == max_errors[chords], bends, -1), first_of_chord)
+            split = max_errors > tolerance
+            keep[farthest[split]] = True
+            starts = np.concatenate([starts[split], farthest[split]])
+            ends = np.concatenate([farthest[split], ends[split]])
+        return self.keep_bends(keep)
 
     def split(self, values: NDArray) -> list[list]:
-        """`values` (P, ...) as a list for each path."""
+        """Return `values` (P, ...) as a Python list for each line."""
         flat = values.tolist()
         return [flat[first : last + 1] for first, last in zip(self.first.tolist(), self.last.tolist(), strict=True)]

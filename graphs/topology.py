@@ -1,4 +1,4 @@
-"""The same curves with other nodes: every bend a node, only junctions and ends, evenly spaced, or cut to a box."""
+"""Changing which points of a graph's curves are nodes: all bends, only junctions and ends, or evenly spaced ones."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,168 +9,183 @@ from scipy.sparse.csgraph import connected_components
 
 from unraster.array_types import Floats, Ints, Mask
 from unraster.graphs.graph import Graph
-from unraster.graphs.polylines import Polylines, norms, runs
+from unraster.graphs.polylines import TINY, Polylines, enumerate_runs, norms
 
 
-def sparse(edges: Ints, weights: Floats, nodes: int) -> csr_array:
-    """For SciPy's graph routines. It holds each edge one way round, and adds the weights of parallel ones."""
-    return csr_array((weights, tuple(edges.T.astype(np.int32))), shape=(nodes, nodes))
+def sparse(edges: Ints, weights: Floats, num_nodes: int) -> csr_array:
+    """Return the (N, N) adjacency matrix for SciPy, with each edge one way round. Weights of parallel edges add up."""
+    return csr_array((weights, tuple(edges.T.astype(np.int32))), shape=(num_nodes, num_nodes))
 
 
-def components(edges: Ints, nodes: int) -> Ints:
-    """(N,) the number of each node's connected part."""
-    return connected_components(sparse(edges, np.ones(len(edges)), nodes), directed=False)[1].astype(np.int64)
+def components(edges: Ints, num_nodes: int) -> Ints:
+    """Return the number of each node's connected component, (N,)."""
+    return connected_components(sparse(edges, np.ones(len(edges)), num_nodes), directed=False)[1].astype(np.int64)
 
 
 def expanded(graph: Graph) -> Graph:
-    """With straight edges: each bend of a path becomes a node, after the others."""
-    if (paths := graph.paths) is None:
+    """Return the graph with straight edges: each bend of a path becomes a node, numbered after the existing ones."""
+    paths = graph.paths
+    if paths is None:
         return graph
-    nodes = np.empty(len(paths.points), np.int64)
-    nodes[paths.inner] = len(graph.positions) + np.arange(paths.inner.sum())
-    nodes[paths.first], nodes[paths.last] = graph.edges.T
+    point_nodes = np.empty(len(paths.points), np.int64)
+    point_nodes[paths.inner] = len(graph.positions) + np.arange(paths.inner.sum())
+    point_nodes[paths.ends] = graph.edges
     radii = paths.radii
     if radii is None and graph.radii is not None:
-        shares = paths.along / np.maximum(paths.lengths, 1e-300)[paths.owners]
-        source, target = graph.radii[graph.edges[paths.owners]].T
-        radii = source + shares * (target - source)
-    return _with_more_nodes(
+        fractions = paths.arc_lengths / np.maximum(paths.lengths, TINY)[paths.line_indices]
+        radii = _interpolate(graph.radii, graph.edges[paths.line_indices], fractions)
+    starts = paths.segment_starts
+    return _split_edges(
         graph,
-        paths.points[paths.inner],
-        None if radii is None else radii[paths.inner],
-        np.stack([nodes[paths.segments], nodes[paths.segments + 1]], 1),
-        paths.owners[paths.segments],
+        new_positions=paths.points[paths.inner],
+        new_radii=None if radii is None else radii[paths.inner],
+        edges=np.stack([point_nodes[starts], point_nodes[starts + 1]], 1),
+        parent_edges=paths.line_indices[starts],
     )
 
 
-def subdivided(graph: Graph, longest: float) -> Graph:
-    """With straight edges, each cut into equal parts of at most `longest`."""
+def subdivided(graph: Graph, max_length: float) -> Graph:
+    """Return the graph with straight edges, each cut into equal parts of at most `max_length`."""
     graph = expanded(graph)
-    parts = np.ceil(norms(np.diff(graph.positions[graph.edges], axis=1)[:, 0]) / longest).astype(np.int64).clip(min=1)
-    owners, places = runs(parts + 1)
-    ends, shares = graph.edges[owners], places / parts[owners]
-    paths = Polylines(_between(graph.positions, ends, shares[:, None]), parts + 1)
-    return expanded(replace(graph, paths=paths))
+    lengths = norms(np.diff(graph.positions[graph.edges], axis=1)[:, 0])
+    num_parts = np.ceil(lengths / max_length).astype(np.int64).clip(min=1)
+    edges, ranks = enumerate_runs(num_parts + 1)
+    fractions = ranks / num_parts[edges]
+    points = _interpolate(graph.positions, graph.edges[edges], fractions[:, None])
+    return expanded(replace(graph, paths=Polylines(points, num_parts + 1)))
 
 
 def contracted(graph: Graph, keep: Mask | None = None) -> Graph:
-    """Each run of edges through nodes of degree two becomes one edge with a path. A ring keeps its first node.
+    """Turn each chain of edges through nodes of degree two into one edge with a path. A ring keeps its first node.
 
-    Nodes marked in `keep` stay. Scores and radii of edges are averaged by length; their labels are dropped.
+    Nodes marked in `keep` (N,) stay. The edges' scores and radii are averaged by length, and their labels dropped.
     """
-    flat = expanded(graph)
-    count, tails = len(flat.positions), flat.edges.ravel()
-    stays = flat.degrees != 2
+    straight = expanded(graph)
+    is_node = straight.degrees != 2
     if keep is not None:
-        stays[: len(keep)] |= keep
-    part = components(flat.edges, count)
-    stays[np.unique(part, return_index=True)[1][np.bincount(part, stays) == 0]] = True
+        is_node[: len(keep)] |= keep
+    component = components(straight.edges, len(straight.positions))
+    is_ring = np.bincount(component, is_node) == 0
+    is_node[np.unique(component, return_index=True)[1][is_ring]] = True
 
-    halves, chain = _chains(tails, stays)
-    counts = np.bincount(chain) + 1
-    lasts = np.cumsum(counts - 1)
-    visited = np.insert(tails[halves], lasts, tails[halves[lasts - 1] ^ 1])
-    paths = Polylines(flat.positions[visited], counts, None if flat.radii is None else flat.radii[visited])
-    weights = np.diff(paths.along)[paths.segments] + 1e-12
+    tails = straight.edges.ravel()
+    half_edges, chain = _trace_chains(tails, is_node)
+    chain_sizes = np.bincount(chain)
+    chain_ends = np.cumsum(chain_sizes)
+    visited = np.insert(tails[half_edges], chain_ends, tails[half_edges[chain_ends - 1] ^ 1])
+    radii = None if straight.radii is None else straight.radii[visited]
+    paths = Polylines(straight.positions[visited], chain_sizes + 1, radii)
+    weights = paths.segment_lengths + 1e-12
 
-    def averaged(values: Floats | None) -> Floats | None:
-        return (
-            None if values is None else np.bincount(chain, weights * values[halves // 2]) / np.bincount(chain, weights)
-        )
+    def average_by_chain(values: Floats | None) -> Floats | None:
+        if values is None:
+            return None
+        return np.bincount(chain, weights * values[half_edges // 2]) / np.bincount(chain, weights)
 
     return replace(
-        flat.take(stays.nonzero()[0], halves[:0]),
-        edges=(np.cumsum(stays) - 1)[np.stack([visited[paths.first], visited[paths.last]], 1)],
+        straight.take(is_node.nonzero()[0], np.zeros(0, np.int64)),
+        edges=(np.cumsum(is_node) - 1)[visited[paths.ends]],
         paths=paths,
-        edge_scores=averaged(flat.edge_scores),
-        edge_radii=averaged(flat.edge_radii),
+        edge_scores=average_by_chain(straight.edge_scores),
+        edge_radii=average_by_chain(straight.edge_radii),
         edge_labels=None,
         lengths=None,
     )
 
 
-def _chains(tails: Ints, stays: Mask) -> tuple[Ints, Ints]:
-    """One direction of each edge, chain after chain in walking order, and the chain of each.
+def _trace_chains(tails: Ints, is_node: Mask) -> tuple[Ints, Ints]:
+    """Return one half-edge of each edge, chain after chain in walking order, and the number of its chain.
 
     Half-edge h leaves `tails[h]`, and h ^ 1 is its reverse. Pointer jumping ranks them in log(length) rounds.
     """
-    halves = np.arange(len(tails))
-    leaving = np.bincount(tails, halves, len(stays)).astype(np.int64)  # at a node of degree two, one gives the other
-    heads = tails[halves ^ 1]
-    final = np.where(stays[heads], halves, leaving[heads] - (halves ^ 1))
-    to_go = (final != halves).astype(np.int64)
-    while (further := to_go[final]).any():
-        to_go, final = to_go + further, final[final]
-    forward = halves[final < final[halves ^ 1]]
-    forward = forward[np.lexsort((-to_go[forward], final[forward]))]
-    return forward, np.cumsum(np.diff(final[forward], prepend=-1) != 0) - 1
+    half_edges = np.arange(len(tails))
+    heads = tails[half_edges ^ 1]
+    # At a node of degree two, the sum of the half-edges that leave it, less one of them, is the other.
+    leaving_sums = np.bincount(tails, half_edges, len(is_node)).astype(np.int64)
+    # This points to the next half-edge at first, and in the end to the last of the chain.
+    last = np.where(is_node[heads], half_edges, leaving_sums[heads] - (half_edges ^ 1))
+    steps_left = (last != half_edges).astype(np.int64)
+    while (further_steps := steps_left[last]).any():
+        steps_left = steps_left + further_steps
+        last = last[last]
+    forward = half_edges[last < last[half_edges ^ 1]]
+    forward = forward[np.lexsort((-steps_left[forward], last[forward]))]
+    return forward, np.cumsum(np.diff(last[forward], prepend=-1) != 0) - 1
 
 
-def canonical(graph: Graph) -> Graph:
-    """Numbered by position, so that nothing computed from it depends on how a file listed its nodes and edges."""
-    paths, nodes = graph.polylines, len(graph.positions)
+def sort_by_position(graph: Graph) -> Graph:
+    """Put nodes and edges into a canonical order, so that no result depends on the order in which a file had them."""
+    paths = graph.polylines
+    beside_ends = paths.points[np.stack([paths.first + 1, paths.last - 1], 1)]  # (E, 2, D)
     # Nodes at one place are told apart by where their edges lead.
-    onward = paths.points[np.stack([paths.first + 1, paths.last - 1], 1)]
-    leads = np.full_like(graph.positions, -np.inf)
-    np.maximum.at(leads, graph.edges, onward)
-    order = np.lexsort((graph.degrees, *leads.T, *graph.positions.T))
-    rank = np.empty(nodes, np.int64)
-    rank[order] = np.arange(nodes)
-    source, target = rank[graph.edges].T
-    turn = np.sign(onward[:, 0] - onward[:, 1]) @ 2.0 ** np.arange(graph.axes)
-    backwards = np.where(source == target, turn > 0, source > target) & (not graph.directed)
-    second = np.where(backwards[:, None], onward[:, 1], onward[:, 0])
-    edges = np.lexsort((*second.T, np.where(backwards, source, target), np.where(backwards, target, source)))
-    return graph.take(order, edges, backwards[edges])
+    tie_breakers = np.full_like(graph.positions, -np.inf)
+    np.maximum.at(tie_breakers, graph.edges, beside_ends)
+    node_order = np.lexsort((graph.degrees, *tie_breakers.T, *graph.positions.T))
+    node_ranks = np.empty(len(node_order), np.int64)
+    node_ranks[node_order] = np.arange(len(node_order))
+
+    # An undirected edge runs from its lower node to its higher. A loop sets out towards its lower bend.
+    source, target = node_ranks[graph.edges].T
+    leaves_higher = np.sign(beside_ends[:, 0] - beside_ends[:, 1]) @ 2.0 ** np.arange(graph.axes) > 0
+    reverse = np.where(source == target, leaves_higher, source > target) & (not graph.directed)
+    second_points = np.where(reverse[:, None], beside_ends[:, 1], beside_ends[:, 0])
+    edge_order = np.lexsort((*second_points.T, np.where(reverse, source, target), np.where(reverse, target, source)))
+    return graph.take(node_order, edge_order, reverse[edge_order])
 
 
 def clipped(graph: Graph, low: Floats, high: Floats) -> Graph:
-    """The straight edges within a box. One that leaves it ends in a new node on its side."""
+    """Return the straight edges within the box from `low` to `high` (D,). One that leaves it ends in a new node."""
     graph = expanded(graph)
     starts, ends = graph.positions[graph.edges.T]
-    near = ((np.maximum(starts, ends) >= low) & (np.minimum(starts, ends) <= high)).all(1).nonzero()[0]
-    starts, spans = starts[near], ends[near] - starts[near]
+    may_cross = ((np.maximum(starts, ends) >= low) & (np.minimum(starts, ends) <= high)).all(1).nonzero()[0]
+    starts = starts[may_cross]
+    spans = ends[may_cross] - starts
+    # Liang and Barsky: the fractions of an edge at which it meets the low and the high side of each axis, (2, E, D).
     with np.errstate(divide="ignore", invalid="ignore"):
-        sides = np.where(
-            spans == 0, np.array([-np.inf, np.inf])[:, None, None], (np.stack([low, high])[:, None] - starts) / spans
-        )
-    shares = np.stack([sides.min(0).max(1), sides.max(0).min(1)], 1).clip(0, 1)
-    crossing = shares[:, 1] > shares[:, 0]
-    near, shares = near[crossing], shares[crossing]
-    edges = graph.edges[near]
-    cut_edges, cut_ends = (shares != (0, 1)).nonzero()
-    old, at = edges[cut_edges], shares[cut_edges, cut_ends]
-    edges[cut_edges, cut_ends] = len(graph.positions) + np.arange(len(at))
-    radii = None if graph.radii is None else _between(graph.radii, old, at)
-    cut = _with_more_nodes(graph, _between(graph.positions, old, at[:, None]), radii, edges, near)
-    return cut.with_edges(np.ones(len(edges), bool))
+        at_sides = (np.stack([low, high])[:, None] - starts) / spans
+    at_sides = np.where(spans == 0, np.array([-np.inf, np.inf])[:, None, None], at_sides)
+    fractions = np.stack([at_sides.min(0).max(1), at_sides.max(0).min(1)], 1).clip(0, 1)  # entering, leaving
+    crosses = fractions[:, 1] > fractions[:, 0]
+    parent_edges, fractions = may_cross[crosses], fractions[crosses]
+
+    edges = graph.edges[parent_edges]
+    cut_edges, cut_ends = (fractions != (0, 1)).nonzero()
+    uncut = edges[cut_edges]
+    cut_at = fractions[cut_edges, cut_ends]
+    edges[cut_edges, cut_ends] = len(graph.positions) + np.arange(len(cut_at))
+    new_positions = _interpolate(graph.positions, uncut, cut_at[:, None])
+    new_radii = None if graph.radii is None else _interpolate(graph.radii, uncut, cut_at)
+    return _split_edges(graph, new_positions, new_radii, edges, parent_edges).without_isolated_nodes()
 
 
 def side_by_side(graphs: Sequence[Graph]) -> Graph:
-    """The curves of one or more graphs as one graph of straight edges."""
-    flat = [expanded(graph) for graph in graphs]
-    starts = np.cumsum([0, *(len(graph.positions) for graph in flat)])
-    edges = [graph.edges + start for graph, start in zip(flat, starts, strict=False)]
-    radii = [graph.radii for graph in flat if graph.radii is not None]
+    """Return the curves of one or more graphs as one graph of straight edges, with radii if all of them have those."""
+    straight = [expanded(graph) for graph in graphs]
+    offsets = np.cumsum([0, *(len(graph.positions) for graph in straight[:-1])])
+    edges = [graph.edges + offset for graph, offset in zip(straight, offsets, strict=True)]
+    radii = [graph.radii for graph in straight if graph.radii is not None]
     return Graph.plain(
-        np.concatenate([graph.positions for graph in flat]),
+        np.concatenate([graph.positions for graph in straight]),
         np.concatenate(edges),
-        radii=np.concatenate(radii) if len(radii) == len(flat) else None,
+        radii=np.concatenate(radii) if len(radii) == len(straight) else None,
     )
 
 
-def _between(values: Floats, ends: Ints, shares: Floats) -> Floats:
-    return values[ends[:, 0]] + shares * (values[ends[:, 1]] - values[ends[:, 0]])
+def _interpolate(node_values: Floats, edges: Ints, fractions: Floats) -> Floats:
+    at_source = node_values[edges[:, 0]]
+    return at_source + fractions * (node_values[edges[:, 1]] - at_source)
 
 
-def _with_more_nodes(graph: Graph, points: Floats, radii: Floats | None, edges: Ints, parents: Ints) -> Graph:
-    """With `points` as further nodes, and straight `edges` that each inherit from an edge of `graph`."""
-    inherited = replace(graph, paths=None, lengths=None).take(np.arange(len(graph.positions)), parents)
+def _split_edges(
+    graph: Graph, new_positions: Floats, new_radii: Floats | None, edges: Ints, parent_edges: Ints
+) -> Graph:
+    """Append nodes, and replace the edges by straight `edges`, which inherit the values of their `parent_edges`."""
+    inherited = replace(graph, paths=None, lengths=None).take(np.arange(len(graph.positions)), parent_edges)
     return replace(
         inherited,
-        positions=np.concatenate([graph.positions, points]),
-        labels=np.concatenate([graph.labels, np.full(len(points), "")]),
-        radii=None if graph.radii is None or radii is None else np.concatenate([graph.radii, radii]),
+        positions=np.concatenate([graph.positions, new_positions]),
+        labels=np.concatenate([graph.labels, np.full(len(new_positions), "")]),
+        radii=None if graph.radii is None or new_radii is None else np.concatenate([graph.radii, new_radii]),
         edges=edges,
         node_scores=None,
         boxes=None,

@@ -1,1 +1,1 @@
-"""Scores as plain functions, and thin Ignite metrics around them."""
+"""Scores of graphs as plain functions, and the Ignite metrics of each job."""

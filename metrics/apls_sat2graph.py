@@ -1,63 +1,96 @@
-"""The APLS that Sat2Graph's program computes, which the city-scale papers report. Lengths are in metres."""
+"""The APLS that Sat2Graph's program computes, which the city-scale papers report. Lengths are in metres.
+
+That program first cuts all edges into hops of up to 2 m, and knows no locations other than the ends of those.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from unraster.array_types import Floats, Ints
 from unraster.graphs.kdtree import KDTree
-from unraster.metrics.apls import length_errors, paired_lengths
-from unraster.metrics.shortest_paths import Near, Routes
+from unraster.metrics.apls import length_errors, path_length_tables
+from unraster.metrics.shortest_paths import Locations, Routes, SnappedPoints
+from unraster.metrics.topo import LARGE_TILE
 
-_HOP, SAT2GRAPH_SNAP, _CANDIDATES = 2.0, 10.0, 10
-_SMALL_TILE = 1100
+SAT2GRAPH_SNAP = 10.0
+_HOP = 2.0
+_NUM_CANDIDATES = 10  # the nearest locations that a control point may snap to
+
+
+class _Rules(NamedTuple):
+    spacing: float  # between control points
+    min_path_length: float
+    border: float  # along the tile's sides, where there are no control points
+    blocking_distance: float  # along the network, within which a location that is taken blocks the others
+
+
+_LARGE_TILE_RULES = _Rules(spacing=50, min_path_length=100, border=100, blocking_distance=4 * _HOP)
+_SMALL_TILE_RULES = _Rules(spacing=30, min_path_length=30, border=30, blocking_distance=3 * _HOP)
 
 
 def apls_sat2graph(predicted: Routes, truth: Routes, low: Floats, high: Floats) -> float:
-    """`low` and `high` are the tile's corners. If its border leaves no pair to judge, the border is judged too."""
-    for with_border in (False, True):
-        ways = [_one_way(*graphs, low, high, with_border) for graphs in ((truth, predicted), (predicted, truth))]
-        if ways != [None, None]:
-            return sum(each or 0.0 for each in ways) / 2
+    """Return the mean of both directions, on the tile with the corners `low` and `high` (x, y).
+
+    The tile's border is left out, unless that leaves no path to compare.
+    """
+    rules = _LARGE_TILE_RULES if (high - low).max() >= LARGE_TILE else _SMALL_TILE_RULES
+    for border in (rules.border, -np.inf):
+        onto_predicted = _score_one_way(truth, predicted, low + border, high - border, rules)
+        onto_truth = _score_one_way(predicted, truth, low + border, high - border, rules)
+        if onto_predicted is not None or onto_truth is not None:
+            return ((onto_predicted or 0.0) + (onto_truth or 0.0)) / 2
     return float(predicted.lengths.any() == truth.lengths.any())
 
 
-def _one_way(source: Routes, other: Routes, low: Floats, high: Floats, with_border: bool) -> float | None:
-    spacing, shortest, border, hops = (50, 100, 100, 4) if (high - low).max() >= _SMALL_TILE else (30, 30, 30, 3)
-    parts = (source.lengths // spacing + 1).astype(np.int64) * (source.lengths > 1.5 * spacing)
-    controls = source.nodes().and_(source.cuts(parts))
-    step = (source.lengths / _hops(source))[controls.edges]
-    controls = controls._replace(along=np.round(controls.along / np.maximum(step, 1e-12)) * step)
-    # Points so close that they would block each other's partners are one.
-    kept = np.zeros(len(step), bool)
-    for point, rivals in enumerate(source.within(controls, controls, hops * _HOP + 1e-6)):
-        kept[point] = not kept[rivals].any()
-    controls = controls.rows(kept)
-    points = source.points(controls)
-    inside = np.flatnonzero(((points > low + border) & (points < high - border)).all(1) | with_border)
-    controls, snapped = controls.rows(inside), _snapped(points[inside], other, hops)
-    lost = ~np.isin(np.arange(len(inside)), snapped.points)
-    costs = pairs = 0.0
-    for lengths, others, rows in paired_lengths(source, controls, other, snapped):
-        missing = (lost[rows, None] | lost) & (rows[:, None] != np.arange(len(lost)))
-        counted = ~missing & np.isfinite(lengths) & (lengths > shortest)
-        costs += missing.sum() + length_errors(lengths[counted], others[counted]).sum()
-        pairs += missing.sum() + counted.sum()
-    return float(1 - costs / pairs) if pairs else None
+def _score_one_way(source: Routes, other: Routes, low: Floats, high: Floats, rules: _Rules) -> float | None:
+    """Score the paths between the control points within a box; None if there is no path to compare."""
+    controls = _control_points(source, rules)
+    points = source.coordinates(controls)
+    inside = ((points > low) & (points < high)).all(1)
+    controls = controls.select(inside)
+    snapped = _snap_one_to_one(points[inside], other, rules.blocking_distance)
+    indices = np.arange(len(controls.edges))
+    unmatched = ~np.isin(indices, snapped.point_indices)
+    cost = num_paths = 0.0
+    for lengths, other_lengths, rows in path_length_tables(source, controls, other, snapped):
+        missing = (unmatched[rows, None] | unmatched) & (rows[:, None] != indices)
+        counted = ~missing & np.isfinite(lengths) & (lengths > rules.min_path_length)
+        cost += missing.sum() + length_errors(lengths[counted], other_lengths[counted]).sum()
+        num_paths += missing.sum() + counted.sum()
+    return float(1 - cost / num_paths) if num_paths else None
 
 
-def _hops(routes: Routes) -> Ints:
-    return (routes.lengths // _HOP + 1).astype(np.int64)
+def _control_points(network: Routes, rules: _Rules) -> Locations:
+    num_parts = (network.lengths // rules.spacing + 1).astype(np.int64)
+    controls = network.nodes_and_cuts(np.where(network.lengths > 1.5 * rules.spacing, num_parts, 1))
+    hop_lengths = (network.lengths / _count_hops(network))[controls.edges]
+    controls = controls._replace(offsets=np.round(controls.offsets / np.maximum(hop_lengths, 1e-12)) * hop_lengths)
+    # Of points so close that they would block each other's partners, only the first is kept.
+    keep = np.zeros(len(controls.edges), bool)
+    for point, neighbours in enumerate(network.reachable(controls, controls, rules.blocking_distance + 1e-6)):
+        keep[point] = not keep[neighbours].any()
+    return controls.select(keep)
 
 
-def _snapped(points: Floats, other: Routes, hops: int) -> Near:
-    """Each point in turn takes the nearest free stop of the other graph, which blocks those within `hops`."""
-    stops = other.nodes().and_(other.cuts(_hops(other)))
-    nearest = KDTree(other.points(stops)).query(points, _CANDIDATES, distance_upper_bound=SAT2GRAPH_SNAP)[1]
-    wanted, nearest = np.unique(nearest, return_inverse=True)
-    offered = stops.rows(wanted[wanted < len(stops.edges)])
-    blocks = other.within(offered, offered, hops * _HOP)
-    free, taken = wanted < len(stops.edges), {}
-    for point, options in enumerate(nearest):
-        if len(options := options[free[options]]):
-            taken[point] = options[0]
-            free[blocks[options[0]]] = False
-    return Near(np.array(list(taken), np.int64), offered.rows(np.array(list(taken.values()), np.int64)))
+def _count_hops(network: Routes) -> Ints:
+    return (network.lengths // _HOP + 1).astype(np.int64)
+
+
+def _snap_one_to_one(points: Floats, network: Routes, blocking_distance: float) -> SnappedPoints:
+    """Let each point in turn take the nearest free end of a hop, which then blocks the ends around it."""
+    hop_ends = network.nodes_and_cuts(_count_hops(network))
+    tree = KDTree(network.coordinates(hop_ends))
+    nearest_ends = tree.query(points, _NUM_CANDIDATES, distance_upper_bound=SAT2GRAPH_SNAP)[1]
+    used_ends, candidates_by_point = np.unique(nearest_ends, return_inverse=True)
+    is_free = used_ends < len(hop_ends.edges)  # the tree gives that index where it has too few neighbours
+    locations = hop_ends.select(used_ends[is_free])
+    blocked_by = network.reachable(locations, locations, blocking_distance)
+    matches = {}
+    for point, candidates in enumerate(candidates_by_point):
+        free_candidates = candidates[is_free[candidates]]
+        if len(free_candidates):
+            matches[point] = free_candidates[0]
+            is_free[blocked_by[free_candidates[0]]] = False
+    taken = np.array(list(matches.values()), np.int64)
+    return SnappedPoints(np.array(list(matches), np.int64), locations.select(taken))

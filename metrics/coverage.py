@@ -2,11 +2,15 @@
 
 import numpy as np
 
+from unraster.graphs.polylines import TINY
 from unraster.metrics.shortest_paths import Routes
 
 
 def coverage(predicted: Routes, truth: Routes, tolerance: float, samples: int = 1) -> dict[str, float]:
-    """Shares of length, from so many `samples` a tolerance. Two empty graphs score 1, and one empty graph 0."""
+    """Return the shares of predicted length (correctness) and of true length (completeness) near the other network.
+
+    Curves are sampled `samples` times per `tolerance`. Two empty graphs score 1, and one empty graph 0.
+    """
     if not len(predicted.lengths) and not len(truth.lengths):
         return {"correctness": 1.0, "completeness": 1.0}
     return {
@@ -15,8 +19,8 @@ def coverage(predicted: Routes, truth: Routes, tolerance: float, samples: int = 
     }
 
 
-def _share_near(routes: Routes, other: Routes, tolerance: float, samples: int) -> float:
-    places = routes.middles(tolerance / samples)
-    weights = (routes.lengths / np.bincount(places.edges, minlength=len(routes.lengths)))[places.edges]
-    near = other.near(routes.points(places), tolerance).nearest().points
-    return float(weights[near].sum() / max(weights.sum(), 1e-300))
+def _share_near(network: Routes, other: Routes, tolerance: float, samples: int) -> float:
+    locations = network.sample_evenly(tolerance / samples)
+    weights = (network.lengths / np.bincount(locations.edges, minlength=len(network.lengths)))[locations.edges]
+    near = other.snap_points(network.coordinates(locations), tolerance).keep_nearest().point_indices
+    return float(weights[near].sum() / max(weights.sum(), TINY))

@@ -1,4 +1,4 @@
-"""Ignite metrics for any score that follows from sums or means over samples."""
+"""Ignite metrics for any score that follows from sums or means over the samples of all ranks."""
 
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
@@ -14,43 +14,57 @@ type Sums = NDArray[np.float64]
 
 
 class Pooled(Metric):
-    """`tally` gives a batch's sums, or None if it has nothing to add; `finish` the scores from those of all ranks."""
+    """Scores that follow from sums over all batches.
 
-    def __init__(self, tally: Callable[[Any], Any], finish: Callable[[Sums], Mapping[str, float]]) -> None:
-        self._tally, self._finish = tally, finish
+    `batch_sums` takes the evaluator's output and returns an array of sums, or None if it has nothing to add.
+    `to_scores` turns the total of those arrays into scores by name.
+    """
+
+    def __init__(self, batch_sums: Callable[[Any], Any], to_scores: Callable[[Sums], Mapping[str, float]]) -> None:
+        self._batch_sums = batch_sums
+        self._to_scores = to_scores
         super().__init__()
 
     def reset(self) -> None:
         self._sums: Sums | None = None
 
     def update(self, output: Any) -> None:
-        if (sums := self._tally(output)) is not None:
+        if (sums := self._batch_sums(output)) is not None:
             self._sums = np.asarray(sums, np.float64) + (0 if self._sums is None else self._sums)
 
     def compute(self) -> dict[str, float]:
-        shares = [each for each in all_gather(self._sums) if each is not None]
+        sums_by_rank = [sums for sums in all_gather(self._sums) if sums is not None]
+        if not sums_by_rank:
+            return {}
         with np.errstate(divide="ignore", invalid="ignore"):  # a score of nothing is NaN
-            return {name: float(value) for name, value in self._finish(np.sum(shares, 0)).items()} if shares else {}
+            return {name: float(value) for name, value in self._to_scores(np.sum(sums_by_rank, 0)).items()}
 
 
 class Means(Metric):
-    """Means over the items of lists, of the values that `measure` gives. Of one called `max_...`, the greatest."""
+    """Means over the samples in the evaluator's output, which is a list.
+
+    `measure` returns a sample's value for each of `names`. A name that begins with `max_` gets the maximum instead.
+    """
 
     def __init__(self, measure: Callable[[Any], Sequence[float]], *names: str) -> None:
-        self._measure, self._names = measure, names
+        self._measure = measure
+        self._names = names
         super().__init__()
 
-    def of(self, item: Any) -> dict[str, float]:
-        return dict(zip(self._names, map(float, self._measure(item)), strict=True))
+    def of(self, sample: Any) -> dict[str, float]:
+        """Return one sample's values by name, without adding them to the metric."""
+        return dict(zip(self._names, map(float, self._measure(sample)), strict=True))
 
     def reset(self) -> None:
-        self._items: list[dict[str, float]] = []
+        self._samples: list[dict[str, float]] = []
 
     def update(self, output: Any) -> None:
-        self._items += map(self.of, output)
+        self._samples += [self.of(sample) for sample in output]
 
     def compute(self) -> dict[str, float]:
-        items = [item for share in all_gather(self._items) for item in share]
-        return {
-            name: (max if name.startswith("max_") else fmean)([item[name] for item in items]) for name in self._names
-        }
+        samples = [sample for rank_samples in all_gather(self._samples) for sample in rank_samples]
+        scores = {}
+        for name in self._names:
+            values = [sample[name] for sample in samples]
+            scores[name] = max(values) if name.startswith("max_") else fmean(values)
+        return scores

@@ -1,147 +1,161 @@
-"""A graph as a space to travel in: places on its edges, and the shortest ways between them."""
+"""A graph as a network to travel on: locations on its edges, and the shortest paths between them."""
 
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 from unraster.array_types import Floats, Ints, Mask
 from unraster.graphs.graph import Graph
 from unraster.graphs.kdtree import KDTree
-from unraster.graphs.polylines import norms, project, runs
-from unraster.graphs.topology import canonical, contracted, expanded, sparse
+from unraster.graphs.polylines import enumerate_runs, norms, project
+from unraster.graphs.topology import contracted, expanded, sort_by_position, sparse
 
-_ENTRIES = 2_000_000  # of a table of distances that is held at one time
-
-
-class Places(NamedTuple):
-    edges: Ints
-    along: Floats  # from the edge's source
-
-    def rows(self, rows: Ints | Mask | slice) -> Places:
-        return Places(self.edges[rows], self.along[rows])
-
-    def and_(self, others: Places) -> Places:
-        return Places(np.concatenate([self.edges, others.edges]), np.concatenate([self.along, others.along]))
+_MAX_TABLE_ENTRIES = 2_000_000  # of a table of distances that is held at one time
+_SOURCES_PER_BLOCK = 64
 
 
-class Near(NamedTuple):
-    """Pairs of a point and a place; each point's are together, nearest first."""
+class Locations(NamedTuple):
+    """n locations on the edges of a network."""
 
-    points: Ints
-    places: Places
+    edges: Ints  # (n,)
+    offsets: Floats  # (n,) distances along those edges, from their sources
 
-    def nearest(self, allowed: Mask | None = None) -> Near:
-        rows = np.arange(len(self.points)) if allowed is None else allowed.nonzero()[0]
-        rows = rows[np.diff(self.points[rows], prepend=-1) != 0]
-        return Near(self.points[rows], self.places.rows(rows))
+    def select(self, rows: Ints | Mask) -> Locations:
+        """Return the locations at these rows."""
+        return Locations(self.edges[rows], self.offsets[rows])
+
+
+class SnappedPoints(NamedTuple):
+    """n pairs of a point and a location near it. The pairs of one point follow each other, nearest first."""
+
+    point_indices: Ints  # (n,)
+    locations: Locations
+
+    def keep_nearest(self, allowed: Mask | None = None) -> SnappedPoints:
+        """Return each point's nearest pair; with `allowed` (n,), the nearest among the pairs that it marks."""
+        rows = np.arange(len(self.point_indices)) if allowed is None else allowed.nonzero()[0]
+        rows = rows[np.diff(self.point_indices[rows], prepend=-1) != 0]
+        return SnappedPoints(self.point_indices[rows], self.locations.select(rows))
 
 
 class Routes:
-    """Directions of edges are not heeded, and nodes without an edge are not places."""
+    """The curves of a graph. The edges' directions and the isolated nodes are ignored."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph.with_edges(np.ones(len(graph.edges), bool))
+        self.graph = graph.without_isolated_nodes()
         self.paths = self.graph.polylines
         self.lengths = self.paths.lengths
 
     @classmethod
     def along(cls, graph: Graph) -> Routes:
-        """Between its junctions and ends, and the same however its file numbered or cut up its roads."""
-        return cls(contracted(canonical(expanded(graph))))
+        """Return the network between a graph's junctions and ends, the same however its file ordered or cut it."""
+        return cls(contracted(sort_by_position(expanded(graph))))
 
-    def nodes(self) -> Places:
-        ends = np.unique(self.graph.edges.ravel(), return_index=True)[1]
-        return Places(ends // 2, self.lengths[ends // 2] * (ends % 2))
+    def cuts(self, num_parts: Ints) -> Locations:
+        """Return the locations that cut each edge into `num_parts` (E,) equal parts. There are none for 0 or 1."""
+        edges, ranks = enumerate_runs((num_parts - 1).clip(min=0))
+        return Locations(edges, (ranks + 1) * self.lengths[edges] / num_parts[edges])
 
-    def cuts(self, parts: Ints) -> Places:
-        """The places that cut each edge into so many equal parts."""
-        edges, number = runs((parts - 1).clip(min=0))
-        return Places(edges, (number + 1) * self.lengths[edges] / parts[edges])
+    def nodes_and_cuts(self, num_parts: Ints) -> Locations:
+        """Return the location of each node, followed by those that cut each edge into `num_parts` (E,) parts."""
+        edges, at_target = np.divmod(np.unique(self.graph.edges.ravel(), return_index=True)[1], 2)
+        offsets = np.where(at_target, self.lengths[edges], 0.0)
+        cuts = self.cuts(num_parts)
+        return Locations(np.concatenate([edges, cuts.edges]), np.concatenate([offsets, cuts.offsets]))
 
-    def middles(self, spacing: float) -> Places:
-        """Places about `spacing` apart, with half of that at each end of an edge."""
-        parts = np.round(self.lengths / spacing).astype(np.int64).clip(min=1)
-        edges, number = runs(parts)
-        return Places(edges, (number + 0.5) * self.lengths[edges] / parts[edges])
+    def sample_evenly(self, spacing: float) -> Locations:
+        """Return locations about `spacing` apart, with half of that at each end of an edge, and at least one on it."""
+        num_parts = np.round(self.lengths / spacing).astype(np.int64).clip(min=1)
+        edges, ranks = enumerate_runs(num_parts)
+        return Locations(edges, (ranks + 0.5) * self.lengths[edges] / num_parts[edges])
 
-    def points(self, places: Places) -> Floats:
-        return self.paths.at(*places)
+    def coordinates(self, locations: Locations) -> Floats:
+        """Return the points (n, D) at these locations."""
+        return self.paths.at(locations.edges, locations.offsets)
 
-    def directions(self, places: Places) -> Floats:
-        return self.paths.directions(*places)
+    def directions(self, locations: Locations) -> Floats:
+        """Return the unit tangents (n, D) at these locations."""
+        return self.paths.directions_at(locations.edges, locations.offsets)
 
-    def near(self, points: Floats, radius: float) -> Near:
-        """For each point, the nearest place on every stretch of an edge that comes within `radius` of it."""
+    def snap_points(self, points: Floats, radius: float) -> SnappedPoints:
+        """Pair each of `points` (n, D) with its nearest location on every segment that comes within `radius` of it."""
         paths = self.paths
-        starts = paths.segments
-        lengths = paths.along[starts + 1] - paths.along[starts]
-        piece = max(2 * radius, float(lengths.mean()) / 4 if len(lengths) else 0)
-        parts = np.ceil(lengths / piece).astype(np.int64)
-        segment, number = runs(parts)
-        starts = starts[segment]
+        # The k-d tree holds the middles of pieces of the segments, so that a long segment is found from anywhere.
+        lengths = paths.segment_lengths
+        piece_length = max(2 * radius, float(lengths.mean()) / 4 if len(lengths) else 0)
+        num_pieces = np.ceil(lengths / piece_length).astype(np.int64)
+        segments, ranks = enumerate_runs(num_pieces)
+        starts = paths.segment_starts[segments]
         spans = paths.points[starts + 1] - paths.points[starts]
-        middles = paths.points[starts] + spans * ((number + 0.5) / parts[segment])[:, None]
-        pairs = KDTree(points).sparse_distance_matrix(KDTree(middles), radius + piece / 2, output_type="ndarray")
-        rows, starts = pairs["i"], starts[pairs["j"]]
-        shares, steps = project(points[rows], paths.points[starts], paths.points[starts + 1])
-        distances = norms(steps)
-        order = np.lexsort((starts, distances, rows))
-        order = order[distances[order] <= radius]
-        rows, starts, shares = rows[order], starts[order], shares[order]
-        along = paths.along[starts] + shares * (paths.along[starts + 1] - paths.along[starts])
-        return Near(rows, Places(paths.owners[starts], along))
+        middles = paths.points[starts] + spans * ((ranks + 0.5) / num_pieces[segments])[:, None]
+        pairs = KDTree(points).sparse_distance_matrix(KDTree(middles), radius + piece_length / 2, output_type="ndarray")
 
-    def distances(self, sources: Places, targets: Places, limit: float = np.inf) -> Floats:
-        """(sources, targets) lengths of the shortest ways; infinite where there is none, and perhaps beyond `limit`."""
+        point_indices = pairs["i"]
+        starts = starts[pairs["j"]]
+        fractions, gaps = project(points[point_indices], paths.points[starts], paths.points[starts + 1])
+        gap_lengths = norms(gaps)
+        order = np.lexsort((starts, gap_lengths, point_indices))
+        order = order[gap_lengths[order] <= radius]
+        starts = starts[order]
+        arc_lengths = paths.arc_lengths
+        offsets = arc_lengths[starts] + fractions[order] * (arc_lengths[starts + 1] - arc_lengths[starts])
+        return SnappedPoints(point_indices[order], Locations(paths.line_indices[starts], offsets))
+
+    def path_lengths(self, sources: Locations, targets: Locations, limit: float = np.inf) -> Floats:
+        """Return the shortest paths' lengths (sources, targets): infinite without one, and perhaps beyond `limit`."""
         if not len(sources.edges) or not len(targets.edges):
             return np.zeros((len(sources.edges), len(targets.edges)))
-        ends = self.graph.edges
-        nodes, rows = np.unique(ends[sources.edges], return_inverse=True)
-        table = dijkstra(self._matrix, indices=nodes, limit=limit)
-        nodes, columns = np.unique(ends[targets.edges], return_inverse=True)
-        table = table[:, nodes]
-        back, on = sources.along[:, None], (self.lengths[sources.edges] - sources.along)[:, None]
-        to_nodes = np.minimum(table[rows[:, 0]] + back, table[rows[:, 1]] + on)
-        result = np.minimum(
-            to_nodes.take(columns[:, 0], 1) + targets.along,
-            to_nodes.take(columns[:, 1], 1) + (self.lengths[targets.edges] - targets.along),
+        source_nodes, rows = np.unique(self.graph.edges[sources.edges], return_inverse=True)
+        target_nodes, columns = np.unique(self.graph.edges[targets.edges], return_inverse=True)
+        between_nodes = dijkstra(self._adjacency, indices=source_nodes, limit=limit)[:, target_nodes]
+        # A path leaves a source's edge by either end, and enters a target's edge by either end.
+        to_nodes = np.minimum(
+            between_nodes[rows[:, 0]] + sources.offsets[:, None],
+            between_nodes[rows[:, 1]] + (self.lengths[sources.edges] - sources.offsets)[:, None],
         )
-        one, other = (sources.edges[:, None] == targets.edges).nonzero()
-        result[one, other] = np.minimum(result[one, other], np.abs(sources.along[one] - targets.along[other]))
-        return result
+        lengths = np.minimum(
+            to_nodes.take(columns[:, 0], 1) + targets.offsets,
+            to_nodes.take(columns[:, 1], 1) + (self.lengths[targets.edges] - targets.offsets),
+        )
+        # Or it stays on the edge that both are on.
+        source, target = (sources.edges[:, None] == targets.edges).nonzero()
+        direct = np.abs(sources.offsets[source] - targets.offsets[target])
+        lengths[source, target] = np.minimum(lengths[source, target], direct)
+        return lengths
 
-    def within(self, sources: Places, targets: Places, limit: float) -> list[Ints]:
-        """For each source, the sorted targets that lie at most `limit` away by road."""
-        points, tree = self.points(sources), KDTree(self.points(targets))
-        found: list[Ints] = [np.zeros(0, np.int64)] * len(points)
+    def reachable(self, sources: Locations, targets: Locations, limit: float) -> list[Ints]:
+        """Return for each source the sorted indices of the targets that a path of at most `limit` leads to."""
+        source_points = self.coordinates(sources)
+        target_tree = KDTree(self.coordinates(targets))
+        reached: list[Ints] = [np.zeros(0, np.int64)] * len(source_points)
         # Sources that lie together have the same few targets near them, so the work grows only with their number.
-        order = KDTree(points, 16).indices
-        for first in range(0, len(order), 64):
-            rows = order[first : first + 64]
-            middle = points[rows].mean(0)
-            near = np.array(
-                tree.query_ball_point(middle, limit + norms(points[rows] - middle).max() + 1e-6, return_sorted=True),
-                np.int64,
-            )
-            for row, close in zip(
-                rows, self.distances(sources.rows(rows), targets.rows(near), limit) <= limit, strict=True
-            ):
-                found[row] = near[close]
-        return found
+        order = KDTree(source_points, leafsize=16).indices
+        for start in range(0, len(order), _SOURCES_PER_BLOCK):
+            block = order[start : start + _SOURCES_PER_BLOCK]
+            centre = source_points[block].mean(0)
+            radius = limit + norms(source_points[block] - centre).max() + 1e-6
+            candidates = np.array(target_tree.query_ball_point(centre, radius, return_sorted=True), np.int64)
+            in_reach = self.path_lengths(sources.select(block), targets.select(candidates), limit) <= limit
+            for source, row in zip(block, in_reach, strict=True):
+                reached[source] = candidates[row]
+        return reached
 
     @cached_property
-    def _matrix(self) -> object:
-        """Both ways round, and of parallel edges only the shortest."""
-        pairs, lengths = np.concatenate([self.graph.edges, self.graph.edges[:, ::-1]]), np.tile(self.lengths, 2)
-        order, nodes = np.argsort(lengths, kind="stable"), len(self.graph.positions)
-        shortest = order[np.unique(pairs[order] @ (nodes, 1), return_index=True)[1]]
-        return sparse(pairs[shortest], lengths[shortest] + 1e-12, nodes)
+    def _adjacency(self) -> csr_array:
+        """The edges' lengths, both ways round, and of parallel edges only the shortest."""
+        num_nodes = len(self.graph.positions)
+        pairs = np.concatenate([self.graph.edges, self.graph.edges[:, ::-1]])
+        lengths = np.tile(self.lengths, 2)
+        order = np.argsort(lengths, kind="stable")
+        shortest = order[np.unique(pairs[order] @ (num_nodes, 1), return_index=True)[1]]
+        return sparse(pairs[shortest], lengths[shortest] + 1e-12, num_nodes)
 
 
-def in_blocks(rows: Ints, columns: int) -> Iterator[Ints]:
-    """`rows` in parts whose tables of so many columns stay small."""
-    size = max(1, _ENTRIES // max(columns, 1))
+def split_into_blocks(rows: Ints, num_columns: int) -> Iterator[Ints]:
+    """Split `rows` into blocks, so that a table of one block by `num_columns` stays small."""
+    size = max(1, _MAX_TABLE_ENTRIES // max(num_columns, 1))
     return (rows[start : start + size] for start in range(0, len(rows), size))

@@ -1,4 +1,8 @@
-"""TOPO (Biagioni and Eriksson, 2012), with the settings of Sat2Graph's program. Lengths are in metres."""
+"""TOPO (Biagioni and Eriksson, 2012), with the settings of Sat2Graph's program. Lengths are in metres.
+
+From seeds on the true roads, both networks are walked for some distance. As in the paper, the points that are sampled
+on the way are called marbles in the prediction and holes in the truth, and a marble is right if it finds a hole.
+"""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -6,69 +10,88 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from unraster.array_types import Floats, Ints, Mask
 from unraster.graphs.kdtree import KDTree
-from unraster.metrics.shortest_paths import Places, Routes
+from unraster.metrics.shortest_paths import Locations, Routes
+
+LARGE_TILE = 1100  # the side from which Sat2Graph's programs use their city-scale settings
 
 _DEGREE = 111_111  # that program works in degrees
-SEED_SPACING, SAMPLE_SPACING, MATCH, RADIUS = (_DEGREE * each for each in (5e-4, 5e-5, 1e-4, 3e-3))
-_SEED_ANGLE, _SAMPLE_ANGLE = 0.04, 0.29  # of 1 - |cos|
-_SMALL_TILE = 1100
-_SURE = 0.9
+MATCH_RADIUS = _DEGREE * 1e-4
+_SEED_SPACING = _DEGREE * 5e-4
+_SAMPLE_SPACING = _DEGREE * 5e-5
+_WALK_DISTANCE = _DEGREE * 3e-3  # half of this on a small tile
+# Limits of 1 - |cos| between two directions: 16 and 45 degrees.
+_SEED_ANGLE = 0.04
+_SAMPLE_ANGLE = 0.29
+_HIGH_PRECISION = 0.9  # a seed with this precision counts even beside a better one
 
 
 def topo(predicted: Routes, truth: Routes, extent: float) -> tuple[float, float]:
-    """Precision and recall. `extent` is the tile's side. Two empty graphs score 1."""
-    seeds = _seeds(truth)
+    """Return TOPO's precision and recall, on a tile whose side is `extent`. Two empty graphs score 1."""
+    seeds = _place_seeds(truth)
     if not len(seeds.edges):
-        return (1.0, 1.0) if not len(_seeds(predicted).edges) else (0.0, 0.0)
-    near = predicted.near(truth.points(seeds), MATCH)
-    paired, partners = near.nearest(
-        _alike(truth.directions(seeds)[near.points], predicted.directions(near.places), _SEED_ANGLE)
-    )
-    if not len(paired):
+        return (0.0, 0.0) if len(_place_seeds(predicted).edges) else (1.0, 1.0)
+    near = predicted.snap_points(truth.coordinates(seeds), MATCH_RADIUS)
+    seed_directions = truth.directions(seeds)[near.point_indices]
+    parallel = _are_parallel(seed_directions, predicted.directions(near.locations), _SEED_ANGLE)
+    matched_seeds, predicted_seeds = near.keep_nearest(parallel)
+    if not len(matched_seeds):
         return 0.0, 0.0
 
-    marbles, holes = predicted.middles(SAMPLE_SPACING), truth.middles(SAMPLE_SPACING)
-    pairs = KDTree(predicted.points(marbles)).sparse_distance_matrix(
-        KDTree(truth.points(holes)), MATCH, output_type="ndarray"
-    )
-    pairs = pairs[_alike(predicted.directions(marbles)[pairs["i"]], truth.directions(holes)[pairs["j"]], _SAMPLE_ANGLE)]
-    fits = csr_array((np.ones(len(pairs), bool), (pairs["i"], pairs["j"])), (len(marbles.edges), len(holes.edges)))
-    radius = RADIUS if extent >= _SMALL_TILE else RADIUS / 2
-    reached = zip(
-        predicted.within(partners, marbles, radius), truth.within(seeds.rows(paired), holes, radius), strict=True
-    )
-    precisions, recalls = np.array([_local_scores(fits, *each) for each in reached]).T
-    kept = _distinct(predicted, partners, precisions)
-    return float(precisions[kept].mean()), float(recalls[kept].sum() / len(seeds.edges))
+    marbles = predicted.sample_evenly(_SAMPLE_SPACING)
+    holes = truth.sample_evenly(_SAMPLE_SPACING)
+    fits = _fit_marbles_to_holes(predicted, marbles, truth, holes)
+    walk_distance = _WALK_DISTANCE if extent >= LARGE_TILE else _WALK_DISTANCE / 2
+    marbles_by_seed = predicted.reachable(predicted_seeds, marbles, walk_distance)
+    holes_by_seed = truth.reachable(seeds.select(matched_seeds), holes, walk_distance)
+    seed_scores = [_score_seed(fits, *reached) for reached in zip(marbles_by_seed, holes_by_seed, strict=True)]
+    precisions, recalls = np.array(seed_scores).T
+    keep = _suppress_close_seeds(predicted, predicted_seeds, precisions)
+    return float(precisions[keep].mean()), float(recalls[keep].sum() / len(seeds.edges))
 
 
-def _seeds(routes: Routes) -> Places:
-    count = np.maximum(routes.lengths // SEED_SPACING, 1).astype(np.int64) * (routes.lengths >= SEED_SPACING / 2)
-    return routes.cuts((count if count.any() else routes.lengths > 0) + 1)  # if all roads are short, those must do
+def _place_seeds(network: Routes) -> Locations:
+    lengths = network.lengths
+    counts = np.where(lengths >= _SEED_SPACING / 2, np.maximum(lengths // _SEED_SPACING, 1), 0).astype(np.int64)
+    if not counts.any():  # if all roads are short, those must do
+        counts = (lengths > 0).astype(np.int64)
+    return network.cuts(counts + 1)
 
 
-def _alike(directions: Floats, others: Floats, limit: float) -> Mask:
+def _are_parallel(directions: Floats, others: Floats, limit: float) -> Mask:
     return 1 - np.abs((directions * others).sum(1)) < limit
 
 
-def _local_scores(fits: csr_array, marbles: Ints, holes: Ints) -> tuple[float, float]:
-    """For precision that program lays each true road once for each direction, so a hole takes two marbles."""
+def _fit_marbles_to_holes(predicted: Routes, marbles: Locations, truth: Routes, holes: Locations) -> csr_array:
+    """Return which marbles are near and parallel to which holes, (marbles, holes)."""
+    marble_tree = KDTree(predicted.coordinates(marbles))
+    pairs = marble_tree.sparse_distance_matrix(KDTree(truth.coordinates(holes)), MATCH_RADIUS, output_type="ndarray")
+    marble_directions = predicted.directions(marbles)[pairs["i"]]
+    pairs = pairs[_are_parallel(marble_directions, truth.directions(holes)[pairs["j"]], _SAMPLE_ANGLE)]
+    return csr_array((np.ones(len(pairs), bool), (pairs["i"], pairs["j"])), (len(marbles.edges), len(holes.edges)))
+
+
+def _score_seed(fits: csr_array, marbles: Ints, holes: Ints) -> tuple[float, float]:
+    """Return the precision and recall among the marbles and holes, both sorted, that one seed reaches."""
     rows = fits[marbles]
-    slots = np.searchsorted(holes, rows.indices).clip(max=len(holes) - 1)
-    inside = holes[slots] == rows.indices
-    starts = np.concatenate([[0], inside.cumsum()])[rows.indptr].astype(np.int32)
+    local_holes = np.searchsorted(holes, rows.indices).clip(max=len(holes) - 1)
+    is_reached = holes[local_holes] == rows.indices
+    row_starts = np.concatenate([[0], is_reached.cumsum()])[rows.indptr].astype(np.int32)
 
-    def matches(room: int) -> int:
-        places = (room * slots[inside, None] + np.arange(room)).ravel().astype(np.int32)
-        local = csr_array((np.ones(len(places), bool), places, room * starts), (len(marbles), room * len(holes)))
-        return int(np.count_nonzero(maximum_bipartite_matching(local) >= 0))
+    def count_matches(capacity: int) -> int:
+        """Match the marbles to holes that each take `capacity` of them."""
+        slots = (capacity * local_holes[is_reached, None] + np.arange(capacity)).ravel().astype(np.int32)
+        shape = (len(marbles), capacity * len(holes))
+        options = csr_array((np.ones(len(slots), bool), slots, capacity * row_starts), shape)
+        return int(np.count_nonzero(maximum_bipartite_matching(options) >= 0))
 
-    return matches(2) / len(marbles), matches(1) / len(holes)
+    # For precision that program lays each true road once for each direction, so a hole takes two marbles.
+    return count_matches(2) / len(marbles), count_matches(1) / len(holes)
 
 
-def _distinct(predicted: Routes, starts: Places, precisions: Floats) -> Mask:
-    """One predicted road must not stand for two true ones side by side."""
-    kept, rivals = np.zeros(len(precisions), bool), predicted.within(starts, starts, 2 * MATCH)
-    for start in np.argsort(-precisions, kind="stable"):
-        kept[start] = precisions[start] >= _SURE or not kept[rivals[start]].any()
-    return kept
+def _suppress_close_seeds(predicted: Routes, seeds: Locations, precisions: Floats) -> Mask:
+    """Mark the seeds to keep, so that one predicted road does not stand for two true ones side by side."""
+    neighbours = predicted.reachable(seeds, seeds, 2 * MATCH_RADIUS)
+    keep = np.zeros(len(precisions), bool)
+    for seed in np.argsort(-precisions, kind="stable"):
+        keep[seed] = precisions[seed] >= _HIGH_PRECISION or not keep[neighbours[seed]].any()
+    return keep

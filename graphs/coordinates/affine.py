@@ -1,4 +1,8 @@
-"""Where an image or a volume lies in the world, at any angle."""
+"""Where an image or a volume lies in the world, at any angle.
+
+There are three frames. Pixels are (x, y[, z]) = (column, row[, slice]), with whole numbers at their centres.
+The image frame is pixels times the spacing: it has the image's axes and true lengths. The world is the file's own.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -10,68 +14,75 @@ from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import norms
 
 PIXEL = "pixel"
-METRES = {"m": 1.0, "mm": 1e-3, "um": 1e-6, "nm": 1e-9}  # in each unit that can be converted
+METRES = {"m": 1.0, "mm": 1e-3, "um": 1e-6, "nm": 1e-9}  # the metres in each unit that can be converted
+_PIXEL_DECIMALS = 3  # written coordinates are rounded to about a thousandth of a pixel
 
 
 @dataclass(frozen=True, eq=False)
 class Affine:
-    """Pixels are (x, y[, z]) = (column, row[, slice]), and whole at their centres."""
+    """The map from an image's pixels to the world, for D = 2 or 3 axes."""
 
-    affine: Floats  # (D, D + 1): from pixels to the world's coordinates
+    affine: Floats  # (D, D + 1): the linear part, then the translation
     spacing: Floats  # (D,) from one pixel to the next, in `unit`
     unit: str = PIXEL  # of lengths. With a CRS it is the metre, whatever the coordinates are in
     crs: str | None = None
 
     @classmethod
     def of_pixels(cls, axes: int) -> Affine:
+        """Return the identity, for an image that has only its pixels as coordinates."""
         return cls.of_steps(np.ones(axes), PIXEL)
 
     @classmethod
-    def of_steps(cls, steps: Floats, unit: str) -> Affine:
-        return cls.of_affine(np.eye(len(steps), len(steps) + 1) * steps[:, None], unit)
+    def of_steps(cls, spacing: Floats, unit: str) -> Affine:
+        """Return a pure scaling by the pixel size `spacing` (D,)."""
+        return cls.of_affine(np.eye(len(spacing), len(spacing) + 1) * spacing[:, None], unit)
 
     @classmethod
-    def of_affine(cls, affine: Floats, unit: str) -> Affine:
-        return cls(affine, norms(affine[:, :-1].T), unit)
+    def of_affine(cls, matrix: Floats, unit: str) -> Affine:
+        """Return the map of a (D, D + 1) matrix whose world coordinates are in `unit`."""
+        return cls(matrix, norms(matrix[:, :-1].T), unit)
 
     @classmethod
-    def on_earth(cls, affine: Floats, crs: str, middle: Floats) -> Affine:
-        """The spacing is measured on the ground, at the pixel `middle`."""
-        here, *beside = (middle + np.eye(3, 2, -1)) @ affine[:, :2].T + affine[:, 2]
-        return cls(affine, geography.metres_between(crs, np.array([here, here]), np.array(beside)), "m", crs)
+    def on_earth(cls, matrix: Floats, crs: str, centre: Floats) -> Affine:
+        """Return the map of a (2, 3) matrix into a CRS, with the spacing in metres at the pixel `centre` (x, y)."""
+        pixels = centre + np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]])
+        world = pixels @ matrix[:, :2].T + matrix[:, 2]
+        return cls(matrix, geography.metres_between(crs, world[[0, 0]], world[1:]), "m", crs)
 
     @property
     def is_unset(self) -> bool:
-        """In pixels, or with the identity that many programs give a mask in place of its image's affine."""
+        """Whether it is in pixels, or is the identity that many programs give a mask in place of its image's affine."""
         return self.unit == PIXEL or np.allclose(np.abs(self.affine), np.eye(*self.affine.shape))
 
     @property
     def pixel_size(self) -> float | None:
-        """A typical side of a pixel in `unit`, unless that is the pixel."""
+        """The median side of a pixel in `unit`; None if that unit is the pixel."""
         return None if self.unit == PIXEL else float(f"{np.median(self.spacing):.6g}")
 
     def to_world(self, pixels: Floats) -> Floats:
+        """Map points (..., D) from pixels to the world."""
         return pixels @ self.affine[:, :-1].T + self.affine[:, -1]
 
     def to_pixels(self, world: Floats) -> Floats:
+        """Map points (..., D) from the world to pixels."""
         return (world - self.affine[:, -1]) @ np.linalg.inv(self.affine[:, :-1]).T
 
     def placed(self, graph: Graph, *, in_pixels: bool = False) -> Graph:
-        """From pixels times `spacing` to the world or to pixels, with lengths, and to a thousandth of a pixel."""
+        """Map a graph from the image frame to the world or to pixels, rounded and with its edges' lengths set."""
         if in_pixels:
-            pixels = graph.mapped(lambda points: points / self.spacing, 1 / float(np.median(self.spacing)))
-            return self.of_pixels(len(self.spacing)).placed(pixels)
-        measured = replace(graph, lengths=graph.polylines.lengths)
-        decimals = 3 - int(np.floor(np.log10(norms(self.affine[:, :-1].T).min())))
-        world = measured.mapped(lambda points: self.to_world(points / self.spacing)).rounded(decimals)
-        return world.described(unit=self.unit, crs=self.crs, pixel_size=self.pixel_size)
+            graph = graph.mapped(lambda points: points / self.spacing, 1 / float(np.median(self.spacing)))
+            return self.of_pixels(len(self.spacing)).placed(graph)
+        graph = replace(graph, lengths=graph.polylines.lengths)
+        decimals = _PIXEL_DECIMALS - int(np.floor(np.log10(norms(self.affine[:, :-1].T).min())))
+        graph = graph.mapped(lambda points: self.to_world(points / self.spacing)).rounded(decimals)
+        return graph.described(unit=self.unit, crs=self.crs, pixel_size=self.pixel_size)
 
     def located(self, graph: Graph) -> Graph:
-        """From its own coordinates to pixels times `spacing`. A graph that names no frame is in this one."""
-        unit, crs = graph.attributes.get("unit"), graph.attributes.get("crs")
+        """Map a graph from its own coordinates to the image frame. One without unit and CRS is in this world's."""
+        unit = graph.attributes.get("unit")
         if unit == PIXEL:
             return graph.mapped(lambda points: points * self.spacing, float(np.median(self.spacing)))
-        if crs and self.crs:
+        if graph.attributes.get("crs") and self.crs:
             graph = geography.reprojected(graph, self.crs)
         elif unit in METRES and self.unit in METRES:
             factor = METRES[unit] / METRES[self.unit]

@@ -1,4 +1,4 @@
-"""Coordinate reference systems: their names, moving between them, and metres on the ground. x is always east."""
+"""Coordinate reference systems (CRS): their names, reprojection, and metres on the ground. x is always east."""
 
 import functools
 from typing import Any
@@ -8,17 +8,18 @@ import numpy as np
 from unraster.array_types import Floats
 from unraster.errors import require_extra
 from unraster.graphs.graph import Graph
-from unraster.graphs.polylines import norms
 
 LON_LAT = "EPSG:4326"
+_FIRST_UTM_NORTH, _FIRST_UTM_SOUTH = 32601, 32701  # the EPSG codes of zone 1
+_UTM_ZONES, _UTM_ZONE_DEGREES = 60, 6
 
 
 class GeographyError(ValueError):
-    """What is wrong with a CRS or its coordinates. The caller knows the file."""
+    """What is wrong with a CRS or its coordinates, and the cure. The caller adds the file's name."""
 
 
 @functools.lru_cache(maxsize=64)
-def _parsed(text: str) -> Any:
+def _parse_crs(text: str) -> Any:
     require_extra("maps", "pyproj")
     import pyproj
 
@@ -34,56 +35,62 @@ def _parsed(text: str) -> Any:
 
 @functools.lru_cache(maxsize=64)
 def name(text: str) -> str:
-    """The code of a CRS if it has one, else its WKT."""
-    crs = _parsed(text)
+    """Return the code, such as EPSG:32611, of a CRS in any notation that PROJ reads; or its WKT if it has no code."""
+    crs = _parse_crs(text)
     code = crs.to_authority(min_confidence=90)
-    return LON_LAT if code == ("OGC", "CRS84") else ":".join(code) if code else crs.to_wkt()
+    if code == ("OGC", "CRS84"):
+        return LON_LAT
+    return ":".join(code) if code else crs.to_wkt()
 
 
 @functools.lru_cache(maxsize=64)
 def _transformer(source: str, target: str) -> Any:
-    crs = _parsed(source), _parsed(target)
+    require_extra("maps", "pyproj")
     from pyproj import Transformer
 
-    return Transformer.from_crs(*crs, always_xy=True)
+    return Transformer.from_crs(_parse_crs(source), _parse_crs(target), always_xy=True)
 
 
 def transformed(points: Floats, source: str, target: str) -> Floats:
-    """A third coordinate stays as it is."""
-    moved = np.array(points, np.float64)
-    moved[:, 0], moved[:, 1] = _transformer(source, target).transform(points[:, 0].tolist(), points[:, 1].tolist())
-    wrong = ~np.isfinite(moved).all(1) | (_parsed(source).is_geographic & (np.abs(points[:, 1]) > 90))
-    if wrong.any():
-        x, y = points[wrong.argmax(), :2]
+    """Map points (n, 2 or 3) from the CRS `source` to `target`. A third coordinate stays as it is."""
+    result = np.array(points, np.float64)
+    result[:, 0], result[:, 1] = _transformer(source, target).transform(points[:, 0].tolist(), points[:, 1].tolist())
+    source_crs = _parse_crs(source)
+    invalid = ~np.isfinite(result).all(1) | (source_crs.is_geographic & (np.abs(points[:, 1]) > 90))
+    if invalid.any():
+        x, y = points[invalid.argmax(), :2]
         raise GeographyError(
-            f"({x:g}, {y:g}) is no place in {_parsed(source).name}. If its axes are swapped, put x (longitude) first; "
+            f"({x:g}, {y:g}) is no place in {source_crs.name}. If its axes are swapped, put x (longitude) first; "
             "otherwise name the right CRS"
         )
-    return moved
+    return result
 
 
 def reprojected(graph: Graph, target: str) -> Graph:
+    """Map a graph from the CRS in its attributes to `target`."""
     source = graph.attributes["crs"]
     return graph.mapped(lambda points: transformed(points, source, target)).described(crs=target)
 
 
 def metres_between(crs: str, starts: Floats, ends: Floats) -> Floats:
+    """Return the geodesic distances (n,) in metres between pairs of points (n, 2) of a CRS."""
     from pyproj import Geod
 
-    return np.array(
-        Geod(ellps="WGS84").inv(*transformed(starts, crs, LON_LAT).T[:2], *transformed(ends, crs, LON_LAT).T[:2])[2]
-    )
+    start_lon, start_lat = transformed(starts, crs, LON_LAT).T[:2]
+    end_lon, end_lat = transformed(ends, crs, LON_LAT).T[:2]
+    return np.array(Geod(ellps="WGS84").inv(start_lon, start_lat, end_lon, end_lat)[2])
 
 
-def metric(graph: Graph) -> str:
-    """A CRS whose units are metres where `graph` lies: its own if that is true to 1%, else the UTM zone there."""
-    crs = graph.attributes["crs"]
+def metric_crs(graph: Graph) -> str:
+    """Return a CRS whose unit is the metre where `graph` lies: its own if that is true to 1%, else the UTM zone."""
+    crs = str(graph.attributes["crs"])
     if not len(graph.positions):
-        return str(crs)
-    middle = np.median(graph.positions[:, :2], 0)
-    longitude, latitude = transformed(middle[None], crs, LON_LAT)[0]
-    if _parsed(crs).is_projected:
-        steps = np.array([[1.0, 0.0], [0.0, 1.0]])
-        if np.allclose(metres_between(crs, middle + 0 * steps, middle + steps), norms(steps), atol=0.01):
-            return str(crs)
-    return f"EPSG:{(32601 if latitude >= 0 else 32701) + int((longitude + 180) // 6) % 60}"
+        return crs
+    centre = np.median(graph.positions[:, :2], 0)
+    longitude, latitude = transformed(centre[None], crs, LON_LAT)[0]
+    if _parse_crs(crs).is_projected:
+        unit_steps = metres_between(crs, np.stack([centre, centre]), centre + np.eye(2))
+        if np.allclose(unit_steps, 1, atol=0.01):
+            return crs
+    first_zone = _FIRST_UTM_NORTH if latitude >= 0 else _FIRST_UTM_SOUTH
+    return f"EPSG:{first_zone + int((longitude + 180) // _UTM_ZONE_DEGREES) % _UTM_ZONES}"

@@ -1,4 +1,4 @@
-"""Bringing graphs from files into one another's coordinates."""
+"""Bringing graphs from files into the coordinates of an image, of a CRS, or of one another."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,9 +13,14 @@ from unraster.graphs.coordinates.affine import METRES, PIXEL, Affine
 from unraster.graphs.coordinates.crs import GeographyError
 from unraster.graphs.graph import Graph
 
+_CROP_MARGIN = 2  # pixels by which a graph may reach beyond its image without being cropped
+_MAX_EXTENTS_APART = 50  # two graphs that lie further apart than this are of different places
+_MIN_EXTENT = 100  # that a tiny graph counts as having, in its own unit
+
 
 @contextmanager
 def blamed_on(source: object) -> Iterator[None]:
+    """Turn a GeographyError in the block into an InputError that begins with `source`, usually a file."""
     try:
         yield
     except GeographyError as error:
@@ -23,66 +28,77 @@ def blamed_on(source: object) -> Iterator[None]:
 
 
 def with_axes(graph: Graph, axes: int) -> Graph:
-    """With z dropped, or added as 0."""
+    """Return the graph with 2 or 3 coordinates: z is dropped, or added as 0."""
     if graph.axes == axes:
         return graph
     return graph.mapped(lambda points: np.pad(points, ((0, 0), (0, 1)))[:, :axes])
 
 
 def on_image(graph: Graph, image: Affine, size: Ints, *, pixels: bool) -> Graph:
-    """In the image's coordinates, or with `pixels` in its pixels. One that names no frame is in whichever fits."""
-    unit, crs = graph.attributes.get("unit"), graph.attributes.get("crs")
+    """Return the graph in the world coordinates of an image of `size` (x, y[, z]), or with `pixels` in its pixels.
+
+    A graph without unit and CRS is taken to be in the image's world if it then lies on the image, and else in pixels.
+    """
+    unit = graph.attributes.get("unit")
+    crs = graph.attributes.get("crs")
     if crs and image.unit == PIXEL:
         raise GeographyError("the graph is in map coordinates, but the image has no georeference. Name the GeoTIFF")
     if unit in METRES and image.unit == PIXEL:
         raise GeographyError(
             f"the graph is in {unit}, but the image records no pixel size. Name one that does with --image"
         )
-    for reading in (graph, *[graph.described(unit=PIXEL)] * (unit is None and crs is None)):
-        located = image.located(with_axes(reading, len(size)))
-        starts, ends = (
-            np.minimum.reduce(located.points, initial=np.inf),
-            np.maximum.reduce(located.points, initial=-np.inf),
-        )
-        if not len(graph.positions) or ((starts < size * image.spacing) & (ends > -image.spacing)).all():
-            if (
-                not pixels
-                and reading.attributes.get("unit") != PIXEL
-                and crs in (None, image.crs)
-                and unit in (None, image.unit)
-            ):
-                return graph.described(crs=image.crs, unit=image.unit, pixel_size=image.pixel_size)
-            return image.placed(located, in_pixels=pixels)
+    candidates = [graph]
+    if unit is None and crs is None:
+        candidates.append(graph.described(unit=PIXEL))
+    for candidate in candidates:
+        in_image_frame = image.located(with_axes(candidate, len(size)))
+        if not _overlaps_image(in_image_frame, image, size):
+            continue
+        is_in_pixels = candidate.attributes.get("unit") == PIXEL
+        if not pixels and not is_in_pixels and crs in (None, image.crs) and unit in (None, image.unit):
+            return graph.described(crs=image.crs, unit=image.unit, pixel_size=image.pixel_size)  # nothing is rounded
+        return image.placed(in_image_frame, in_pixels=pixels)
     raise GeographyError("the graph lies off the image. Check that they belong together, and that x comes first")
 
 
-def within(graph: Graph, image: Affine, size: Ints) -> Graph:
-    """Of a network that reaches beyond the image, as a whole map does, the part that is on it."""
-    located, spacing = image.located(with_axes(graph, len(size))), image.spacing
-    if graph.boxes is not None or (np.abs(located.points / spacing - (size - 1) / 2) < size / 2 + 2).all():
+def _overlaps_image(graph: Graph, image: Affine, size: Ints) -> bool:
+    """Whether the bounding box of a graph in the image frame meets the image. An empty graph fits any image."""
+    if not len(graph.positions):
+        return True
+    return bool(((graph.points.min(0) < size * image.spacing) & (graph.points.max(0) > -image.spacing)).all())
+
+
+def crop_to_image(graph: Graph, image: Affine, size: Ints) -> Graph:
+    """Return the part of a network, such as a whole map, that is on an image of `size`. A scene graph is not cut."""
+    in_image_frame = image.located(with_axes(graph, len(size)))
+    pixels_from_centre = np.abs(in_image_frame.points / image.spacing - (size - 1) / 2)
+    if graph.boxes is not None or (pixels_from_centre < size / 2 + _CROP_MARGIN).all():
         return graph
     from unraster.graphs.kdtree import KDTree
     from unraster.graphs.topology import clipped, contracted
 
-    cut = clipped(located, -0.5 * spacing, (size - 0.5) * spacing)
-    return image.placed(contracted(cut, keep=KDTree(located.positions).query(cut.positions)[0] == 0))
+    cropped = clipped(in_image_frame, -0.5 * image.spacing, (size - 0.5) * image.spacing)
+    was_node = KDTree(in_image_frame.positions).query(cropped.positions)[0] == 0
+    return image.placed(contracted(cropped, keep=was_node))
 
 
-def in_metres(graph: Graph, pixel_size: float | None) -> Graph:
+def pixels_to_metres(graph: Graph, pixel_size: float | None) -> Graph:
+    """Scale a graph by the metres in a pixel. Return the graph itself if it has a unit of length, or that is None."""
     if pixel_size is None or graph.attributes.get("unit", PIXEL) not in (PIXEL, "unknown"):
         return graph
-    return _scaled(graph.described(pixel_size=graph.attributes.get("pixel_size", 1)), pixel_size, "m")
+    return _change_unit(graph.described(pixel_size=graph.attributes.get("pixel_size", 1)), pixel_size, "m")
 
 
-def _scaled(graph: Graph, factor: float, unit: str) -> Graph:
+def _change_unit(graph: Graph, factor: float, unit: str) -> Graph:
     pixel_size = graph.attributes.get("pixel_size")
-    return graph.mapped(lambda points: points * factor, factor).described(
-        unit=unit, pixel_size=pixel_size and pixel_size * factor
-    )
+    if pixel_size:
+        pixel_size *= factor
+    return graph.mapped(lambda points: points * factor, factor).described(unit=unit, pixel_size=pixel_size)
 
 
-def in_crs(graph: Graph, name: str) -> Graph:
-    crs = geography.name(name)
+def to_crs(graph: Graph, crs: str) -> Graph:
+    """Reproject a graph to `crs`. One that has no CRS is declared to be in it."""
+    crs = geography.name(crs)
     if "crs" in graph.attributes:
         return geography.reprojected(graph, crs)
     if graph.attributes.get("unit") == PIXEL:
@@ -91,39 +107,43 @@ def in_crs(graph: Graph, name: str) -> Graph:
 
 
 def with_lengths(graph: Graph) -> Graph:
-    """Those of a network's edges, unless its file has stated them."""
+    """Measure the edges, in metres on a map, unless the graph has lengths already, is directed or is a molecule."""
     if graph.lengths is not None or graph.directed or graph.attributes.get("unit") == "angstrom":
         return graph
-    measured = geography.reprojected(graph, geography.metric(graph)) if "crs" in graph.attributes else graph
-    return replace(graph, lengths=measured.polylines.lengths)
+    to_measure = geography.reprojected(graph, geography.metric_crs(graph)) if "crs" in graph.attributes else graph
+    return replace(graph, lengths=to_measure.polylines.lengths)
 
 
 def comparable(predicted: Graph, truth: Graph) -> tuple[Graph, Graph]:
-    predicted, truth = _in_one_frame(predicted, truth)
+    """Return both graphs in the truth's unit, or in metres if they are on a map; and check that they are of one place.
+
+    A graph without unit and CRS is taken to be in the other's.
+    """
+    predicted, truth = _match_frames(predicted, truth)
     if len(predicted.edges) and len(truth.edges):
         apart = np.abs(predicted.points.mean(0) - truth.points.mean(0)).max()
-        if apart > 50 * max(100, *(np.ptp(graph.points, axis=0).max() for graph in (predicted, truth))):
+        extent = max(_MIN_EXTENT, *(np.ptp(graph.points, axis=0).max() for graph in (predicted, truth)))
+        if apart > _MAX_EXTENTS_APART * extent:
             raise GeographyError(
                 f"they lie {apart:.3g} apart, and are of different places. Check their CRS, and that x comes first"
             )
     return predicted, truth
 
 
-def _in_one_frame(predicted: Graph, truth: Graph) -> tuple[Graph, Graph]:
-    """Both in the truth's unit, or in metres if they are on a map. A graph that names no frame is in the other's."""
-    graphs = [predicted, truth]
-    told = [graph.attributes for graph in graphs if len(graph.positions)]
-    units = {each["unit"] for each in told if "unit" in each} - {"unknown"}
+def _match_frames(predicted: Graph, truth: Graph) -> tuple[Graph, Graph]:
+    frames = [graph.attributes for graph in (predicted, truth) if len(graph.positions)]
+    units = {frame["unit"] for frame in frames if "unit" in frame} - {"unknown"}
     if len(units) > 1 and not units <= METRES.keys():
         raise GeographyError(
             f"one is in the unit {min(units)!r} and the other in {max(units)!r}. Name their image with --image"
         )
-    if maps := [each["crs"] for each in told if "crs" in each]:
-        graphs = [with_axes(graph, 2).described(crs=graph.attributes.get("crs", maps[0])) for graph in graphs]
-        target = geography.metric(graphs[1] if len(truth.positions) else graphs[0])
-        return geography.reprojected(graphs[0], target), geography.reprojected(graphs[1], target)
+    if crs_names := [frame["crs"] for frame in frames if "crs" in frame]:
+        predicted = with_axes(predicted, 2).described(crs=predicted.attributes.get("crs", crs_names[0]))
+        truth = with_axes(truth, 2).described(crs=truth.attributes.get("crs", crs_names[0]))
+        target = geography.metric_crs(truth if len(truth.positions) else predicted)
+        return geography.reprojected(predicted, target), geography.reprojected(truth, target)
     if len(units) > 1:
         factor = METRES[predicted.attributes["unit"]] / METRES[truth.attributes["unit"]]
-        predicted = _scaled(predicted, factor, truth.attributes["unit"])
+        predicted = _change_unit(predicted, factor, truth.attributes["unit"])
     axes = max(predicted.axes, truth.axes)
     return with_axes(predicted, axes), with_axes(truth, axes)

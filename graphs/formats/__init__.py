@@ -15,7 +15,7 @@ from unraster.graphs.formats.base import (
     readable_suffixes,
     writable_suffixes,
 )
-from unraster.graphs.formats.common import FormatError, require_few_nodes, source_name
+from unraster.graphs.formats.common import FormatError, check_node_count, source_name
 from unraster.graphs.graph import Graph
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
 
 
 def read_graphs(path: Path) -> list[Graph]:
+    """Read all graphs of a file, in the format of its suffix. Whatever is wrong with it raises an InputError."""
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
     if path.suffix.lower() not in (suffixes := readable_suffixes()):
@@ -43,7 +44,7 @@ def read_graphs(path: Path) -> list[Graph]:
         raise InputError(f"{path} is over {limit >> 20} MB, which is the limit for such a file. Cut it into parts.")
     try:
         graphs = file_format.read(path)
-        require_few_nodes(max((len(graph.positions) for graph in graphs), default=0))
+        check_node_count(max((len(graph.positions) for graph in graphs), default=0))
     except MemoryError:
         raise InputError(f"{path} {OUT_OF_MEMORY}") from None
     except (FormatError, GeographyError) as error:
@@ -59,7 +60,7 @@ def read_graphs(path: Path) -> list[Graph]:
 
 
 def read_graph(path: Path) -> Graph:
-    """The one graph of a file."""
+    """Read a file that must hold exactly one graph."""
     graphs = read_graphs(path)
     if len(graphs) != 1:
         raise InputError(f"{path} holds {len(graphs)} graphs, where one is needed. Give each a file of its own.")

@@ -1,5 +1,6 @@
 """The JSON files. A file's contents, not its suffix, tell node-link JSON, GeoJSON and Visual Genome apart."""
 
+import codecs
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -7,11 +8,12 @@ from pathlib import Path
 from unraster.graphs.formats import geojson, node_link, visual_genome
 from unraster.graphs.formats.base import FORMATS, MAX_BYTES, GraphFormat, GraphKind
 from unraster.graphs.formats.common import FormatError
+from unraster.graphs.formats.json_values import parse_json
 from unraster.graphs.graph import Graph
 
 
 def _read_any_json(path: Path) -> list[Graph]:
-    document = node_link.parse(path.read_bytes())
+    document = parse_json(path.read_bytes())
     if isinstance(document, list):
         return visual_genome.from_records(document, path)
     if isinstance(document, dict) and "type" in document and "nodes" not in document:
@@ -27,11 +29,11 @@ class Json(GraphFormat):
         return _read_any_json(path)
 
     def encode(self, graph: Graph) -> str:
-        return node_link.json_line(graph)
+        return node_link.to_json_line(graph)
 
     def max_bytes(self, path: Path) -> int:
         with suppress(OSError), path.open("rb") as file:
-            if file.read(64).lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"["):
+            if file.read(64).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"["):
                 return 4 * MAX_BYTES  # a list is Visual Genome's, with all of its graphs
         return MAX_BYTES
 
@@ -51,7 +53,7 @@ class JsonLines(Json):
                         f"line {line_number} is over {MAX_BYTES >> 20} MB, the limit for a graph. Cut it into tiles"
                     )
                 if line.strip():
-                    graphs.append(node_link.from_document(node_link.parse(line, line_number)))
+                    graphs.append(node_link.from_document(parse_json(line, line_number)))
         return graphs
 
     def max_bytes(self, path: Path) -> int:
@@ -68,4 +70,4 @@ class GeoJson(GraphFormat):
         return _read_any_json(path)
 
     def encode(self, graph: Graph) -> str:
-        return geojson.text(graph)
+        return geojson.to_text(graph)

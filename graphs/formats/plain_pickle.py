@@ -9,47 +9,52 @@ import numpy as np
 from unraster.graphs.formats.common import FormatError
 
 
-class _NumberType:
+class _DtypeStandIn:
     """Stands in for a NumPy dtype."""
 
     def __init__(self, code: str, *_: object) -> None:
-        self.code, self.order = code, "<"
+        self.code = code
+        self.byte_order = "<"
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.order = ">" if state[1] == ">" else "<"
+        self.byte_order = ">" if state[1] == ">" else "<"
 
-    def numbers(self, stored: bytes | str) -> list[float]:
+    def to_floats(self, stored: bytes | str) -> list[float]:
         if not re.fullmatch("[iuf][1248]", self.code):
             raise FormatError(f"it holds NumPy values of type {self.code!r}, where plain numbers belong")
         raw = stored.encode("latin1") if isinstance(stored, str) else stored
-        return np.frombuffer(raw, self.order + self.code).astype(float).tolist()
+        return np.frombuffer(raw, self.byte_order + self.code).astype(float).tolist()
 
 
-class _Array(list[Any]):
+class _ArrayStandIn(list[Any]):
     """Stands in for a NumPy array, as a flat list."""
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        _, _, kind, _, stored = state
-        self.extend(stored if isinstance(stored, list) else kind.numbers(stored))
+        _, _, dtype, _, stored = state
+        self.extend(stored if isinstance(stored, list) else dtype.to_floats(stored))
 
 
 def load_plain_pickle(file: IO[bytes], cure: str) -> Any:
-    """Imports nothing. The few names that numbers need lead to stand-ins, and any other name is refused."""
-    known: dict[str, Any] = {
-        "numpy.dtype": _NumberType,
+    """Unpickle containers, text and numbers without importing anything. NumPy arrays come back as flat lists of floats.
+
+    A pickle that names any other class or function raises a FormatError, whose message ends with `cure`.
+    """
+    stand_ins: dict[str, Any] = {
+        "numpy.dtype": _DtypeStandIn,
         "numpy.ndarray": None,
-        "numpy.core.multiarray.scalar": lambda kind, stored: kind.numbers(stored)[0],
-        "numpy.core.multiarray._reconstruct": lambda *_: _Array(),
+        "numpy.core.multiarray.scalar": lambda dtype, stored: dtype.to_floats(stored)[0],
+        "numpy.core.multiarray._reconstruct": lambda *_: _ArrayStandIn(),
         "_codecs.encode": lambda text, _: text,
         "collections.defaultdict": lambda *_: {},
         "builtins.list": list,
         "__builtin__.list": list,
     }
 
-    class DataOnly(pickle.Unpickler):
+    class DataOnlyUnpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
-            if (wanted := f"{module}.{name}".replace("numpy._core.", "numpy.core.")) not in known:
+            full_name = f"{module}.{name}".replace("numpy._core.", "numpy.core.")
+            if full_name not in stand_ins:
                 raise FormatError(f"reading it would run {module}.{name}, and no code in a data file is run. {cure}")
-            return known[wanted]
+            return stand_ins[full_name]
 
-    return DataOnly(file, encoding="latin1").load()
+    return DataOnlyUnpickler(file, encoding="latin1").load()

@@ -8,44 +8,11 @@ import numpy as np
 from unraster.graphs.coordinates.affine import PIXEL
 from unraster.graphs.formats import features
 from unraster.graphs.formats.base import FORMATS, GraphFormat, GraphKind
-from unraster.graphs.formats.common import FormatError, points_of
+from unraster.graphs.formats.common import FormatError, parse_points
 from unraster.graphs.formats.plain_pickle import load_plain_pickle
 from unraster.graphs.graph import Graph
 
 _CURE = "Sat2Graph's pickles hold only {(row, column): [neighbours]}. Have the program that made it write JSON"
-
-
-def read(path: Path) -> list[Graph]:
-    try:
-        with path.open("rb") as file:
-            neighbours = load_plain_pickle(file, _CURE)
-        pairs = [(tuple(node), tuple(other)) for node, others in neighbours.items() for other in others]
-        places = dict.fromkeys([*neighbours, *(other for _, other in pairs)])
-    except FormatError:
-        raise
-    except AttributeError, LookupError, TypeError, ValueError, OverflowError, MemoryError, RecursionError:
-        raise FormatError("it is not a pickle of {(row, column): [neighbours]}, as Sat2Graph's are") from None
-    rows = {place: row for row, place in enumerate(places)}
-    edges = np.sort(np.array([(rows[one], rows[other]) for one, other in pairs if one != other]).reshape(-1, 2), 1)
-    return [Graph.plain(points_of(list(places), "its nodes")[:, ::-1], np.unique(edges, axis=0)).described(unit=PIXEL)]
-
-
-def pickled(graph: Graph) -> bytes:
-    from unraster.graphs.topology import expanded
-
-    if graph.attributes.get("unit", PIXEL) != PIXEL or graph.axes != 2:
-        raise FormatError("Sat2Graph's pickle holds the pixels of a flat image. Name this graph's image with --image")
-    flat = expanded(graph)
-    places = [
-        tuple(int(value) if value.is_integer() else value for value in place)
-        for place in flat.positions[:, ::-1].tolist()
-    ]
-    neighbours: dict[tuple[float, ...], list[tuple[float, ...]]] = {place: [] for place in places}
-    for one, other in flat.edges.tolist():
-        if places[other] not in (places[one], *neighbours[places[one]]):
-            neighbours[places[one]].append(places[other])
-            neighbours[places[other]].append(places[one])
-    return pickle.dumps(neighbours, protocol=2)  # Sat2Graph's tools are in Python 2
 
 
 @FORMATS.register(".pkl")
@@ -54,7 +21,19 @@ class Sat2GraphReader(GraphFormat):
     """The pickle under the suffixes that are only read."""
 
     def read(self, path: Path) -> list[Graph]:
-        return read(path)
+        try:
+            with path.open("rb") as file:
+                adjacency = load_plain_pickle(file, _CURE)
+            pairs = [(tuple(node), tuple(other)) for node, neighbours in adjacency.items() for other in neighbours]
+            nodes = list(dict.fromkeys([*adjacency, *(other for _, other in pairs)]))
+        except FormatError:
+            raise
+        except AttributeError, LookupError, TypeError, ValueError, OverflowError, MemoryError, RecursionError:
+            raise FormatError("it is not a pickle of {(row, column): [neighbours]}, as Sat2Graph's are") from None
+        indices = {node: index for index, node in enumerate(nodes)}
+        edges = np.array([(indices[node], indices[other]) for node, other in pairs if node != other]).reshape(-1, 2)
+        positions_xy = parse_points(nodes, "its nodes")[:, ::-1]
+        return [Graph.plain(positions_xy, np.unique(np.sort(edges, 1), axis=0)).described(unit=PIXEL)]
 
 
 @FORMATS.register(".p")
@@ -66,4 +45,21 @@ class Sat2Graph(Sat2GraphReader):
     suits = (GraphKind.CURVES,)
 
     def encode(self, graph: Graph) -> bytes:
-        return pickled(graph)
+        from unraster.graphs.topology import expanded
+
+        if graph.attributes.get("unit", PIXEL) != PIXEL or graph.axes != 2:
+            raise FormatError(
+                "Sat2Graph's pickle holds the pixels of a flat image. Name this graph's image with --image"
+            )
+        straight = expanded(graph)
+        nodes = [
+            tuple(int(value) if value.is_integer() else value for value in position)
+            for position in straight.positions[:, ::-1].tolist()
+        ]
+        adjacency: dict[tuple[float, ...], list[tuple[float, ...]]] = {node: [] for node in nodes}
+        for source, target in straight.edges.tolist():
+            node, other = nodes[source], nodes[target]
+            if other != node and other not in adjacency[node]:
+                adjacency[node].append(other)
+                adjacency[other].append(node)
+        return pickle.dumps(adjacency, protocol=2)  # Sat2Graph's tools are in Python 2

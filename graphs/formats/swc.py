@@ -6,92 +6,25 @@ from pathlib import Path
 
 import numpy as np
 
+from unraster.array_types import Floats, Ints
 from unraster.graphs.formats import features
 from unraster.graphs.formats.base import FORMATS, GraphFormat, GraphKind
-from unraster.graphs.formats.common import FormatError, column, require_few_nodes, rows_of, short
+from unraster.graphs.formats.common import (
+    FormatError,
+    check_node_count,
+    node_indices,
+    parse_column,
+    positions_in_3d,
+    require_no_crs,
+    round_measurements,
+)
 from unraster.graphs.graph import Graph
 from unraster.runtime.spreadsheets import is_missing, parse_number, words_of
 
-_ATTRIBUTES = "# unraster "
-
-
-def read(path: Path) -> list[Graph]:
-    rows: list[list[float]] = []
-    attributes = {}
-    with path.open(encoding="utf-8-sig", errors="replace") as lines:  # only comments can be other than ASCII
-        for place, line in enumerate(lines, 1):
-            if line.startswith(_ATTRIBUTES):
-                attributes = dict(word.split("=", 1) for word in line.split() if "=" in word)
-            words = words_of(line.partition("#")[0])
-            if not words or (not rows and not words[0][0].isdigit()):  # a title, or the names of columns
-                continue
-            try:
-                values = [np.nan if is_missing(word) else parse_number(word) for word in words]
-            except ValueError:
-                values = []
-            if len(values) < 7 or len(values) != len(rows[0] if rows else values) or values[0] % 1 or values[6] % 1:
-                raise FormatError(f"line {place} is not `id type x y z radius parent`. Mend or remove it")
-            rows.append(values)
-            require_few_nodes(len(rows))
-    if not rows and not attributes:
-        raise FormatError("it has no line of `id type x y z radius parent`. Check that it is the right file")
-    table = np.array(rows).reshape(-1, len(rows[0]) if rows else 7)
-    ids, parents = table[:, 0], table[:, 6]
-    children = ((parents >= 0) & (parents != ids) & ((parents > 0) | (ids == 0).any())).nonzero()[0]
-    sources = rows_of(ids.astype(int).tolist(), parents[children].astype(int).tolist(), "a line's parent")
-    flat = attributes.get("axes") == "2"
-    graph = Graph.plain(
-        table[:, 2 : 4 if flat else 5],
-        np.stack([sources, children], 1),
-        radii=np.where(np.isfinite(table[:, 5]), table[:, 5], np.nan),
-    )
-    labels = np.array([f"{kind:g}" if kind else "" for kind in np.nan_to_num(table[:, 1]).tolist()], np.str_)
-    sizes = column([attributes], "pixel_size")
-    return [
-        replace(graph, labels=labels).described(
-            unit=attributes.get("unit"), pixel_size=None if sizes is None else sizes.item()
-        )
-    ]
-
-
-def text(graph: Graph) -> str:
-    """Each bend of a path is a line too. A tree's root is a node that no edge leads to, and of those the thickest."""
-    from scipy.sparse.csgraph import depth_first_order
-
-    from unraster.graphs.topology import components, expanded, sparse
-
-    if "crs" in graph.attributes:
-        raise FormatError("SWC has no place for a CRS. Write .geojson or .json")
-    flat = expanded(graph)
-    count, part = len(flat.positions), components(flat.edges, len(flat.positions))
-    if loops := len(flat.edges) - count + len(np.unique(part)):
-        raise FormatError(f"SWC holds only trees, and this graph has {loops} loop(s). Write .vtp or .json")
-    radii = np.zeros(count) if flat.radii is None else np.nan_to_num(flat.radii)
-    if flat.radii is None and flat.edge_radii is not None:
-        np.maximum.at(radii, flat.edges, np.nan_to_num(flat.edge_radii)[:, None])
-    led_to = np.bincount(flat.edges[:, 1], minlength=count)
-    oriented = np.bincount(part, led_to > 1)[part] == 0
-    ranked = np.lexsort((-radii, np.where(oriented, led_to, flat.degrees != 1)))
-    roots = ranked[np.unique(part[ranked], return_index=True)[1]]
-    # One node above all roots makes it a single walk.
-    edges = np.concatenate([flat.edges, np.stack([np.full(len(roots), count), roots], 1)])
-    order, parents = depth_first_order(sparse(edges, np.ones(len(edges)), count + 1), count, directed=False)
-    order = order[1:]
-    ids = np.full(count + 1, -1)
-    ids[order] = np.arange(1, count + 1)
-    places = np.pad(flat.positions, ((0, 0), (0, 3 - flat.axes)))
-    kinds = [label if label.isdecimal() else "0" for label in flat.labels[order].tolist()]
-    columns = (
-        ids[order].tolist(),
-        kinds,
-        *places[order].T.tolist(),
-        short(radii[order]).tolist(),
-        ids[parents[order]].tolist(),
-    )
-    unit = f" unit={json.dumps(str(graph.attributes['unit']))[1:-1]}" if "unit" in graph.attributes else ""
-    size = f" pixel_size={each:g}" if isinstance(each := graph.attributes.get("pixel_size"), int | float) else ""
-    lines = [f"{_ATTRIBUTES}axes={flat.axes}{unit}{size}", "# id type x y z radius parent"]
-    return "\n".join([*lines, *(" ".join(map(str, row)) for row in zip(*columns, strict=True)), ""])
+_COLUMNS = "id type x y z radius parent"
+_NUM_COLUMNS = 7
+_ID, _TYPE, _X, _RADIUS, _PARENT = 0, 1, 2, 5, 6
+_ATTRIBUTES_PREFIX = "# unraster "  # of the comment in which our files keep the graph's attributes
 
 
 @FORMATS.register(".swc")
@@ -108,7 +41,99 @@ class Swc(GraphFormat):
     suits = (GraphKind.CURVES,)
 
     def read(self, path: Path) -> list[Graph]:
-        return read(path)
+        table, attributes = _read_table(path)
+        ids = table[:, _ID]
+        parents = table[:, _PARENT]
+        # A root's parent is negative, or the root itself, or 0 in a file whose ids begin at 1.
+        has_parent = (parents >= 0) & (parents != ids) & ((parents > 0) | (ids == 0).any())
+        children = has_parent.nonzero()[0]
+        sources = node_indices(ids.astype(int).tolist(), parents[children].astype(int).tolist(), "a line's parent")
+        axes = 2 if attributes.get("axes") == "2" else 3
+        radii = np.where(np.isfinite(table[:, _RADIUS]), table[:, _RADIUS], np.nan)
+        graph = Graph.plain(table[:, _X : _X + axes], np.stack([sources, children], 1), radii=radii)
+
+        types = np.nan_to_num(table[:, _TYPE]).tolist()
+        graph = replace(graph, labels=np.array([f"{kind:g}" if kind else "" for kind in types], np.str_))
+        pixel_sizes = parse_column([attributes], "pixel_size")
+        pixel_size = None if pixel_sizes is None else pixel_sizes.item()
+        return [graph.described(unit=attributes.get("unit"), pixel_size=pixel_size)]
 
     def encode(self, graph: Graph) -> str:
         return text(graph)
+
+
+def _read_table(path: Path) -> tuple[Floats, dict[str, str]]:
+    """Return the file's numbers (N, 7 or more), and the attributes in our comment."""
+    rows: list[list[float]] = []
+    attributes = {}
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:  # only comments can be other than ASCII
+        for line_number, line in enumerate(lines, 1):
+            if line.startswith(_ATTRIBUTES_PREFIX):
+                attributes = dict(word.split("=", 1) for word in line.split() if "=" in word)
+            words = words_of(line.partition("#")[0])
+            if not words or (not rows and not words[0][0].isdigit()):  # a title, or the names of columns
+                continue
+            try:
+                row = [np.nan if is_missing(word) else parse_number(word) for word in words]
+            except ValueError:
+                row = []
+            is_complete = len(row) == len(rows[0]) if rows else len(row) >= _NUM_COLUMNS
+            if not is_complete or row[_ID] % 1 or row[_PARENT] % 1:
+                raise FormatError(f"line {line_number} is not `{_COLUMNS}`. Mend or remove it")
+            rows.append(row)
+            check_node_count(len(rows))
+    if not rows and not attributes:
+        raise FormatError(f"it has no line of `{_COLUMNS}`. Check that it is the right file")
+    return np.array(rows) if rows else np.zeros((0, _NUM_COLUMNS)), attributes
+
+
+def text(graph: Graph) -> str:
+    """Return a graph without loops as the contents of an SWC file, with a line for each node and each bend."""
+    from unraster.graphs.topology import expanded
+
+    require_no_crs(graph, "SWC")
+    tree = expanded(graph)
+    num_nodes = len(tree.positions)
+    radii = np.zeros(num_nodes) if tree.radii is None else np.nan_to_num(tree.radii)
+    if tree.radii is None and tree.edge_radii is not None:
+        np.maximum.at(radii, tree.edges, np.nan_to_num(tree.edge_radii)[:, None])
+    order, parents = _walk_depth_first(tree, radii)
+    ids = np.full(num_nodes + 1, -1)  # the last is that of the roots' parent
+    ids[order] = np.arange(1, num_nodes + 1)
+    rows = zip(
+        ids[order].tolist(),
+        [label if label.isdecimal() else "0" for label in tree.labels[order].tolist()],
+        *positions_in_3d(tree)[order].T.tolist(),
+        round_measurements(radii[order]).tolist(),
+        ids[parents[order]].tolist(),
+        strict=True,
+    )
+    comment = f"{_ATTRIBUTES_PREFIX}axes={tree.axes}"
+    if "unit" in graph.attributes:
+        comment += f" unit={json.dumps(str(graph.attributes['unit']))[1:-1]}"  # escaped, to stay on its line
+    if isinstance(pixel_size := graph.attributes.get("pixel_size"), int | float):
+        comment += f" pixel_size={pixel_size:g}"
+    return "\n".join([comment, f"# {_COLUMNS}", *(" ".join(map(str, row)) for row in rows), ""])
+
+
+def _walk_depth_first(tree: Graph, radii: Floats) -> tuple[Ints, Ints]:
+    """Return the nodes with each after its parent, and each node's parent, which is N for a root.
+
+    If a tree's edges all point away from one node, that node is its root. Otherwise its thickest tip is.
+    """
+    from scipy.sparse.csgraph import depth_first_order
+
+    from unraster.graphs.topology import components, sparse
+
+    num_nodes = len(tree.positions)
+    component = components(tree.edges, num_nodes)
+    if num_loops := len(tree.edges) - num_nodes + len(np.unique(component)):
+        raise FormatError(f"SWC holds only trees, and this graph has {num_loops} loop(s). Write .vtp or .json")
+    in_degrees = np.bincount(tree.edges[:, 1], minlength=num_nodes)
+    is_oriented = np.bincount(component, in_degrees > 1)[component] == 0
+    best_first = np.lexsort((-radii, np.where(is_oriented, in_degrees, tree.degrees != 1)))
+    roots = best_first[np.unique(component[best_first], return_index=True)[1]]
+    # One more node above all roots makes it a single walk.
+    edges = np.concatenate([tree.edges, np.stack([np.full(len(roots), num_nodes), roots], 1)])
+    order, parents = depth_first_order(sparse(edges, np.ones(len(edges)), num_nodes + 1), num_nodes, directed=False)
+    return order[1:], parents

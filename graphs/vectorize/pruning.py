@@ -1,4 +1,4 @@
-"""From all the links between near points to the few that trace curves: no short loops, and no spurs."""
+"""Pruning the edges between nearby points down to curves. Each function returns a mask (E,) of the edges to keep."""
 
 import heapq
 
@@ -9,122 +9,152 @@ from unraster.array_types import Floats, Ints, Mask
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import components, sparse
 
+_NO_CHILD = -1
 
-def without_short_loops(graph: Graph, costs: Floats, shortest: Floats) -> Mask:
-    """The edges to keep: cheapest first, each whose ends the ones before it do not join within its `shortest`.
 
-    Edges are straight, and each pair of nodes has at most one. Whatever was connected stays so.
+def without_short_loops(graph: Graph, costs: Floats, min_detours: Floats) -> Mask:
+    """Mark the edges of a greedy spanner, which has no short loops. Whatever was connected stays so.
+
+    Edges are taken in order of `costs` (E,), except those whose ends are already joined by a path of at most their
+    `min_detours` (E,). All edges must be straight, and no two parallel.
     """
-    nodes, edges, lengths = len(graph.positions), graph.edges, graph.polylines.lengths + 1e-9
-    order = np.argsort(costs, kind="stable")
-    kept = np.zeros(len(edges), bool)
+    num_nodes = len(graph.positions)
+    edges = graph.edges
+    keep = np.zeros(len(edges), bool)
     if not len(edges):
-        return kept
-    ranks = minimum_spanning_tree(sparse(edges[order], np.arange(1.0, len(edges) + 1), nodes)).data
-    kept[order[ranks.astype(np.int64) - 1]] = True
+        return keep
+    lengths = graph.polylines.lengths + 1e-9  # SciPy takes a weight of 0 for no edge
+    order = np.argsort(costs, kind="stable")
+    tree_ranks = minimum_spanning_tree(sparse(edges[order], np.arange(1.0, len(edges) + 1), num_nodes)).data
+    keep[order[tree_ranks.astype(np.int64) - 1]] = True
 
-    # Nearly all other edges have a short way round in that tree, which can be seen for all of them at once.
-    tree = sparse(edges[kept], lengths[kept], nodes)
-    roots = np.unique(components(edges[kept], nodes), return_index=True)[1]
+    # Nearly all other edges have a short detour in that tree, which can be checked for all of them at once.
+    tree = sparse(edges[keep], lengths[keep], num_nodes)
+    roots = np.unique(components(edges[keep], num_nodes), return_index=True)[1]
     depths, parents, _ = dijkstra(tree, directed=False, indices=roots, min_only=True, return_predecessors=True)
-    others = order[~kept[order]]
-    others = others[~_near_in_tree(edges[others], depths, parents, shortest[others])]
+    undecided = order[~keep[order]]
+    undecided = undecided[~_are_near_in_tree(edges[undecided], depths, parents, min_detours[undecided])]
 
+    # Memoryviews are indexed several times faster than arrays.
     both_ways = (tree + tree.T).tocsr()
-    starts, targets, steps = (each.data for each in (both_ways.indptr, both_ways.indices, both_ways.data))
-    added: dict[int, list[tuple[int, float]]] = {}
+    row_starts = both_ways.indptr.data
+    tree_neighbours = both_ways.indices.data
+    tree_lengths = both_ways.data.data
+    added: dict[int, list[tuple[int, float]]] = {}  # by node, the neighbours and lengths of edges beyond the tree
 
-    def joined(source: int, target: int, limit: float) -> bool:
-        queue, seen = [(0.0, source)], set()
+    def has_path_within(source: int, target: int, limit: float) -> bool:
+        queue = [(0.0, source)]
+        visited = set()
         while queue:
-            walked, node = heapq.heappop(queue)
-            if node not in seen:
-                seen.add(node)
-                row = slice(starts[node], starts[node + 1])
-                for other, step in (*zip(targets[row], steps[row], strict=True), *added.get(node, ())):
-                    if other not in seen and walked + step <= limit:
-                        if other == target:
-                            return True
-                        heapq.heappush(queue, (walked + step, other))
+            distance, node = heapq.heappop(queue)
+            if node in visited:
+                continue
+            visited.add(node)
+            row = slice(row_starts[node], row_starts[node + 1])
+            for neighbour, step in (*zip(tree_neighbours[row], tree_lengths[row], strict=True), *added.get(node, ())):
+                if neighbour not in visited and distance + step <= limit:
+                    if neighbour == target:
+                        return True
+                    heapq.heappush(queue, (distance + step, neighbour))
         return False
 
-    for edge, (source, target), length in zip(others, edges[others].tolist(), lengths[others].tolist(), strict=True):
-        if not joined(source, target, float(shortest[edge])):
-            kept[edge] = True
+    for edge, (source, target), length in zip(
+        undecided, edges[undecided].tolist(), lengths[undecided].tolist(), strict=True
+    ):
+        if not has_path_within(source, target, float(min_detours[edge])):
+            keep[edge] = True
             added.setdefault(source, []).append((target, length))
             added.setdefault(target, []).append((source, length))
-    return kept
+    return keep
 
 
-def _near_in_tree(pairs: Ints, depths: Floats, parents: Ints, limits: Floats) -> Mask:
-    """Climb from the deeper end of each pair until both meet, or the way has grown too long."""
-    near, open_, (one, other) = np.zeros(len(pairs), bool), np.arange(len(pairs)), pairs.T
-    budget = depths[one] + depths[other] - limits
-    while len(open_):
+def _are_near_in_tree(pairs: Ints, depths: Floats, parents: Ints, limits: Floats) -> Mask:
+    """Climb from the deeper node of each pair until both meet, or the path has grown beyond the pair's limit."""
+    near = np.zeros(len(pairs), bool)
+    active = np.arange(len(pairs))
+    one, other = pairs.T
+    min_depth_sums = depths[one] + depths[other] - limits
+    while len(active):
         deeper = depths[one] > depths[other]
         one, other = parents[np.where(deeper, one, other)], np.where(deeper, other, one)
-        within = depths[one] + depths[other] >= budget
-        near[open_[within & (one == other)]] = True
-        going = within & (one != other)
-        open_, one, other, budget = open_[going], one[going], other[going], budget[going]
+        within_limit = depths[one] + depths[other] >= min_depth_sums
+        near[active[within_limit & (one == other)]] = True
+        go_on = within_limit & (one != other)
+        active, min_depth_sums = active[go_on], min_depth_sums[go_on]
+        one, other = one[go_on], other[go_on]
     return near
 
 
-def without_spurs(graph: Graph, gains: Floats, tolls: Floats) -> Mask:
-    """The edges that are worth keeping, where each brings its gain and a side branch pays its node's toll.
+def without_spurs(graph: Graph, gains: Floats, branch_costs: Floats) -> Mask:
+    """Mark the edges worth keeping, where each earns its `gains` (E,) and a side branch pays `branch_costs` (N,).
 
-    This is the strong pruning of Johnson et al. (2000). A loss is borne if enough lies beyond it. The best branch at
-    a node is the curve's own continuation and pays nothing, so a forked tip keeps one prong. Loops are left alone.
+    This is the strong pruning of Johnson et al. (2000): an edge of negative gain stays if enough lies beyond it.
+    The best branch at a node continues the curve and pays nothing, so a forked tip keeps one prong. Loops stay.
     """
-    nodes, ends = len(graph.positions), graph.edges.ravel()
-    numbers = np.arange(len(ends)) // 2
-    # Sums stand in for adjacency lists: at a leaf, they name its one edge and its one neighbour.
-    arrays = (
-        graph.degrees,
-        *(np.bincount(ends, each, nodes).astype(np.int64) for each in (numbers, graph.edges[:, ::-1].ravel())),
-    )
-    degree, edge_of, neighbour = (each.data for each in arrays)
-    gain, toll = np.asarray(gains, np.float64).data, np.asarray(tolls, np.float64).data
-    best, sides, best_child = [0.0] * nodes, [0.0] * nodes, [-1] * nodes
-    kept, spur, peeled = np.ones(len(graph.edges), bool), np.zeros(nodes, bool), []
+    num_nodes = len(graph.positions)
+    ends = graph.edges.ravel()
+    degrees = graph.degrees
+    keep = np.ones(len(graph.edges), bool)
 
-    def side_branch(node: int, child: int, worth: float) -> None:
-        if worth > toll[node]:
-            sides[node] += worth - toll[node]
-        elif child >= 0:
-            spur[child] = True
+    # The loops below use memoryviews, which are indexed several times faster than the arrays behind them.
+    degree = degrees.data
+    cut = np.zeros(num_nodes, bool).data  # the nodes whose edge towards the root goes
+    gain = np.asarray(gains, np.float64).data
+    branch_cost = np.asarray(branch_costs, np.float64).data
+    # Sums stand in for adjacency lists: at a leaf, they are its one edge and its one neighbour.
+    edge_sum = np.bincount(ends, np.arange(len(ends)) // 2, num_nodes).astype(np.int64).data
+    neighbour_sum = np.bincount(ends, graph.edges[:, ::-1].ravel(), num_nodes).astype(np.int64).data
 
-    # The worst leaf goes first, so that a tree's last node is one that is worth keeping.
-    leaves = [(gain[edge_of[leaf]], leaf) for leaf in (arrays[0] == 1).nonzero()[0].tolist()]
+    best_child = [_NO_CHILD] * num_nodes
+    best_value = [0.0] * num_nodes  # of the branch through that child
+    side_value = [0.0] * num_nodes  # of all other branches, after their costs
+    peeled = []
+
+    def add_side_branch(node: int, child: int, value: float) -> None:
+        if value > branch_cost[node]:
+            side_value[node] += value - branch_cost[node]
+        else:
+            cut[child] = True
+
+    # Leaves are peeled off worst first, so that a tree's last node is one that is worth keeping.
+    leaves: list[tuple[float, int]] = [(gain[edge_sum[leaf]], leaf) for leaf in (degrees == 1).nonzero()[0].tolist()]
     heapq.heapify(leaves)
     while leaves:
-        worth, leaf = heapq.heappop(leaves)
+        value, leaf = heapq.heappop(leaves)
         if not degree[leaf]:
             continue
-        edge, node = edge_of[leaf], neighbour[leaf]
-        degree[leaf], degree[node] = 0, degree[node] - 1
-        edge_of[node], neighbour[node] = edge_of[node] - edge, neighbour[node] - leaf
-        if worth <= 0:
-            kept[edge] = False
-        elif degree[node]:
-            peeled.append((leaf, node, edge))
-            if worth > best[node]:
-                worth, best[node], leaf, best_child[node] = best[node], worth, best_child[node], leaf
-            if leaf >= 0:
-                side_branch(node, leaf, worth)
-        if degree[node] == 1:
-            heapq.heappush(leaves, (best[node] + sides[node] + gain[edge_of[node]], node))
-    for node in ((arrays[0] > 0) & (np.asarray(best_child) >= 0)).nonzero()[0].tolist():
-        side_branch(node, best_child[node], best[node])
+        edge = edge_sum[leaf]
+        parent = neighbour_sum[leaf]
+        degree[leaf] = 0
+        degree[parent] -= 1
+        edge_sum[parent] -= edge
+        neighbour_sum[parent] -= leaf
+        if value <= 0:
+            keep[edge] = False
+        elif degree[parent]:
+            peeled.append((leaf, parent, edge))
+            if value > best_value[parent]:
+                if best_child[parent] != _NO_CHILD:
+                    add_side_branch(parent, best_child[parent], best_value[parent])
+                best_child[parent] = leaf
+                best_value[parent] = value
+            else:
+                add_side_branch(parent, leaf, value)
+        if degree[parent] == 1:
+            heapq.heappush(leaves, (best_value[parent] + side_value[parent] + gain[edge_sum[parent]], parent))
 
-    gone = spur.data
-    for leaf, node, edge in reversed(peeled):
-        if gone[leaf] or gone[node]:
-            gone[leaf], kept[edge] = True, False
-    return kept
+    # What is left lies on or between loops, where even the best branch is a side branch.
+    for node in ((degrees > 0) & (np.asarray(best_child) != _NO_CHILD)).nonzero()[0].tolist():
+        add_side_branch(node, best_child[node], best_value[node])
+
+    for leaf, parent, edge in reversed(peeled):
+        if cut[leaf] or cut[parent]:
+            cut[leaf] = True
+            keep[edge] = False
+    return keep
 
 
-def without_specks(graph: Graph, gains: Floats, least: Floats | float) -> Mask:
-    """The edges of the connected parts whose gains add up to `least`, which may differ from edge to edge."""
-    part = components(graph.edges, len(graph.positions))[graph.edges[:, 0]]
-    return np.bincount(part, gains)[part] >= least
+def without_specks(graph: Graph, gains: Floats, min_gain: Floats | float) -> Mask:
+    """Mark the edges of the connected components whose `gains` (E,) add up to `min_gain`, a number or (E,)."""
+    component = components(graph.edges, len(graph.positions))[graph.edges[:, 0]]
+    return np.bincount(component, gains)[component] >= min_gain

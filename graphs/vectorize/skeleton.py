@@ -1,4 +1,4 @@
-"""A mask of two or three axes into the graph of its centre lines."""
+"""Turning a 2D or 3D mask into the graph of its centre lines: thinning, then pruning, then simplifying."""
 
 import numpy as np
 from scipy import ndimage
@@ -10,120 +10,123 @@ from unraster.graphs.polylines import norms
 from unraster.graphs.topology import clipped, components, contracted
 from unraster.graphs.vectorize.pruning import without_short_loops, without_specks, without_spurs
 from unraster.graphs.vectorize.simplify import simplify_graph
-from unraster.graphs.vectorize.thinning import neighbour_steps, thinned
+from unraster.graphs.vectorize.thinning import neighbour_steps, outer_boundary, thin_in_place
 
-_PINHOLE, _WIDEST_CROSSING = 12, 64  # pixels
-_BORDER = {2: 24, 3: 6}  # pixels by which a mask is continued beyond its sides, so that curves run out straight
+# All in pixels.
+_MAX_HOLE = 12  # the area up to which a hole is filled
+_MAX_CROSSING_WIDTH = 64  # what is wider on the mask's side runs along that side, and does not cross it
+_PADDING = {2: 24, 3: 6}  # by which a 2D or 3D mask is continued beyond its sides, so that curves run out straight
+_MIN_DETOUR = 6  # an edge of the skeleton goes if there is a path as short as this between its ends
+_MIN_COMPONENT = 3  # by which a connected component must be longer than its radius
+_BLUR = 1.5  # the least distance from a node at which the skeleton is trusted
+
+_SMOOTHING_ROUNDS = 4
 
 
 def mask_to_graph(mask: Mask, spacing: Floats | None = None, shortest_spur: float = 0.0) -> Graph:
-    """`mask` is indexed [z,] y, x. Positions are (x, y[, z]) in pixels times `spacing`, as radii and lengths are.
+    """Return the centre lines of a mask ([z,] y, x), with radii, and with only junctions and ends as nodes.
 
-    A side branch goes if it reaches less than its own parent's width beyond it, or is under `shortest_spur` long.
+    Positions (x, y[, z]), radii and `shortest_spur` are in pixels times `spacing` (x, y[, z]). A side branch is dropped
+    if it is shorter than its parent's width or than `shortest_spur`.
     """
-    spacing = np.ones(mask.ndim) if spacing is None else spacing
+    if spacing is None:
+        spacing = np.ones(mask.ndim)
     pixel = float(spacing.max())
     far_corner = (np.array(mask.shape[::-1]) - 1) * spacing
 
-    def pruned(graph: Graph) -> Graph:
+    def drop_spurs(graph: Graph) -> Graph:
         graph = contracted(graph)
         assert graph.radii is not None
-        tolls = np.maximum(2 * graph.radii + pixel, shortest_spur)
-        return graph.with_edges(without_spurs(graph, graph.polylines.lengths, tolls))
+        min_lengths = np.maximum(2 * graph.radii + pixel, shortest_spur)
+        return graph.with_edges(without_spurs(graph, graph.polylines.lengths, min_lengths))
 
-    graph = _skeleton(mask, spacing)
-    graph = pruned(
-        graph.with_edges(without_short_loops(graph, graph.polylines.lengths, np.full(len(graph.edges), 6 * pixel)))
-    )
-    graph = contracted(pruned(clipped(graph, 0 * spacing, far_corner)))
-    graph = graph.with_edges(~_bumps(graph, pixel))
+    graph = _skeleton_graph(mask, spacing)
+    min_detours = np.full(len(graph.edges), _MIN_DETOUR * pixel)
+    graph = drop_spurs(graph.with_edges(without_short_loops(graph, graph.polylines.lengths, min_detours)))
+    graph = contracted(drop_spurs(clipped(graph, np.zeros(mask.ndim), far_corner)))
+    graph = graph.with_edges(~_find_slanting_spurs(graph, pixel))
     assert graph.radii is not None
-    least = np.maximum(graph.radii[graph.edges].min(1) + 3 * pixel, shortest_spur)
-    graph = graph.with_edges(without_specks(graph, graph.polylines.lengths, least))
-    graph = simplify_graph(contracted(graph), blur=1.5 * pixel, smoothing=4, tolerance=float(np.median(spacing)))
+    min_lengths = np.maximum(graph.radii[graph.edges].min(1) + _MIN_COMPONENT * pixel, shortest_spur)
+    graph = contracted(graph.with_edges(without_specks(graph, graph.polylines.lengths, min_lengths)))
+    graph = simplify_graph(graph, _BLUR * pixel, _SMOOTHING_ROUNDS, tolerance=float(np.median(spacing)))
     return graph.mapped(lambda points: points.clip(0, far_corner))
 
 
-def _bumps(graph: Graph, pixel: float) -> Mask:
-    """Short dead ends that slant along another curve, and end within its width of it."""
-    paths, tips = graph.polylines, graph.degrees[graph.edges] == 1
+def _find_slanting_spurs(graph: Graph, pixel: float) -> Mask:
+    """Mark the short dead ends (E,) that slant along another curve, and end within that curve's width of it."""
+    paths = graph.polylines
     assert graph.radii is not None
     assert paths.radii is not None
-    bumps = (tips.sum(1) == 1) & (paths.lengths < 4 * graph.radii[graph.edges].max(1))
-    if bumps.any() and (others := ~bumps[paths.owners]).any():
-        distances, nearest = KDTree(paths.points[others]).query(graph.positions[graph.edges[tips & bumps[:, None]]])
-        bumps[bumps] = distances < 2 * paths.radii[others][nearest] + pixel
-        return bumps
-    return bumps & False
+    is_tip = graph.degrees[graph.edges] == 1
+    is_spur = (is_tip.sum(1) == 1) & (paths.lengths < 4 * graph.radii[graph.edges].max(1))
+    if not is_spur.any() or is_spur.all():
+        return np.zeros_like(is_spur)
+    on_other_curves = ~is_spur[paths.line_indices]
+    tips = graph.positions[graph.edges[is_tip & is_spur[:, None]]]
+    gaps, closest = KDTree(paths.points[on_other_curves]).query(tips)
+    is_spur[is_spur] = gaps < 2 * paths.radii[on_other_curves][closest] + pixel
+    return is_spur
 
 
-def _skeleton(mask: Mask, spacing: Floats) -> Graph:
-    """A node for each pixel that thinning leaves, with its radius, and an edge wherever two touch.
+def _skeleton_graph(mask: Mask, spacing: Floats) -> Graph:
+    """Return a node, with its radius, for each pixel that thinning leaves, and an edge wherever two of them touch.
 
     Curves run on beyond the sides of the mask.
     """
     if not mask.any():
         return Graph.plain(np.zeros((0, mask.ndim)), [], radii=np.zeros(0))
-    border = _BORDER[mask.ndim]
-    solid = _continued(mask, border)
-    shore = _fill_pinholes(solid, _shore(solid))
-    cells = thinned(solid, shore)
+    padding = _PADDING[mask.ndim]
+    padded = _extend_beyond_sides(mask, padding)
+    boundary = _fill_small_holes(padded, outer_boundary(padded))
+    skeleton = thin_in_place(padded, boundary)
 
-    def positions(flat: Ints) -> Floats:
-        return (np.stack(np.unravel_index(flat, solid.shape)[::-1], 1) - border - 1) * spacing
+    def to_positions(flat_indices: Ints) -> Floats:
+        return (np.stack(np.unravel_index(flat_indices, padded.shape)[::-1], 1) - padding - 1) * spacing
 
-    steps = neighbour_steps(solid.shape)
-    edges = _touching(cells, steps[steps > 0])
-    points = positions(cells)
+    steps = neighbour_steps(padded.shape)
+    edges = _adjacent_pairs(skeleton, steps[steps > 0])
+    points = to_positions(skeleton)
     # The mask's edge lies between the centres of the last pixel in it and the first one outside.
-    outside = positions(shore)
+    outside = to_positions(boundary)
     radii = norms(outside[KDTree(outside).query(points)[1]] - points) - spacing.min() / 4
     return Graph.plain(points, edges, radii=radii)
 
 
-def _continued(mask: Mask, border: int) -> Mask:
-    """With what crosses a side carried on for `border` pixels, and then an empty one. What runs along a side is not."""
-    solid = np.pad(np.ascontiguousarray(mask), border + 1)
-    for axis in range(solid.ndim):
-        layers = np.moveaxis(solid, axis, 0)
+def _extend_beyond_sides(mask: Mask, padding: int) -> Mask:
+    """Pad the mask, continuing what crosses a side for `padding` pixels. One empty pixel is added beyond that."""
+    padded = np.pad(np.ascontiguousarray(mask), padding + 1)
+    for axis in range(padded.ndim):
+        layers = np.moveaxis(padded, axis, 0)
         for side in (layers, layers[::-1]):
-            parts = ndimage.label(side[border + 1])[0]
-            sizes = [max(each.stop - each.start for each in box) for box in ndimage.find_objects(parts)]
-            side[1 : border + 1] = np.array([False, *(size <= _WIDEST_CROSSING for size in sizes)])[parts]
-    return solid
+            regions = ndimage.label(side[padding + 1])[0]
+            widths = [max(span.stop - span.start for span in box) for box in ndimage.find_objects(regions)]
+            crosses = np.array([False, *(width <= _MAX_CROSSING_WIDTH for width in widths)])  # 0 is the background
+            side[1 : padding + 1] = crosses[regions]
+    return padded
 
 
-def _touching(cells: Ints, steps: Ints) -> Ints:
-    """Pairs of rows of the sorted flat indices `cells` that lie one of `steps` apart."""
+def _adjacent_pairs(pixels: Ints, steps: Ints) -> Ints:
+    """Return the pairs (n, 2) of rows of the sorted flat indices `pixels` that lie one of `steps` apart."""
     pairs = []
     for step in steps:
-        found = np.searchsorted(cells, cells + step).clip(max=len(cells) - 1)
-        rows = (cells[found] == cells + step).nonzero()[0]
-        pairs.append(np.stack([rows, found[rows]], 1))
+        partners = np.searchsorted(pixels, pixels + step).clip(max=len(pixels) - 1)
+        rows = (pixels[partners] == pixels + step).nonzero()[0]
+        pairs.append(np.stack([rows, partners[rows]], 1))
     return np.concatenate(pairs)
 
 
-def _shore(solid: Mask) -> Ints:
-    """Sorted flat indices of the pixels outside `solid` that share a side with it."""
-    shore = np.zeros_like(solid)
-    for axis in range(solid.ndim):
-        inside, beside = np.moveaxis(solid, axis, 0), np.moveaxis(shore, axis, 0)
-        beside[1:] |= inside[:-1]
-        beside[:-1] |= inside[1:]
-    return np.flatnonzero(np.greater(shore, solid, out=shore))
+def _fill_small_holes(mask: Mask, boundary: Ints) -> Ints:
+    """Fill holes of a few pixels in place, as thinning would make a loop of each. Return the rest of the boundary.
 
-
-def _fill_pinholes(solid: Mask, shore: Ints) -> Ints:
-    """Fill holes of a few pixels in place, and give the shore that is left. Thinning would make a loop round each.
-
-    Labelling the shore alone takes a fraction of the time and memory that labelling the background would.
+    Labelling the boundary alone takes a fraction of the time and memory that labelling the background would.
     """
-    ring = components(_touching(shore, np.array(solid.strides)), len(shore))
-    small = np.bincount(ring)[ring] <= _PINHOLE
-    # Other stretches of shore are short too, but have open ground beside them.
-    suspects = shore[small]
-    sides = (suspects[:, None] + np.concatenate([[-step, step] for step in solid.strides])).clip(0, solid.size - 1)
-    open_ground = ~(solid.ravel()[sides] | np.isin(sides, suspects)).all(1)
-    hole = small & ~np.isin(ring, ring[small][open_ground])
-    solid.ravel()[shore[hole]] = True
-    return shore[~hole]
+    region = components(_adjacent_pairs(boundary, np.array(mask.strides)), len(boundary))
+    is_small = np.bincount(region)[region] <= _MAX_HOLE
+    # Other pieces of the boundary are short too, but have more background beside them.
+    candidates = boundary[is_small]
+    steps = np.concatenate([[-stride, stride] for stride in mask.strides])
+    neighbours = (candidates[:, None] + steps).clip(0, mask.size - 1)
+    is_open = ~(mask.ravel()[neighbours] | np.isin(neighbours, candidates)).all(1)
+    is_hole = is_small & ~np.isin(region, region[is_small][is_open])
+    mask.ravel()[boundary[is_hole]] = True
+    return boundary[~is_hole]

@@ -30,9 +30,9 @@ from vtkmodules.vtkIOXML import vtkXMLPolyDataReader, vtkXMLPolyDataWriter
 import unraster
 from unraster.dataloading.centerlines.synthetic.vessels import random_vessel_tree
 from unraster.graphs.formats import FORMATS, read_graph, read_graphs, source_name
-from unraster.graphs.formats.node_link import from_document, node_link
+from unraster.graphs.formats.node_link import from_document, to_document
 from unraster.graphs.graph import Graph
-from unraster.graphs.merge_duplicates import welded
+from unraster.graphs.merge_duplicates import merge_shared_trunks
 from unraster.graphs.topology import contracted, expanded
 
 SWC = "1 1 0 0 0 2.5 -1\n2 3 3 4 0 1.5 1\n3 3 3 4 12 1 2\n4 2 -1 0 0 1 1\n"
@@ -48,8 +48,8 @@ def segments(graph):
 
 def lines(*coordinates, **more):
     features = [
-        {"type": "Feature", "properties": None, "geometry": {"type": "LineString", "coordinates": each}}
-        for each in coordinates
+        {"type": "Feature", "properties": None, "geometry": {"type": "LineString", "coordinates": line}}
+        for line in coordinates
     ]
     return {"type": "FeatureCollection", "features": features, **more}
 
@@ -62,7 +62,7 @@ def test_a_road_map_keeps_every_node_and_edge_in_each_format(tmp_path_factory, s
     assert segments(back) == segments(graph)
     assert sorted(contracted(back).degrees) == sorted(graph.degrees)
     same_counts = (len(back.positions), len(back.edges)) == (len(graph.positions), len(graph.edges))
-    assert same_counts != any("bends become nodes" in each for each in FORMATS.get(suffix)().lost_features(graph))
+    assert same_counts != any("bends become nodes" in feature for feature in FORMATS.get(suffix)().lost_features(graph))
     assert back.attributes["unit"] == "pixel"
 
 
@@ -86,7 +86,7 @@ def test_lone_nodes_twin_nodes_and_parallel_edges_are_kept(tmp_path, suffix):
     graph = Graph.plain([[0, 0], [5, 0], [5, 0], [9, 9], [7, 1]], [[0, 1], [0, 1], [2, 3]])
     back = read_graph(save(tmp_path / f"a{suffix}", graph))
     assert (back.positions.tolist(), back.edges.tolist()) == (graph.positions.tolist(), graph.edges.tolist())
-    assert node_link(back)["multigraph"]
+    assert to_document(back)["multigraph"]
 
 
 RICH = Graph(
@@ -112,18 +112,20 @@ KEPT = {
 
 @pytest.mark.parametrize("suffix", [".json", ".jsonl", ".geojson", ".csv", ".vtp", ".p", ".swc"])
 def test_a_writer_keeps_everything_or_says_what_it_loses(cli, tmp_path, suffix):
-    said = cli("convert", save(tmp_path / "in.json", RICH), "--out", tmp_path / f"out{suffix}").err
+    message = cli("convert", save(tmp_path / "in.json", RICH), "--out", tmp_path / f"out{suffix}").err
     back = read_graph(tmp_path / f"out{suffix}")
     assert (len(back.positions), segments(back)) == (4, segments(RICH))
-    assert {name for name in KEPT if name in said} == {name for name, of in KEPT.items() if of(back) != of(RICH)}
+    assert {name for name in KEPT if name in message} == {
+        name for name, value in KEPT.items() if value(back) != value(RICH)
+    }
 
 
 def test_a_molecule_loses_its_bonds_in_xyz_and_is_told_so(cli, tmp_path):
     water = unraster.Graph(
         np.eye(3), np.array(["O", "H", "H"]), np.array([[0, 1], [0, 2]]), attributes={"unit": "angstrom"}
     )
-    said = cli("convert", save(tmp_path / "a.json", water), "--out", tmp_path / "a.xyz").err
-    assert ("cannot hold edges" in said, "2 edges" in said) == (True, False)
+    message = cli("convert", save(tmp_path / "a.json", water), "--out", tmp_path / "a.xyz").err
+    assert ("cannot hold edges" in message, "2 edges" in message) == (True, False)
     with pytest.warns(UserWarning, match="cannot hold edges"):
         water.save(tmp_path / "b.xyz")
 
@@ -136,14 +138,14 @@ def test_nodes_at_one_place_are_not_merged_in_silence(cli, tmp_path, suffix):
 
 def test_what_is_not_read_is_named(cli, tmp_path):
     document = {"nodes": [{"id": 0, "pos": [0, 0], "name": "a"}], "edges": [{"source": 0, "target": 0, "weight": 2}]}
-    said = cli("convert", save(tmp_path / "a.json", document), "--out", tmp_path / "b.json").err
-    assert "Not read, and so not written: the edge key 'weight', the node key 'name'." in said
+    message = cli("convert", save(tmp_path / "a.json", document), "--out", tmp_path / "b.json").err
+    assert "Not read, and so not written: the edge key 'weight', the node key 'name'." in message
     document = lines([[0, 0], [9, 9]], [[0, 0, 1], [5, 0, 2]])
     document["features"].append(
         {"type": "Feature", "properties": {}, "geometry": {"type": "Point", "coordinates": [7, 1]}}
     )
-    said = cli("convert", save(tmp_path / "c.geojson", document), "--out", tmp_path / "c.json").err
-    assert "a z that only some points have, points beside its lines" in said
+    message = cli("convert", save(tmp_path / "c.geojson", document), "--out", tmp_path / "c.json").err
+    assert "a z that only some points have, points beside its lines" in message
     assert "Not read" not in cli("convert", save(tmp_path / "d.json", streets(0)), "--out", tmp_path / "e.json").err
 
 
@@ -152,7 +154,7 @@ def test_nulls_and_float_ids_are_read_as_what_they_stand_for(tmp_path):
     document = {"nodes": nodes, "edges": [{"source": 0.0, "target": 1.0, "label": None}]}
     graph = read_graph(save(tmp_path / "a.json", document))
     assert (graph.labels.tolist(), graph.edges.tolist(), graph.edge_labels) == (["", ""], [[0, 1]], None)
-    assert [node.get("score") for node in node_link(graph)["nodes"]] == [None, 0.5]
+    assert [node.get("score") for node in to_document(graph)["nodes"]] == [None, 0.5]
 
 
 def test_short_lines_in_pixels_are_not_taken_for_degrees(cli, tmp_path):
@@ -169,17 +171,17 @@ def test_the_images_of_a_table_stay_apart(tmp_path, column):
 
 @pytest.mark.parametrize(("name", "text"), [("a.swc", SWC), ("nodes.csv", NODES)])
 def test_decimal_commas_do_not_split_numbers(tmp_path, name, text):
-    found = []
+    documents = []
     for point in ".,":
         (tmp_path / "edges.csv").write_text(EDGES.replace(".", point))
         (tmp_path / name).write_text(text.replace(".", point))
-        found.append(node_link(read_graph(tmp_path / name)))
-    assert found[0] == found[1]
+        documents.append(to_document(read_graph(tmp_path / name)))
+    assert documents[0] == documents[1]
 
 
 def test_a_graph_that_has_been_through_networkx_is_the_same():
     graph = streets(0)
-    document = networkx.node_link_data(networkx.node_link_graph(node_link(graph), edges="edges"), edges="links")
+    document = networkx.node_link_data(networkx.node_link_graph(to_document(graph), edges="edges"), edges="links")
     assert segments(from_document(json.loads(json.dumps(document)))) == segments(graph)
 
 
@@ -244,7 +246,7 @@ def test_centre_lines_that_share_a_trunk_are_welded_into_a_tree():
     trunk, arm = np.linspace([0, 0, 0], [0, 30, 0], 61), np.linspace([0.5, 30.5, 0], [20, 50, 0], 40)
     points = np.concatenate([trunk, arm, trunk + 0.05, arm * (-1, 1, 1)])
     edges = [[n, n + 1] for n in range(len(points) - 1) if n != 100]
-    tree = welded(Graph.plain(points, edges, radii=np.full(len(points), 3.0)))
+    tree = merge_shared_trunks(Graph.plain(points, edges, radii=np.full(len(points), 3.0)))
     assert (sorted(tree.degrees), length(tree)) == ([1, 1, 1, 3], pytest.approx(86.6, abs=1))
 
 
@@ -287,13 +289,13 @@ def test_a_file_or_folder_of_several_graphs_gives_a_file_each(cli, tmp_path):
     (tmp_path / "a.csv").write_text(WKT + "img2,LINESTRING EMPTY\n")
     cli("convert", tmp_path / "a.csv", "--out", tmp_path / "split/{name}.json")
     cli("convert", tmp_path / "split", "--out", tmp_path / "all.jsonl")
-    found = [(graph.attributes["source"], len(graph.edges)) for graph in read_graphs(tmp_path / "all.jsonl")]
-    assert found == [("img1", 3), ("img2", 0)]
+    sizes = [(graph.attributes["source"], len(graph.edges)) for graph in read_graphs(tmp_path / "all.jsonl")]
+    assert sizes == [("img1", 3), ("img2", 0)]
     assert sorted(path.name for path in (tmp_path / "split").iterdir()) == ["img1.json", "img2.json"]
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "said"),
+    ("name", "text", "message"),
     [
         ("a.swc", SWC + "5 3 1 2\n", "line 5"),
         ("a.swc", SWC + "5 3 1 2 3 1 99\n", "node 99"),
@@ -313,15 +315,16 @@ def test_a_file_or_folder_of_several_graphs_gives_a_file_each(cli, tmp_path):
         ("a.vtp", "<VTKFile", "whole"),
         ("a.swc", "<html>", "no line"),
         ("a.json", '{"type": "Topology"}', "not GeoJSON"),
+        ("a.geojson", json.dumps(lines([[0, 0], [9, 9]])).replace("null", '"road"'), "not GeoJSON"),
         ("a.p", "nonsense", "a.p"),
         ("a.shp", "", ".geojson"),
     ],
 )
-def test_a_bad_file_is_named_with_what_is_wrong(cli, tmp_path, name, text, said):
+def test_a_bad_file_is_named_with_what_is_wrong(cli, tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     error = cli("convert", tmp_path / name, "--out", tmp_path / "out.json", status=2).err
     assert name in error
-    assert said in error
+    assert message in error
     assert not (tmp_path / "out.json").exists()
 
 
@@ -331,7 +334,7 @@ def test_what_a_format_cannot_hold_is_refused_and_no_input_is_overwritten(cli, t
     assert "molecules" in cli("convert", path, "--out", tmp_path / "a.xyz", status=2).err
     assert "overwrite" in cli("convert", path, "--out", path, "--overwrite", status=2).err
     assert similarity(read_graph(path), TEE) < 1
-    assert [each.name for each in tmp_path.iterdir()] == ["a.json"]
+    assert [file.name for file in tmp_path.iterdir()] == ["a.json"]
 
 
 def test_an_image_places_only_its_own_graph_of_a_table(cli, tmp_path):

@@ -74,5 +74,5 @@ def test_deep_or_huge_graph_files(cli, tmp_path, name, text, message):
 @pytest.mark.parametrize("suffix", [".json", ".geojson", ".csv", ".swc", ".vtp", ".p"])
 def test_too_many_nodes(cli, tmp_path, monkeypatch, suffix):
     path = save(tmp_path / f"a{suffix}", TEE)
-    monkeypatch.setattr(common, "MOST_NODES", 3)
+    monkeypatch.setattr(common, "MAX_NODES", 3)
     assert "over 3 nodes" in cli("convert", path, "--out", tmp_path / "out.json", status=2).err

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rdkit import Chem
 
-from unraster.graphs.formats.molecules import sdf_record, xyz_frame
-from unraster.graphs.formats.node_link import json_line
+from unraster.graphs.formats.molecules import Sdf, Xyz
+from unraster.graphs.formats.node_link import to_json_line
 from unraster.graphs.graph import Graph
 
 SOURCE = 'odd "name"\n$$$$\nÅ.h5'
@@ -30,7 +30,7 @@ graphs = st.builds(random_graph, st.integers(0, 12), st.integers(0, 2**31))
 
 @given(graphs)
 def test_networkx_reads_the_json(graph):
-    line = json_line(graph)
+    line = to_json_line(graph)
     read = networkx.node_link_graph(json.loads(line), edges="edges")
     assert (line.count("\n"), read.graph, read.is_directed()) == (1, graph.attributes, False)
     assert [list(edge) for edge in read.edges] == graph.edges.tolist()
@@ -41,14 +41,14 @@ def test_networkx_reads_the_json(graph):
 
 @given(graphs)
 def test_ase_reads_the_xyz(graph):
-    _, atoms = ase.io.read(io.StringIO(xyz_frame(graph) * 2), ":", format="extxyz")
+    _, atoms = ase.io.read(io.StringIO(Xyz().encode(graph) * 2), ":", format="extxyz")
     assert (atoms.get_chemical_symbols(), atoms.info["index"]) == (graph.labels.tolist(), 3)
     assert atoms.positions == pytest.approx(graph.positions, abs=1e-4)
 
 
 @given(st.one_of(graphs, st.just(random_graph(1200))))
 def test_rdkit_reads_the_sdf_and_finds_no_hydrogens_or_bond_orders_to_add(graph):
-    _, molecule = Chem.ForwardSDMolSupplier(io.BytesIO(sdf_record(graph).encode() * 2), removeHs=False)
+    _, molecule = Chem.ForwardSDMolSupplier(io.BytesIO(Sdf().encode(graph).encode() * 2), removeHs=False)
     assert [atom.GetSymbol() for atom in Chem.AddHs(molecule).GetAtoms()] == graph.labels.tolist()
     assert [[bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()] for bond in molecule.GetBonds()] == graph.edges.tolist()
     assert all(bond.GetBondType() == Chem.BondType.UNSPECIFIED for bond in molecule.GetBonds())

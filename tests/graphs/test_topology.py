@@ -5,23 +5,23 @@ import numpy as np
 import pytest
 import shapely
 from hypothesis import given
-from shapes import length, seeds, shuffled, streets
+from shapes import length, seeds, shuffle_graph, streets
 
 from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import Polylines, norms
-from unraster.graphs.topology import canonical, clipped, contracted, expanded, subdivided
+from unraster.graphs.topology import clipped, contracted, expanded, sort_by_position, subdivided
 from unraster.graphs.vectorize.pruning import without_short_loops, without_spurs
 from unraster.models.centerlines.node_sampling import find_near_pairs, suppress_non_maxima
 from unraster.models.centerlines.tracing import Cutoffs, select_links, trace_centerlines
 
 
-def tangle(seed):
+def random_multigraph(seed):
     """With rings, parallel edges, loops and lone nodes."""
     random = np.random.default_rng(seed)
     return Graph.plain(random.uniform(0, 100, (20, 2)), random.integers(20, size=(random.integers(22), 2)))
 
 
-def multigraph(graph):
+def to_networkx(graph):
     result = networkx.MultiGraph(graph.edges.tolist())
     result.add_nodes_from(range(len(graph.positions)))
     return result
@@ -29,19 +29,19 @@ def multigraph(graph):
 
 @given(seeds)
 def test_contracting_keeps_the_curves_and_only_their_junctions_and_ends(seed):
-    graph = tangle(seed)
+    graph = random_multigraph(seed)
     few = contracted(graph)
     loops = np.isin(np.arange(len(few.positions)), few.edges[few.edges[:, 0] == few.edges[:, 1]])
     assert ((few.degrees != 2) | loops).all()
     assert length(few) == pytest.approx(length(graph))
-    assert networkx.is_isomorphic(multigraph(expanded(few)), multigraph(graph))
+    assert networkx.is_isomorphic(to_networkx(expanded(few)), to_networkx(graph))
     assert np.array_equal(few.paths.points[few.paths.last], few.positions[few.edges[:, 1]])
 
 
 @given(seeds)
 def test_the_canonical_form_does_not_depend_on_numbering(seed):
-    graph = contracted(tangle(seed))
-    one, other = canonical(graph), canonical(shuffled(graph, seed))
+    graph = contracted(random_multigraph(seed))
+    one, other = sort_by_position(graph), sort_by_position(shuffle_graph(graph, seed))
     assert np.array_equal(one.edges, other.edges)
     assert np.array_equal(one.paths.points, other.paths.points)
 
@@ -54,7 +54,7 @@ def test_clipping_and_simplifying_agree_with_shapely(seed):
     assert length(inside) == pytest.approx(
         sum(line.intersection(shapely.box(30, 50, 150, 120)).length for line in lines)
     )
-    simple = graph.paths.simplified(1.5)
+    simple = graph.paths.simplify(1.5)
     for line, points in zip(lines, simple.split(simple.points), strict=True):
         assert line.is_closed or points == shapely.get_coordinates(line.simplify(1.5, preserve_topology=False)).tolist()
 

@@ -26,7 +26,7 @@ TRUTH = graph([C, N, OXYGEN, DEEP_H], [(0, 1), (1, 2), (0, 3)])
 BONDS = [(0, 1), (1, 2)]
 
 
-def judge(predicted, truth=TRUTH):
+def count_matches(predicted, truth=TRUTH):
     return compare(predicted, truth, truth.positions[:, 2] >= -0.8, RADIUS)
 
 
@@ -51,34 +51,34 @@ def judge(predicted, truth=TRUTH):
 def test_scores_of_one_molecule(predicted, node_f1, edge_f1, label_accuracy, error, exact):
     expected = {"node_f1": node_f1, "edge_f1": edge_f1, "label_accuracy": label_accuracy, "position_error": error}
     expected |= {"exact": exact, "quality": (node_f1 + edge_f1 + exact) / 3 * (1 - error / RADIUS)}
-    assert judge(predicted).scores(RADIUS) == pytest.approx(expected)
+    assert count_matches(predicted).scores(RADIUS) == pytest.approx(expected)
 
 
 def test_nothing_found_where_there_is_nothing_is_exact():
-    assert judge(graph([]), graph([])).scores(RADIUS)["quality"] == 1
+    assert count_matches(graph([]), graph([])).scores(RADIUS)["quality"] == 1
 
 
 def test_matching_pairs_as_many_as_it_can_where_the_nearest_first_would_not():
     truth = graph([("C", 0, 0, 0), ("C", 0.4, 0, 0)])
-    assert judge(graph([("C", 0.1, 0, 0), ("C", -0.3, 0, 0)]), truth).node_hits == 2
+    assert count_matches(graph([("C", 0.1, 0, 0), ("C", -0.3, 0, 0)]), truth).node_hits == 2
 
 
 def test_counts_are_pooled_not_averaged():
-    pooled = MatchCounts(*np.add(judge(TRUTH), judge(graph([]), graph([C])))).scores(RADIUS)
+    pooled = MatchCounts(*np.add(count_matches(TRUTH), count_matches(graph([]), graph([C])))).scores(RADIUS)
     assert (pooled["node_f1"], pooled["exact"]) == (6 / 7, 1 / 2)
 
 
 @given(st.permutations(range(4)))
 def test_numbering_changes_nothing(order):
     edges = np.sort(np.argsort(order)[TRUTH.edges], 1)
-    assert judge(Graph(TRUTH.positions[order], TRUTH.labels[order], edges)) == judge(TRUTH)
+    assert count_matches(Graph(TRUTH.positions[order], TRUTH.labels[order], edges)) == count_matches(TRUTH)
 
 
 def test_the_first_of_the_best_thresholds_is_chosen():
     candidates = graph([C, N, OXYGEN, ("H", 9, 9, 0)], [*BONDS, (0, 2)], [0.9, 0.9, 0.4, 0.2], [0.9, 0.9, 0.6])
     choices = [Thresholds(node, edge) for node in (0.5, 0.3, 0.25, 0.1) for edge in (0.5, 0.7)]
     chosen = []
-    metric = GraphScores(judge, RADIUS, choices, chosen.append)
+    metric = GraphScores(count_matches, RADIUS, choices, chosen.append)
     metric.update([(candidates, TRUTH)])
     assert metric.compute()["exact"] == 1
     assert chosen == [Thresholds(0.3, 0.7)]

@@ -18,6 +18,7 @@ from unraster.metrics.apls import apls
 from unraster.metrics.shortest_paths import Routes
 
 UTM = "EPSG:32611"
+MAP_CORNER = (500_000, 4_000_000)
 seeds = st.integers(0, 2**31)
 TEE = Graph.plain([[10, 20], [50, 20], [85, 20], [50, 55]], [[0, 1], [1, 2], [1, 3]], radii=np.full(4, 3.0))
 SMALL = {"model.widths": "[24, 32]", "data.patch_size": 64, "data.batch_size": 6, "train.precision": "fp32"}
@@ -27,10 +28,10 @@ def streets(seed, side=400):
     return contracted(random_street_map(np.random.default_rng(seed), side))
 
 
-def shuffled(graph, seed=0):
-    random, edges = np.random.default_rng(seed), len(graph.edges)
-    backwards = (random.random(edges) < 0.5) & (not graph.directed)
-    return graph.take(random.permutation(len(graph.positions)), random.permutation(edges), backwards)
+def shuffle_graph(graph, seed=0):
+    random = np.random.default_rng(seed)
+    reverse = (random.random(len(graph.edges)) < 0.5) & (not graph.directed)
+    return graph.take(random.permutation(len(graph.positions)), random.permutation(len(graph.edges)), reverse)
 
 
 def similarity(graph, truth, snap=5.0):
@@ -71,35 +72,27 @@ def save_nifti(path, voxels, affine):
     return path
 
 
-def save_geotiff(path, pixels, size=1.0, crs=UTM, corner=(500_000, 4_000_000), **options):
+def save_geotiff(path, pixels, size=1.0, crs=UTM, corner=MAP_CORNER, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     bands = pixels.reshape(-1, *pixels.shape[-2:])
-    placed = {"crs": crs, "transform": rasterio.Affine(size, 0, corner[0], 0, -size, corner[1])}
-    with rasterio.open(
-        path, "w", "GTiff", *bands.shape[:0:-1], len(bands), dtype=bands.dtype, **placed | options
-    ) as file:
+    count, height, width = bands.shape
+    georeference = {"crs": crs, "transform": rasterio.Affine(size, 0, corner[0], 0, -size, corner[1])}
+    with rasterio.open(path, "w", "GTiff", width, height, count, dtype=bands.dtype, **georeference | options) as file:
         file.write(bands)
     return path
 
 
 def on_map(graph, size=1.0):
     """Where `save_geotiff` puts these pixels."""
-    return graph.mapped(lambda points: (points + 0.5) * (size, -size) + (500_000, 4_000_000), size).described(
-        crs=UTM, unit="m"
-    )
+    graph = graph.mapped(lambda points: (points + 0.5) * (size, -size) + MAP_CORNER, size)
+    return graph.described(crs=UTM, unit="m")
 
 
 def flags(recipe, data, save_path, **settings):
     values = (SMALL if recipe != "scenes" else {}) | {"data.data_path": data, "train.save_path": save_path}
     values |= {key.replace("__", "."): value for key, value in settings.items()}
-    return [
-        "--config",
-        recipe,
-        "--device",
-        "cpu",
-        "--override",
-        *(str(word) for pair in values.items() for word in pair),
-    ]
+    overrides = [str(word) for pair in values.items() for word in pair]
+    return ["--config", recipe, "--device", "cpu", "--override", *overrides]
 
 
 def converted(cli, source, out, *more):

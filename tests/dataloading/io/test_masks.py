@@ -8,8 +8,8 @@ from shapes import TEE, UTM, converted, mask_of, on_map, save, save_geotiff, sav
 
 from unraster.dataloading.centerlines.synthetic.vessels import random_vessel_tree
 from unraster.graphs.polylines import norms
-from unraster.graphs.vectorize.skeleton import _shore, mask_to_graph
-from unraster.graphs.vectorize.thinning import thinned
+from unraster.graphs.vectorize.skeleton import mask_to_graph
+from unraster.graphs.vectorize.thinning import outer_boundary, thin_in_place
 
 MASK = mask_of(TEE, (70, 100))
 angles, half_widths = st.floats(0, 180, allow_subnormal=False), st.floats(1.5, 6, allow_subnormal=False)
@@ -63,7 +63,7 @@ def test_a_tube_of_even_or_odd_width_keeps_its_centre_line(axis, width):
 def test_thinning_keeps_every_part_and_every_hole(seed, shape):
     solid = np.pad(ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=shape), 1.2) > 0, 1)
     left = np.zeros(solid.shape, bool)
-    left.ravel()[thinned(solid.copy(), _shore(solid))] = True
+    left.ravel()[thin_in_place(solid.copy(), outer_boundary(solid))] = True
     parts, holes = (
         [ndimage.label(mask ^ flip, structure)[1] for mask in (solid, left)]
         for flip, structure in ((False, np.ones([3] * len(shape))), (True, None))
