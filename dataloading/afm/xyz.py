@@ -3,6 +3,7 @@
 ASE's readers do not serve: they drop the charge column, and stop in silence at an empty line between frames.
 """
 
+import functools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -83,7 +84,7 @@ def split_line(line: str) -> list[str]:
 
 
 def _parse_atom(words: list[str], columns: XyzColumns, strict: bool) -> tuple[float, ...]:
-    number = SYMBOLS.index(element_symbol(words[columns.element]))
+    number = _atomic_number(words[columns.element])
     x = parse_number(words[columns.x])
     y = parse_number(words[columns.x + 1])
     z = parse_number(words[columns.x + 2])
@@ -95,3 +96,8 @@ def _parse_atom(words: list[str], columns: XyzColumns, strict: bool) -> tuple[fl
     if strict and abs(charge) > _MAX_CHARGE:
         raise ValueError("no partial charge is that large")
     return x, y, z, charge, number
+
+
+@functools.cache
+def _atomic_number(element: str) -> int:
+    return SYMBOLS.index(element_symbol(element))
