@@ -16,7 +16,7 @@ import networkx
 from timing import unraster as command
 
 import unraster
-from unraster.tests.support.noisy_stacks import spoiled_copy
+from unraster.tests.support.noisy_stacks import write_noisy_copy
 
 
 def report(name: str, model: object, data: Path, *more: object) -> None:
@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--model", default="afm-co")
     arguments = parser.parse_args()
     (out := arguments.out).mkdir(exist_ok=True)
-    noisy = spoiled_copy(arguments.test, out / "noisy.h5")
+    noisy = write_noisy_copy(arguments.test, out / "noisy.h5")
     report("clean", arguments.model, arguments.test)
     report("noisy", arguments.model, noisy)
     report("noisy, one view", arguments.model, noisy, "--override", "output.rotations", 1)
@@ -42,7 +42,7 @@ def main() -> None:
         print(path, "rings", rings, dict(Counter(graph.labels.tolist())), "doubtful", (graph.node_scores < 0.7).sum())
     if arguments.train:
         shutil.rmtree(out / "runs", ignore_errors=True)
-        few = spoiled_copy(arguments.train, out / "few.h5", 32, spoil=False)
+        few = write_noisy_copy(arguments.train, out / "few.h5", 32, spoil=False)
         for name, keys in {
             "shipped": ["train.init_from", arguments.model, "train.base_lr", 0.002],
             "nothing": [],

@@ -85,8 +85,7 @@ def add_scan_artifacts(stacks: Tensor, pixel_size: float, seeds: Tensor, config:
 
     streaks = 2 * strength.streaks - 1  # its sign picks the axis that they run along
     grain = pixel_noise + _SPIKE_HEIGHT * (pixel_noise > _SPIKE_THRESHOLD) * (streaks.abs() < _SHARE_WITH_SPIKES)
-    lines = torch.where(streaks > 0, line_noise[..., :rows, None], line_noise[..., None, :columns])
-    grain += 0.5 * streaks**4 * lines
+    grain += 0.5 * streaks**4 * torch.where(streaks > 0, line_noise[..., :rows, None], line_noise[..., None, :columns])
     stacks = stacks.addcmul_(grain, config.grain * strength.grain**2 * visibility)
 
     cutout_probability = config.cutouts * (strength.cutouts.flatten() > _SHARE_WITHOUT_CUTOUTS)

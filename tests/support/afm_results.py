@@ -12,7 +12,7 @@ def read_graphs(path):
     return [networkx.node_link_graph(json.loads(line), edges="edges") for line in path.read_text().splitlines()]
 
 
-def predicted(cli, model, path, *flags):
+def predict_graphs(cli, model, path, *flags):
     out = path.with_suffix(".jsonl")
     cli("predict", model, path, "--out", out, "--overwrite", *flags)
     return read_graphs(out)

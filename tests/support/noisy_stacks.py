@@ -25,7 +25,7 @@ def add_graph_afm_noise(stack: np.ndarray, random: np.random.Generator) -> np.nd
     return stack
 
 
-def spoiled_copy(path: Path, out: Path, samples: int | None = None, *, spoil: bool = True) -> Path:
+def write_noisy_copy(path: Path, out: Path, samples: int | None = None, *, spoil: bool = True) -> Path:
     """Copy the first `samples` of the file `path` to `out`, with noise unless `spoil` is off, and return `out`."""
     random = np.random.default_rng(0)
     with h5py.File(path) as source, h5py.File(out, "w") as copy:

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from afm_results import assert_finds, predicted, read_graphs
+from afm_results import assert_finds, predict_graphs, read_graphs
 from PIL import Image
 from running import checkpoint, logged, python, run_folder, train_flags
 from scipy import ndimage
@@ -131,7 +131,7 @@ def chiral(molecules):
     ],
 )
 def test_every_layout_gives_the_molecule_and_not_its_mirror_image(cli, trained, chiral, tmp_path, layout):
-    (graph,) = predicted(cli, trained, *write_layout(layout, chiral, tmp_path))
+    (graph,) = predict_graphs(cli, trained, *write_layout(layout, chiral, tmp_path))
     assert_finds(graph, chiral, tolerance=0.3)
 
 
@@ -218,7 +218,9 @@ def test_graph_afms_groups_are_its_split_and_its_window_is_the_usual_one(cli, tr
     assert json.loads(sized.out)["node_f1"] == 1
     cli("export", trained, "--out", tmp_path / "b.pt", "--override", "data.origin", "[-8, -8]", "data.pixel_size", 0.25)
     assert json.loads(cli("evaluate", tmp_path / "b.pt", tmp_path / "a.h5", "--json").out)["node_f1"] == 1
-    assert_finds(*predicted(cli, tmp_path / "b.pt", tmp_path / "a.h5")[-1:], molecules[5] + np.array([5, 5, 0, 0, 0]))
+    assert_finds(
+        *predict_graphs(cli, tmp_path / "b.pt", tmp_path / "a.h5")[-1:], molecules[5] + np.array([5, 5, 0, 0, 0])
+    )
 
 
 def write_pictures(folder, names):
@@ -256,7 +258,7 @@ def test_a_series_goes_by_its_numbers_where_z_only_drifts_or_the_order_is_given(
     folder = write_sxm(tmp_path / "scan", render(chiral, SHAPE, SPACING), -step * np.arange(SLICES))
     for number in range(SLICES):
         (folder / f"scan{(5 * number + 2) % 13:03}.sxm").rename(folder / f"a{number + 7}.sxm")
-    assert_finds(*predicted(cli, trained, folder, *flags), chiral, tolerance=0.3)
+    assert_finds(*predict_graphs(cli, trained, folder, *flags), chiral, tolerance=0.3)
 
 
 @pytest.mark.parametrize("name", ["training", "mine"])
@@ -299,7 +301,7 @@ def test_scans_of_another_place_or_angle_are_no_part_of_a_series(chiral, tmp_pat
 def test_what_an_array_lacks_may_be_given_by_flags_or_by_keys(cli, trained, chiral, tmp_path):
     np.save(path := tmp_path / "a.npy", render(chiral, SHAPE, SPACING)[..., ::-1])
     keys = ("--override", "data.pixel_size", 0.125, "data.order", "near-first")
-    by_keys = predicted(cli, trained, path, "--pixel-size-y", 0.2, *keys)
+    by_keys = predict_graphs(cli, trained, path, "--pixel-size-y", 0.2, *keys)
     assert_finds(*by_keys, chiral, tolerance=0.3)
     refused = cli("predict", trained, path, "--out", tmp_path / "a.json", "--z-step", 10, *keys, status=2).err
     assert "in angstrom: 10 pm is 0.1" in refused
@@ -367,7 +369,7 @@ def test_a_validation_file_in_the_training_folder_is_not_trained_on(cli, molecul
 @pytest.mark.parametrize("axes", ["xyz", "yxz", "zxy", "zyx"])
 def test_the_axes_of_an_array_can_be_named(cli, trained, chiral, tmp_path, axes):
     np.save(tmp_path / "a.npy", render(chiral, *SQUARE).transpose(["xyz".index(axis) for axis in axes]))
-    assert_finds(*predicted(cli, trained, tmp_path / "a.npy", "--pixel-size", 0.125, "--axes", axes), chiral)
+    assert_finds(*predict_graphs(cli, trained, tmp_path / "a.npy", "--pixel-size", 0.125, "--axes", axes), chiral)
 
 
 def test_axes_that_have_to_be_assumed_are_stated_or_asked_for(tmp_path):
@@ -389,7 +391,7 @@ def test_nanonis_slices_whose_window_has_moved_are_shifted_back(cli, trained, ch
         contents = path.read_bytes().replace(b"SCAN_OFFSET:\n0 0", f"SCAN_OFFSET:\n{x} {y}".encode())
         path.unlink()
         (folder / f"A{number}.SXM").write_bytes(contents)
-    assert_finds(*predicted(cli, trained, folder), chiral, tolerance=0.3)
+    assert_finds(*predict_graphs(cli, trained, folder), chiral, tolerance=0.3)
     assert len(unraster.load(trained).predict(sorted(folder.iterdir())).positions) == len(chiral)
 
 

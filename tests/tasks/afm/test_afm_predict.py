@@ -5,7 +5,7 @@ import matplotlib.image
 import numpy as np
 import pytest
 import torch
-from afm_results import assert_finds, predicted
+from afm_results import assert_finds, predict_graphs
 from running import checkpoint
 from synthetic import SLICES, random_molecules, render, write_stacks
 
@@ -13,7 +13,7 @@ from synthetic import SLICES, random_molecules, render, write_stacks
 def test_a_lone_checkpoint_turns_unlabelled_stacks_into_molecules(cli, trained, molecules, tmp_path):
     model = shutil.copy(trained / "checkpoints" / "best.pt", tmp_path / "model.pt")
     path = write_stacks(tmp_path / "scan.h5", molecules, xyz=None)
-    for index, (graph, rows) in enumerate(zip(predicted(cli, model, path), molecules, strict=True)):
+    for index, (graph, rows) in enumerate(zip(predict_graphs(cli, model, path), molecules, strict=True)):
         assert_finds(graph, rows)
         assert graph.graph == {"source": str(path), "index": index, "unit": "angstrom"}
         assert max(node["pos"][2] for node in graph.nodes.values()) == 0
@@ -31,7 +31,7 @@ def test_a_lone_checkpoint_turns_unlabelled_stacks_into_molecules(cli, trained, 
 )
 def test_positions_are_in_the_frame_of_the_scan_window(cli, trained, molecules, tmp_path, shape, spacing, origin):
     rows = molecules[0] + [100, -20, 0, 0, 0]
-    (graph,) = predicted(cli, trained, write_stacks(tmp_path / "a.h5", [rows], shape, spacing, origin))
+    (graph,) = predict_graphs(cli, trained, write_stacks(tmp_path / "a.h5", [rows], shape, spacing, origin))
     assert_finds(graph, rows)
 
 
@@ -41,22 +41,22 @@ def test_a_crowded_scan_is_not_cut_off_at_the_number_of_queries(cli, trained, mo
     chains = [rows + np.array([8 * i, 8 * j, 0, 0, 0]) for i in range(side) for j in range(side)]
     tile = render(rows)[None, None]
     path = write_stacks(tmp_path / "a.h5", [rows], (32 * side,) * 2, x=np.tile(tile, (1, 1, side, side, 1)), xyz=None)
-    (graph,) = predicted(cli, trained, path)
+    (graph,) = predict_graphs(cli, trained, path)
     assert_finds(graph, *chains, tolerance=0.35)
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".json", ".xyz", ".sdf", ".png"])
 def test_a_blank_scan_gives_an_empty_graph(cli, trained, tmp_path, suffix):
     path = write_stacks(tmp_path / "a.h5", random_molecules(1), x=np.full((1, 1, 32, 32, SLICES), -4.2, np.float32))
-    assert len(predicted(cli, trained, path)[0]) == 0
+    assert len(predict_graphs(cli, trained, path)[0]) == 0
     assert "Nothing was found in 1" in cli("predict", trained, path, "--out", tmp_path / f"blank{suffix}").err
     assert (tmp_path / f"blank{suffix}").stat().st_size > 0
 
 
 def test_a_larger_scan_in_the_file_changes_no_other_prediction(cli, trained, molecules, tmp_path):
     windows = np.float32([[[0, 0, 7], [side, side, 6.5]] for side in (7.75, 15.5, 7.75)])
-    mixed = predicted(cli, trained, write_stacks(tmp_path / "mixed.h5", molecules[:3], sw=windows))
-    even = predicted(cli, trained, write_stacks(tmp_path / "even.h5", molecules[:3]))
+    mixed = predict_graphs(cli, trained, write_stacks(tmp_path / "mixed.h5", molecules[:3], sw=windows))
+    even = predict_graphs(cli, trained, write_stacks(tmp_path / "even.h5", molecules[:3]))
     for index in (0, 2):
         one, other = ([node["pos"] for node in graphs[index].nodes.values()] for graphs in (mixed, even))
         assert np.array(one) == pytest.approx(np.array(other), abs=1e-3)
@@ -83,7 +83,7 @@ def test_the_overlay_has_x_to_the_right_and_y_up(cli, trained, molecules, tmp_pa
 def test_pixel_size_is_asked_for_where_it_cannot_be_known(cli, trained, molecules, tmp_path):
     path = write_stacks(tmp_path / "a.h5", molecules[:1], (64, 64), (0.125, 0.125), sw=None, xyz=None)
     assert "--pixel-size" in cli("predict", trained, path, "--out", tmp_path / "a.json", status=2).err
-    assert_finds(predicted(cli, trained, path, "--pixel-size", 0.125)[0], molecules[0])
+    assert_finds(predict_graphs(cli, trained, path, "--pixel-size", 0.125)[0], molecules[0])
 
 
 def test_bad_input_leaves_an_earlier_result_whole(cli, trained, stacks, molecules, tmp_path):
@@ -142,7 +142,7 @@ def test_evaluate_and_predict_use_the_stored_thresholds(cli, trained, stacks, mo
     torch.save(stored, tmp_path / "strict.pt")
     scores = json.loads(cli("evaluate", tmp_path / "strict.pt", stacks, "--json").out)
     assert (scores["node_f1"], scores["edge_f1"]) == (1, 0)
-    (graph,) = predicted(cli, tmp_path / "strict.pt", write_stacks(tmp_path / "a.h5", molecules[:1]))
+    (graph,) = predict_graphs(cli, tmp_path / "strict.pt", write_stacks(tmp_path / "a.h5", molecules[:1]))
     assert (len(graph), len(graph.edges)) == (len(molecules[0]), 0)
 
 

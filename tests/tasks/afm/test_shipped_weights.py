@@ -7,7 +7,7 @@ import torch
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from noisy_stacks import spoiled_copy
+from noisy_stacks import write_noisy_copy
 from running import LEARNING_WORDS, logged
 
 from unraster.configs.afm.schema import AugmentConfig
@@ -19,7 +19,7 @@ from unraster.jobs import WEIGHTS_FOLDER
 def test_they_are_small_and_read_noisy_drifting_stacks(cli, tmp_path):
     assert (WEIGHTS_FOLDER / "afm-co.pt").stat().st_size < 10_000_000
     scores = json.loads(
-        cli("evaluate", "afm-co", spoiled_copy(DEMO_DATA / "unseen.h5", tmp_path / "a.h5"), "--json").out
+        cli("evaluate", "afm-co", write_noisy_copy(DEMO_DATA / "unseen.h5", tmp_path / "a.h5"), "--json").out
     )
     assert min(scores["node_f1"], scores["edge_f1"]) > 0.9
 
