@@ -14,6 +14,7 @@ from unraster.tasks.centerlines import tiling
 MODELS = """
 from torch import nn
 
+from unraster.configs.schema import ModelConfig
 from unraster.models.centerlines import CenterlineModel, CenterlineOutput
 from unraster.models.centerlines.unet_linker import UNetLinker
 from unraster.models.common.unet import Encoder
@@ -36,6 +37,10 @@ class Tiny(CenterlineModel):
 
     def forward(self, images):
         return CenterlineOutput(self.layers(images).movedim(1, -1).float())
+
+
+class WrongConfig(Tiny):
+    Config = ModelConfig
 
 
 class OtherEncoder(UNetLinker):
@@ -94,6 +99,10 @@ def test_the_same_model_reads_volumes(cli, train, models, small_data, tmp_path):
 @pytest.mark.parametrize("key", ["model__token_width", "loss__edge"])
 def test_a_key_that_only_the_default_model_reads_is_refused(train, models, small_data, key):
     assert "is not a key" in train("roads", small_data("roads"), f"{models}:Tiny", status=2, **{key: 1}).err
+
+
+def test_a_config_without_the_shared_keys_is_refused(train, models, small_data):
+    assert "CenterlineModel.Config" in train("roads", small_data("roads"), f"{models}:WrongConfig", status=2).err
 
 
 def test_a_subclass_of_the_default_model_can_replace_its_encoder(train, models, small_data, tmp_path):
