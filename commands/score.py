@@ -44,11 +44,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     """Score the predicted graphs against the true ones, and print the scores with their tolerances."""
-    from unraster.metrics import scoring
+    from unraster.metrics import graph_pairs, scoring
 
     names = [scoring.resolve_metric_name(name) for name in arguments.metrics or ()]
     graphs = _load_pairs(arguments, compares_paths=not names or any(name in scoring.PATH_METRICS for name in names))
-    settings = scoring.Settings(
+    settings = graph_pairs.ScoreSettings(
         snap=arguments.snap,
         spacing=arguments.spacing,
         curve=arguments.curve,
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
         depth=arguments.depth,
         crop=arguments.crop_to_labels,
     )
-    pairs = scoring.pairs_of(graphs, settings)
+    pairs = graph_pairs.prepare_pairs(graphs, settings)
     names = names or scoring.default_metric_names(pairs)
     scoring.check_scale(pairs, names, arguments.truth)
     scored_on = {"data": str(arguments.truth), "samples": len(pairs), "predicted": str(arguments.predicted)}

@@ -159,7 +159,7 @@ class CenterlineApplication(Application):
         return self.task.trace(candidates, image.size)
 
     def final_scores(self, net: nn.Module, dtype: torch.dtype, dataset: WindowDataset) -> FinalScores:
-        from unraster.metrics import scoring
+        from unraster.metrics import graph_pairs, scoring
 
         def predict_case(case: Case, report: ReportProgress) -> tuple[Graph, Graph]:
             predicted = self._find_centerlines(net, dtype, case.image, report)
@@ -176,8 +176,8 @@ class CenterlineApplication(Application):
         snap, spacing = (
             None if length is None else float(length * scale) for length in (config.score.snap, config.score.spacing)
         )
-        settings = scoring.Settings(snap, spacing, crop=config.data.crop_to_labels)
-        pairs = scoring.pairs_of((comparable(predicted, truth) for predicted, truth in graphs), settings)
+        settings = graph_pairs.ScoreSettings(snap, spacing, crop=config.data.crop_to_labels)
+        pairs = graph_pairs.prepare_pairs((comparable(predicted, truth) for predicted, truth in graphs), settings)
         names = scoring.curve_metrics(pairs)
         tolerances = scoring.tolerances(pairs, names)
         return FinalScores(scoring.scores(pairs, names), tolerances | self.task.cutoff_settings(), graphs)

@@ -110,7 +110,7 @@ class SceneApplication(Application):
         return ScenePrediction(photo, task.apply_thresholds(candidates))
 
     def final_scores(self, net: nn.Module, dtype: torch.dtype, dataset: SceneDataset) -> FinalScores:
-        from unraster.metrics import scoring
+        from unraster.metrics import graph_pairs, scoring
 
         def predict_scene(scene: Scene, report: ReportProgress) -> tuple[Graph, Graph]:
             predicted = self._predict_photo(net, dtype, scene.image).graph
@@ -118,7 +118,7 @@ class SceneApplication(Application):
             return predicted, scene.graph.described(source=str(scene.image))
 
         graphs = map_over_ranks(predict_scene, dataset.full_scenes, [1.0] * len(dataset))
-        pairs = scoring.pairs_of(graphs, scoring.Settings())
+        pairs = graph_pairs.prepare_pairs(graphs, graph_pairs.ScoreSettings())
         names = ["recall", "map"]
         output = self.task.config.output
         thresholds = {"node threshold": output.node_score, "edge threshold": output.edge_score}

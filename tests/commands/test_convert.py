@@ -13,16 +13,16 @@ from scipy import ndimage
 from shapes import (
     TEE,
     UTM,
-    converted,
+    apls_score,
+    convert_and_read,
+    draw_mask,
     length,
-    mask_of,
-    on_map,
     save,
     save_geotiff,
     save_nifti,
     seeds,
-    similarity,
     streets,
+    to_map_coordinates,
 )
 from vtkmodules.vtkIOLegacy import vtkPolyDataWriter
 from vtkmodules.vtkIOXML import vtkXMLPolyDataReader, vtkXMLPolyDataWriter
@@ -69,14 +69,14 @@ def test_a_road_map_keeps_every_node_and_edge_in_each_format(tmp_path_factory, s
 @pytest.mark.parametrize("suffix", [".json", ".swc", ".vtp", ".geojson"])
 def test_a_tree_keeps_its_radii_and_unit(cli, tmp_path, suffix):
     tree = contracted(random_vessel_tree(np.random.default_rng(0), 64)).described(unit="mm")
-    back = converted(cli, save(tmp_path / "in.json", tree), tmp_path / f"out{suffix}")
+    back = convert_and_read(cli, save(tmp_path / "in.json", tree), tmp_path / f"out{suffix}")
     assert (segments(back), back.attributes["unit"]) == (segments(tree), "mm")
     assert np.sort(expanded(back).radii) == pytest.approx(np.sort(expanded(tree).radii), rel=1e-5)
 
 
 def test_swc_comes_back_line_for_line(cli, tmp_path):
     (tmp_path / "a.swc").write_text(SWC)
-    assert converted(cli, tmp_path / "a.swc", tmp_path / "a.json").lengths.tolist() == [5, 12, 1]
+    assert convert_and_read(cli, tmp_path / "a.swc", tmp_path / "a.json").lengths.tolist() == [5, 12, 1]
     cli("convert", tmp_path / "a.json", "--out", tmp_path / "b.swc")
     assert np.array_equal(np.loadtxt(tmp_path / "b.swc"), np.loadtxt(tmp_path / "a.swc"))
 
@@ -159,7 +159,7 @@ def test_nulls_and_float_ids_are_read_as_what_they_stand_for(tmp_path):
 
 def test_short_lines_in_pixels_are_not_taken_for_degrees(cli, tmp_path):
     path = save(tmp_path / "a.geojson", lines([[0.4 * step, 10] for step in range(201)]))
-    assert converted(cli, path, tmp_path / "a.json").lengths == pytest.approx([80])
+    assert convert_and_read(cli, path, tmp_path / "a.json").lengths == pytest.approx([80])
 
 
 @pytest.mark.parametrize("column", ["ImageId", "image_id", "filename", "Tile"])
@@ -193,23 +193,23 @@ def test_lines_are_joined_where_they_share_a_point_and_not_where_they_only_cross
 
 def test_longitudes_and_latitudes_get_lengths_in_metres_and_can_be_reprojected(cli, tmp_path):
     path = save(tmp_path / "a.geojson", lines([[-117, 36, 0], [-117, 36.001, 0]]))
-    assert converted(cli, path, tmp_path / "a.json").lengths == pytest.approx([110.9], abs=0.1)
-    projected = converted(cli, path, tmp_path / "b.geojson", "--crs", UTM)
+    assert convert_and_read(cli, path, tmp_path / "a.json").lengths == pytest.approx([110.9], abs=0.1)
+    projected = convert_and_read(cli, path, tmp_path / "b.geojson", "--crs", UTM)
     assert projected.positions[:, 0] == pytest.approx([500_000] * 2)
     assert shapely.from_geojson((tmp_path / "b.geojson").read_text()).length == pytest.approx(110.9, abs=0.1)
 
 
 def test_an_image_takes_a_graph_from_pixels_to_the_map_and_back(cli, tmp_path):
     image = save_geotiff(tmp_path / "a.tif", np.zeros((70, 100), np.uint8), 0.3)
-    placed = converted(cli, save(tmp_path / "a.csv", TEE), tmp_path / "a.geojson", "--image", image)
-    assert segments(placed) == segments(on_map(TEE, 0.3))
+    placed = convert_and_read(cli, save(tmp_path / "a.csv", TEE), tmp_path / "a.geojson", "--image", image)
+    assert segments(placed) == segments(to_map_coordinates(TEE, 0.3))
     elsewhere = save_geotiff(tmp_path / "b.tif", np.zeros((9, 9), np.uint8), corner=(4e5, 4e6))
     assert (
         "off the image"
         in cli("convert", tmp_path / "a.geojson", "--image", elsewhere, "--out", tmp_path / "b.p", status=2).err
     )
     assert "--image" in cli("convert", tmp_path / "a.geojson", "--out", tmp_path / "b.p", status=2).err
-    assert segments(converted(cli, tmp_path / "a.geojson", tmp_path / "b.p", "--image", image)) == segments(TEE)
+    assert segments(convert_and_read(cli, tmp_path / "a.geojson", tmp_path / "b.p", "--image", image)) == segments(TEE)
 
 
 @pytest.mark.parametrize("protocol", range(6))
@@ -333,14 +333,14 @@ def test_what_a_format_cannot_hold_is_refused_and_no_input_is_overwritten(cli, t
     assert "1 loop" in cli("convert", path, "--out", tmp_path / "a.swc", status=2).err
     assert "molecules" in cli("convert", path, "--out", tmp_path / "a.xyz", status=2).err
     assert "overwrite" in cli("convert", path, "--out", path, "--overwrite", status=2).err
-    assert similarity(read_graph(path), TEE) < 1
+    assert apls_score(read_graph(path), TEE) < 1
     assert [file.name for file in tmp_path.iterdir()] == ["a.json"]
 
 
 def test_an_image_places_only_its_own_graph_of_a_table(cli, tmp_path):
     (tmp_path / "a.csv").write_text(WKT.replace("img1", "AOI_2_img1") + 'AOI_3_img1,"LINESTRING (1 1, 2 2)"\n')
     image = save_geotiff(tmp_path / "SN3_AOI_2_RGB_img1.tif", np.zeros((20, 20), np.uint8))
-    assert len(converted(cli, tmp_path / "a.csv", tmp_path / "a.json", "--image", image).edges) == 3
+    assert len(convert_and_read(cli, tmp_path / "a.csv", tmp_path / "a.json", "--image", image).edges) == 3
     other = image.rename(tmp_path / "AOI_4_img1.tif")
     assert (
         "none is named as"
@@ -356,26 +356,26 @@ def test_a_mask_with_no_place_of_its_own_takes_its_images(cli, tmp_path):
     (bar := np.zeros((50, 16, 16), np.uint8))[5:45, 6:9, 6:9] = 1
     affine = np.diag([0.7, 0.7, 2, 1])
     image, mask = save_nifti(tmp_path / "image.nii", bar, affine), save(tmp_path / "mask.nii", bar)
-    ends = converted(cli, mask, tmp_path / "a.json", "--image", image).positions
+    ends = convert_and_read(cli, mask, tmp_path / "a.json", "--image", image).positions
     assert ends.mean(0) == pytest.approx([4.9, 4.9, 49], abs=1)
 
 
 @pytest.mark.parametrize("stroke", [(0, 0, 0), (255, 0, 0), "soft"])
 def test_strokes_on_white_or_on_transparent_white_give_the_masks_graph(cli, tmp_path, stroke):
-    mask, more = mask_of(TEE, (70, 100)), ()
+    mask, more = draw_mask(TEE, (70, 100)), ()
     if stroke == "soft":
         values, more = (255 - ndimage.gaussian_filter(255.0 * mask, 2)).round().astype(np.uint8), ("--mask-class", 0)
     else:
         values = np.where(mask[..., None], (*stroke, 255), (255, 255, 255, 0)).astype(np.uint8)
-    graph = converted(cli, save(tmp_path / "a.png", values), tmp_path / "a.json", *more)
-    assert (len(graph.edges), similarity(graph, TEE) > 0.9) == (3, True)
+    graph = convert_and_read(cli, save(tmp_path / "a.png", values), tmp_path / "a.json", *more)
+    assert (len(graph.edges), apls_score(graph, TEE) > 0.9) == (3, True)
 
 
 @pytest.mark.parametrize("ground", [0, 255])
 def test_a_partly_labelled_tile_with_no_road_has_none(cli, tmp_path, ground):
     values = np.full((200, 200, 4), (ground, ground, ground, 0), np.uint8)
     values[:, :60] = 0, 0, 0, 255
-    assert len(converted(cli, save(tmp_path / "a.png", values), tmp_path / "a.json").edges) == 0
+    assert len(convert_and_read(cli, save(tmp_path / "a.png", values), tmp_path / "a.json").edges) == 0
 
 
 def test_vtk_lines_that_share_no_point_meet_where_their_ends_coincide(tmp_path):

@@ -7,7 +7,18 @@ import networkx
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from shapes import TEE, converted, mask_of, on_map, save, save_geotiff, save_nifti, seeds, shuffle_graph, streets
+from shapes import (
+    TEE,
+    convert_and_read,
+    draw_mask,
+    save,
+    save_geotiff,
+    save_nifti,
+    seeds,
+    shuffle_graph,
+    streets,
+    to_map_coordinates,
+)
 
 from unraster.dataloading.centerlines.synthetic.vessels import random_vessel_tree
 from unraster.graphs.coordinates import crs
@@ -15,7 +26,8 @@ from unraster.graphs.coordinates.transforms import with_axes
 from unraster.graphs.graph import Graph
 from unraster.graphs.topology import contracted, expanded, subdivided
 from unraster.metrics import graph_f1
-from unraster.metrics.scoring import METRICS, Settings, pairs_of
+from unraster.metrics.graph_pairs import ScoreSettings, prepare_pairs
+from unraster.metrics.scoring import METRICS
 from unraster.metrics.shortest_paths import Routes
 
 NETWORK_METRICS = [name for name in METRICS.names() if name != "recall"]
@@ -24,7 +36,7 @@ TOWN = streets(5, 500)
 
 
 def score_pair(metric, predicted, truth, **options):
-    return METRICS.get(metric)(pairs_of([(predicted, truth)], Settings(**options)))
+    return METRICS.get(metric)(prepare_pairs([(predicted, truth)], ScoreSettings(**options)))
 
 
 def damage(graph, seed):
@@ -159,7 +171,7 @@ def test_even_a_tiny_graph_tells_right_from_missing(metric):
 
 
 def test_what_lies_on_ignored_pixels_is_not_scored(cli, tmp_path):
-    mask = mask_of(TEE, (70, 100))
+    mask = draw_mask(TEE, (70, 100))
     mask[:, 62:] = 255
     words = ("score", save(tmp_path / "a.json", TEE), save(tmp_path / "b.png", mask), "--ignore-values", 255, "--json")
     assert json.loads(cli(*words).out)["apls"] > 0.97
@@ -170,9 +182,9 @@ def test_what_lies_on_ignored_pixels_is_not_scored(cli, tmp_path):
     [
         ({"a/img1.json": TEE}, {"b/img2.json": TEE}, "do not pair up"),
         ({"a/1.json": TEE, "a/1.geojson": TEE}, {"b/1.json": TEE, "b/2.json": TEE}, "name of its own"),
-        ({"a/1.json": TEE}, {"b/1.json": on_map(TEE)}, "different places"),
+        ({"a/1.json": TEE}, {"b/1.json": to_map_coordinates(TEE)}, "different places"),
         ({"a/1.json": road([2.1, 48], [2.101, 48])}, {"b/1.json": road([2.2, 48], [2.201, 48])}, "degrees"),
-        ({"a/1.png": mask_of(TEE, (70, 100))}, {"b/1.png": mask_of(TEE, (90, 100))}, "100 x 90"),
+        ({"a/1.png": draw_mask(TEE, (70, 100))}, {"b/1.png": draw_mask(TEE, (90, 100))}, "100 x 90"),
     ],
 )
 def test_graphs_that_cannot_be_compared_are_refused(cli, tmp_path, predicted, truth, message):
@@ -211,7 +223,9 @@ def test_recall_ranks_by_all_three_scores_and_mean_recall_weighs_predicates_alik
 @pytest.mark.parametrize("other", ["EPSG:4326", "EPSG:3857", "EPSG:2229"])  # degrees, stretched metres, feet
 def test_maps_are_scored_in_metres_whatever_their_crs(cli, tmp_path, other):
     paths = [
-        save(tmp_path / f"{n}.geojson", crs.reprojected(on_map(TEE.moved(np.array([n, n]) / 2**0.5)), other))
+        save(
+            tmp_path / f"{n}.geojson", crs.reprojected(to_map_coordinates(TEE.moved(np.array([n, n]) / 2**0.5)), other)
+        )
         for n in (0, 4.8, 5.2)
     ]
     results = [
@@ -221,7 +235,7 @@ def test_maps_are_scored_in_metres_whatever_their_crs(cli, tmp_path, other):
 
 
 def test_pixels_are_scored_against_a_map_only_through_their_image(cli, tmp_path):
-    predicted, truth = save(tmp_path / "a.csv", TEE), save(tmp_path / "b.geojson", on_map(TEE, 2))
+    predicted, truth = save(tmp_path / "a.csv", TEE), save(tmp_path / "b.geojson", to_map_coordinates(TEE, 2))
     assert "--image" in cli("score", predicted, truth, status=2).err
     image = save_geotiff(tmp_path / "a.tif", np.zeros((70, 100), np.uint8), 2)
     assert json.loads(cli("score", predicted, truth, "--image", image, "--json").out)["apls"] == pytest.approx(1)
@@ -264,15 +278,15 @@ def test_a_scenes_edges_have_a_direction_whether_or_not_its_file_says_so():
 
 
 def test_the_truths_mask_values_do_not_erase_a_black_and_white_prediction(cli, tmp_path):
-    truth = 2 * (mask := mask_of(TEE, (70, 100)))
+    truth = 2 * (mask := draw_mask(TEE, (70, 100)))
     truth[:5, :5], truth[-5:, :5] = 255, 1
     paths = save(tmp_path / "a.png", 255 * mask), save(tmp_path / "b.png", truth)
     assert run_score(cli, *paths, "--mask-class", 2, "--ignore-values", 255)["apls"] > 0.99
 
 
 def test_a_map_is_scored_only_where_the_image_is(cli, tmp_path):
-    image = save_geotiff(tmp_path / "half.tif", half := mask_of(TOWN, (500, 500))[:, :250])
-    paths = save(tmp_path / "a.png", half), save(tmp_path / "map.geojson", on_map(TOWN))
+    image = save_geotiff(tmp_path / "half.tif", half := draw_mask(TOWN, (500, 500))[:, :250])
+    paths = save(tmp_path / "a.png", half), save(tmp_path / "map.geojson", to_map_coordinates(TOWN))
     assert run_score(cli, *paths, "--image", image, "--metrics", "topo")["topo_recall"] > 0.9
     assert "Leave --pixel-size out" in cli("score", paths[1], paths[1], "--pixel-size", 2, status=2).err
 
@@ -291,14 +305,14 @@ def test_a_graph_that_is_cut_to_the_image_keeps_its_nodes(cli, tmp_path):
 
 
 def test_a_mask_without_a_voxel_size_takes_the_others_and_places_no_graph(cli, tmp_path):
-    mask = mask_of(random_vessel_tree(np.random.default_rng(0), 48), (48,) * 3)
+    mask = draw_mask(random_vessel_tree(np.random.default_rng(0), 48), (48,) * 3)
     paths = save_nifti(tmp_path / "a.nii", mask, np.diag([0.7, 0.7, 2, 1])), save(tmp_path / "b.nii", mask)
     assert [run_score(cli, *order, "--metrics", "apls")["apls"] for order in (paths, paths[::-1])] == pytest.approx(
         [1, 1]
     )
     in_mm, plain = (
         save(tmp_path / "a.json", TEE.described(unit="mm")),
-        save(tmp_path / "a.png", mask_of(TEE, (70, 100))),
+        save(tmp_path / "a.png", draw_mask(TEE, (70, 100))),
     )
     assert "records no pixel size" in cli("score", in_mm, plain, status=2).err
 
@@ -325,8 +339,8 @@ def test_the_default_snap_follows_the_pixel_size_and_is_stated(cli, tmp_path, de
 
 def test_a_vessel_that_lies_several_voxels_off_is_wrong(cli, tmp_path):
     tree = random_vessel_tree(np.random.default_rng(0), 48)
-    mask = save_nifti(tmp_path / "a.nii", mask_of(tree, (48,) * 3), np.diag([0.5, 0.5, 0.5, 1]))
-    traced = converted(cli, mask, tmp_path / "a.json")
+    mask = save_nifti(tmp_path / "a.nii", draw_mask(tree, (48,) * 3), np.diag([0.5, 0.5, 0.5, 1]))
+    traced = convert_and_read(cli, mask, tmp_path / "a.json")
     moved = save(tmp_path / "b.json", traced.moved(np.array([2.3, 2.3, 2.3])))
     assert run_score(cli, moved, mask)["apls"] < 0.3 < 0.8 < run_score(cli, moved, mask, "--snap", 5)["apls"]
 
@@ -339,9 +353,9 @@ def test_a_metric_is_asked_for_by_its_whole_name(cli, tmp_path):
 
 def test_a_folder_of_images_places_and_cuts_the_graphs_of_each(cli, tmp_path):
     for name, width in {"a": 250, "b": 400}.items():
-        save_geotiff(tmp_path / f"images/{name}.tif", part := mask_of(TOWN, (500, 500))[:, :width])
+        save_geotiff(tmp_path / f"images/{name}.tif", part := draw_mask(TOWN, (500, 500))[:, :width])
         save(tmp_path / f"found/{name}.png", part)
-        save(tmp_path / f"true/{name}.geojson", on_map(TOWN))
+        save(tmp_path / f"true/{name}.geojson", to_map_coordinates(TOWN))
     assert run_score(cli, tmp_path / "found", tmp_path / "true", "--image", tmp_path / "images")["completeness"] > 0.95
 
 

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from shapes import TEE, drawn, flags, save, streets
+from shapes import TEE, draw_image, save, streets, train_flags
 
 import unraster
 from unraster.graphs import formats
@@ -92,9 +92,9 @@ def test_a_bad_file_of_the_new_format_is_named(toy_format, cli, tmp_path, size, 
 def test_labels_are_read_and_predictions_written_in_the_new_format(toy_format, cli, tmp_path):
     for seed in range(3):
         town = streets(seed, 128)
-        save(tmp_path / f"data/images/{seed}.png", drawn(town, (128, 128)))
+        save(tmp_path / f"data/images/{seed}.png", draw_image(town, (128, 128)))
         save(tmp_path / f"data/graphs/{seed}.toy", town)
-    cli("train", *flags("roads", tmp_path / "data", tmp_path, train__max_steps=1, log__images=0))
+    cli("train", *train_flags("roads", tmp_path / "data", tmp_path, train__max_steps=1, log__images=0))
     (run,) = (tmp_path / "runs").iterdir()
     cli("predict", run, tmp_path / "data/images", "--out", tmp_path / "all.toy")
     header, *lines = (tmp_path / "all.toy").read_text().splitlines()

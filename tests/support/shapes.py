@@ -34,7 +34,7 @@ def shuffle_graph(graph, seed=0):
     return graph.take(random.permutation(len(graph.positions)), random.permutation(len(graph.edges)), reverse)
 
 
-def similarity(graph, truth, snap=5.0):
+def apls_score(graph, truth, snap=5.0):
     return apls(Routes.along(graph), Routes.along(truth), snap, 10 * snap).total
 
 
@@ -42,13 +42,13 @@ def length(graph):
     return graph.polylines.lengths.sum()
 
 
-def drawn(graph, shape, seed=0):
+def draw_image(graph, shape, seed=0):
     """Bright curves in noise, in 8 bits."""
     noise = np.random.default_rng(seed).normal(0, 8, shape)
     return (60 + 130 * draw_tubes(graph, shape) + noise).clip(0, 255).astype(np.uint8)
 
 
-def mask_of(graph, shape):
+def draw_mask(graph, shape):
     return (draw_tubes(graph, shape) > 0.5).astype(np.uint8)
 
 
@@ -82,19 +82,19 @@ def save_geotiff(path, pixels, size=1.0, crs=UTM, corner=MAP_CORNER, **options):
     return path
 
 
-def on_map(graph, size=1.0):
+def to_map_coordinates(graph, size=1.0):
     """Where `save_geotiff` puts these pixels."""
     graph = graph.mapped(lambda points: (points + 0.5) * (size, -size) + MAP_CORNER, size)
     return graph.described(crs=UTM, unit="m")
 
 
-def flags(recipe, data, save_path, **settings):
+def train_flags(recipe, data, save_path, **settings):
     values = (SMALL if recipe != "scenes" else {}) | {"data.data_path": data, "train.save_path": save_path}
     values |= {key.replace("__", "."): value for key, value in settings.items()}
     overrides = [str(word) for pair in values.items() for word in pair]
     return ["--config", recipe, "--device", "cpu", "--override", *overrides]
 
 
-def converted(cli, source, out, *more):
+def convert_and_read(cli, source, out, *more):
     cli("convert", source, "--out", out, *more)
     return read_graph(out)

@@ -9,17 +9,17 @@ from hypothesis import example, given, settings
 from scipy import ndimage
 from shapes import (
     TEE,
-    drawn,
-    flags,
+    apls_score,
+    draw_image,
+    draw_mask,
     length,
-    mask_of,
-    on_map,
     save,
     save_geotiff,
     save_nifti,
     seeds,
-    similarity,
     streets,
+    to_map_coordinates,
+    train_flags,
 )
 
 from unraster.configs.centerlines import CenterlineData, PatchAugment
@@ -37,11 +37,11 @@ from unraster.graphs.polylines import norms
 from unraster.graphs.topology import side_by_side
 
 SHAPE = (70, 100)
-IMAGE, MASK = drawn(TEE, SHAPE), mask_of(TEE, SHAPE)
+IMAGE, MASK = draw_image(TEE, SHAPE), draw_mask(TEE, SHAPE)
 TREE = Graph.plain(
     [[8, 10, 6], [25, 12, 10], [40, 6, 14], [38, 24, 8]], [[0, 1], [1, 2], [1, 3]], radii=np.full(4, 2.0)
 )
-VOLUME, VOLUME_MASK = drawn(TREE, (20, 30, 48)), mask_of(TREE, (20, 30, 48))
+VOLUME, VOLUME_MASK = draw_image(TREE, (20, 30, 48)), draw_mask(TREE, (20, 30, 48))
 AFFINE = np.array([[-0.5, 0, 0, 30], [0, 0.5, 0, 40], [0, 0, 0.5, -7], [0, 0, 0, 1]])
 IN_MM = TREE.mapped(lambda points: points @ AFFINE[:3, :3].T + AFFINE[:3, 3], 0.5)
 NOTHING = Graph.plain([[0, 0], [3, 3]], [[0, 1]])
@@ -123,7 +123,7 @@ def shares(graph, size, order):
         (
             {
                 "PS-RGB/RGB_img{}.tif": geotiff,
-                "geojson_roads/roads_img{}.geojson": crs.reprojected(on_map(TEE), crs.LON_LAT),
+                "geojson_roads/roads_img{}.geojson": crs.reprojected(to_map_coordinates(TEE), crs.LON_LAT),
             },
             {},
         ),
@@ -169,7 +169,7 @@ def test_labels_land_on_their_images_in_every_layout(tmp_path, layout, keys):
     train, val, preprocessing, *_ = open_data(files(tmp_path, layout), **keys)
     assert (len(train), len(val)) == ((2, 2) if "val/images/b{}.png" in layout else (1, 1))
     assert preprocessing.channels == 1 + ("imagesTr/a{}_0001.nii.gz" in layout)
-    assert all(similarity(case.graph, TEE if preprocessing.axes == 2 else TREE, snap=2) > 0.9 for case in train + val)
+    assert all(apls_score(case.graph, TEE if preprocessing.axes == 2 else TREE, snap=2) > 0.9 for case in train + val)
 
 
 def test_one_file_may_label_many_images(tmp_path):
@@ -177,7 +177,7 @@ def test_one_file_may_label_many_images(tmp_path):
         save_geotiff(tmp_path / f"images/AOI_img{number}.tif", IMAGE, corner=(500_000 + 100 * number, 4_000_000))
     rows = [f'AOI_img{number},"LINESTRING (0 9, {10 * number + 10} 9)"' for number in range(3)]
     (tmp_path / "all.csv").write_text("\n".join(["ImageId,WKT_Pix", *rows]))
-    save(tmp_path / "all.geojson", on_map(side_by_side([TEE, TEE.moved(np.array([200, 0]))])))
+    save(tmp_path / "all.geojson", to_map_coordinates(side_by_side([TEE, TEE.moved(np.array([200, 0]))])))
     for name, lengths in (("all.csv", [10, 20, 30]), ("all.geojson", [110, 110])):
         train, val, *_ = open_data(tmp_path / "images", label_path=tmp_path / name)
         assert [
@@ -210,14 +210,17 @@ def test_one_file_may_label_many_images(tmp_path):
             "swapped",
         ),
         (
-            {"images/a{}.png": drawn(TEE, (100, 100)), "graphs/a{}.json": TEE.mapped(lambda points: points[:, ::-1])},
+            {
+                "images/a{}.png": draw_image(TEE, (100, 100)),
+                "graphs/a{}.json": TEE.mapped(lambda points: points[:, ::-1]),
+            },
             ".json",
             "swapped",
         ),
-        ({"images/a{}.png": IMAGE, "graphs/a{}.geojson": on_map(TEE)}, "a1.png", "no georeference"),
+        ({"images/a{}.png": IMAGE, "graphs/a{}.geojson": to_map_coordinates(TEE)}, "a1.png", "no georeference"),
         ({"images/a{}.png": IMAGE, "graphs/a{}.swc": TREE}, "a1.swc", "in 3D"),
         (
-            {"images/a{}.tif": geotiff, "graphs/a{}.geojson": on_map(TEE).described(crs="EPSG:32612")},
+            {"images/a{}.tif": geotiff, "graphs/a{}.geojson": to_map_coordinates(TEE).described(crs="EPSG:32612")},
             "a1.geojson",
             "CRS",
         ),
@@ -264,7 +267,9 @@ def test_one_file_may_label_many_images(tmp_path):
     ],
 )
 def test_data_that_does_not_fit_together_is_refused_before_anything_is_written(cli, tmp_path, layout, named, message):
-    error = cli("train", *flags("roads", files(tmp_path / "data", layout), tmp_path, train__max_steps=1), status=2).err
+    error = cli(
+        "train", *train_flags("roads", files(tmp_path / "data", layout), tmp_path, train__max_steps=1), status=2
+    ).err
     assert named in error
     assert message in error
     assert not list(tmp_path.glob("runs/*/*"))
@@ -295,7 +300,7 @@ def test_the_labels_that_are_asked_for_are_taken_or_missed_but_never_replaced(tm
 
 def test_copies_of_an_image_stay_on_one_side_of_the_split(tmp_path):
     for number in range(8):
-        save(tmp_path / f"images/{number}.png", drawn(TEE, SHAPE, seed=number % 4))
+        save(tmp_path / f"images/{number}.png", draw_image(TEE, SHAPE, seed=number % 4))
         save(tmp_path / f"masks/{number}.png", MASK)
     for seed in range(4):
         train, val = ({int(case.name[0]) % 4 for case in cases} for cases in open_data(tmp_path, seed=seed)[:2])
@@ -304,7 +309,7 @@ def test_copies_of_an_image_stay_on_one_side_of_the_split(tmp_path):
 
 @pytest.mark.parametrize("crop", [False, True])
 def test_what_lies_beyond_the_labels_can_be_left_out(tmp_path, crop):
-    data = files(tmp_path, {"images/{}.png": drawn(TEE, (300, 400)), "graphs/{}.json": TEE})
+    data = files(tmp_path, {"images/{}.png": draw_image(TEE, (300, 400)), "graphs/{}.json": TEE})
     (case,) = open_data(data, crop_to_labels=crop).train
     assert (case.size < 120).all() == crop
     assert length(case.graph) == pytest.approx(length(TEE))
@@ -312,7 +317,7 @@ def test_what_lies_beyond_the_labels_can_be_left_out(tmp_path, crop):
 
 def test_one_image_is_split_by_region_and_no_patch_sees_the_other(tmp_path):
     town = streets(1, 300)
-    image, labels = save(tmp_path / "a.png", drawn(town, (300, 300))), save(tmp_path / "a.json", town)
+    image, labels = save(tmp_path / "a.png", draw_image(town, (300, 300))), save(tmp_path / "a.json", town)
     (train,), (val,), *_ = open_data(image, label_path=labels)
     assert val.graph.polylines.lengths.sum() / town.polylines.lengths.sum() == pytest.approx(0.2, abs=0.03)
     train.image.cache()
@@ -325,7 +330,9 @@ def clean_cases(request, tmp_path_factory):
     folder, shape = tmp_path_factory.mktemp("clean"), ((200, 200), (64,) * 3)[request.param - 2]
     graph = streets(2, 200) if request.param == 2 else random_vessel_tree(np.random.default_rng(3), 64)
     name = "images/{}.png" if request.param == 2 else "images/{}.nii"
-    return open_data(files(folder, {name: 255 * mask_of(graph, shape), "graphs/{}.json": graph}), pixel_size=0.8).train
+    return open_data(
+        files(folder, {name: 255 * draw_mask(graph, shape), "graphs/{}.json": graph}), pixel_size=0.8
+    ).train
 
 
 @settings(max_examples=8)
@@ -355,7 +362,7 @@ def test_image_and_targets_move_together_under_augmentation(clean_cases, seed):
 def test_links_are_true_along_a_road_and_false_between_neighbouring_ones(tmp_path):
     roads = Graph.plain([[0, 30], [99, 30], [0, 40], [99, 40]], [[0, 1], [2, 3]], radii=np.full(4, 2.0))
     batch = patches(
-        open_data(files(tmp_path, {"images/{}.png": drawn(roads, SHAPE), "graphs/{}.json": roads})).train,
+        open_data(files(tmp_path, {"images/{}.png": draw_image(roads, SHAPE), "graphs/{}.json": roads})).train,
         64,
         rotate=False,
         scale=0,
@@ -460,20 +467,20 @@ def test_finding_nothing_where_there_is_nothing_earns_no_score(cli, tmp_path):
     )
     assert (
         "window_apls 0.0000"
-        in cli("train", *flags("roads", data, tmp_path, data__val_path=data, train__max_steps=1)).err
+        in cli("train", *train_flags("roads", data, tmp_path, data__val_path=data, train__max_steps=1)).err
     )
 
 
 def test_a_resume_refuses_changed_labels(cli, tmp_path):
     data = files(tmp_path / "data", {"images/{}.png": IMAGE, "masks/{}.png": MASK})
-    cli("train", *flags("roads", data, tmp_path, train__max_steps=2, train__save_val="true"))
+    cli("train", *train_flags("roads", data, tmp_path, train__max_steps=2, train__save_val="true"))
     (true,) = (tmp_path / "runs/roads_0/val_samples").glob("*true.jsonl")
     assert len(json.loads(true.read_text())["edges"]) == 3
     shutil.rmtree(data / "masks")
     files(data, {"masks/{}.png": np.roll(MASK, 1, 0)})
     assert (
         "other labels"
-        in cli("train", *flags("roads", data, tmp_path, train__max_steps=4), "--resume", "auto", status=2).err
+        in cli("train", *train_flags("roads", data, tmp_path, train__max_steps=4), "--resume", "auto", status=2).err
     )
     assert "has changed" in cli("evaluate", tmp_path / "runs/roads_0", status=2).err
 

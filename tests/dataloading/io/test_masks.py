@@ -4,14 +4,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
-from shapes import TEE, UTM, converted, mask_of, on_map, save, save_geotiff, save_nifti, seeds, similarity, streets
+from shapes import (
+    TEE,
+    UTM,
+    apls_score,
+    convert_and_read,
+    draw_mask,
+    save,
+    save_geotiff,
+    save_nifti,
+    seeds,
+    streets,
+    to_map_coordinates,
+)
 
 from unraster.dataloading.centerlines.synthetic.vessels import random_vessel_tree
 from unraster.graphs.polylines import norms
 from unraster.graphs.vectorize.skeleton import mask_to_graph
 from unraster.graphs.vectorize.thinning import outer_boundary, thin_in_place
 
-MASK = mask_of(TEE, (70, 100))
+MASK = draw_mask(TEE, (70, 100))
 angles, half_widths = st.floats(0, 180, allow_subnormal=False), st.floats(1.5, 6, allow_subnormal=False)
 
 
@@ -74,8 +86,8 @@ def test_thinning_keeps_every_part_and_every_hole(seed, shape):
 
 def test_streets_and_vessel_trees_come_back_from_their_masks():
     town, tree = streets(3), random_vessel_tree(np.random.default_rng(1), 64)
-    assert similarity(mask_to_graph(mask_of(town, (400, 400)) > 0), town) > 0.95
-    assert similarity(mask_to_graph(mask_of(tree, (64,) * 3) > 0), tree, snap=3) > 0.85
+    assert apls_score(mask_to_graph(draw_mask(town, (400, 400)) > 0), town) > 0.95
+    assert apls_score(mask_to_graph(draw_mask(tree, (64,) * 3) > 0), tree, snap=3) > 0.85
 
 
 def test_a_road_along_the_side_is_kept():
@@ -85,7 +97,7 @@ def test_a_road_along_the_side_is_kept():
 def test_a_ring_is_a_loop_and_an_empty_mask_an_empty_graph(cli, tmp_path):
     ring = mask_to_graph(np.abs(np.hypot(*rotated_axes(0)) - 40) < 3)
     assert (ring.edges.tolist(), ring.paths.lengths[0]) == ([[0, 0]], pytest.approx(80 * np.pi, rel=0.02))
-    assert len(converted(cli, save(tmp_path / "a.png", 0 * MASK), tmp_path / "a.json").positions) == 0
+    assert len(convert_and_read(cli, save(tmp_path / "a.png", 0 * MASK), tmp_path / "a.json").positions) == 0
 
 
 def palette(path):
@@ -119,9 +131,9 @@ def palette(path):
 )
 def test_a_mask_is_read_however_it_was_saved(cli, tmp_path, name, write, more):
     write(tmp_path / name)
-    graph = converted(cli, tmp_path / name, tmp_path / "out.json", *more)
+    graph = convert_and_read(cli, tmp_path / name, tmp_path / "out.json", *more)
     assert (len(graph.edges), graph.attributes["unit"]) == (3, "pixel")
-    assert similarity(graph, TEE) > 0.97
+    assert apls_score(graph, TEE) > 0.97
 
 
 @pytest.mark.parametrize(
@@ -140,9 +152,9 @@ def test_a_mask_that_could_mean_several_things_is_refused(cli, tmp_path, mask, m
 
 
 def test_a_georeferenced_mask_gives_map_coordinates_and_metres(cli, tmp_path):
-    graph = converted(cli, save_geotiff(tmp_path / "a.tif", MASK, 0.5, nodata=0), tmp_path / "a.geojson")
+    graph = convert_and_read(cli, save_geotiff(tmp_path / "a.tif", MASK, 0.5, nodata=0), tmp_path / "a.geojson")
     assert graph.attributes["crs"] == UTM
-    assert graph.positions[graph.degrees == 3][0] == pytest.approx(on_map(TEE, 0.5).positions[1], abs=0.3)
+    assert graph.positions[graph.degrees == 3][0] == pytest.approx(to_map_coordinates(TEE, 0.5).positions[1], abs=0.3)
     assert (graph.lengths.sum(), graph.edge_radii.mean()) == pytest.approx((55, 1.5), rel=0.12)
 
 
@@ -150,7 +162,7 @@ def test_a_volume_of_thick_slices_gives_millimetres_through_its_affine(cli, tmp_
     z, y, x = np.indices((20, 40, 60))
     tube = (np.hypot(2 * (z - 9), 0.5 * (y - 20)) < 4.2) & (np.abs(x - 30) < 25)
     affine = np.array([[0, -0.5, 0, 7], [0.5, 0, 0, -3], [0, 0, 2, 100], [0, 0, 0, 1]])
-    graph = converted(cli, save_nifti(tmp_path / "a.nii.gz", tube.astype(np.uint8), affine), tmp_path / "a.json")
+    graph = convert_and_read(cli, save_nifti(tmp_path / "a.nii.gz", tube.astype(np.uint8), affine), tmp_path / "a.json")
     assert (len(graph.edges), graph.attributes["unit"]) == (1, "mm")
     assert graph.positions.mean(0) == pytest.approx([-3, 12, 118], abs=0.6)
     assert graph.edge_radii[0] == pytest.approx(4.2, abs=0.5)

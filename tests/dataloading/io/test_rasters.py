@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from shapes import TEE, converted, mask_of, similarity
+from shapes import TEE, apls_score, convert_and_read, draw_mask
 
 from unraster.dataloading.io import rasters
 from unraster.dataloading.io.folders import find_layout
@@ -60,10 +60,10 @@ def test_a_new_format_gives_windows_bands_and_nodata_in_any_process(tmp_path, sh
 
 @pytest.mark.usefixtures("toy_format")
 def test_a_new_format_is_found_in_folders_and_read_as_a_mask(cli, tmp_path):
-    mask = mask_of(TEE, (70, 100))[None]
+    mask = draw_mask(TEE, (70, 100))[None]
     image, labels = write_toy(tmp_path / "images/a.TOY.Z", mask), write_toy(tmp_path / "masks/a.toy", mask)
     assert find_layout(tmp_path).samples == [("a", (image,), labels)]
-    assert similarity(converted(cli, labels.parent, tmp_path / "a.json"), TEE) > 0.97
+    assert apls_score(convert_and_read(cli, labels.parent, tmp_path / "a.json"), TEE) > 0.97
 
 
 @pytest.mark.usefixtures("toy_format")

@@ -10,7 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from launching import equal
 from running import LEARNING, made_once, on_ranks, python, run_folder
-from shapes import UTM, drawn, flags, length, mask_of, on_map, save, save_geotiff, save_nifti, similarity, streets
+from shapes import (
+    UTM,
+    apls_score,
+    draw_image,
+    draw_mask,
+    length,
+    save,
+    save_geotiff,
+    save_nifti,
+    streets,
+    to_map_coordinates,
+    train_flags,
+)
 
 from unraster.commands import main
 from unraster.dataloading.centerlines.synthetic.vessels import random_vessel_tree
@@ -25,7 +37,8 @@ TOWN, TREE = streets(50, 300), random_vessel_tree(np.random.default_rng(54), 64)
 
 def train(folder, recipe, **settings):
     assert (
-        main(["train", *flags(recipe, folder / "data", folder, train__val_interval=100, **LEARNING, **settings)]) == 0
+        main(["train", *train_flags(recipe, folder / "data", folder, train__val_interval=100, **LEARNING, **settings)])
+        == 0
     )
 
 
@@ -33,8 +46,8 @@ def train(folder, recipe, **settings):
 def roads(tmp_path_factory):
     def make(folder):
         for seed in range(4):
-            save_geotiff(folder / f"data/images/{seed}.tif", drawn(town := streets(seed, 256), (256, 256), seed))
-            save(folder / f"data/graphs/{seed}.json", on_map(town))
+            save_geotiff(folder / f"data/images/{seed}.tif", draw_image(town := streets(seed, 256), (256, 256), seed))
+            save(folder / f"data/graphs/{seed}.json", to_map_coordinates(town))
         train(folder, "roads", train__max_steps=400)
 
     return run_folder(made_once(tmp_path_factory, "traced-roads", make))
@@ -45,7 +58,7 @@ def vessels(tmp_path_factory):
     def make(folder):
         for seed in range(4):
             tree = random_vessel_tree(np.random.default_rng(seed), 64)
-            save(folder / f"data/images/{seed}.nii", drawn(tree, (64,) * 3, seed))
+            save(folder / f"data/images/{seed}.nii", draw_image(tree, (64,) * 3, seed))
             save(folder / f"data/graphs/{seed}.swc", tree)
         train(folder, "vessels", train__max_steps=400, data__patch_size=20)
 
@@ -80,33 +93,37 @@ def test_the_cores_of_tiles_cover_an_image_once_and_windows_share_one_grid(size,
 @pytest.mark.parametrize(("size", "dtype", "gain"), [(1, np.uint8, 1), (0.4, np.uint16, 8), (1.6, np.float32, 1 / 255)])
 def test_roads_come_out_on_the_map_whatever_the_pixel_size_and_depth(predict, roads, tmp_path, size, dtype, gain):
     town = TOWN.mapped(lambda points: (points + 0.5) / size - 0.5, 1 / size)
-    image = save_geotiff(tmp_path / "a.tif", drawn(town, (round(300 / size),) * 2).astype(dtype) * dtype(gain), size)
+    image = save_geotiff(
+        tmp_path / "a.tif", draw_image(town, (round(300 / size),) * 2).astype(dtype) * dtype(gain), size
+    )
     graph = predict(roads, image, out="out.geojson")
     assert graph.attributes == {"source": str(image), "unit": "m", "crs": UTM, "pixel_size": pytest.approx(size, 1e-3)}
-    assert similarity(graph, on_map(TOWN)) > 0.8
+    assert apls_score(graph, to_map_coordinates(TOWN)) > 0.8
     assert (graph.lengths.sum(), graph.edge_radii.mean()) == pytest.approx((length(TOWN), 3.5), rel=0.15)
-    assert similarity(predict(roads, image, out="out.p"), town, snap=5 / size) > 0.8
+    assert apls_score(predict(roads, image, out="out.p"), town, snap=5 / size) > 0.8
 
 
 def test_an_image_in_degrees_is_resampled_to_metres_along_each_axis(predict, roads, tmp_path):
     town = TOWN.mapped(lambda points: points * (2, 1))  # at 60 degrees north, a degree of longitude is half as long
-    pixels = np.repeat(drawn(TOWN, (300, 300)), 2, 1)
+    pixels = np.repeat(draw_image(TOWN, (300, 300)), 2, 1)
     graph = predict(roads, save_geotiff(tmp_path / "a.tif", pixels, 9e-6, crs.LON_LAT, (10, 60)))
     truth = town.mapped(lambda points: (points + 0.5) * (9e-6, -9e-6) + (10, 60)).described(crs=crs.LON_LAT)
-    assert similarity(*transforms.comparable(graph, truth)) > 0.8
+    assert apls_score(*transforms.comparable(graph, truth)) > 0.8
     assert graph.lengths.sum() == pytest.approx(length(TOWN), rel=0.1)
 
 
 def test_a_plain_image_gives_pixels_and_says_what_it_assumed(cli, predict, roads, tmp_path):
-    image = save(tmp_path / "a.jpg", drawn(TOWN, (300, 300))[..., None].repeat(3, 2))
+    image = save(tmp_path / "a.jpg", draw_image(TOWN, (300, 300))[..., None].repeat(3, 2))
     assert "1 m" in cli("predict", roads, image, "--out", tmp_path / "a.png").err
     picture = matplotlib.image.imread(tmp_path / "a.png")
     assert ((picture[..., 0] > 0.9) & (picture[..., 2] < 0.2)).sum() > 1000
     assert (graph := predict(roads, image)).attributes["unit"] == "pixel"
-    assert similarity(graph, TOWN) > 0.8
+    assert apls_score(graph, TOWN) > 0.8
     fine = TOWN.mapped(lambda points: 3 * points + 1, 3)
     assert (
-        similarity(predict(roads, save(tmp_path / "b.png", drawn(fine, (900, 900))), "--pixel-size", 1 / 3), fine, 15)
+        apls_score(
+            predict(roads, save(tmp_path / "b.png", draw_image(fine, (900, 900))), "--pixel-size", 1 / 3), fine, 15
+        )
         > 0.8
     )
 
@@ -116,19 +133,19 @@ def test_seams_neither_break_nor_double_a_road(predict, roads, tmp_path, monkeyp
     places = [[0, 191.5], [191.5, 191.5], [511, 191.5], [191.5, 0], [191.5, 511], [400, 400]]
     along_seams = Graph.plain(places, [[0, 1], [1, 2], [3, 1], [1, 4], [1, 5]], radii=np.full(6, 3.0))
     for truth in (along_seams, streets(7, 512)):
-        image = save_geotiff(tmp_path / "a.tif", drawn(truth, (512, 512)))
+        image = save_geotiff(tmp_path / "a.tif", draw_image(truth, (512, 512)))
         monkeypatch.setitem(tiling.CORE_SIDE, 2, 1024)
         whole = predict(roads, image)
         monkeypatch.setitem(tiling.CORE_SIDE, 2, 128)
         tiled = predict(roads, image)
         assert loops_and_parts(tiled) == loops_and_parts(whole)
         assert length(tiled) == pytest.approx(length(whole), rel=0.005)
-        assert similarity(tiled, whole) > 0.98
-        assert similarity(tiled, on_map(truth)) > 0.8
+        assert apls_score(tiled, whole) > 0.98
+        assert apls_score(tiled, to_map_coordinates(truth)) > 0.8
 
 
 def test_nothing_is_found_in_nodata_or_in_a_blank_or_tiny_image(predict, roads, tmp_path):
-    pixels = drawn(TOWN, (300, 300))
+    pixels = draw_image(TOWN, (300, 300))
     pixels[:, 150:] = 255
     graph = predict(roads, save_geotiff(tmp_path / "a.tif", pixels, nodata=255))
     assert 500_135 < graph.points[:, 0].max() < 500_152
@@ -162,21 +179,21 @@ def assert_evaluate_is_predict_and_score(cli, model, data, suffix):
 def test_evaluate_gives_what_predict_and_score_give(cli, roads, tmp_path, labels):
     """On an image of several windows, on which the model is often wrong, and on one with no road."""
     for name, (town, side) in {"a": (streets(3, 700), 700), "b": (TOWN.subgraph(TOWN.degrees < 0), 100)}.items():
-        pixels = drawn(town, (side, side))
+        pixels = draw_image(town, (side, side))
         pixels[200:260] = 60
         save_geotiff(tmp_path / f"data/images/{name}.tif", pixels, 0.8)
         if labels == "graphs":
-            save(tmp_path / f"data/graphs/{name}.json", on_map(town, 0.8))
+            save(tmp_path / f"data/graphs/{name}.json", to_map_coordinates(town, 0.8))
         else:
-            save_geotiff(tmp_path / f"data/masks/{name}.tif", mask_of(town, (side, side)), 0.8)
+            save_geotiff(tmp_path / f"data/masks/{name}.tif", draw_mask(town, (side, side)), 0.8)
     assert 0.5 < assert_evaluate_is_predict_and_score(cli, roads, tmp_path / "data", ".geojson")["apls"] < 0.95
 
 
 @pytest.mark.slow
 def test_evaluate_gives_what_predict_and_score_give_for_volumes(cli, vessels, tmp_path):
     tree, affine = random_vessel_tree(np.random.default_rng(9), 96), np.diag([0.8, 0.8, 1.2, 1])
-    save_nifti(tmp_path / "data/images/a.nii", drawn(tree, (96,) * 3), affine)
-    save_nifti(tmp_path / "data/masks/a.nii", mask_of(tree, (96,) * 3), affine)
+    save_nifti(tmp_path / "data/images/a.nii", draw_image(tree, (96,) * 3), affine)
+    save_nifti(tmp_path / "data/masks/a.nii", draw_mask(tree, (96,) * 3), affine)
     assert assert_evaluate_is_predict_and_score(cli, vessels, tmp_path / "data", ".vtp")["apls"] > 0.2
 
 
@@ -191,7 +208,7 @@ def test_evaluate_scores_whole_images_and_says_how(cli, roads, tmp_path):
 
 
 def test_what_a_model_cannot_read_is_named_and_does_not_stop_the_rest(cli, roads, tmp_path):
-    good = save(tmp_path / "good.png", drawn(TOWN, (300, 300)))
+    good = save(tmp_path / "good.png", draw_image(TOWN, (300, 300)))
     bad = {
         "volume": save(tmp_path / "a.nii", np.zeros((9, 9, 9), np.uint8)),
         "data.bands": save_geotiff(tmp_path / "b.tif", np.zeros((5, 9, 9), np.uint16)),
@@ -206,7 +223,7 @@ def test_what_a_model_cannot_read_is_named_and_does_not_stop_the_rest(cli, roads
 
 
 def test_a_pixel_size_that_is_wrong_by_a_thousand_is_refused(cli, roads, tmp_path):
-    image = save(tmp_path / "a.png", drawn(TOWN, (300, 300)))
+    image = save(tmp_path / "a.png", draw_image(TOWN, (300, 300)))
     message = cli("predict", roads, image, "--out", tmp_path / "a.json", "--pixel-size", 1000, status=2).err
     assert "Check --pixel-size" in message
 
@@ -214,18 +231,18 @@ def test_a_pixel_size_that_is_wrong_by_a_thousand_is_refused(cli, roads, tmp_pat
 @pytest.mark.slow
 def test_a_volume_comes_out_through_its_affine_with_radii_and_no_seams(predict, vessels, tmp_path, monkeypatch):
     affine = np.array([[0, 0, -1, 5], [1, 0, 0, 60], [0, -1, 0, -20], [0, 0, 0, 1.0]])
-    image = save_nifti(tmp_path / "a.nii.gz", drawn(TREE, (64,) * 3), affine)
+    image = save_nifti(tmp_path / "a.nii.gz", draw_image(TREE, (64,) * 3), affine)
     truth, whole = (
         TREE.mapped(lambda points: points @ affine[:3, :3].T + affine[:3, 3]),
         predict(vessels, image, out="out.vtp"),
     )
-    assert similarity(whole, truth, snap=3) > 0.65
+    assert apls_score(whole, truth, snap=3) > 0.65
     assert whole.radii.max() == pytest.approx(TREE.radii.max(), abs=0.8)
     monkeypatch.setitem(tiling.CORE_SIDE, 3, 16)
     monkeypatch.setitem(tiling._CONTEXT, 3, 2)
     tiled = predict(vessels, image)
     assert loops_and_parts(tiled) == loops_and_parts(whole)
-    assert similarity(tiled, whole, snap=3) > 0.93
+    assert apls_score(tiled, whole, snap=3) > 0.93
 
 
 @pytest.mark.slow
@@ -249,7 +266,7 @@ def test_a_resumed_run_ends_with_the_same_bits_whatever_is_cached(cli, roads, tm
             "data__patches_per_epoch": 120,
             "data__pixel_size": 1.3,
         }
-        words = ("train", *flags("roads", roads.parents[1] / "data", tmp_path / name, **settings), *more)
+        words = ("train", *train_flags("roads", roads.parents[1] / "data", tmp_path / name, **settings), *more)
         cli(*words) if ranks == 1 else on_ranks(2, *words)
         return torch.load(tmp_path / name / "runs/roads_0/checkpoints/last.pt")
 
@@ -267,8 +284,8 @@ def test_a_resumed_run_ends_with_the_same_bits_whatever_is_cached(cli, roads, tm
 
 def test_no_key_is_ignored_in_prediction(cli, predict, roads, tmp_path):
     fine = TOWN.mapped(lambda points: 3 * points + 1, 3)
-    image = save(tmp_path / "a.png", drawn(fine, (900, 900)))
-    assert similarity(predict(roads, image, "--override", "data.image_pixel_size", 1 / 3), fine, 15) > 0.8
+    image = save(tmp_path / "a.png", draw_image(fine, (900, 900)))
+    assert apls_score(predict(roads, image, "--override", "data.image_pixel_size", 1 / 3), fine, 15) > 0.8
     message = cli(
         "predict", roads, image, "--out", tmp_path / "a.json", "--override", "data.pixel_size", 2, status=2
     ).err

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 from running import LEARNING, run_folder
-from shapes import drawn, save, similarity, streets
+from shapes import apls_score, draw_image, save, streets
 
 from unraster.graphs.formats import read_graph
 from unraster.tasks.centerlines import tiling
@@ -72,7 +72,7 @@ def train(cli, tmp_path):
 def test_a_model_with_only_a_dense_map_learns_roads_and_predicts_in_tiles(cli, train, models, tmp_path, monkeypatch):
     for seed in range(3):
         town = streets(seed, 192)
-        save(tmp_path / f"data/images/{seed}.png", drawn(town, (192, 192), seed))
+        save(tmp_path / f"data/images/{seed}.png", draw_image(town, (192, 192), seed))
         save(tmp_path / f"data/graphs/{seed}.json", town)
     keys = {"model__width": 16, "data__patch_size": 48, "train__max_steps": 300, "train__val_interval": 100}
     train("roads", tmp_path / "data", f"{models}:Tiny", **keys, **LEARNING)
@@ -84,8 +84,8 @@ def test_a_model_with_only_a_dense_map_learns_roads_and_predicts_in_tiles(cli, t
     assert scores["apls"] > 0.7
     town = streets(50, 301)
     monkeypatch.setitem(tiling.CORE_SIDE, 2, 128)
-    cli("predict", run, save(tmp_path / "a.png", drawn(town, (301, 301))), "--out", tmp_path / "a.json", *trusted)
-    assert similarity(read_graph(tmp_path / "a.json"), town) > 0.7
+    cli("predict", run, save(tmp_path / "a.png", draw_image(town, (301, 301))), "--out", tmp_path / "a.json", *trusted)
+    assert apls_score(read_graph(tmp_path / "a.json"), town) > 0.7
 
 
 def test_the_same_model_reads_volumes(cli, train, models, small_data, tmp_path):

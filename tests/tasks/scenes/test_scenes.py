@@ -7,7 +7,7 @@ import timm
 import torch
 from PIL import Image
 from running import LEARNING, run_folder
-from shapes import flags, save
+from shapes import save, train_flags
 
 from unraster.commands import main
 from unraster.configs.encoders import EncoderConfig
@@ -55,7 +55,7 @@ def overfitted(shapes, tmp_path_factory):
     keys = {"augment__mirror": "false", "augment__scale": 0, "train__base_lr": 0.01, "train__val_interval": 1000}
     keys |= {"data__val_path": shapes, "train__max_steps": 250, "train__warmup_epochs": 20}
     folder = tmp_path_factory.mktemp("overfitted")
-    assert main(["train", *flags("scenes", shapes, folder, **SMALL | keys | LEARNING)]) == 0
+    assert main(["train", *train_flags("scenes", shapes, folder, **SMALL | keys | LEARNING)]) == 0
     return run_folder(folder)
 
 
@@ -93,7 +93,7 @@ def test_visual_genome_is_read_with_its_quirks(tmp_path):
 def test_scenes_that_do_not_fit_together_are_refused(cli, tmp_path, spoil, named, message):
     one, other = genome_object(1, "man", 0), genome_object(2, "hat", 90)
     spoil(genome(tmp_path, [one, other], [{"subject": one, "predicate": "has", "object": other}]))
-    error = cli("train", *flags("scenes", tmp_path, tmp_path, data__val_path=tmp_path, **SMALL), status=2).err
+    error = cli("train", *train_flags("scenes", tmp_path, tmp_path, data__val_path=tmp_path, **SMALL), status=2).err
     assert named in error
     assert message in error
 
@@ -180,7 +180,7 @@ def test_a_folder_may_have_a_split_of_its_own(cli, shapes, overfitted, tmp_path)
     shutil.copytree(shapes, tmp_path / "val")
     assert (
         "6 training and 4 validation"
-        in cli("train", *flags("scenes", tmp_path, tmp_path, train__max_steps=1, **SMALL)).err
+        in cli("train", *train_flags("scenes", tmp_path, tmp_path, train__max_steps=1, **SMALL)).err
     )
     assert json.loads(cli("evaluate", overfitted, tmp_path, "--json").out)["R@20"] > 0.9
 
@@ -203,7 +203,7 @@ def test_a_backbone_starts_from_its_weights_and_a_checkpoint_needs_them_no_more(
         "model__backbone_weights": tmp_path / "weights.pt",
         "train__max_steps": 1,
     }
-    cli("train", *flags("scenes", shapes, tmp_path, data__val_path=shapes, **settings))
+    cli("train", *train_flags("scenes", shapes, tmp_path, data__val_path=shapes, **settings))
     (tmp_path / "weights.pt").unlink()
     net = torch.load(tmp_path / "runs/scenes_0/checkpoints/last.pt")["net"]
     torch.testing.assert_close(
@@ -212,12 +212,12 @@ def test_a_backbone_starts_from_its_weights_and_a_checkpoint_needs_them_no_more(
     cli("predict", tmp_path / "runs/scenes_0", shapes / "images", "--out", tmp_path / "a.jsonl")
     assert (
         "weights.pt"
-        in cli("train", *flags("scenes", shapes, tmp_path / "b", data__val_path=shapes, **settings), status=2).err
+        in cli("train", *train_flags("scenes", shapes, tmp_path / "b", data__val_path=shapes, **settings), status=2).err
     )
     settings["model__backbone"] = "hf-hub:someone/resnet18"
     assert (
         "timm does not have"
-        in cli("train", *flags("scenes", shapes, tmp_path / "c", data__val_path=shapes, **settings), status=2).err
+        in cli("train", *train_flags("scenes", shapes, tmp_path / "c", data__val_path=shapes, **settings), status=2).err
     )
 
 

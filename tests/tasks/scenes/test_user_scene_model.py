@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 from running import run_folder
-from shapes import flags
+from shapes import train_flags
 
 from unraster.graphs.formats import read_graph
 
@@ -53,7 +53,7 @@ def models(tmp_path, monkeypatch):
 
 def train(cli, data, save_path, model, **keys):
     keys |= {"model__name": model, "data__image_size": 64, "data__batch_size": 4, "train__max_steps": 2}
-    cli("train", *flags("scenes", data, save_path, **keys))
+    cli("train", *train_flags("scenes", data, save_path, **keys))
     return run_folder(save_path)
 
 
