@@ -21,11 +21,16 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
+def count_gpus() -> int:
+    """Count the GPUs that this process can use."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def require_device(choice: str) -> None:
     """Raise InputError unless `choice` is auto, cpu, or cuda or cuda:N for a GPU that is there."""
     if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", choice)):
         raise InputError(f"The device is {choice!r}, which unraster does not run on. Give auto, cpu, cuda or cuda:N.")
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = count_gpus()
     if choice.startswith("cuda") and int(match[1] or 0) >= gpus:
         raise InputError(
             f"The device is {choice}, but PyTorch sees {gpus or 'no'} GPU(s). Check the driver, or use cpu."

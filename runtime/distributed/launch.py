@@ -86,13 +86,11 @@ def parallel_options(ranks: int, device: str, watchdog: Watchdog) -> Iterator[di
 
     There are none for a single rank, which runs in this process. A failure to start the ranks becomes a message.
     """
-    import torch
-
-    from unraster.runtime.device import require_device
+    from unraster.runtime.device import count_gpus, require_device
     from unraster.runtime.distributed import rendezvous
 
     require_device(device)
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = count_gpus()
     local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if launched_as_rank() else ranks
     if 0 < gpus < local_ranks:
         raise InputError(
