@@ -26,7 +26,7 @@ def train(
     device: str = "auto",
 ) -> None:
     """Run `worker` in this process, in spawned ones, or as a rank of torchrun's or srun's: on NCCL, else on gloo."""
-    ranks = launch.world_size(nproc_per_node)
+    ranks = launch.resolve_world_size(nproc_per_node)
     launch.require_even_shares(config, ranks)
     import ignite.distributed as idist
 
@@ -39,7 +39,7 @@ def worker(watchdog: Watchdog, config: Config, resume: str | None) -> None:
     import ignite.distributed as idist
     from torch.optim.lr_scheduler import LambdaLR
 
-    from unraster.dataloading.loaders import explain_worker_deaths, training_options, validation_options
+    from unraster.dataloading.loaders import explain_worker_deaths, training_loader_options, validation_loader_options
     from unraster.dataloading.sampling import steps_per_epoch
     from unraster.evaluator import Evaluator, check_score_names
     from unraster.handlers import attach_handlers
@@ -49,12 +49,12 @@ def worker(watchdog: Watchdog, config: Config, resume: str | None) -> None:
     from unraster.runtime.optim.schedule import Schedule
     from unraster.runtime.run.drawn_seed import resolve_seed
     from unraster.runtime.run.folder import RunFolder
-    from unraster.tasks.build import open_task
+    from unraster.tasks.build import prepare_training
     from unraster.trainer import TrainState, create_trainer, ddp_options
 
     config = resolve_seed(config, watchdog.job, resume)
     with closing(RunFolder(config, watchdog.job)) as folder:
-        task, splits, net, checkpoint = open_task(config, folder, resume)
+        task, splits, net, checkpoint = prepare_training(config, folder, resume)
         model = idist.auto_model(net, **ddp_options(net)) if idist.get_world_size() > 1 else net
 
         schedule = Schedule(config.train, steps_per_epoch(len(splits.train), config.data.batch_size))
@@ -71,8 +71,8 @@ def worker(watchdog: Watchdog, config: Config, resume: str | None) -> None:
         if resume == "auto":  # a command that is made to be run again
             launch.requeue_near_time_limit(watchdog)
 
-        train_loader = idist.auto_dataloader(**training_options(splits.train, task.collate, config, state.step))
-        val_loader = idist.auto_dataloader(**validation_options(splits.val, task.collate, config))
+        train_loader = idist.auto_dataloader(**training_loader_options(splits.train, task.collate, config, state.step))
+        val_loader = idist.auto_dataloader(**validation_loader_options(splits.val, task.collate, config))
         trainer = create_trainer(state, model)
         evaluator = Evaluator(task, net, state.dtype, calibrate=True)
         task.attach(trainer, evaluator)

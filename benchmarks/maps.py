@@ -25,12 +25,12 @@ def draw(maps: Path, city: str, folder: Path) -> tuple[Path, Path]:
     nodes, edges = (np.loadtxt(maps / f"{city}_{part}_osm.txt", delimiter=",") for part in ("vertices", "edges"))
     nodes = nodes[nodes[:, 0].argsort()]
     ends = np.unique(np.sort(np.searchsorted(nodes[:, 0], edges[:, 1:3]), 1), axis=0)
-    graph = Graph.plain(nodes[:, 1:], ends[ends[:, 0] != ends[:, 1]], radii=np.full(len(nodes), 3.5)).described(
-        crs=CITIES[city]
-    )
+    graph = Graph.from_edges(
+        nodes[:, 1:], ends[ends[:, 0] != ends[:, 1]], radii=np.full(len(nodes), 3.5)
+    ).with_attributes(crs=CITIES[city])
     west, north = graph.positions[:, 0].min() - 20, graph.positions[:, 1].max() + 20
     width, height = (np.ptp(graph.positions, axis=0) + 40).astype(int)
-    mask = draw_tubes(graph.mapped(lambda points: (points - (west, north)) * (1, -1) - 0.5), (height, width)) > 0.5
+    mask = draw_tubes(graph.map_points(lambda points: (points - (west, north)) * (1, -1) - 0.5), (height, width)) > 0.5
     image, labels = folder / f"{city}.tif", folder / f"{city}.geojson"
     placed = {
         "crs": CITIES[city],

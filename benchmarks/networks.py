@@ -66,7 +66,9 @@ def trees(_: object, folder: Path) -> Case:
             write_vessels(folder / part, count, seed)
             masks.mkdir()
             for file in (folder / part / "graphs").iterdir():
-                mask = draw_tubes(read_graph(file).mapped(lambda points: points / VOXEL, 1 / VOXEL), (96,) * 3) > 0.5
+                mask = (
+                    draw_tubes(read_graph(file).map_points(lambda points: points / VOXEL, 1 / VOXEL), (96,) * 3) > 0.5
+                )
                 nibabel.save(
                     nibabel.Nifti1Image(255 * mask.T.astype(np.uint8), np.diag([VOXEL] * 3 + [1])),
                     masks / f"{file.stem}.nii",

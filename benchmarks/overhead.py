@@ -20,7 +20,7 @@ from ignite.engine import Events
 from torch.nn.parallel import DistributedDataParallel
 
 from unraster.configs.schema import SCHEMAS
-from unraster.dataloading.sampling import StepDataset, TrainingDraws, steps_per_epoch
+from unraster.dataloading.sampling import StepDataset, TrainingBatchSampler, steps_per_epoch
 from unraster.runtime.device import autocast, compute_dtype, to_device
 from unraster.runtime.distributed import collectives
 from unraster.runtime.optim import optimizers
@@ -57,7 +57,9 @@ class Paired:
         )
         plan = Schedule(config.train, steps_per_epoch(len(dataset), config.data.batch_size))
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, plan.rate_factor)
-        draws = TrainingDraws(len(dataset), config.data.batch_size, config.data.seed, 0, 1, collectives.rank(), ranks)
+        draws = TrainingBatchSampler(
+            len(dataset), config.data.batch_size, config.data.seed, 0, 1, collectives.rank(), ranks
+        )
         batches = StepDataset(dataset, self.collate)
         for draw in draws:
             for batch in self.passes(to_device(batches.__getitems__(draw).batches[0], self.device), self.progress):

@@ -78,7 +78,7 @@ class UNet(CenterlineModel):
 
     def forward(self, images):
         axes, stride = self.spec.axes, self.spec.stride
-        cells = self.head(self.encoder(self.encoder.padded(images))[0]).float()
+        cells = self.head(self.encoder(self.encoder.pad_input(images))[0]).float()
         interleaved = [axis for n in range(1, axes + 1) for axis in (n, n + axes)]
         pixels = cells.unflatten(-1, [stride] * axes).permute(0, *interleaved)
         logits = pixels.reshape(len(images), *(stride * side for side in cells.shape[1:-1]))
@@ -143,7 +143,7 @@ class UNetSkeletonTask(CenterlineTask):
     )
 
     def predictions(self, outputs, batch):
-        return WindowPrediction(outputs.candidates, batch.window.graph.moved(-batch.window.low), batch.window)
+        return WindowPrediction(outputs.candidates, batch.window.graph.translate(-batch.window.low), batch.window)
 
     def trace_with_each(self, probs, size, choices):
         graphs = []

@@ -12,7 +12,7 @@ from unraster.errors import InputError, format_list
 from unraster.runtime.files import require_new, require_not_inputs
 
 if TYPE_CHECKING:
-    from unraster.dataloading.io.graph_sources import Found
+    from unraster.dataloading.io.graph_sources import GraphSource
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,14 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     """Convert the input, and report what was written and what was lost on the way."""
-    from unraster.dataloading.io.graph_sources import MaskOptions, graphs_at, require_mask
+    from unraster.dataloading.io.graph_sources import MaskOptions, read_graph_sources, require_mask_for_options
     from unraster.dataloading.io.rasters import open_raster
     from unraster.graphs import writing
     from unraster.graphs.coordinates import transforms
     from unraster.graphs.formats import graph_format, writable_suffixes
     from unraster.graphs.graph import Graph
 
-    writing.checked_suffix(arguments.out, writable_suffixes())
+    writing.require_suffix(arguments.out, writable_suffixes())
     out_format = graph_format(arguments.out)
     # An existing file is refused before the input is read, if it is already clear that there will be just that one.
     is_one_graph = arguments.input.is_file() and not graph_format(arguments.input).holds_several
@@ -49,18 +49,18 @@ def run(arguments: argparse.Namespace) -> None:
 
     image = open_raster(arguments.image) if arguments.image else None
     options = MaskOptions(arguments.mask_class, arguments.ignore_values, arguments.shortest_spur)
-    sources = graphs_at(arguments.input, options)
+    sources = read_graph_sources(arguments.input, options)
     if not sources:
         raise InputError(f"{arguments.input} holds no graph. Check that it is the right file.")
-    require_mask(sources, options)
+    require_mask_for_options(sources, options)
     if image and arguments.input.is_file():
         sources = _select_for_image(sources, arguments.input, image.path)
 
     names = [source.name for source in sources]
     lacks_names = "" in names or len(set(names)) < len(names)
     if arguments.input.is_file() and lacks_names and not out_format.pixels_only:
-        names = writing.numbered(len(names))
-    paths = writing.graph_destinations(arguments.out, names)
+        names = writing.make_numbered_names(len(names))
+    paths = writing.name_graph_files(arguments.out, names)
     files = list(dict.fromkeys(source.file for source in sources))
     companions = [graph_format(file).companion_file(file) for file in files]
     require_not_inputs(paths, [*files, *filter(None, companions)])
@@ -68,11 +68,11 @@ def run(arguments: argparse.Namespace) -> None:
 
     counts: Counter[str] = Counter()
 
-    def convert(source: Found) -> Graph:
-        graph = source.on(image, pixels=out_format.pixels_only)
-        graph = graph.described(source=graph.attributes.get("source", str(source.file)))
+    def convert(source: GraphSource) -> Graph:
+        graph = source.to_graph(image, pixels=out_format.pixels_only)
+        graph = graph.with_attributes(source=graph.attributes.get("source", str(source.file)))
         counts.update(nodes=len(graph.positions), edges=len(graph.edges))
-        with transforms.blamed_on(source.file):
+        with transforms.report_geography_errors(source.file):
             if arguments.crs:
                 graph = transforms.to_crs(graph, arguments.crs)
             return transforms.with_lengths(graph)
@@ -81,25 +81,25 @@ def run(arguments: argparse.Namespace) -> None:
     for path, group in groupby(zip(paths, sources, strict=True), key=lambda pair: pair[0]):
         lost |= writing.write_graphs((convert(source) for _, source in group), path)
 
-    summary = f"Wrote {len(paths)} graph(s) to {writing.span_of(paths)}: {counts['nodes']} nodes"
+    summary = f"Wrote {len(paths)} graph(s) to {writing.format_path_range(paths)}: {counts['nodes']} nodes"
     if "edges" not in lost:
         summary += f" and {counts['edges']} edges"
     print(summary, file=sys.stderr)
     if lost:
-        print(writing.loss_note(lost, arguments.out), file=sys.stderr)
+        print(writing.format_lost_features(lost, arguments.out), file=sys.stderr)
     if unread := {name for source in sources if source.graph for name in source.graph.unread}:
         print(f"Not read, and so not written: {format_list(sorted(unread), 20)}.", file=sys.stderr)
 
 
-def _select_for_image(sources: list[Found], file: Path, image_file: Path) -> list[Found]:
+def _select_for_image(sources: list[GraphSource], file: Path, image_file: Path) -> list[GraphSource]:
     """From a file with the graphs of several images, keep those that are named as this image is."""
-    from unraster.dataloading.io.pairing import named_for
+    from unraster.dataloading.io.pairing import find_graphs_of_image
     from unraster.dataloading.io.rasters import stem_of
 
     names = [source.name for source in sources]
     if len(set(names)) == 1:
         return sources
-    selected = [sources[index] for index in named_for(stem_of(image_file), names)]
+    selected = [sources[index] for index in find_graphs_of_image(stem_of(image_file), names)]
     if not selected:
         raise InputError(
             f"{file} has the graphs of {format_list(sorted(set(names)), 4)}, and none is named as {image_file}. "

@@ -16,7 +16,7 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
-def natural(text: str) -> int:
+def non_negative_int(text: str) -> int:
     """Parse a whole number that is 0 or more."""
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from unraster.commands.flags import add_overrides, add_overwrite, natural, positive_float
+from unraster.commands.flags import add_overrides, add_overwrite, non_negative_int, positive_float
 from unraster.commands.section_flags import add_section_flags
 from unraster.commands.with_model import add_model_arguments, open_model, run_on_ranks
 from unraster.errors import flag_name
@@ -20,7 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--out", type=Path, required=True, metavar="PATH", help="its suffix picks the format; {name} is an image's name"
     )
-    add("--index", type=natural, nargs="+", metavar="I", help="only these samples of each file, counted from 0")
+    add(
+        "--index", type=non_negative_int, nargs="+", metavar="I", help="only these samples of each file, counted from 0"
+    )
     add("--pixel-size", type=positive_float, help="in the model's unit, for inputs that record none")
     existing = parser.add_mutually_exclusive_group()
     add_overwrite(existing)
@@ -55,7 +57,7 @@ def predict(_: object, arguments: argparse.Namespace) -> None:
         overwrite=arguments.overwrite,
         skip_existing=arguments.skip_existing,
     )
-    if not application.checks_outputs and run_on_rank0(lambda: _can_skip_out(arguments)):
+    if not application.handles_existing_outputs and run_on_rank0(lambda: _can_skip_out(arguments)):
         message = f"Skipped, as {arguments.out} is there already."
     else:
         message = application.predict(model.net, model.dtype, request)

@@ -9,7 +9,7 @@ from unraster.commands.tables import print_scores
 from unraster.errors import InputError
 
 if TYPE_CHECKING:
-    from unraster.dataloading.io.graph_sources import Found
+    from unraster.dataloading.io.graph_sources import GraphSource
     from unraster.dataloading.io.rasters import Raster
     from unraster.graphs.graph import Graph
 
@@ -61,18 +61,27 @@ def run(arguments: argparse.Namespace) -> None:
     names = names or scoring.default_metric_names(pairs)
     scoring.check_scale(pairs, names, arguments.truth)
     scored_on = {"data": str(arguments.truth), "samples": len(pairs), "predicted": str(arguments.predicted)}
-    print_scores(scoring.scores(pairs, names), scored_on | scoring.tolerances(pairs, names), as_json=arguments.json)
+    print_scores(
+        scoring.compute_scores(pairs, names),
+        scored_on | scoring.describe_tolerances(pairs, names),
+        as_json=arguments.json,
+    )
 
 
 def _load_pairs(arguments: argparse.Namespace, *, compares_paths: bool) -> list[tuple[Graph, Graph]]:
     """Read both sides, and return each predicted graph with its true one, in common coordinates."""
     from unraster.dataloading.io.folders import ImagesByName
-    from unraster.dataloading.io.graph_sources import MaskOptions, graphs_at, paired, require_mask
+    from unraster.dataloading.io.graph_sources import (
+        MaskOptions,
+        pair_graph_sources,
+        read_graph_sources,
+        require_mask_for_options,
+    )
     from unraster.graphs.coordinates import transforms
     from unraster.metrics.scoring import check_junction_count
 
-    def read(path: Path, options: MaskOptions) -> list[Found]:
-        sources = graphs_at(path, options)
+    def read(path: Path, options: MaskOptions) -> list[GraphSource]:
+        sources = read_graph_sources(path, options)
         for source in sources:
             if compares_paths and source.graph:
                 check_junction_count(source.graph, source.file)
@@ -82,28 +91,30 @@ def _load_pairs(arguments: argparse.Namespace, *, compares_paths: bool) -> list[
     options = MaskOptions(arguments.mask_class, arguments.ignore_values)
     predictions = read(arguments.predicted, options._replace(predicted=True))
     truths = read(arguments.truth, options)
-    require_mask([*predictions, *truths], options)
+    require_mask_for_options([*predictions, *truths], options)
 
     pairs = []
     used_pixel_size = False
-    for predicted, truth in paired(arguments.predicted, arguments.truth, predictions, truths, subset=arguments.subset):
+    for predicted, truth in pair_graph_sources(
+        arguments.predicted, arguments.truth, predictions, truths, subset=arguments.subset
+    ):
         image = images.open(predicted.name, truth.name) if images else None
-        with transforms.blamed_on(f"{predicted.file} and {truth.file}"):
+        with transforms.report_geography_errors(f"{predicted.file} and {truth.file}"):
             graphs = _place_and_crop(predicted, truth, image)
             scaled = [transforms.pixels_to_metres(graph, arguments.pixel_size) for graph in graphs]
             used_pixel_size |= any(new is not old for new, old in zip(scaled, graphs, strict=True))
-            pairs.append(transforms.comparable(*scaled))
+            pairs.append(transforms.to_common_frame(*scaled))
     if arguments.pixel_size and not used_pixel_size:
         raise InputError(f"{arguments.truth} and {arguments.predicted} have a unit of length. Leave --pixel-size out.")
     return pairs
 
 
-def _place_and_crop(predicted: Found, truth: Found, image: Raster | None) -> list[Graph]:
+def _place_and_crop(predicted: GraphSource, truth: GraphSource, image: Raster | None) -> list[Graph]:
     """Put both graphs on the image or on a mask, without what is on ignored pixels or beyond the image."""
     from unraster.graphs.coordinates.transforms import crop_to_image
 
     raster = image or truth.mask
     if not image and predicted.mask and truth.mask and truth.mask.affine.is_unset:
         raster = predicted.mask
-    graphs = [truth.labelled_part(source.on(raster), raster) for source in (predicted, truth)]
+    graphs = [truth.remove_ignored_parts(source.to_graph(raster), raster) for source in (predicted, truth)]
     return [crop_to_image(graph, image.affine, image.size) for graph in graphs] if image else graphs

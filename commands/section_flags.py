@@ -7,14 +7,14 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import TypeAdapter, ValidationError
 
 from unraster.configs.schema import Section
-from unraster.configs.user_values import alternatives
+from unraster.configs.user_values import allowed_types
 from unraster.errors import flag_name
 
 
 def add_section_flags(parser: argparse._ActionsContainer, section: type[Section]) -> None:
     """Add a flag for each key of `section`, with the key's description as its help. An absent flag gives None."""
     for key, field in section.model_fields.items():
-        (kind,) = alternatives(field.annotation)
+        (kind,) = allowed_types(field.annotation)
         options: dict[str, Any]
         if kind is bool:
             options = {"action": "store_true"}

@@ -33,7 +33,7 @@ def run_on_ranks(work: Callable[[Any, argparse.Namespace], None], arguments: arg
     # A checkpoint cannot name a user's class by itself, so the overrides tell whether their code will run.
     overridden_keys = {key.lower() for key in overrides_with_task(arguments)[::2]}
     has_user_code = "task" in overridden_keys or "model.name" in overridden_keys
-    ranks = launch.world_size(arguments.nproc_per_node)
+    ranks = launch.resolve_world_size(arguments.nproc_per_node)
     if ranks == 1:
         from unraster.runtime.device import tune_process
 

@@ -1,4 +1,4 @@
-# The settings of the shipped weights `afm-co`; docs/afm_co.md has the commands. To adapt them to your own stacks:
+# The settings of the shipped weights `afm-co`; docs/guides/afm-co.md has the commands. To adapt them to your own stacks:
 #   unraster train --config afm-co --override data.data_path mine.h5 train.init_from afm-co train.max_minutes 3
 task: afm
 data:

@@ -9,7 +9,7 @@ from unraster.configs.schema import AbsolutePath, ModelConfig
 Widths = Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=6)]
 
 
-class LevelsConfig(ModelConfig):
+class UNetConfig(ModelConfig):
     """The keys of a model with a U-Net encoder."""
 
     widths: Widths = (48, 64)
@@ -26,7 +26,7 @@ class LevelsConfig(ModelConfig):
         return self
 
 
-class EncoderConfig(LevelsConfig):
+class EncoderConfig(UNetConfig):
     """The keys of a model whose U-Net encoder may have a pretrained backbone."""
 
     may_change_on_resume = ("backbone_weights",)

@@ -1,6 +1,6 @@
 # Grasp generation: 16 different grasps of a robot hand, from an object's point cloud.
 #   unraster train --config grasps --override data.data_path dexgraspnet
-# See docs/grasps.md.
+# See docs/guides/grasps.md.
 task: grasps
 train:
   epochs: 25

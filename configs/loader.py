@@ -36,7 +36,7 @@ def load_config(files: Sequence[str | Path], *overrides: Sequence[str], problems
     layers = [*map(_read_file, files), *map(read_overrides, overrides)]
     for index, layer in reversed(list(enumerate(layers))):
         if folder := relocation.find_run_folder(layer.source, layer.values):
-            layers[index] = layer._replace(values=relocation.relocated(layer.values, folder))
+            layers[index] = layer._replace(values=relocation.relocate_config(layer.values, folder))
             config = _merge(layers, problems)
             if config.train.save_path == relocation.stored_save_path(layers[index].values):  # no later layer moves it
                 _pin_run_folder(config, folder, layers[index:], relocation.stored_save_path(layer.values))

@@ -1,6 +1,6 @@
 # Multi-task dense prediction: segmentation, edges, depth, normals, saliency and human parts of a photograph.
 #   unraster train --config multitask --override data.data_path my_photos
-# It learns the maps that the data has labels for. See docs/multitask.md.
+# It learns the maps that the data has labels for. See docs/guides/multitask.md.
 task: multitask
 train:
   base_lr: 0.005

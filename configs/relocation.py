@@ -18,7 +18,7 @@ def stored_save_path(values: Mapping[str, Any]) -> Path | None:
     return Path(train["save_path"]) if isinstance(train, Mapping) and isinstance(train.get("save_path"), str) else None
 
 
-def relocated(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def relocate_config(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Update the config of the run that now lies in `folder`: `train.save_path`, and the files that moved with it."""
     if folder.parent.name != "runs" or (old_root := stored_save_path(values)) is None:
         return dict(values)

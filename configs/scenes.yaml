@@ -1,6 +1,6 @@
 # Photographs into scene graphs:
 #   unraster train --config scenes --override data.data_path visual_genome
-# docs/config.md lists all keys and their defaults.
+# docs/reference/config.md lists all keys and their defaults.
 task: scenes
 train:
   epochs: 20

@@ -1,4 +1,4 @@
-"""The config keys that every task has. The string below a field is its row in the reference, docs/config.md."""
+"""The config keys that every task has. The string below a field is its row in the reference, docs/reference/config.md."""
 
 import os
 from collections.abc import Mapping
@@ -391,7 +391,7 @@ class Config(Section):
         """Notes for the log on how this config was read, such as the keys that were dropped."""
         return self._notes
 
-    def overrides(self, key: str) -> bool:
+    def is_overridden(self, key: str) -> bool:
         """Whether `--override` has set `key` on top of a trained model's stored config."""
         return key in self._overridden
 

@@ -9,24 +9,24 @@ from pydantic import BaseModel
 from unraster.configs.yaml_text import Unquoted
 
 
-def alternatives(annotation: Any) -> list[Any]:
+def allowed_types(annotation: Any) -> list[Any]:
     """Return the types that `annotation` allows, without None and without `Annotated`."""
     if get_origin(annotation) is Annotated:
-        return alternatives(get_args(annotation)[0])
+        return allowed_types(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
-        return [allowed for member in get_args(annotation) for allowed in alternatives(member)]
+        return [allowed for member in get_args(annotation) for allowed in allowed_types(member)]
     return [] if annotation is NoneType else [annotation]
 
 
 def field_annotations(annotation: Any) -> dict[str, Any]:
     """Return the annotation of each key of a section. The result is empty if `annotation` is no section."""
-    sections = [cls for cls in alternatives(annotation) if isinstance(cls, type) and issubclass(cls, BaseModel)]
+    sections = [cls for cls in allowed_types(annotation) if isinstance(cls, type) and issubclass(cls, BaseModel)]
     return {name: field.annotation for section in sections for name, field in section.model_fields.items()}
 
 
 def parse_untyped(value: Any, annotation: Any) -> Any:
     """Turn unquoted text in `value` into numbers and booleans, wherever pydantic would keep or refuse that text."""
-    types = alternatives(annotation)
+    types = allowed_types(annotation)
     arguments = [argument for allowed in types for argument in get_args(allowed) if argument is not Ellipsis] or [Any]
     if isinstance(value, Mapping):
         fields = field_annotations(annotation)

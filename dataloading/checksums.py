@@ -21,7 +21,7 @@ def content_key(path: Path) -> tuple[int, bytes]:
         return size, hashlib.sha256(start + file.read(_KEY_BYTES)).digest()
 
 
-def copy_keys(paths: Sequence[Path]) -> list[Hashable]:
+def duplicate_keys(paths: Sequence[Path]) -> list[Hashable]:
     """Return a key for each file that only its exact copies share.
 
     Files are compared by size, then by `content_key`, then in full, each only while it still equals another.

@@ -11,20 +11,22 @@ import torch
 
 from unraster.configs.schema import Config
 from unraster.configs.user_code import is_user_class
-from unraster.dataloading.sampling import Collate, Draw, StepDataset, TrainingDraws, validation_draws
+from unraster.dataloading.sampling import BatchDraw, Collate, StepDataset, TrainingBatchSampler, validation_draws
 from unraster.errors import InputError, RunError
 from unraster.runtime.distributed.collectives import rank, world_size
 from unraster.runtime.distributed.signals import loader_fork_context
 
 
-def training_options(dataset: Any, collate: Collate, config: Config, step: int) -> dict[str, Any]:
+def training_loader_options(dataset: Any, collate: Collate, config: Config, step: int) -> dict[str, Any]:
     """Return the DataLoader arguments of this rank's endless training loader, which starts after `step` steps."""
     data = config.data
-    draws = TrainingDraws(len(dataset), data.batch_size, data.seed, step, config.train.accumulate, rank(), world_size())
+    draws = TrainingBatchSampler(
+        len(dataset), data.batch_size, data.seed, step, config.train.accumulate, rank(), world_size()
+    )
     return _loader_options(StepDataset(dataset, collate), draws, data.num_workers)
 
 
-def validation_options(dataset: Any, collate: Collate, config: Config) -> dict[str, Any]:
+def validation_loader_options(dataset: Any, collate: Collate, config: Config) -> dict[str, Any]:
     """Return the DataLoader arguments of this rank's share of `dataset`, which is None in a run without validation."""
     batch_size = config.data.for_validation.batch_size
     samples = 0 if dataset is None else len(dataset)
@@ -62,7 +64,7 @@ def explain_worker_deaths(cure: str) -> Iterator[None]:
         ) from None
 
 
-def _loader_options(dataset: StepDataset, draws: Iterable[list[Draw]], workers: int) -> dict[str, Any]:
+def _loader_options(dataset: StepDataset, draws: Iterable[list[BatchDraw]], workers: int) -> dict[str, Any]:
     options = {
         "dataset": dataset,
         "batch_sampler": draws,  # Ignite would reseed a plain sampler, and pad it with duplicates

@@ -18,7 +18,7 @@ type Collate = Callable[[list[Any]], Any]  # joins samples into a batch
 
 
 @dataclass(frozen=True, eq=False)
-class Draw:
+class BatchDraw:
     """The samples that were drawn for one batch, and for each the seed of all its random augmentation."""
 
     indices: NDArray[np.int64]  # (B,) into the dataset
@@ -32,7 +32,7 @@ class BatchDataset(Dataset[Any], ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def read(self, draw: Draw) -> Any:
+    def read(self, draw: BatchDraw) -> Any:
         """Return the batch of `draw.indices`. All that is random in a sample must follow from its seed."""
 
 
@@ -42,7 +42,7 @@ def steps_per_epoch(samples: int, batch_size: int) -> int:
 
 
 @dataclass(frozen=True)
-class TrainingDraws:
+class TrainingBatchSampler:
     """An endless batch sampler. For each step from `first_step` on, it yields this rank's list of `parts` draws."""
 
     samples: int  # in the dataset
@@ -53,7 +53,7 @@ class TrainingDraws:
     rank: int = 0
     ranks: int = 1
 
-    def __iter__(self) -> Iterator[list[Draw]]:
+    def __iter__(self) -> Iterator[list[BatchDraw]]:
         steps = steps_per_epoch(self.samples, self.batch_size)
         first_epoch, steps_done = divmod(self.first_step, steps)
         # Slot i holds sample i % samples. Seeds go by slot, so a repeated sample gets another augmentation.
@@ -64,17 +64,17 @@ class TrainingDraws:
             slots = by_step[steps_done:, self.rank]  # (steps, parts, samples of a micro-batch)
             seeds = derive_seeds(self.seed, Stream.SAMPLE, epoch, slots)
             for step_indices, step_seeds in zip(slots % self.samples, seeds, strict=True):
-                yield [Draw(step_indices[part], step_seeds[part]) for part in range(self.parts)]
+                yield [BatchDraw(step_indices[part], step_seeds[part]) for part in range(self.parts)]
             steps_done = 0
 
 
-def validation_draws(samples: int, batch_size: int, rank: int = 0, ranks: int = 1) -> list[list[Draw]]:
+def validation_draws(samples: int, batch_size: int, rank: int = 0, ranks: int = 1) -> list[list[BatchDraw]]:
     """Return this rank's validation steps, each a list of one draw. Over all ranks, every sample comes once.
 
     Whole batches are dealt to the ranks in turn, so the number of ranks changes no sample's batch.
     """
     batches = [np.arange(start, min(start + batch_size, samples)) for start in range(0, samples, batch_size)]
-    return [[Draw(indices, derive_seeds(Stream.SAMPLE, indices))] for indices in batches[rank::ranks]]
+    return [[BatchDraw(indices, derive_seeds(Stream.SAMPLE, indices))] for indices in batches[rank::ranks]]
 
 
 class LoadedStep(NamedTuple):
@@ -98,14 +98,14 @@ class StepDataset(Dataset[Any]):
         self._dataset = dataset
         self._collate = collate
 
-    def __getitems__(self, draws: Sequence[Draw]) -> LoadedStep:
+    def __getitems__(self, draws: Sequence[BatchDraw]) -> LoadedStep:
         samples = [index for draw in draws for index in draw.indices.tolist()]
         try:
             return LoadedStep([self._read_batch(draw) for draw in draws], samples)
         except InputError as error:
             return LoadedStep([], samples, str(error))
 
-    def _read_batch(self, draw: Draw) -> Any:
+    def _read_batch(self, draw: BatchDraw) -> Any:
         if isinstance(self._dataset, BatchDataset):
             return self._dataset.read(draw)
         pairs = zip(draw.indices.tolist(), draw.seeds.tolist(), strict=True)

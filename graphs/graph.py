@@ -39,7 +39,7 @@ class Graph:
     unread: frozenset[str] = frozenset()  # descriptions of what its file held besides, and was not read
 
     @classmethod
-    def plain(cls, positions: ArrayLike, edges: ArrayLike, **fields: Any) -> Graph:
+    def from_edges(cls, positions: ArrayLike, edges: ArrayLike, **fields: Any) -> Graph:
         """Build a graph whose nodes have no labels from positions (N, D), edges (E, 2) and any other fields."""
         points = np.asarray(positions, np.float64)
         return cls(points, np.full(len(points), ""), np.asarray(edges, np.int64).reshape(-1, 2), **fields)
@@ -89,7 +89,7 @@ class Graph:
         """Return the nodes marked in `nodes` (N,), and those edges marked in `edges` (E,) that join two of them."""
         return self.take(nodes.nonzero()[0], np.flatnonzero(edges & nodes[self.edges].all(1)))
 
-    def with_edges(self, edges: Mask) -> Graph:
+    def edge_subgraph(self, edges: Mask) -> Graph:
         """Return the edges marked in `edges` (E,), and only the nodes that they join."""
         return self.subgraph(np.bincount(self.edges[edges].ravel(), minlength=len(self.positions)) > 0, edges)
 
@@ -97,7 +97,7 @@ class Graph:
         """Return all edges, and only the nodes that have one."""
         return self.subgraph(self.degrees > 0)
 
-    def mapped(self, transform: Callable[[Floats], Floats], radius_scale: float = 1.0) -> Graph:
+    def map_points(self, transform: Callable[[Floats], Floats], radius_scale: float = 1.0) -> Graph:
         """Apply `transform` to the points (n, D) of nodes, paths and boxes, and multiply radii by `radius_scale`."""
 
         def scale(radii: Floats | None) -> Floats | None:
@@ -120,17 +120,19 @@ class Graph:
             edge_radii=scale(self.edge_radii),
         )
 
-    def moved(self, offset: Floats | Ints) -> Graph:
+    def translate(self, offset: Floats | Ints) -> Graph:
         """Shift all points by `offset` (x[, y[, z]]); axes that it leaves out do not move."""
         shift = np.zeros(self.axes)
         shift[: len(offset)] = offset
-        return self.mapped(lambda points: points + shift)
+        return self.map_points(lambda points: points + shift)
 
-    def rounded(self, decimals: int) -> Graph:
+    def round_points(self, decimals: int) -> Graph:
         """Round all coordinates, as float64."""
-        return self.mapped(lambda points: points.astype(np.float64).round(decimals) + 0.0)  # adding turns -0.0 into 0.0
+        return self.map_points(
+            lambda points: points.astype(np.float64).round(decimals) + 0.0
+        )  # adding turns -0.0 into 0.0
 
-    def described(self, **attributes: Any) -> Graph:
+    def with_attributes(self, **attributes: Any) -> Graph:
         """Set these attributes and keep the others. A value of None removes an attribute."""
         merged = self.attributes | attributes
         return replace(self, attributes={name: value for name, value in merged.items() if value is not None})

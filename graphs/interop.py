@@ -11,7 +11,8 @@ from unraster.errors import InputError, require_extra
 from unraster.graphs.coordinates.affine import PIXEL
 from unraster.graphs.formats import FormatError, molecules, node_link, writable_suffixes
 from unraster.graphs.graph import Graph
-from unraster.graphs.writing import checked_suffix, loss_note, write_graphs
+from unraster.graphs.writing import format_lost_features, write_graphs
+from unraster.runtime.output_names import require_suffix
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,9 +51,9 @@ class PublicGraph(Graph):
     def save(self, path: str | PathLike[str]) -> None:
         """Write the graph in the format of the suffix, replacing any such file. Warn of what the format cannot hold."""
         path = Path(path)
-        checked_suffix(path, writable_suffixes())
+        require_suffix(path, writable_suffixes())
         if lost := write_graphs([self], path):
-            warnings.warn(loss_note(lost, path), stacklevel=2)
+            warnings.warn(format_lost_features(lost, path), stacklevel=2)
 
     def plot(self, axes: Axes | None = None) -> Axes:
         """Draw the graph as seen along z into `axes`, or into a new pyplot figure, and return the axes."""

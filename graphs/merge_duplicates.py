@@ -8,12 +8,12 @@ from unraster.array_types import Floats, Mask
 from unraster.graphs.graph import Graph
 from unraster.graphs.kdtree import KDTree
 from unraster.graphs.polylines import Polylines
-from unraster.graphs.topology import contracted, sort_by_position
+from unraster.graphs.topology import contract_chains, sort_by_position
 
 _SAME_PLACE = 0.25  # points of two lines coincide within this fraction of the vessel's radius
 
 
-def as_network(graph: Graph) -> Graph:
+def merge_duplicate_curves(graph: Graph) -> Graph:
     """Return the graph undirected, in canonical order, and with each curve only once. Unknown radii become 0."""
     if graph.radii is not None:
         graph = replace(graph, radii=np.nan_to_num(graph.radii))
@@ -32,7 +32,7 @@ def merge_shared_trunks(graph: Graph) -> Graph:
     """Merge separate lines that each run from one inlet to an outlet into a tree. Return any other graph itself."""
     if graph.radii is None or len(graph.edges) < 2 or graph.degrees.max() > 2:
         return graph
-    paths = contracted(graph).polylines
+    paths = contract_chains(graph).polylines
     at_inlet = _find_inlet_ends(paths)
     if not at_inlet.any():
         return graph
@@ -50,8 +50,8 @@ def merge_shared_trunks(graph: Graph) -> Graph:
         keep[points[num_shared:]] = True
         branch = np.concatenate([tree_points[closest[num_shared - 1 : num_shared]], points[num_shared:]])
         edges.append(np.stack([branch[:-1], branch[1:]], 1))
-    tree = Graph.plain(paths.points, np.concatenate(edges), radii=paths.radii, attributes=graph.attributes)
-    return contracted(tree.subgraph(keep))
+    tree = Graph.from_edges(paths.points, np.concatenate(edges), radii=paths.radii, attributes=graph.attributes)
+    return contract_chains(tree.subgraph(keep))
 
 
 def _find_inlet_ends(paths: Polylines) -> Mask:
@@ -64,5 +64,5 @@ def _find_inlet_ends(paths: Polylines) -> Mask:
         return KDTree(points).query_ball_point(points, _SAME_PLACE * radii, return_length=True) > 1
 
     inwards = np.tile([1, -1], len(paths.counts))
-    further_in = paths.at(paths.line_indices[ends], paths.arc_lengths[ends] + inwards * radii)
+    further_in = paths.points_at(paths.line_indices[ends], paths.arc_lengths[ends] + inwards * radii)
     return (has_twin(paths.points[ends]) & has_twin(further_in)).reshape(-1, 2)

@@ -24,7 +24,7 @@ def show_image(image: Floats, axes: Axes) -> None:
     axes.set(xticks=[], yticks=[], autoscale_on=False)
 
 
-def canvas_for(image: Floats) -> Axes:
+def axes_for_image(image: Floats) -> Axes:
     """Return axes that fill a new figure of the shape of `image` (..., y, x), at about two dots to a pixel."""
     from matplotlib.figure import Figure
 
@@ -33,6 +33,6 @@ def canvas_for(image: Floats) -> Axes:
     return Figure(figsize=(width, max(height, 0.1)), dpi=_DPI).add_axes((0, 0, 1, 1))
 
 
-def save(axes: Axes, stream: IO[bytes]) -> None:
+def save_png(axes: Axes, stream: IO[bytes]) -> None:
     """Write the whole figure that `axes` belong to as a PNG."""
     axes.get_figure(root=True).savefig(stream, format="png")  # type: ignore[union-attr]

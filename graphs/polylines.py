@@ -25,7 +25,7 @@ def norms(vectors: Floats) -> Floats:
     return np.sqrt(_dot(vectors, vectors))
 
 
-def project(points: Floats, starts: Floats, ends: Floats) -> tuple[Floats, Floats]:
+def project_onto_segments(points: Floats, starts: Floats, ends: Floats) -> tuple[Floats, Floats]:
     """Project each point onto its own segment; all three arguments are (..., D).
 
     Return the fraction (...) of the segment at which it is nearest, and the vector (..., D) from the point to there.
@@ -103,7 +103,7 @@ class Polylines:
         steps[starts + 1] = norms(self.points[starts + 1] - self.points[starts])
         return np.cumsum(steps)
 
-    def at(self, lines: Ints, distances: ArrayLike) -> Floats:
+    def points_at(self, lines: Ints, distances: ArrayLike) -> Floats:
         """Return the points (n, D) at `distances` (n,) along `lines` (n,), clamped to the lines' ends."""
         if not len(lines):
             return self.points[:0]
@@ -159,7 +159,9 @@ class Polylines:
             starts, ends = starts[has_bends], ends[has_bends]
             chords, ranks = enumerate_runs(ends - starts - 1)
             bends = starts[chords] + 1 + ranks
-            errors = norms(project(self.points[bends], self.points[starts[chords]], self.points[ends[chords]])[1])
+            errors = norms(
+                project_onto_segments(self.points[bends], self.points[starts[chords]], self.points[ends[chords]])[1]
+            )
             first_of_chord = np.flatnonzero(ranks == 0)
             max_errors = np.maximum.reduceat(errors, first_of_chord)
             farthest = np.maximum.reduceat(np.where(errors == max_errors[chords], bends, -1), first_of_chord)

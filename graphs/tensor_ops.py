@@ -10,14 +10,14 @@ _MAX_BRUTE_FORCE_POINTS = 1024  # beyond this, a k-d tree finds the neighbours
 _FAR_AWAY = 1e6
 
 
-def pick(rows: Tensor, indices: Tensor) -> Tensor:
+def gather_rows(rows: Tensor, indices: Tensor) -> Tensor:
     """Index `rows` (B, K, ...) with `indices` (B, *shape), image by image, and return (B, *shape, ...)."""
     starts = torch.arange(len(rows), device=rows.device).view(-1, *[1] * (indices.dim() - 1)) * rows.shape[1]
     # On a CPU index_select's backward is several times quicker than that of gather or indexing, and deterministic.
     return rows.flatten(0, 1).index_select(0, (indices + starts).flatten()).view(*indices.shape, *rows.shape[2:])
 
 
-def flat_cells(cells: Tensor, shape: Sequence[int]) -> Tensor:
+def ravel_cells(cells: Tensor, shape: Sequence[int]) -> Tensor:
     """Turn integer cells (..., D) of a grid of this shape into indices (...) into the flattened grid."""
     flat = cells[..., 0]
     for axis in range(1, len(shape)):
@@ -25,7 +25,7 @@ def flat_cells(cells: Tensor, shape: Sequence[int]) -> Tensor:
     return flat
 
 
-def cells_at(flat: Tensor, shape: Sequence[int]) -> Tensor:
+def unravel_cells(flat: Tensor, shape: Sequence[int]) -> Tensor:
     """Turn indices (...) into a flattened grid of this shape into its integer cells (..., D)."""
     # torch.unravel_index would copy the shape to the device, and wait for that.
     quotients = [flat // math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -35,12 +35,12 @@ def cells_at(flat: Tensor, shape: Sequence[int]) -> Tensor:
     )
 
 
-def distances(positions: Tensor, others: Tensor) -> Tensor:
+def pairwise_distances(positions: Tensor, others: Tensor) -> Tensor:
     """Return the distances (B, K, M) from each of `positions` (B, K, D) to its `others` (B, K or 1, M, D)."""
     return torch.linalg.vector_norm(positions[:, :, None] - others, dim=-1)
 
 
-def nearest(positions: Tensor, valid: Tensor, count: int) -> Tensor:
+def nearest_neighbours(positions: Tensor, valid: Tensor, count: int) -> Tensor:
     """Return the indices (B, K, count) of the nearest neighbours among `positions` (B, K, D), nearest first.
 
     A point's first neighbour is itself. Points that `valid` (B, K) does not mark come after all valid ones.
@@ -49,7 +49,7 @@ def nearest(positions: Tensor, valid: Tensor, count: int) -> Tensor:
     far_away = _FAR_AWAY + torch.arange(positions.shape[1], device=positions.device)[:, None]
     positions = torch.where(valid[..., None], positions, far_away)
     if torch.compiler.is_exporting():
-        return distances(positions, positions[:, None]).topk(count, largest=False).indices
+        return pairwise_distances(positions, positions[:, None]).topk(count, largest=False).indices
     if positions.shape[1] <= _MAX_BRUTE_FORCE_POINTS:
         all_pairs = torch.cdist(positions, positions, compute_mode="donot_use_mm_for_euclid_dist")
         all_pairs.diagonal(dim1=1, dim2=2).fill_(-1)

@@ -12,17 +12,19 @@ from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import TINY, Polylines, enumerate_runs, norms
 
 
-def sparse(edges: Ints, weights: Floats, num_nodes: int) -> csr_array:
+def adjacency_matrix(edges: Ints, weights: Floats, num_nodes: int) -> csr_array:
     """Return the (N, N) adjacency matrix for SciPy, with each edge one way round. Weights of parallel edges add up."""
     return csr_array((weights, tuple(edges.T.astype(np.int32))), shape=(num_nodes, num_nodes))
 
 
-def components(edges: Ints, num_nodes: int) -> Ints:
+def label_components(edges: Ints, num_nodes: int) -> Ints:
     """Return the number of each node's connected component, (N,)."""
-    return connected_components(sparse(edges, np.ones(len(edges)), num_nodes), directed=False)[1].astype(np.int64)
+    return connected_components(adjacency_matrix(edges, np.ones(len(edges)), num_nodes), directed=False)[1].astype(
+        np.int64
+    )
 
 
-def expanded(graph: Graph) -> Graph:
+def expand_bends(graph: Graph) -> Graph:
     """Return the graph with straight edges: each bend of a path becomes a node, numbered after the existing ones."""
     paths = graph.paths
     if paths is None:
@@ -44,27 +46,27 @@ def expanded(graph: Graph) -> Graph:
     )
 
 
-def subdivided(graph: Graph, max_length: float) -> Graph:
+def subdivide_edges(graph: Graph, max_length: float) -> Graph:
     """Return the graph with straight edges, each cut into equal parts of at most `max_length`."""
-    graph = expanded(graph)
+    graph = expand_bends(graph)
     lengths = norms(np.diff(graph.positions[graph.edges], axis=1)[:, 0])
     num_parts = np.ceil(lengths / max_length).astype(np.int64).clip(min=1)
     edges, ranks = enumerate_runs(num_parts + 1)
     fractions = ranks / num_parts[edges]
     points = _interpolate(graph.positions, graph.edges[edges], fractions[:, None])
-    return expanded(replace(graph, paths=Polylines(points, num_parts + 1)))
+    return expand_bends(replace(graph, paths=Polylines(points, num_parts + 1)))
 
 
-def contracted(graph: Graph, keep: Mask | None = None) -> Graph:
+def contract_chains(graph: Graph, keep: Mask | None = None) -> Graph:
     """Turn each chain of edges through nodes of degree two into one edge with a path. A ring keeps its first node.
 
     Nodes marked in `keep` (N,) stay. The edges' scores and radii are averaged by length, and their labels dropped.
     """
-    straight = expanded(graph)
+    straight = expand_bends(graph)
     is_node = straight.degrees != 2
     if keep is not None:
         is_node[: len(keep)] |= keep
-    component = components(straight.edges, len(straight.positions))
+    component = label_components(straight.edges, len(straight.positions))
     is_ring = np.bincount(component, is_node) == 0
     is_node[np.unique(component, return_index=True)[1][is_ring]] = True
 
@@ -133,9 +135,9 @@ def sort_by_position(graph: Graph) -> Graph:
     return graph.take(node_order, edge_order, reverse[edge_order])
 
 
-def clipped(graph: Graph, low: Floats, high: Floats) -> Graph:
+def clip_to_box(graph: Graph, low: Floats, high: Floats) -> Graph:
     """Return the straight edges within the box from `low` to `high` (D,). One that leaves it ends in a new node."""
-    graph = expanded(graph)
+    graph = expand_bends(graph)
     starts, ends = graph.positions[graph.edges.T]
     may_cross = ((np.maximum(starts, ends) >= low) & (np.minimum(starts, ends) <= high)).all(1).nonzero()[0]
     starts = starts[may_cross]
@@ -158,13 +160,13 @@ def clipped(graph: Graph, low: Floats, high: Floats) -> Graph:
     return _split_edges(graph, new_positions, new_radii, edges, parent_edges).without_isolated_nodes()
 
 
-def side_by_side(graphs: Sequence[Graph]) -> Graph:
+def disjoint_union(graphs: Sequence[Graph]) -> Graph:
     """Return the curves of one or more graphs as one graph of straight edges, with radii if all of them have those."""
-    straight = [expanded(graph) for graph in graphs]
+    straight = [expand_bends(graph) for graph in graphs]
     offsets = np.cumsum([0, *(len(graph.positions) for graph in straight[:-1])])
     edges = [graph.edges + offset for graph, offset in zip(straight, offsets, strict=True)]
     radii = [graph.radii for graph in straight if graph.radii is not None]
-    return Graph.plain(
+    return Graph.from_edges(
         np.concatenate([graph.positions for graph in straight]),
         np.concatenate(edges),
         radii=np.concatenate(radii) if len(radii) == len(straight) else None,

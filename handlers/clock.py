@@ -38,10 +38,10 @@ class Clock:
     def _use_free_cores(self) -> None:
         """A timed run is not repeatable anyway, so its number of threads may follow the machine's load."""
         now = time.monotonic()
-        if now - self._cores_counted_at <= _SECONDS_BETWEEN_CORE_COUNTS or not cpu_threads.most_threads():
+        if now - self._cores_counted_at <= _SECONDS_BETWEEN_CORE_COUNTS or not cpu_threads.max_threads():
             return
         self._cores_counted_at = now
-        threads = min(cpu_threads.most_threads(), cpu_threads.free_cores())
+        threads = min(cpu_threads.max_threads(), cpu_threads.free_cores())
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
             self._logger.log(f"From step {self._state.step} on, {threads} core(s) are free to compute on.", show=False)

@@ -70,9 +70,9 @@ class Validation:
         if scores is None:
             return
         if files := self._logger.files:
-            files.write_validation(state.step, scores, state.task.scored_on(state.splits.val_samples))
+            files.write_validation(state.step, scores, state.task.describe_scored_data(state.splits.val_samples))
             if examples:
-                files.write_picture(state.step, make_application(state.task).contact_sheet(examples))
+                files.write_picture(state.step, make_application(state.task).draw_contact_sheet(examples))
                 self._drawn_at = time.monotonic()
             if state.schedule.config.save_val:
                 with self._folder.writing():

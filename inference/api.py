@@ -14,7 +14,7 @@ import torch
 from unraster.errors import InputError, keyword_name
 from unraster.graphs.graph import Graph
 from unraster.graphs.interop import PublicGraph
-from unraster.graphs.writing import PICTURE
+from unraster.graphs.writing import PICTURE_SUFFIX
 from unraster.runtime.files import atomic_write
 from unraster.tasks.application import GraphOnImage, Request
 from unraster.tasks.load import TrainedModel, flatten_overrides, load_model
@@ -33,14 +33,14 @@ class Prediction(PublicGraph):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph in the format of the suffix of `path`. A .png shows it over its image."""
-        if Path(path).suffix.lower() == PICTURE:
+        if Path(path).suffix.lower() == PICTURE_SUFFIX:
             with atomic_write(Path(path)) as partial, partial.open("wb") as stream:
-                self.on_image.showing(self).save_picture(stream)
+                self.on_image.with_graph(self).save_picture(stream)
         else:
             super().save(path)
 
     def _draw(self, axes: Axes) -> None:
-        self.on_image.showing(self).draw(axes)
+        self.on_image.with_graph(self).draw(axes)
 
 
 class Model:

@@ -12,7 +12,13 @@ from torch.optim.lr_scheduler import LambdaLR
 
 from unraster.configs.schema import Config
 from unraster.dataloading.leakage import describe_leakage
-from unraster.dataloading.sampling import StepDataset, TrainingDraws, describe_sample, steps_per_epoch, validation_draws
+from unraster.dataloading.sampling import (
+    StepDataset,
+    TrainingBatchSampler,
+    describe_sample,
+    steps_per_epoch,
+    validation_draws,
+)
 from unraster.dataloading.splits import Splits
 from unraster.errors import InputError, RunError, format_list
 from unraster.evaluator import score_one_batch
@@ -90,7 +96,7 @@ def _draw_labels(task: Task[Any, Any], splits: Splits) -> bytes | None:
     application = make_application(task)
     dataset = splits.val if splits.val_samples else splits.train
     examples = list(islice(_labelled_examples(task, application, dataset), _DRAWN_SAMPLES))
-    return application.contact_sheet(examples) if examples else None
+    return application.draw_contact_sheet(examples) if examples else None
 
 
 def _labelled_examples(task: Task[Any, Any], application: Application, dataset: Any) -> Iterator[Example]:
@@ -121,7 +127,7 @@ def _take_first_step(state: TrainState) -> float:
     task, dataset = state.task, state.splits.train
     config = task.config
     require_even_shares(config, 1)
-    draws = TrainingDraws(len(dataset), config.data.batch_size, config.data.seed, parts=config.train.accumulate)
+    draws = TrainingBatchSampler(len(dataset), config.data.batch_size, config.data.seed, parts=config.train.accumulate)
     trainer = create_trainer(state, state.net)
     trainer.add_event_handler(Events.ITERATION_COMPLETED, trainer.terminate)
     trainer.run(map(StepDataset(dataset, task.collate).__getitems__, draws))

@@ -12,11 +12,11 @@ from ignite.engine import Events
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from unraster.dataloading.loaders import explain_worker_deaths, validation_options
+from unraster.dataloading.loaders import explain_worker_deaths, validation_loader_options
 from unraster.dataloading.splits import close_dataset, describe_data_change, fingerprint
 from unraster.errors import InputError
 from unraster.evaluator import Evaluator
-from unraster.graphs.writing import write_pairs
+from unraster.graphs.writing import write_graph_pairs
 from unraster.runtime.distributed.collectives import all_gather, rank
 from unraster.runtime.distributed.launch import silence_ignite
 from unraster.tasks.application import Example
@@ -74,8 +74,8 @@ def evaluate(
         raise InputError(
             "The run's training or validation data has changed, or --override changes it. Name the data to score on."
         )
-    loader = DataLoader(**validation_options(dataset, task.collate, task.config))
-    evaluator = Evaluator(task, model.net, model.dtype, calibrate=False, without=application.estimates)
+    loader = DataLoader(**validation_loader_options(dataset, task.collate, task.config))
+    evaluator = Evaluator(task, model.net, model.dtype, calibrate=False, without=application.estimated_metrics)
     collected = ReportExamples()
 
     def collect_examples() -> None:
@@ -92,12 +92,12 @@ def evaluate(
         scores = evaluator.score(loader)
     collected.gather()
 
-    scored_on = task.scored_on(len(dataset), data)
+    scored_on = task.describe_scored_data(len(dataset), data)
     save_outputs = partial(task.save_validation, evaluator.kept_predictions)
     if final := application.final_scores(model.net, model.dtype, dataset):
         scores |= final.scores
         scored_on = {"data": scored_on["data"], "samples": len(final.pairs), **final.settings}
-        save_outputs = partial(write_pairs, final.pairs)
+        save_outputs = partial(write_graph_pairs, final.pairs)
     close_dataset(dataset)
     return Evaluation(scores, scored_on | {"model": str(model.path)}, collected, save_outputs)
 

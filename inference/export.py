@@ -73,7 +73,7 @@ def _serialise_onnx(spec: OnnxSpec) -> bytes:
             dynamo=True,
         )
     assert program is not None
-    program.model.metadata_props["unraster"] = json.dumps(spec.facts)
+    program.model.metadata_props["unraster"] = json.dumps(spec.metadata)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # they hold this machine's paths
     return program.model_proto.SerializeToString()

@@ -15,7 +15,7 @@ from PIL import Image
 
 from unraster.array_types import Floats
 from unraster.inference.evaluation import Evaluation, headline_scores
-from unraster.metrics.differences import NOTHING
+from unraster.metrics.differences import NO_LABEL
 from unraster.runtime.files import write_bytes
 from unraster.runtime.score_text import describe_scoring, scores_as_json
 from unraster.tasks.application import Application, Example
@@ -40,10 +40,12 @@ def write_report(evaluation: Evaluation, model: TrainedModel, title: str, folder
     sheets = {}
     if examples.first:
         caption = "    ".join(f"{name} {value:.3f}" for name, value in scores.items())
-        files["samples.png"] = sheets["The first samples"] = application.contact_sheet(examples.first, caption, scoring)
+        files["samples.png"] = sheets["The first samples"] = application.draw_contact_sheet(
+            examples.first, caption, scoring
+        )
     cards = [card for example in examples.worst if (card := _make_card(example, application))]
     if examples.worst and not cards:
-        sheets["The worst samples"] = application.contact_sheet(examples.worst[:_MAX_SHEET_EXAMPLES])
+        sheets["The worst samples"] = application.draw_contact_sheet(examples.worst[:_MAX_SHEET_EXAMPLES])
     run_folder = find_run_folder(model.path)
 
     template = jinja2.Template(Path(__file__).with_name("report.html").read_text(encoding="utf-8"), autoescape=True)
@@ -91,12 +93,12 @@ def _make_confusion_matrix(label_pairs: Counter[tuple[str, str]]) -> dict[str, A
     """Rows are true labels and columns predicted ones. All but the commonest labels share one row and one column."""
     frequencies: Counter[str] = Counter()
     for pair, count in label_pairs.items():
-        frequencies.update(dict.fromkeys(set(pair) - {NOTHING}, count))
+        frequencies.update(dict.fromkeys(set(pair) - {NO_LABEL}, count))
     names = sorted(name for name, _ in frequencies.most_common(_MAX_CONFUSION_LABELS))
     other_index = len(names)
     if len(frequencies) > len(names):
         names.append("(other)")
-    names.append(NOTHING)
+    names.append(NO_LABEL)
     indices = {name: index for index, name in enumerate(names)}
     matrix = np.zeros((len(names), len(names)), int)
     for (true, predicted), count in label_pairs.items():

@@ -9,7 +9,7 @@ from unraster.runtime.device import to_device
 UNMATCHED = -1
 
 
-def hungarian(cost: Tensor, allowed: Tensor) -> Tensor:
+def hungarian_match(cost: Tensor, allowed: Tensor) -> Tensor:
     """Match as many allowed pairs as possible at the least cost, and return each query's target, or UNMATCHED.
 
     `cost` and the mask `allowed` are (B, queries, targets). A pair whose cost is not finite is not allowed.

@@ -9,10 +9,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 
 from unraster.configs.scenes import SceneLossConfig
 from unraster.dataloading.scenes.dataset import SceneBatch
-from unraster.graphs.tensor_ops import pick
+from unraster.graphs.tensor_ops import gather_rows
 from unraster.losses.base import TaskLoss
 from unraster.losses.giou import giou
-from unraster.losses.hungarian import UNMATCHED, hungarian
+from unraster.losses.hungarian import UNMATCHED, hungarian_match
 
 _TERMS = ("heat", "cell_box", "box", "score", "edge")
 _MIN_SIGMA, _MAX_SIGMA = 0.6, 1.5  # cells; within these, an object's Gaussian is an eighth of its size
@@ -88,10 +88,10 @@ def _dense_terms(output: SceneOutput, truth: SceneBatch, side: int) -> dict[str,
     )
     # A cell learns the box of its nearest object, and the weights of an object's cells add up to at most 1.
     weights, nearest = gaussians.max(2)
-    weights = weights / pick(gaussians.sum(1).clamp(min=1), nearest)
+    weights = weights / gather_rows(gaussians.sum(1).clamp(min=1), nearest)
     return {
         "heat": -focal.sum(),
-        "cell_box": (weights * (1 - _box_giou(output.cell_boxes, pick(truth.boxes, nearest)))).sum(),
+        "cell_box": (weights * (1 - _box_giou(output.cell_boxes, gather_rows(truth.boxes, nearest)))).sum(),
     }
 
 
@@ -104,12 +104,12 @@ def _match_queries(output: SceneOutput, truth: SceneBatch, side: int) -> Tensor:
     offsets = cell_centres(side, gious.device)[output.query_cells][:, :, None] - true_centres[:, None]
     is_near = (gious > _MIN_MATCH_GIOU) | (offsets.abs().amax(-1) < _MAX_MATCH_CELLS / side)
     allowed = (output.labels[..., None] == truth.labels[:, None]) & is_near
-    return hungarian(-_GIOU_COST * gious - output.score_logits.sigmoid()[..., None], allowed)
+    return hungarian_match(-_GIOU_COST * gious - output.score_logits.sigmoid()[..., None], allowed)
 
 
 def _query_terms(output: SceneOutput, truth: SceneBatch, matches: Tensor) -> dict[str, Tensor]:
     matched = matches != UNMATCHED
-    gious = _box_giou(output.boxes, pick(truth.boxes, matches.clamp(min=0)))
+    gious = _box_giou(output.boxes, gather_rows(truth.boxes, matches.clamp(min=0)))
     score_targets = matched * torch.sigmoid(_SCORE_SLOPE * (gious.detach() - _SCORE_MIDPOINT))
 
     def is_matched_to(objects: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from unraster.array_types import Floats, Ints
 from unraster.graphs.polylines import norms
-from unraster.metrics.shortest_paths import Locations, Routes, SnappedPoints, split_into_blocks
+from unraster.metrics.shortest_paths import CurveNetwork, Locations, SnappedPoints, split_into_blocks
 
 SPACENET_SNAP = 5.0  # metres
 _MAX_SOURCES = 5000  # a 2048 m city tile has about 2000 control points
@@ -46,7 +46,9 @@ def default_snap(unit: str | None, pixel_size: float, axes: int) -> float:
     return 5 * pixel_size
 
 
-def apls(predicted: Routes, truth: Routes, snap: float = 5.0, spacing: float = 50.0, curve: float = 0.0) -> Apls:
+def apls(
+    predicted: CurveNetwork, truth: CurveNetwork, snap: float = 5.0, spacing: float = 50.0, curve: float = 0.0
+) -> Apls:
     """Compare the shortest paths between control points in both networks. Two empty graphs score 1, and one 0.
 
     Control points lie at most `spacing` apart, and move up to `snap` onto the other network; both are in the graphs'
@@ -60,7 +62,7 @@ def apls(predicted: Routes, truth: Routes, snap: float = 5.0, spacing: float = 5
     )
 
 
-def _score_one_way(source: Routes, other: Routes, snap: float, spacing: float, curve: float) -> float:
+def _score_one_way(source: CurveNetwork, other: CurveNetwork, snap: float, spacing: float, curve: float) -> float:
     controls = _control_points(source, spacing, curve)
     snapped = other.snap_points(source.coordinates(controls), snap).keep_nearest()
     cost = num_paths = 0.0
@@ -73,7 +75,7 @@ def _score_one_way(source: Routes, other: Routes, snap: float, spacing: float, c
     return float(1 - cost / num_paths)
 
 
-def _control_points(network: Routes, spacing: float, curve: float) -> Locations:
+def _control_points(network: CurveNetwork, spacing: float, curve: float) -> Locations:
     lengths = network.lengths
     is_cut = lengths >= _MIN_CUT_EDGE * spacing
     if curve and len(lengths):
@@ -90,7 +92,7 @@ def length_errors(lengths: Floats, other_lengths: Floats) -> Floats:
 
 
 def path_length_tables(
-    source: Routes, controls: Locations, other: Routes, snapped: SnappedPoints
+    source: CurveNetwork, controls: Locations, other: CurveNetwork, snapped: SnappedPoints
 ) -> Iterator[tuple[Floats, Floats, Ints]]:
     """Yield the lengths of the paths between n control points in `source`, and between their partners in `other`.
 

@@ -10,7 +10,7 @@ import numpy as np
 from unraster.array_types import Floats, Ints
 from unraster.graphs.kdtree import KDTree
 from unraster.metrics.apls import length_errors, path_length_tables
-from unraster.metrics.shortest_paths import Locations, Routes, SnappedPoints
+from unraster.metrics.shortest_paths import CurveNetwork, Locations, SnappedPoints
 from unraster.metrics.topo import LARGE_TILE
 
 SAT2GRAPH_SNAP = 10.0
@@ -29,7 +29,7 @@ _LARGE_TILE_RULES = _Rules(spacing=50, min_path_length=100, border=100, blocking
 _SMALL_TILE_RULES = _Rules(spacing=30, min_path_length=30, border=30, blocking_distance=3 * _HOP)
 
 
-def apls_sat2graph(predicted: Routes, truth: Routes, low: Floats, high: Floats) -> float:
+def apls_sat2graph(predicted: CurveNetwork, truth: CurveNetwork, low: Floats, high: Floats) -> float:
     """Return the mean of both directions, on the tile with the corners `low` and `high` (x, y).
 
     The tile's border is left out, unless that leaves no path to compare.
@@ -43,7 +43,7 @@ def apls_sat2graph(predicted: Routes, truth: Routes, low: Floats, high: Floats) 
     return float(predicted.lengths.any() == truth.lengths.any())
 
 
-def _score_one_way(source: Routes, other: Routes, low: Floats, high: Floats, rules: _Rules) -> float | None:
+def _score_one_way(source: CurveNetwork, other: CurveNetwork, low: Floats, high: Floats, rules: _Rules) -> float | None:
     """Score the paths between the control points within a box; None if there is no path to compare."""
     controls = _control_points(source, rules)
     points = source.coordinates(controls)
@@ -61,7 +61,7 @@ def _score_one_way(source: Routes, other: Routes, low: Floats, high: Floats, rul
     return float(1 - cost / num_paths) if num_paths else None
 
 
-def _control_points(network: Routes, rules: _Rules) -> Locations:
+def _control_points(network: CurveNetwork, rules: _Rules) -> Locations:
     num_parts = (network.lengths // rules.spacing + 1).astype(np.int64)
     controls = network.nodes_and_cuts(np.where(network.lengths > 1.5 * rules.spacing, num_parts, 1))
     hop_lengths = (network.lengths / _count_hops(network))[controls.edges]
@@ -73,11 +73,11 @@ def _control_points(network: Routes, rules: _Rules) -> Locations:
     return controls.select(keep)
 
 
-def _count_hops(network: Routes) -> Ints:
+def _count_hops(network: CurveNetwork) -> Ints:
     return (network.lengths // _HOP + 1).astype(np.int64)
 
 
-def _snap_one_to_one(points: Floats, network: Routes, blocking_distance: float) -> SnappedPoints:
+def _snap_one_to_one(points: Floats, network: CurveNetwork, blocking_distance: float) -> SnappedPoints:
     """Let each point in turn take the nearest free end of a hop, which then blocks the ends around it."""
     hop_ends = network.nodes_and_cuts(_count_hops(network))
     tree = KDTree(network.coordinates(hop_ends))

@@ -29,7 +29,7 @@ def build_audio_metric(
     classes: Sequence[str], thresholds: Sequence[float], on_best_threshold: Callable[[float], None]
 ) -> Metric:
     """Return a metric that gives `accuracy`, and `f1` at the best of `thresholds`. Of equals, the first is best."""
-    from unraster.metrics.pooled import Pooled  # Ignite is slow to import, and prediction does without
+    from unraster.metrics.pooled import SumMetric  # Ignite is slow to import, and prediction does without
 
     def sum_batch(prediction: AudioPrediction) -> Floats:
         probs, clips = prediction
@@ -50,4 +50,4 @@ def build_audio_metric(
         on_best_threshold(thresholds[best])
         return {"f1": f1_sums[best] / num_rows, "accuracy": num_correct / num_accuracy_rows}
 
-    return Pooled(sum_batch, compute_scores)
+    return SumMetric(sum_batch, compute_scores)

@@ -28,7 +28,7 @@ class Boxes(NamedTuple):
     scores: Floats | None  # (n,)
 
 
-class Detections(NamedTuple):
+class BoxMatches(NamedTuple):
     """Which of an image's n best predicted boxes match a true one."""
 
     scores: Floats  # (n,)
@@ -76,7 +76,7 @@ def iou(boxes: Floats, others: Floats) -> Floats:
     return intersections / unions
 
 
-def detect(predicted: Boxes, truth: Boxes) -> Detections:
+def match_boxes(predicted: Boxes, truth: Boxes) -> BoxMatches:
     """Match one image's boxes: best score first, each takes the free true box of its class that it overlaps most."""
     scores = np.ones(len(predicted.labels)) if predicted.scores is None else predicted.scores
     order = np.argsort(-scores, kind="stable")
@@ -98,10 +98,10 @@ def detect(predicted: Boxes, truth: Boxes) -> Detections:
                 free_ious = ious[candidates, None] * is_free[candidates]
                 hits[rank] = free_ious.max(0) >= _IOU_THRESHOLDS - 1e-9
                 is_free[candidates[free_ious.argmax(0)], thresholds] &= ~hits[rank]
-    return Detections(scores[order], predicted.labels[order], hits, truth.labels)
+    return BoxMatches(scores[order], predicted.labels[order], hits, truth.labels)
 
 
-def average_precision(images: Sequence[Detections]) -> tuple[float, float]:
+def average_precision(images: Sequence[BoxMatches]) -> tuple[float, float]:
     """Return mAP and mAR over all images pooled, averaged over the IoU thresholds and the classes in the truth."""
     scores, labels, hits, true_labels = map(np.concatenate, zip(*images, strict=True))
     if not len(true_labels):

@@ -3,10 +3,10 @@
 import numpy as np
 
 from unraster.graphs.polylines import TINY
-from unraster.metrics.shortest_paths import Routes
+from unraster.metrics.shortest_paths import CurveNetwork
 
 
-def coverage(predicted: Routes, truth: Routes, tolerance: float, samples: int = 1) -> dict[str, float]:
+def coverage(predicted: CurveNetwork, truth: CurveNetwork, tolerance: float, samples: int = 1) -> dict[str, float]:
     """Return the shares of predicted length (correctness) and of true length (completeness) near the other network.
 
     Curves are sampled `samples` times per `tolerance`. Two empty graphs score 1, and one empty graph 0.
@@ -19,7 +19,7 @@ def coverage(predicted: Routes, truth: Routes, tolerance: float, samples: int = 
     }
 
 
-def _share_near(network: Routes, other: Routes, tolerance: float, samples: int) -> float:
+def _share_near(network: CurveNetwork, other: CurveNetwork, tolerance: float, samples: int) -> float:
     locations = network.sample_evenly(tolerance / samples)
     weights = (network.lengths / np.bincount(locations.edges, minlength=len(network.lengths)))[locations.edges]
     near = other.snap_points(network.coordinates(locations), tolerance).keep_nearest().point_indices

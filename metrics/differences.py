@@ -6,12 +6,12 @@ import numpy as np
 
 from unraster.array_types import Floats, Mask
 from unraster.graphs.graph import Graph
-from unraster.graphs.topology import subdivided
+from unraster.graphs.topology import subdivide_edges
 from unraster.metrics.box_map import edge_labels_or_blank, iou
 from unraster.metrics.graph_f1 import match_nodes
-from unraster.metrics.triplet_recall import MIN_IOU, recalled
+from unraster.metrics.triplet_recall import MIN_IOU, rank_triplets
 
-NOTHING = "(none)"  # in a pair of labels, this stands for the partner of a missed or an extra node
+NO_LABEL = "(none)"  # in a pair of labels, this stands for the partner of a missed or an extra node
 type Shape = Literal["node", "edge", "box"]
 type Outcome = Literal["right", "missed", "extra", "mislabelled"]
 
@@ -19,7 +19,7 @@ type Outcome = Literal["right", "missed", "extra", "mislabelled"]
 class Mark(NamedTuple):
     """One node, edge or box to draw, and whether it is right."""
 
-    verdict: Outcome
+    outcome: Outcome
     shape: Shape
     points: Floats  # (x, y): (1, 2) of a node, (n, 2) along an edge, or the (2, 2) corners of a box
     text: str = ""
@@ -32,7 +32,7 @@ class Differences(NamedTuple):
     labels: list[tuple[str, str]]  # the true and the predicted label of each node
 
 
-def of_nodes(predicted: Graph, truth: Graph, required: Mask, radius: float) -> Differences:
+def mark_node_differences(predicted: Graph, truth: Graph, required: Mask, radius: float) -> Differences:
     """Compare graphs, such as molecules, whose nodes match within `radius`. Only `required` (N,) ones can be missed."""
     predicted_nodes, true_nodes, _ = match_nodes(predicted.positions, truth.positions, radius)
     partners = dict(zip(predicted_nodes.tolist(), true_nodes.tolist(), strict=True))
@@ -49,7 +49,7 @@ def of_nodes(predicted: Graph, truth: Graph, required: Mask, radius: float) -> D
     return Differences(marks + node_marks, labels)
 
 
-def of_curves(predicted: Graph, truth: Graph, snap: float) -> Differences:
+def mark_curve_differences(predicted: Graph, truth: Graph, snap: float) -> Differences:
     """Compare networks: a piece of curve needs one of the other network within `snap`, and a node within twice that."""
     marks = [
         Mark("right" if is_near else "extra", shape, points)
@@ -67,9 +67,9 @@ def _find_near_pieces(graph: Graph, other: Graph, snap: float) -> list[tuple[Sha
     """List the short pieces of a graph's curves, and then its nodes, each with whether `other` has one near it."""
     from unraster.graphs.kdtree import KDTree  # slow to import, and prediction does without
 
-    pieces = subdivided(graph, snap)
+    pieces = subdivide_edges(graph, snap)
     ends = pieces.positions[pieces.edges]
-    edge_is_near = KDTree(subdivided(other, snap / 4).positions).query(ends.mean(1))[0] <= snap
+    edge_is_near = KDTree(subdivide_edges(other, snap / 4).positions).query(ends.mean(1))[0] <= snap
     node_is_near = KDTree(other.positions).query(graph.positions)[0] <= 2 * snap
     return [
         *(("edge", points[:, :2], is_near) for points, is_near in zip(ends, edge_is_near, strict=True)),
@@ -77,14 +77,14 @@ def _find_near_pieces(graph: Graph, other: Graph, snap: float) -> list[tuple[Sha
     ]
 
 
-def of_scenes(predicted: Graph, truth: Graph) -> Differences:
+def mark_scene_differences(predicted: Graph, truth: Graph) -> Differences:
     """Compare scene graphs: boxes that overlap by half are paired, and triplets are right as for recall at K."""
     partners = _pair_boxes(predicted, truth)
     marks, labels = _mark_nodes(predicted, truth, partners, np.ones(len(truth.labels), bool), "box")
 
     true_predicates = dict(zip(map(tuple, truth.edges.tolist()), edge_labels_or_blank(truth).tolist(), strict=True))
     predicates = edge_labels_or_blank(predicted).tolist()
-    is_in_truth = np.isfinite(recalled(truth, predicted).ranks)
+    is_in_truth = np.isfinite(rank_triplets(truth, predicted).ranks)
     for ends, predicate, is_right in zip(predicted.edges.tolist(), predicates, is_in_truth, strict=True):
         points = predicted.positions[ends]
         true_predicate = true_predicates.get(tuple(partners.get(end, -1) for end in ends), predicate)
@@ -94,7 +94,7 @@ def of_scenes(predicted: Graph, truth: Graph) -> Differences:
             marks.append(Mark("extra", "edge", points, predicate))
         else:
             marks.append(Mark("mislabelled", "edge", points, f"{predicate}, not {true_predicate}"))
-    true_triplets = recalled(predicted, truth)
+    true_triplets = rank_triplets(predicted, truth)
     for edge in np.flatnonzero(np.isinf(true_triplets.ranks)):
         marks.append(Mark("missed", "edge", truth.positions[truth.edges[edge]], str(true_triplets.predicates[edge])))
     return Differences(marks, labels)
@@ -125,7 +125,7 @@ def _mark_nodes(predicted: Graph, truth: Graph, partners: dict[int, int], requir
         partner = partners.get(node)
         if partner is None:
             marks.append(mark("extra", predicted, node, label))
-            labels.append((NOTHING, label))
+            labels.append((NO_LABEL, label))
             continue
         if required[partner]:
             labels.append((true_labels[partner], label))
@@ -135,5 +135,5 @@ def _mark_nodes(predicted: Graph, truth: Graph, partners: dict[int, int], requir
             marks.append(mark("right", predicted, node, label))
     for node in sorted(set(np.flatnonzero(required).tolist()) - set(partners.values())):
         marks.append(mark("missed", truth, node, true_labels[node]))
-        labels.append((true_labels[node], NOTHING))
+        labels.append((true_labels[node], NO_LABEL))
     return Differences(marks, labels)

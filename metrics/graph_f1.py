@@ -65,7 +65,7 @@ class MatchCounts(NamedTuple):
         }
 
 
-def compare(predicted: Graph, truth: Graph, required: Mask, radius: float) -> MatchCounts:
+def compare_graphs(predicted: Graph, truth: Graph, required: Mask, radius: float) -> MatchCounts:
     """Match nodes one to one within `radius`, and count the hits and mistakes among nodes and edges.
 
     Only the true nodes marked in `required` (N,), and the edges between them, must be found. Finding the others

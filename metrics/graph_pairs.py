@@ -10,11 +10,11 @@ import numpy as np
 from unraster.array_types import Floats
 from unraster.graphs.coordinates.affine import PIXEL
 from unraster.graphs.graph import Graph
-from unraster.graphs.merge_duplicates import as_network
-from unraster.graphs.topology import clipped, contracted, sort_by_position
+from unraster.graphs.merge_duplicates import merge_duplicate_curves
+from unraster.graphs.topology import clip_to_box, contract_chains, sort_by_position
 from unraster.metrics.apls import SPACENET_SNAP, default_snap
 from unraster.metrics.graph_f1 import MOLECULE_DEPTH, MOLECULE_RADIUS
-from unraster.metrics.shortest_paths import Routes
+from unraster.metrics.shortest_paths import CurveNetwork
 
 _SNAP_SHARE = 0.01  # of the truth's longest side, where nothing tells how large a pixel is
 _SPACING_IN_SNAPS = 10
@@ -58,7 +58,7 @@ class GraphPair:
             graph = replace(graph, node_scores=np.nan_to_num(graph.node_scores, nan=1))
         if graph.edge_scores is not None:
             graph = replace(graph, edge_scores=np.nan_to_num(graph.edge_scores, nan=1))
-        return sort_by_position(replace(graph, directed=True)) if self.is_scene else as_network(graph)
+        return sort_by_position(replace(graph, directed=True)) if self.is_scene else merge_duplicate_curves(graph)
 
     def suggest_snap(self) -> float:
         """Return the snap distance that suits this pair, by its pixel size if that is known."""
@@ -79,8 +79,8 @@ class GraphPair:
         truth = self.truth
         if settings.crop and len(truth.edges):
             margin = usual_snap + (0 if truth.radii is None else np.median(truth.radii))
-            cropped = clipped(self.predicted, truth.points.min(0) - margin, truth.points.max(0) + margin)
-            self.predicted = contracted(cropped)
+            cropped = clip_to_box(self.predicted, truth.points.min(0) - margin, truth.points.max(0) + margin)
+            self.predicted = contract_chains(cropped)
 
     @property
     def graphs(self) -> tuple[Graph, Graph]:
@@ -88,18 +88,18 @@ class GraphPair:
         return self.predicted, self.truth
 
     @cached_property
-    def networks(self) -> tuple[Routes, Routes]:
+    def networks(self) -> tuple[CurveNetwork, CurveNetwork]:
         """The predicted and the true curves, with only junctions and ends as nodes."""
-        return Routes.along(self.predicted), Routes.along(self.truth)
+        return CurveNetwork.from_graph(self.predicted), CurveNetwork.from_graph(self.truth)
 
     @cached_property
-    def networks_in_metres(self) -> tuple[Routes, Routes]:
+    def networks_in_metres(self) -> tuple[CurveNetwork, CurveNetwork]:
         """The predicted and the true curves, scaled so that the usual snap is SpaceNet's 5 m."""
         if self.metre == 1:
             return self.networks
 
-        def to_metres(network: Routes) -> Routes:
-            return Routes(network.graph.mapped(lambda points: points / self.metre))
+        def to_metres(network: CurveNetwork) -> CurveNetwork:
+            return CurveNetwork(network.graph.map_points(lambda points: points / self.metre))
 
         predicted, truth = self.networks
         return to_metres(predicted), to_metres(truth)

@@ -15,7 +15,7 @@ from unraster.graphs.kdtree import KDTree
 from unraster.runtime.device import to_device
 
 if TYPE_CHECKING:
-    from unraster.metrics.pooled import Means
+    from unraster.metrics.pooled import MeanMetric
 
 MAX_VALID_PENETRATION = 0.005  # metres
 _CONTACT_DISTANCE = 0.01  # metres
@@ -40,14 +40,14 @@ class GraspPrediction(NamedTuple):
         return hand.pose(to_device(self.grasps, device)), cloud
 
 
-def build_grasp_metrics(hand: Hand) -> dict[str, Means]:
+def build_grasp_metrics(hand: Hand) -> dict[str, MeanMetric]:
     """Return the metrics by name. Each is updated with lists of `GraspPrediction`."""
-    from unraster.metrics.pooled import Means  # Ignite is slow to import, and prediction does without
+    from unraster.metrics.pooled import MeanMetric  # Ignite is slow to import, and prediction does without
 
     return {
-        "penetration": Means(partial(_score_penetration, hand), "penetration", "max_penetration"),
-        "q1": Means(partial(_score_q1, hand), "q1", "valid_q1"),
-        "diversity": Means(
+        "penetration": MeanMetric(partial(_score_penetration, hand), "penetration", "max_penetration"),
+        "q1": MeanMetric(partial(_score_q1, hand), "q1", "valid_q1"),
+        "diversity": MeanMetric(
             partial(_score_diversity, hand), "translation_variance", "joint_variance", "joint_entropy", "distinct"
         ),
     }

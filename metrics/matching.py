@@ -7,10 +7,10 @@ from torch import Tensor
 
 from unraster.array_types import Floats
 from unraster.dataloading.matching.results import Match
-from unraster.metrics.pooled import Pooled
+from unraster.metrics.pooled import SumMetric
 
 
-def create_matcher_metric(tolerance: float) -> Pooled:
+def create_matcher_metric(tolerance: float) -> SumMetric:
     """Create a metric of lists of `Match`, with distances in radar pixels.
 
     It gives the mean `error`, the share of matches `within` the tolerance, and the `centre_error` of a matcher that
@@ -26,10 +26,10 @@ def create_matcher_metric(tolerance: float) -> Pooled:
         count, error, within, centre_error = sums
         return {"error": error / count, "within": within / count, "centre_error": centre_error / count}
 
-    return Pooled(sum_errors, compute_means)
+    return SumMetric(sum_errors, compute_means)
 
 
-def create_filter_metric(threshold: float) -> Pooled:
+def create_filter_metric(threshold: float) -> SumMetric:
     """Create a metric of `FilterTask.predictions`: the accuracy, precision, recall and F1 of finding good matches."""
 
     def count_outcomes(predictions: Mapping[str, Tensor]) -> list[int]:
@@ -45,4 +45,4 @@ def create_filter_metric(threshold: float) -> Pooled:
             "f1": 2 * true_positives / max(2 * true_positives + false_positives + false_negatives, 1),
         }
 
-    return Pooled(count_outcomes, compute_scores)
+    return SumMetric(count_outcomes, compute_scores)

@@ -57,9 +57,9 @@ def create_scorer(name: str, channels: int, config: MultitaskScore) -> Scorer:
 
 def create_metric(name: str, scorer: Scorer) -> Metric:
     """Create an Ignite metric of lists of `DensePrediction`, which gives the map's scores as `<name>_<score>`."""
-    from unraster.metrics.pooled import Pooled
+    from unraster.metrics.pooled import SumMetric
 
-    return Pooled(
+    return SumMetric(
         lambda predictions: sum(scorer.sum_image(predicted[name], true[name]) for _, predicted, true in predictions),
         lambda sums: {f"{name}_{score}": value for score, value in scorer.compute_scores(sums).items()},
     )

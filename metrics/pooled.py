@@ -13,7 +13,7 @@ from unraster.runtime.distributed.collectives import all_gather
 type Sums = NDArray[np.float64]
 
 
-class Pooled(Metric):
+class SumMetric(Metric):
     """Scores that follow from sums over all batches.
 
     `batch_sums` takes the evaluator's output and returns an array of sums, or None if it has nothing to add.
@@ -40,7 +40,7 @@ class Pooled(Metric):
             return {name: float(value) for name, value in self._to_scores(np.sum(sums_by_rank, 0)).items()}
 
 
-class Means(Metric):
+class MeanMetric(Metric):
     """Means over the samples in the evaluator's output, which is a list.
 
     `measure` returns a sample's value for each of `names`. A name that begins with `max_` gets the maximum instead.
@@ -51,7 +51,7 @@ class Means(Metric):
         self._names = names
         super().__init__()
 
-    def of(self, sample: Any) -> dict[str, float]:
+    def measure_sample(self, sample: Any) -> dict[str, float]:
         """Return one sample's values by name, without adding them to the metric."""
         return dict(zip(self._names, map(float, self._measure(sample)), strict=True))
 
@@ -59,7 +59,7 @@ class Means(Metric):
         self._samples: list[dict[str, float]] = []
 
     def update(self, output: Any) -> None:
-        self._samples += [self.of(sample) for sample in output]
+        self._samples += [self.measure_sample(sample) for sample in output]
 
     def compute(self) -> dict[str, float]:
         samples = [sample for rank_samples in all_gather(self._samples) for sample in rank_samples]

@@ -4,8 +4,8 @@ from typing import Any
 
 from ignite.metrics import Metric
 
-from unraster.metrics.box_map import Detections, average_precision, detect, node_boxes
-from unraster.metrics.triplet_recall import Recalled, recalled, recalls
+from unraster.metrics.box_map import BoxMatches, average_precision, match_boxes, node_boxes
+from unraster.metrics.triplet_recall import TripletRanks, compute_recalls, rank_triplets
 from unraster.runtime.distributed.collectives import all_gather
 
 
@@ -16,14 +16,16 @@ class SceneScores(Metric):
     """
 
     def reset(self) -> None:
-        self._images: list[tuple[Recalled, Detections]] = []
+        self._images: list[tuple[TripletRanks, BoxMatches]] = []
 
     def update(self, output: Any) -> None:
         for candidates, truth in output:
-            self._images.append((recalled(candidates, truth), detect(node_boxes(candidates, 1), node_boxes(truth, 1))))
+            self._images.append(
+                (rank_triplets(candidates, truth), match_boxes(node_boxes(candidates, 1), node_boxes(truth, 1)))
+            )
 
     def compute(self) -> dict[str, float]:
         triplets, boxes = zip(*(image for of_rank in all_gather(self._images) for image in of_rank), strict=True)
         node_map, node_mar = average_precision(boxes)
-        scores = recalls(triplets) | {"node_map": node_map, "node_mar": node_mar}
+        scores = compute_recalls(triplets) | {"node_map": node_map, "node_mar": node_mar}
         return {f"candidate_{name}": value for name, value in scores.items()}

@@ -12,7 +12,7 @@ from unraster.metrics import box_map, triplet_recall
 from unraster.metrics.apls import apls, harmonic_mean
 from unraster.metrics.apls_sat2graph import SAT2GRAPH_SNAP, apls_sat2graph
 from unraster.metrics.coverage import coverage
-from unraster.metrics.graph_f1 import MatchCounts, compare
+from unraster.metrics.graph_f1 import MatchCounts, compare_graphs
 from unraster.metrics.graph_pairs import GraphPair, longest_side
 from unraster.metrics.smd import smd
 from unraster.metrics.topo import MATCH_RADIUS, topo
@@ -34,11 +34,11 @@ _SCORE_NAMES = {
     "coverage": ("correctness", "completeness"),
     "f1": ("junction_f1", *MatchCounts().scores(radius=1), *MatchCounts().precision_and_recall()),
     "map": ("node_map", "node_mar", "edge_map", "edge_mar", "mar"),
-    "recall": tuple(triplet_recall.recalls([])),
+    "recall": tuple(triplet_recall.compute_recalls([])),
 }
 
 
-def curve_metrics(pairs: Pairs) -> list[str]:
+def curve_metric_names(pairs: Pairs) -> list[str]:
     """Name the metrics that suit these pairs and look only at the curves, not at how a file cuts them into edges."""
     if all(graph.axes == 2 for pair in pairs for graph in pair.graphs):
         return [*PATH_METRICS, "smd", "coverage"]
@@ -51,7 +51,7 @@ def default_metric_names(pairs: Pairs) -> list[str]:
         return ["recall", "map"]
     if any(pair.is_molecule for pair in pairs):
         return ["f1"]
-    names = [*curve_metrics(pairs), "f1"]
+    names = [*curve_metric_names(pairs), "f1"]
     if all(len(graph.edges) <= _MAX_EDGES_FOR_MAP for pair in pairs for graph in pair.graphs):
         names.append("map")
     return names
@@ -67,7 +67,7 @@ def resolve_metric_name(name: str) -> str:
     raise InputError(f"--metrics: there is no metric {name!r}. {suggest_name(name, METRICS.names())}")
 
 
-def scores(pairs: Pairs, names: Sequence[str]) -> dict[str, float]:
+def compute_scores(pairs: Pairs, names: Sequence[str]) -> dict[str, float]:
     """Compute the metrics called `names` over all pairs, and return their scores by name."""
     results: dict[str, float] = {}
     for metric in tqdm(names, "Scoring", unit="metric", delay=5, leave=False):
@@ -75,7 +75,7 @@ def scores(pairs: Pairs, names: Sequence[str]) -> dict[str, float]:
     return results
 
 
-def tolerances(pairs: Pairs, names: Sequence[str]) -> dict[str, str]:
+def describe_tolerances(pairs: Pairs, names: Sequence[str]) -> dict[str, str]:
     """Describe the tolerances that the metrics called `names` use, each with its unit, for printing."""
 
     def with_units(length: Callable[[GraphPair], float]) -> str:
@@ -192,7 +192,7 @@ def _score_f1(pairs: Pairs) -> dict[str, float]:
         for (predicted, truth), pair in zip(graphs, pairs, strict=True):
             heights = truth.positions[:, -1]
             required = heights >= heights.max(initial=-np.inf) - depth
-            counts.append(compare(predicted, truth, required, pair.radius))
+            counts.append(compare_graphs(predicted, truth, required, pair.radius))
         return MatchCounts(*np.sum(counts, 0).tolist())
 
     all_nodes = count_matches([pair.graphs for pair in pairs])
@@ -226,7 +226,7 @@ def _average_precision(pairs: Pairs, to_boxes: Callable[[Graph, float], box_map.
         if not pair.is_scene and not both_labelled:
             predicted = predicted._replace(labels=np.full(len(predicted.labels), ""))
             truth = truth._replace(labels=np.full(len(truth.labels), ""))
-        images.append(box_map.detect(predicted, truth))
+        images.append(box_map.match_boxes(predicted, truth))
     return box_map.average_precision(images)
 
 
@@ -235,4 +235,6 @@ def _score_recall(pairs: Pairs) -> dict[str, float]:
     labelled = [pair for pair in pairs if len(pair.truth.edges)]
     if any(pair.truth.boxes is None for pair in labelled):
         raise InputError("--metrics recall is for scene graphs, and these true nodes have no box. Leave it out.")
-    return triplet_recall.recalls([triplet_recall.recalled(pair.predicted, pair.truth) for pair in labelled])
+    return triplet_recall.compute_recalls(
+        [triplet_recall.rank_triplets(pair.predicted, pair.truth) for pair in labelled]
+    )

@@ -11,8 +11,8 @@ from scipy.sparse.csgraph import dijkstra
 from unraster.array_types import Floats, Ints, Mask
 from unraster.graphs.graph import Graph
 from unraster.graphs.kdtree import KDTree
-from unraster.graphs.polylines import enumerate_runs, norms, project
-from unraster.graphs.topology import contracted, expanded, sort_by_position, sparse
+from unraster.graphs.polylines import enumerate_runs, norms, project_onto_segments
+from unraster.graphs.topology import adjacency_matrix, contract_chains, expand_bends, sort_by_position
 
 _MAX_TABLE_ENTRIES = 2_000_000  # of a table of distances that is held at one time
 _SOURCES_PER_BLOCK = 64
@@ -42,7 +42,7 @@ class SnappedPoints(NamedTuple):
         return SnappedPoints(self.point_indices[rows], self.locations.select(rows))
 
 
-class Routes:
+class CurveNetwork:
     """The curves of a graph. The edges' directions and the isolated nodes are ignored."""
 
     def __init__(self, graph: Graph) -> None:
@@ -51,9 +51,9 @@ class Routes:
         self.lengths = self.paths.lengths
 
     @classmethod
-    def along(cls, graph: Graph) -> Routes:
+    def from_graph(cls, graph: Graph) -> CurveNetwork:
         """Return the network between a graph's junctions and ends, the same however its file ordered or cut it."""
-        return cls(contracted(sort_by_position(expanded(graph))))
+        return cls(contract_chains(sort_by_position(expand_bends(graph))))
 
     def cuts(self, num_parts: Ints) -> Locations:
         """Return the locations that cut each edge into `num_parts` (E,) equal parts. There are none for 0 or 1."""
@@ -75,7 +75,7 @@ class Routes:
 
     def coordinates(self, locations: Locations) -> Floats:
         """Return the points (n, D) at these locations."""
-        return self.paths.at(locations.edges, locations.offsets)
+        return self.paths.points_at(locations.edges, locations.offsets)
 
     def directions(self, locations: Locations) -> Floats:
         """Return the unit tangents (n, D) at these locations."""
@@ -96,7 +96,7 @@ class Routes:
 
         point_indices = pairs["i"]
         starts = starts[pairs["j"]]
-        fractions, gaps = project(points[point_indices], paths.points[starts], paths.points[starts + 1])
+        fractions, gaps = project_onto_segments(points[point_indices], paths.points[starts], paths.points[starts + 1])
         gap_lengths = norms(gaps)
         order = np.lexsort((starts, gap_lengths, point_indices))
         order = order[gap_lengths[order] <= radius]
@@ -152,7 +152,7 @@ class Routes:
         lengths = np.tile(self.lengths, 2)
         order = np.argsort(lengths, kind="stable")
         shortest = order[np.unique(pairs[order] @ (num_nodes, 1), return_index=True)[1]]
-        return sparse(pairs[shortest], lengths[shortest] + 1e-12, num_nodes)
+        return adjacency_matrix(pairs[shortest], lengths[shortest] + 1e-12, num_nodes)
 
 
 def split_into_blocks(rows: Ints, num_columns: int) -> Iterator[Ints]:

@@ -5,12 +5,12 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from unraster.array_types import Floats
-from unraster.metrics.shortest_paths import Locations, Routes
+from unraster.metrics.shortest_paths import CurveNetwork, Locations
 
 _NUM_POINTS = 100
 
 
-def smd(predicted: Routes, truth: Routes, extent: float) -> float:
+def smd(predicted: CurveNetwork, truth: CurveNetwork, extent: float) -> float:
     """Return the least mean squared distance between points spread along both networks, with `extent` as the unit.
 
     Lower is better. It is 0 for two empty graphs, and 1 if only one is empty.
@@ -22,7 +22,7 @@ def smd(predicted: Routes, truth: Routes, extent: float) -> float:
     return float(costs[linear_sum_assignment(costs)].mean())
 
 
-def _sample_points(network: Routes) -> Floats:
+def _sample_points(network: CurveNetwork) -> Floats:
     """Return points at equal steps along all edges in turn."""
     edge_ends = network.lengths.cumsum()
     edge_starts = edge_ends - network.lengths

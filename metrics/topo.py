@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from unraster.array_types import Floats, Ints, Mask
 from unraster.graphs.kdtree import KDTree
-from unraster.metrics.shortest_paths import Locations, Routes
+from unraster.metrics.shortest_paths import CurveNetwork, Locations
 
 LARGE_TILE = 1100  # the side from which Sat2Graph's programs use their city-scale settings
 
@@ -25,7 +25,7 @@ _SAMPLE_ANGLE = 0.29
 _HIGH_PRECISION = 0.9  # a seed with this precision counts even beside a better one
 
 
-def topo(predicted: Routes, truth: Routes, extent: float) -> tuple[float, float]:
+def topo(predicted: CurveNetwork, truth: CurveNetwork, extent: float) -> tuple[float, float]:
     """Return TOPO's precision and recall, on a tile whose side is `extent`. Two empty graphs score 1."""
     seeds = _place_seeds(truth)
     if not len(seeds.edges):
@@ -49,7 +49,7 @@ def topo(predicted: Routes, truth: Routes, extent: float) -> tuple[float, float]
     return float(precisions[keep].mean()), float(recalls[keep].sum() / len(seeds.edges))
 
 
-def _place_seeds(network: Routes) -> Locations:
+def _place_seeds(network: CurveNetwork) -> Locations:
     lengths = network.lengths
     counts = np.where(lengths >= _SEED_SPACING / 2, np.maximum(lengths // _SEED_SPACING, 1), 0).astype(np.int64)
     if not counts.any():  # if all roads are short, those must do
@@ -61,7 +61,9 @@ def _are_parallel(directions: Floats, others: Floats, limit: float) -> Mask:
     return 1 - np.abs((directions * others).sum(1)) < limit
 
 
-def _fit_marbles_to_holes(predicted: Routes, marbles: Locations, truth: Routes, holes: Locations) -> csr_array:
+def _fit_marbles_to_holes(
+    predicted: CurveNetwork, marbles: Locations, truth: CurveNetwork, holes: Locations
+) -> csr_array:
     """Return which marbles are near and parallel to which holes, (marbles, holes)."""
     marble_tree = KDTree(predicted.coordinates(marbles))
     pairs = marble_tree.sparse_distance_matrix(KDTree(truth.coordinates(holes)), MATCH_RADIUS, output_type="ndarray")
@@ -88,7 +90,7 @@ def _score_seed(fits: csr_array, marbles: Ints, holes: Ints) -> tuple[float, flo
     return count_matches(2) / len(marbles), count_matches(1) / len(holes)
 
 
-def _suppress_close_seeds(predicted: Routes, seeds: Locations, precisions: Floats) -> Mask:
+def _suppress_close_seeds(predicted: CurveNetwork, seeds: Locations, precisions: Floats) -> Mask:
     """Mark the seeds to keep, so that one predicted road does not stand for two true ones side by side."""
     neighbours = predicted.reachable(seeds, seeds, 2 * MATCH_RADIUS)
     keep = np.zeros(len(precisions), bool)

@@ -83,7 +83,7 @@ def choose_threads(local_ranks: int = 1, *, launched: bool = False) -> None:
         os.environ["OMP_NUM_THREADS"] = str(threads)
 
 
-def most_threads() -> int:
+def max_threads() -> int:
     """Return PyTorch's default number of threads, within the usable cores. It is 0 if the user has set the number."""
     return min(int(os.environ.get(_DEFAULT_THREADS_VARIABLE, 0)), usable_cores())
 

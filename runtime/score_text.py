@@ -7,7 +7,7 @@ from typing import Any
 
 
 def describe_scoring(scored_on: Mapping[str, Any]) -> str:
-    """Return the data and the settings that `Task.scored_on` gives, as a sentence."""
+    """Return the data and the settings that `Task.describe_scored_data` gives, as a sentence."""
     samples = "1 sample" if scored_on["samples"] == 1 else f"{scored_on['samples']} samples"
     settings = [
         f"{name} {value:g}" if isinstance(value, float) else f"{name} {value}"

@@ -16,7 +16,7 @@ class TableError(ValueError):
     """A fault in a table. The caller adds the file's name to the message."""
 
 
-def plain(name: str) -> str:
+def normalise_column_name(name: str) -> str:
     """Return a column's name in lower case, with only its letters and digits."""
     return re.sub(r"[\W_]", "", name.lower())
 
@@ -33,7 +33,7 @@ def read_table(path: Path, key_columns: Collection[str], wanted: str) -> tuple[l
         reader = _csv_reader(chain(file, ["\n", "\n"]), separator)
         rows: list[Row] = []
         for cells in reader:
-            if not any(map(str.strip, cells)) or [plain(cell) for cell in cells] == columns:
+            if not any(map(str.strip, cells)) or [normalise_column_name(cell) for cell in cells] == columns:
                 continue  # a blank line, or the header again
             line = header_line + reader.line_num
             if any(map(str.strip, cells[len(columns) :])):
@@ -51,7 +51,7 @@ def _read_header(lines: Iterator[str], key_columns: Collection[str], wanted: str
     """Consume `lines` up to the header, and return its line number, its separator and its columns."""
     for number, line in enumerate(lines, 1):
         separator = max(_SEPARATORS, key=line.count)
-        columns = [plain(name) for cells in _csv_reader([line], separator) for name in cells]
+        columns = [normalise_column_name(name) for cells in _csv_reader([line], separator) for name in cells]
         if set(columns) & set(key_columns):
             if repeated := [name for name in columns if name and columns.count(name) > 1]:
                 raise TableError(f"two of its columns are called {repeated[0]}. Remove or rename one")
@@ -63,7 +63,7 @@ def _csv_reader(lines: Iterable[str], separator: str) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True)
 
 
-def words_of(line: str) -> list[str]:
+def split_values(line: str) -> list[str]:
     """Split a line into its values. A comma between digits is a decimal comma if the line has another separator."""
     line = line.strip()
     other_separator = re.search(r"[^\s,]\s+[^\s,]|;", line)
@@ -84,11 +84,11 @@ def is_missing(cell: str) -> bool:
     return cell.strip() in ("", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
 
 
-def as_text(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Put an apostrophe before `text` if a spreadsheet would run it as a formula."""
     return "'" + text if text.startswith(tuple(_ESCAPED_STARTS)) else text
 
 
-def from_text(cell: str) -> str:
-    """Remove the apostrophe that `as_text` has added."""
+def unescape_formula(cell: str) -> str:
+    """Remove the apostrophe that `escape_formula` has added."""
     return cell[1:] if cell.startswith("'") and cell[1:2] in _ESCAPED_STARTS else cell

@@ -74,7 +74,7 @@ class GraphOnImage(Protocol):
     def graph(self) -> Graph:
         """The graph, in the coordinates in which it is written to files."""
 
-    def showing(self, graph: Graph, /) -> GraphOnImage:
+    def with_graph(self, graph: Graph, /) -> GraphOnImage:
         """Return a copy with another graph, such as a subgraph, over the same image."""
 
     def draw(self, axes: Axes, /) -> None:
@@ -105,9 +105,9 @@ class Application:
     # The subfolders that `demo` generates. The demo refuses to start if one exists.
     demo_folders: ClassVar[tuple[str, ...]] = ("data", "unseen")
     # Whether `predict` obeys `overwrite` and `skip_existing` itself. If not, the command checks `request.out` for it.
-    checks_outputs: ClassVar[bool] = False
+    handles_existing_outputs: ClassVar[bool] = False
     # The names of the task's metrics that `evaluate` leaves out, because `final_scores` replaces them.
-    estimates: ClassVar[tuple[str, ...]] = ()
+    estimated_metrics: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, task: Any) -> None:
         self.task = task
@@ -166,7 +166,7 @@ class Application:
         """Turn an `Example.picture` into an interactive panel of the report. With None, the report uses `draw`."""
         return None
 
-    def contact_sheet(self, examples: Sequence[Example], caption: str = "", footnote: str = "") -> bytes:
+    def draw_contact_sheet(self, examples: Sequence[Example], caption: str = "", footnote: str = "") -> bytes:
         """Draw the examples in a grid of four columns, with red titles for wrong ones, and return it as a PNG."""
         from matplotlib.figure import Figure
 

@@ -40,7 +40,7 @@ class Task[TaskConfig: Config, Batch](ABC):
         to start training:  datasets, load_state_dict (on a resume), build_model, parameter_groups, metrics, attach
         training step:      collate, passes, counts of all passes, then forward and losses of each
         validation batch:   collate, passes, then forward, losses, counts and predictions of each
-        to predict:         load_state_dict, build_model, for_prediction
+        to predict:         load_state_dict, build_model, prepare_for_inference
 
     Prediction opens no dataset, so whatever the model must know about the data belongs in `state_dict`. A batch is any
     nest of tensors in tuples, lists, mappings and dataclasses. Raise `InputError` for a user's mistake, and it is
@@ -54,7 +54,7 @@ class Task[TaskConfig: Config, Batch](ABC):
     # The validation score that picks best.pt, as `max:NAME` or `min:NAME`, unless `train.monitor` names another.
     monitor = "min:loss"
     # The keys of `data` that the weights depend on. Like all of `model`, they cannot be overridden after training.
-    fixed_keys: ClassVar[tuple[str, ...]] = ()
+    fixed_data_keys: ClassVar[tuple[str, ...]] = ()
     # Terms of `losses` that have no gradient, such as an accuracy. They are logged, but are no part of `loss`.
     gauges: Sequence[str] = ()
 
@@ -137,7 +137,7 @@ class Task[TaskConfig: Config, Batch](ABC):
         It runs under autocast. `model` may be wrapped in DistributedDataParallel, so use none of its attributes.
         """
 
-    def for_prediction(self, net: nn.Module) -> nn.Module:
+    def prepare_for_inference(self, net: nn.Module) -> nn.Module:
         """Return a loaded model in its fastest form, such as with fused layers. It is never trained or saved again."""
         return net
 
@@ -197,7 +197,7 @@ class Task[TaskConfig: Config, Batch](ABC):
         """Return the tolerances and thresholds that the metrics now use, by name. They are shown beside every score."""
         return {}
 
-    def scored_on(self, samples: int, path: Path | None = None) -> dict[str, Any]:
+    def describe_scored_data(self, samples: int, path: Path | None = None) -> dict[str, Any]:
         """Describe what was scored, and how: the data in `path` or else the validation data, and `score_settings`."""
         data = self.config.data
         path = path or data.val_path

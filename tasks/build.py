@@ -30,10 +30,10 @@ class TrainingSetup(NamedTuple):
     checkpoint: Checkpoint | None  # to resume from; only the task's own state has been loaded from it
 
 
-def open_task(config: Config, folder: RunFolder, resume: str | None) -> TrainingSetup:
+def prepare_training(config: Config, folder: RunFolder, resume: str | None) -> TrainingSetup:
     """Create the task, its datasets and its model, and find the checkpoint that `resume` names. All ranks call it."""
     # Rank 0 sends it to the others, as their view of a shared folder can be a minute old.
-    checkpoint = collectives.run_on_rank0(lambda: folder.starting_point(resume))
+    checkpoint = collectives.run_on_rank0(lambda: folder.find_starting_checkpoint(resume))
     if checkpoint and config.train.max_minutes is None:
         _restore_thread_count(checkpoint)
     choose_kernels(deterministic=config.train.deterministic, autotune=config.train.autotune)
@@ -95,7 +95,7 @@ def _build_seeded(task: Task[Any, Any]) -> nn.Module:
 
 def _restore_thread_count(checkpoint: Checkpoint) -> None:
     """Use as many CPU threads as the run did before, if possible: with another number, sums would round differently."""
-    available = 0 < checkpoint["threads"] <= cpu_threads.most_threads()
+    available = 0 < checkpoint["threads"] <= cpu_threads.max_threads()
     if available and checkpoint["ranks"] == collectives.world_size():
         torch.set_num_threads(checkpoint["threads"])
 

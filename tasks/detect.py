@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from unraster.configs.loader import read_overrides
 from unraster.configs.schema import as_list
-from unraster.dataloading.io.folders import TRAINING, LabelSearch, Sample, find_layout, subfolder
+from unraster.dataloading.io.folders import TRAINING_FOLDERS, LabelSearch, Sample, find_layout, find_subfolder
 from unraster.errors import InputError
 from unraster.jobs import JOBS
 from unraster.registry import Registry
@@ -68,7 +68,7 @@ def _answers(path: Path, overrides: Sequence[str]) -> Iterator[str | None]:
     if not path.is_dir():
         yield from (detector.task_of_file(path) for detector in detectors)
         return
-    folder = subfolder(path, TRAINING) or path
+    folder = find_subfolder(path, TRAINING_FOLDERS) or path
     names = {entry.name.lower() for entry in folder.iterdir()}
     yield from (detector.task_of_folder(folder, names) for detector in detectors)
     for file in sorted(folder.glob("[!.]*")):

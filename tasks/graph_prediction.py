@@ -10,15 +10,15 @@ from unraster.errors import InputError
 from unraster.graphs.formats import graph_format
 from unraster.graphs.graph import Graph
 from unraster.graphs.writing import (
-    PICTURE,
+    PICTURE_SUFFIX,
     GraphPrediction,
-    checked_suffix,
-    graph_destinations,
-    loss_note,
+    format_lost_features,
+    name_graph_files,
     write_graphs,
 )
 from unraster.runtime.distributed import collectives
 from unraster.runtime.files import write_bytes
+from unraster.runtime.output_names import require_suffix
 from unraster.tasks.application import Request
 from unraster.tasks.prediction import Output, PredictionRunner, PredictItem, WorkItem
 from unraster.tasks.sharding import ReportProgress
@@ -33,7 +33,7 @@ class GraphResult(NamedTuple):
 
 def to_graph_result(prediction: GraphPrediction, output: Output) -> tuple[Output, GraphResult]:
     """Reduce a prediction to what its `output` needs, in the form that `GraphPredictionRunner` takes."""
-    if output.path.suffix.lower() != PICTURE:
+    if output.path.suffix.lower() != PICTURE_SUFFIX:
         return output, GraphResult(prediction.graph, None)
     png = io.BytesIO()
     prediction.save_picture(png)
@@ -44,12 +44,12 @@ class GraphPredictionRunner(PredictionRunner):
     """A runner that writes graphs in the format of the suffix of `--out`, which must be one of `suffixes`."""
 
     def __init__(self, request: Request, suffixes: Sequence[str]) -> None:
-        checked_suffix(request.out, suffixes)
+        require_suffix(request.out, suffixes)
         super().__init__(request, shared=graph_format(request.out).holds_several)
         self._lost_features: set[str] = set()  # what the format could not hold
         self._empty_graphs = 0
 
-    def deliver(
+    def run_and_summarise(
         self, items: list[WorkItem], predict: PredictItem, read: Iterable[Path], notes: Callable[[], list[str]] = list
     ) -> str:
         """Call `run` and return the `summary`. `predict` gives results of `to_graph_result`.
@@ -64,12 +64,12 @@ class GraphPredictionRunner(PredictionRunner):
         if empty_graphs := sum(empty_by_rank):
             lines.append(f"Nothing was found in {empty_graphs} of them, so their graphs are empty.")
         if lost_features := set().union(*lost_by_rank):
-            lines.append(loss_note(lost_features, self._request.out))
-        return self.summary(f"{len(self.written)} graph(s)", [*lines, *notes()])
+            lines.append(format_lost_features(lost_features, self._request.out))
+        return self.summarise(f"{len(self.written_paths)} graph(s)", [*lines, *notes()])
 
     def _write(self, results: Iterable[GraphResult], path: Path) -> None:
         results = self._count_empty(results)
-        if path.suffix.lower() == PICTURE:
+        if path.suffix.lower() == PICTURE_SUFFIX:
             (result,) = results
             write_bytes(path, result.picture or b"")
         else:
@@ -108,12 +108,12 @@ def predict_images(
         option = request.option_name("index")
         raise InputError(f"{option} picks samples from a file of many. Name the images that you want instead.")
     runner = GraphPredictionRunner(request, suffixes)
-    images = runner.checked(request.inputs, lambda path: find_images(path).items())
-    paths = graph_destinations(request.out, [name for name, _ in images])
+    images = runner.check_inputs(request.inputs, lambda path: find_images(path).items())
+    paths = name_graph_files(request.out, [name for name, _ in images])
     unsized = [WorkItem(files[0], 0, [Output(path)], files) for (_, files), path in zip(images, paths, strict=True)]
-    items = runner.checked(unsized, lambda item: [item._replace(size=size_of(item.input))])
+    items = runner.check_inputs(unsized, lambda item: [item._replace(size=size_of(item.input))])
 
     def predict_item(item: WorkItem, report_progress: ReportProgress) -> list[tuple[Output, GraphResult]]:
         return [to_graph_result(predict(item.input, report_progress), item.outputs[0])]
 
-    return runner.deliver(items, predict_item, read=(file for _, files in images for file in files))
+    return runner.run_and_summarise(items, predict_item, read=(file for _, files in images for file in files))

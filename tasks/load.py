@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from unraster.configs.loader import load_stored_config
-from unraster.configs.relocation import relocated
+from unraster.configs.relocation import relocate_config
 from unraster.errors import InputError
 from unraster.runtime.device import compute_dtype, find_device
 from unraster.runtime.run.checkpoints import find_checkpoint, load_checkpoint
@@ -49,7 +49,7 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
     if config.model != as_trained.model:
         raise InputError(f"{path}: its weights fix the model keys, so leave them out of --override.")
     task = make_task(config, find_device(device))
-    for key in task.fixed_keys:
+    for key in task.fixed_data_keys:
         if getattr(config.data, key) != getattr(as_trained.data, key):
             raise InputError(f"{path}: its weights fix data.{key}, so leave that out of --override.")
 
@@ -64,7 +64,7 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
             f"{path} does not fit the model of {config.task}: {mismatches} "
             "Use the code that it was trained with, which is in its run's code.zip."
         ) from None
-    net = task.for_prediction(net.eval().requires_grad_(False)).to(task.device)
+    net = task.prepare_for_inference(net.eval().requires_grad_(False)).to(task.device)
     val_fingerprint = checkpoint["data"].get("validation") if config.data.val_path == as_trained.data.val_path else None
     return TrainedModel(path, task, net, compute_dtype(config.train.precision, task.device), val_fingerprint)
 
@@ -82,7 +82,7 @@ def find_run_folder(checkpoint_path: Path) -> Path | None:
 def _adapt_to_inference(stored: dict[str, Any], path: Path) -> dict[str, Any]:
     """Return a stored config without the settings that suited only training, or only the machine that it ran on."""
     if run_folder := find_run_folder(path):
-        stored = relocated(stored, run_folder)
+        stored = relocate_config(stored, run_folder)
     train = stored["train"]
     if train["precision"] != "fp32":
         train["precision"] = "auto"  # the stored one may be emulated or missing on this machine

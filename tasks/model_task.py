@@ -47,7 +47,7 @@ class ModelTask[TaskConfig: Config, Batch](Task[TaskConfig, Batch]):
         else:
             super().compile(model, mode)
 
-    def for_prediction(self, net: nn.Module) -> nn.Module:
+    def prepare_for_inference(self, net: nn.Module) -> nn.Module:
         if isinstance(net, TaskModel):
             net.optimize_for_inference()
         return net

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from unraster.errors import OUT_OF_MEMORY, InputError
-from unraster.graphs.writing import NAME, checked_suffix, span_of
 from unraster.runtime.distributed import collectives
 from unraster.runtime.files import require_new, require_not_inputs
+from unraster.runtime.output_names import NAME_PLACEHOLDER, format_path_range, require_suffix
 from unraster.tasks.application import Request
 from unraster.tasks.jsonl_results import index_results, merge_results, result_key
 from unraster.tasks.sharding import ReportProgress, own_items
@@ -55,11 +55,11 @@ def check_output_suffix(request: Request, suffixes: Sequence[str]) -> str:
     if request.indices is not None or request.pixel_size:
         index, pixel_size = request.option_name("index"), request.option_name("pixel_size")
         raise InputError(f"{index} and {pixel_size} mean nothing to this model. Leave them out.")
-    return checked_suffix(request.out, suffixes)
+    return require_suffix(request.out, suffixes)
 
 
 class PredictionRunner:
-    """Runs one request, and obeys its `overwrite` and `skip_existing`. Call `checked`, then `run`, then `summary`.
+    """Runs one request, and obeys its `overwrite` and `skip_existing`. Call `check_inputs`, then `run`, then `summarise`.
 
     Every rank creates one, and all call its methods together. `shared` says that the format of `--out` can hold all
     results in one file, which it then does unless its name has `{name}` in it.
@@ -67,18 +67,22 @@ class PredictionRunner:
 
     def __init__(self, request: Request, *, shared: bool) -> None:
         self._request = request
-        self._single_file = shared and NAME not in str(request.out)
+        self._single_file = shared and NAME_PLACEHOLDER not in str(request.out)
         self._errors: list[str] = []  # of this rank
         self._skipped = 0
-        self.written: list[Path] = []  # after `run`, the file of each result of all ranks
-        self.numbered = False  # set it if the files' names depend on which inputs are good, so that none can be skipped
+        self.written_paths: list[Path] = []  # after `run`, the file of each result of all ranks
+        self.has_numbered_outputs = (
+            False  # set it if the files' names depend on which inputs are good, so that none can be skipped
+        )
         if self._single_file and not request.skip_existing:  # fail now, as checking many inputs takes a while
             collectives.run_on_rank0(lambda: self._require_new([request.out]))
 
-    def checked[Input, Item](self, inputs: Iterable[Input], check: Callable[[Input], Iterable[Item]]) -> list[Item]:
+    def check_inputs[Input, Item](
+        self, inputs: Iterable[Input], check: Callable[[Input], Iterable[Item]]
+    ) -> list[Item]:
         """Call `check` on each input, on rank 0, and return all the items that it gives on every rank.
 
-        An input for which it raises an InputError gives no item, and is reported by `summary`.
+        An input for which it raises an InputError gives no item, and is reported by `summarise`.
         """
 
         def check_all() -> list[Item]:
@@ -105,24 +109,24 @@ class PredictionRunner:
             for result in results:
                 with self._record_errors(pending[result.item_index].source):
                     write([result.value], result.path)
-                    self.written.append(result.path)
-        self.written = list(chain(*collectives.all_gather(self.written)))
+                    self.written_paths.append(result.path)
+        self.written_paths = list(chain(*collectives.all_gather(self.written_paths)))
 
-    def summary(self, what: str, notes: Iterable[str] = (), place: Path | None = None) -> str:
+    def summarise(self, what: str, notes: Iterable[str] = (), place: Path | None = None) -> str:
         """Return the message "Wrote `what` to `place`" with `notes` below it. `place` defaults to the files written.
 
         If any input was bad, print that message and raise an InputError that names them all.
         """
         lines = []
-        if self.written:
-            lines.append(f"Wrote {what} to {place or span_of(self.written)}")
+        if self.written_paths:
+            lines.append(f"Wrote {what} to {place or format_path_range(self.written_paths)}")
         if self._skipped:
             lines.append(f"Skipped {self._skipped} that were there already.")
         lines += notes
         errors = list(dict.fromkeys(chain(*collectives.all_gather(self._errors))))
         if not errors:
             return "\n".join(lines)
-        if self.written or self._skipped:
+        if self.written_paths or self._skipped:
             if collectives.rank() == 0:
                 print(*lines, sep="\n", file=sys.stderr)
             cure = "Mend them, and go on with --skip-existing" if self._can_continue else "Mend them"
@@ -132,7 +136,7 @@ class PredictionRunner:
     @property
     def _can_continue(self) -> bool:
         """Whether `--skip-existing` could tell which results exist."""
-        return self._request.out.suffix.lower() == ".jsonl" if self._single_file else not self.numbered
+        return self._request.out.suffix.lower() == ".jsonl" if self._single_file else not self.has_numbered_outputs
 
     @contextmanager
     def _record_errors(self, source: object) -> Iterator[None]:
@@ -172,7 +176,7 @@ class PredictionRunner:
             if input_count > 1:
                 raise InputError(
                     f"{out} holds the results of many inputs, and --skip-existing cannot tell which it lacks. Give "
-                    f"--overwrite; or put {NAME} in --out, for a file for each input."
+                    f"--overwrite; or put {NAME_PLACEHOLDER} in --out, for a file for each input."
                 )
         return lambda _, output: output.path.is_file()
 
@@ -196,7 +200,7 @@ class PredictionRunner:
 
         def values() -> Iterator[Any]:
             for result in chain([first], results):
-                self.written.append(result.path)
+                self.written_paths.append(result.path)
                 yield result.value
 
         out = self._request.out

@@ -16,13 +16,13 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
 
 from unraster.configs.loader import load_config
-from unraster.dataloading.loaders import training_options
+from unraster.dataloading.loaders import training_loader_options
 from unraster.runtime.device import prefetch_to_device
 from unraster.runtime.distributed import cluster_job, collectives
 from unraster.runtime.optim import optimizers
 from unraster.runtime.optim.schedule import Schedule
 from unraster.runtime.run.folder import RunFolder
-from unraster.tasks.build import open_task
+from unraster.tasks.build import prepare_training
 from unraster.trainer import TrainState, create_trainer, ddp_options
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")]
@@ -77,7 +77,7 @@ def test_steps_through_ddp_on_nccl_equal_those_without(stacks, tmp_path):
 
     def norms(wrapped):
         config = load_config(["afm"], overrides(stacks, tmp_path, train__max_steps=4))
-        task, splits, net, _ = open_task(config, RunFolder(config, cluster_job.current()), None)
+        task, splits, net, _ = prepare_training(config, RunFolder(config, cluster_job.current()), None)
         optimizer = optimizers.build_optimizer(net.parameters(), config.train)
         schedule = Schedule(config.train, 4)
         schedulers = {"main": LambdaLR(optimizer, schedule.rate_factor)}
@@ -86,7 +86,7 @@ def test_steps_through_ddp_on_nccl_equal_those_without(stacks, tmp_path):
         grad_norms = []
         trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: grad_norms.append(trainer.state.output.grad_norm))
         trainer.add_event_handler(Events.EPOCH_COMPLETED, trainer.terminate)
-        trainer.run(DataLoader(**training_options(splits.train, task.collate, config, 0)))
+        trainer.run(DataLoader(**training_loader_options(splits.train, task.collate, config, 0)))
         return grad_norms
 
     torch.distributed.init_process_group("nccl", f"file://{tmp_path}/rendezvous", rank=0, world_size=1)

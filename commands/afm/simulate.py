@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from unraster.commands.flags import add_overwrite, natural, positive_float, positive_int
+from unraster.commands.flags import add_overwrite, non_negative_int, positive_float, positive_int
 from unraster.errors import InputError, require_extra
 
 
@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bits", type=int, choices=(8, 32), default=8, help="32 stores Hz; 8 scales each slice to bytes (default)")
     add("--keep-orientation", action="store_true", help="turn only about z, as for a molecule on a substrate")
     add("--varied", action="store_true", help="vary tip, heights and amplitude, and add neighbours; use --poses 4")
-    add("--seed", type=natural, default=0, help="of the poses and the tips (default: 0)")
-    add("--shard", type=natural, default=0, metavar="I", help="this job's number, from 0")
+    add("--seed", type=non_negative_int, default=0, help="of the poses and the tips (default: 0)")
+    add("--shard", type=non_negative_int, default=0, metavar="I", help="this job's number, from 0")
     add("--shards", type=positive_int, default=1, metavar="N", help="jobs that share the work; the last joins it")
     add_overwrite(parser)
 

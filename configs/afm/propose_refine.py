@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from unraster.configs.encoders import LevelsConfig
+from unraster.configs.encoders import UNetConfig
 from unraster.configs.schema import Section
 
 
-class ProposeRefineConfig(LevelsConfig):
+class ProposeRefineConfig(UNetConfig):
     name: str = "propose_refine"
     cell_size: PositiveFloat = 0.5
     """Cell size of the finest feature map in angstrom, rounded to whole pixels."""

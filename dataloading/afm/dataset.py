@@ -19,7 +19,7 @@ from unraster.dataloading.afm.labels import AtomLabels, Atoms
 from unraster.dataloading.afm.readers.base import ATOMIC_NUMBER, BadPixels, ReadOptions
 from unraster.dataloading.afm.readers.parts import has_part, open_part
 from unraster.dataloading.afm.scans import Scans, assume_windows
-from unraster.dataloading.sampling import BatchDataset, Draw
+from unraster.dataloading.sampling import BatchDataset, BatchDraw
 from unraster.dataloading.split_policy import Groups, split_data
 from unraster.errors import InputError, data_key_name
 from unraster.runtime.device import to_device
@@ -156,7 +156,7 @@ class AfmDataset(BatchDataset):
             start += len(block)
         self._cached = all_stacks, Atoms(*(part.to(device) for part in self.file.labels.read(self.samples)))
 
-    def read(self, draw: Draw) -> StoredBatch:
+    def read(self, draw: BatchDraw) -> StoredBatch:
         """Return the drawn samples, with the random numbers for their augmentation."""
         indices = self.samples[draw.indices]
         if self._cached is None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from unraster.configs.afm.elements import SYMBOLS, element_symbol
 from unraster.errors import InputError
-from unraster.runtime.spreadsheets import parse_number, words_of
+from unraster.runtime.spreadsheets import parse_number, split_values
 
 _QM9_FOOTER = 3  # lines after the atoms: frequencies, SMILES and InChI
 _MAX_CHARGE = 4.0  # e
@@ -80,7 +80,7 @@ def split_frames(lines: Sequence[str], source: str) -> Iterator[XyzFrame]:
 
 def split_line(line: str) -> list[str]:
     """Return the words of an atom's line. Most lines have no punctuation, and are split far quicker."""
-    return words_of(line) if _PUNCTUATION.search(line) else line.split()
+    return split_values(line) if _PUNCTUATION.search(line) else line.split()
 
 
 def _parse_atom(words: list[str], columns: XyzColumns, strict: bool) -> tuple[float, ...]:

@@ -14,7 +14,15 @@ from unraster.configs.audio import AudioData
 from unraster.dataloading.audio.recording_finder import RecordingFinder
 from unraster.dataloading.audio.recordings import Recording, open_recordings
 from unraster.errors import InputError, format_list
-from unraster.runtime.spreadsheets import Row, TableError, from_text, is_missing, parse_number, plain, read_table
+from unraster.runtime.spreadsheets import (
+    Row,
+    TableError,
+    is_missing,
+    normalise_column_name,
+    parse_number,
+    read_table,
+    unescape_formula,
+)
 
 NO_CALL = "nocall"  # BirdCLEF's label for a row in which no class occurs
 
@@ -141,7 +149,7 @@ def _rename_time_columns(table: Path, header: list[str], rows: list[Row]) -> tup
 
 
 def _choose_columns(table: Path, header: list[str], data: AudioData) -> _Columns:
-    label_columns = [name for name in map(plain, data.labels_in or _LABEL_COLUMNS) if name in header]
+    label_columns = [name for name in map(normalise_column_name, data.labels_in or _LABEL_COLUMNS) if name in header]
     if not label_columns and data.labels_in:
         raise InputError(
             f"data.labels_in is {format_list(data.labels_in)}, but {table} has {format_list(header)}. Add one of those."
@@ -156,10 +164,10 @@ def _choose_columns(table: Path, header: list[str], data: AudioData) -> _Columns
             f"--override data.labels_in {label_columns[0]}."
         )
     group_by = data.group_by or "fold"
-    if (data.group_by or data.val_groups) and plain(group_by) not in header and not data.val_path:
+    if (data.group_by or data.val_groups) and normalise_column_name(group_by) not in header and not data.val_path:
         raise InputError(f"{table} has no column {group_by}. Set data.group_by to one of {format_list(header)}.")
     file_column = next(name for name in _FILE_COLUMNS if name in header)
-    return _Columns(file_column, label_columns[0], plain(group_by))
+    return _Columns(file_column, label_columns[0], normalise_column_name(group_by))
 
 
 def _parse_rows(
@@ -182,7 +190,9 @@ def _parse_rows(
                 end = start + duration
             if rating is not None and rating < data.min_rating:
                 continue
-            path = finder.find(from_text(cells.get(columns.file, "")), labels[0] if labels else None, cells.get("site"))
+            path = finder.find(
+                unescape_formula(cells.get(columns.file, "")), labels[0] if labels else None, cells.get("site")
+            )
         except TableError as error:
             faults.append(f"{table}, line {line}: {error}.")
             continue
@@ -209,7 +219,7 @@ def _parse_number(cells: dict[str, str], column: str) -> float | None:
 
 def _parse_labels(cell: str, split_on_spaces: bool) -> list[str]:
     """Parse one label, a list as Python prints it, or labels with separators between them."""
-    cell = re.sub(r"\s+", " ", unicodedata.normalize("NFC", from_text(cell)))  # this includes no-break spaces
+    cell = re.sub(r"\s+", " ", unicodedata.normalize("NFC", unescape_formula(cell)))  # this includes no-break spaces
     if cell.startswith("[") and (quoted := re.findall(r"'([^']*)'|\"([^\"]*)\"", cell)):
         names = [single or double for single, double in quoted]
     elif split_on_spaces and not re.search("[,;|]", cell):

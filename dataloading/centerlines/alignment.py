@@ -12,7 +12,7 @@ from unraster.dataloading.io.rasters import SUFFIXES, suffix_of
 from unraster.errors import InputError
 from unraster.graphs.coordinates.affine import PIXEL
 from unraster.graphs.graph import Graph
-from unraster.graphs.topology import clipped, subdivided
+from unraster.graphs.topology import clip_to_box, subdivide_edges
 
 _CHECKED_IMAGES = 12
 _CHECKED_SIDE = {2: 1024, 3: 128}  # pixels, by the number of axes
@@ -41,7 +41,9 @@ def require_aligned(cases: Sequence[Case]) -> None:
 
 def _reread_as_pixels(case: Case) -> Graph:
     image = case.image
-    return image.from_stored(image.raster.affine.located(image.to_world(case.graph).described(unit=PIXEL)))
+    return image.from_stored(
+        image.raster.affine.map_to_image_frame(image.to_world(case.graph).with_attributes(unit=PIXEL))
+    )
 
 
 def _require_no_better_reading(cases: list[Case], reread: Callable[[Case], Graph], cure: str) -> None:
@@ -62,7 +64,7 @@ def _measure_contrasts(image: ResampledImage, *graphs: Graph) -> list[Floats]:
     offsets = _BACKGROUND_DISTANCE * np.concatenate([np.zeros((1, axes)), np.eye(axes), -np.eye(axes)])
     contrasts = []
     for graph in graphs:
-        points = subdivided(clipped(graph, np.zeros(axes), size - 1.0), 2).positions
+        points = subdivide_edges(clip_to_box(graph, np.zeros(axes), size - 1.0), 2).positions
         pixels = (points + offsets[:, None]).round().astype(int).clip(0, size - 1)
         samples = values[:, *pixels.T[::-1]]  # (channels, points, offsets)
         contrasts.append((samples[..., 0] - samples[..., 1:].mean(-1)).sum(1) / max(len(points), _MIN_POINTS))

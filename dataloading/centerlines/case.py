@@ -11,9 +11,9 @@ from torch import Tensor
 from unraster.array_types import Ints, Mask
 from unraster.dataloading.centerlines.resampled_image import ResampledImage
 from unraster.dataloading.checksums import content_key, files_checksum
-from unraster.dataloading.io.masks import BLOCK
+from unraster.dataloading.io.masks import IGNORE_BLOCK_PIXELS
 from unraster.graphs.graph import Graph
-from unraster.graphs.topology import clipped
+from unraster.graphs.topology import clip_to_box
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Case:
 
     def crop(self, low: Ints, high: Ints) -> Case:
         """Return the case for a smaller box, with the labels cut off at its sides."""
-        return replace(self, graph=clipped(self.graph, low - 0.5, high - 0.5), low=low, high=high)
+        return replace(self, graph=clip_to_box(self.graph, low - 0.5, high - 0.5), low=low, high=high)
 
     def read_layers(self, low: Ints, high: Ints) -> Tensor:
         """Read a box as float32 (C + 1, [z,] y, x): the channels, then 1 where a pixel has both data and labels."""
@@ -50,7 +50,7 @@ class Case:
         layers[-1] = True if valid_mask is None else valid_mask
         if self.ignored is not None:
             blocks = [
-                ((np.arange(start, end) + 0.5) / zoom // BLOCK).astype(int)
+                ((np.arange(start, end) + 0.5) / zoom // IGNORE_BLOCK_PIXELS).astype(int)
                 for start, end, zoom in zip(low, high, self.image.zoom, strict=True)
             ]
             layers[-1] *= ~self.ignored[np.ix_(*blocks[::-1])]

@@ -17,14 +17,14 @@ from unraster.dataloading.centerlines.case import Case
 from unraster.dataloading.centerlines.labels import GraphFile, read_labels
 from unraster.dataloading.centerlines.preprocessing import Preprocessing
 from unraster.dataloading.centerlines.resampled_image import IntensityStats, measure_intensity
-from unraster.dataloading.checksums import copy_keys
-from unraster.dataloading.io.folders import HELD_OUT, LabelSearch, Layout, Sample, find_layout
-from unraster.dataloading.io.masks import MOSTLY, in_blocks
+from unraster.dataloading.checksums import duplicate_keys
+from unraster.dataloading.io.folders import HELD_OUT_FOLDERS, LabelSearch, Layout, Sample, find_layout
+from unraster.dataloading.io.masks import MAX_FOREGROUND_SHARE, pool_ignored_pixels
 from unraster.dataloading.io.rasters import Raster, close_files, open_image
 from unraster.dataloading.split_policy import Groups, split_data
 from unraster.errors import InputError, format_list, raise_faults
 from unraster.graphs.graph import Graph
-from unraster.graphs.topology import subdivided
+from unraster.graphs.topology import subdivide_edges
 from unraster.runtime.distributed import collectives
 
 _CROP_MARGIN = 4  # pixels that `data.crop_to_labels` keeps beyond the labels' typical radius
@@ -91,7 +91,7 @@ def _read_and_split(
 
     @functools.cache
     def contents() -> list[Hashable]:
-        return copy_keys([image.raster.path for image in images])
+        return duplicate_keys([image.raster.path for image in images])
 
     def is_one_image() -> bool:
         return len(set(contents())) == 1
@@ -153,7 +153,7 @@ def _find_subjects(images: list[_LabelledImage], pattern: str, data_path: Path) 
 
 def _split_by_region(case: Case, val_share: float) -> tuple[Case, Case]:
     """Cut across the labels' longest side, so that `val_share` of their length lies in the second part."""
-    points = subdivided(case.graph, 2).positions
+    points = subdivide_edges(case.graph, 2).positions
     axis = np.ptp(points, axis=0).argmax()
     cut = int(np.clip(np.quantile(points[:, axis], 1 - val_share), case.low[axis] + 1, case.high[axis] - 1))
     train_high, val_low = case.high.copy(), case.low.copy()
@@ -165,7 +165,9 @@ def _read_held_out(
     path: Path, label_path: Path | None, label_option: str, data: CenterlineData, notes: list[str]
 ) -> list[_LabelledImage]:
     """Read the images in `path`. Of a folder with a split of its own, read the validation or else the test part."""
-    layout = find_layout(path, LabelSearch(label_path, data.label_suffix, data.labels_in, label_option), HELD_OUT)
+    layout = find_layout(
+        path, LabelSearch(label_path, data.label_suffix, data.labels_in, label_option), HELD_OUT_FOLDERS
+    )
     if layout.validation:
         notes.append(layout.note or f"{path} has a split of its own, so only its held-out part is scored.")
     return _read_images(layout, layout.validation or layout.samples, data, notes)
@@ -192,7 +194,7 @@ def _read_images(layout: Layout, samples: list[Sample], data: CenterlineData, no
             labels = read_labels(sample, raster, data, layout, open_graph_file, shared=uses[sample.labels] > 1)
             stats = measure_intensity(raster)
             return _LabelledImage(
-                sample, raster, stats, labels.graph, in_blocks(labels.ignored), labels.foreground_share
+                sample, raster, stats, labels.graph, pool_ignored_pixels(labels.ignored), labels.foreground_share
             )
         except InputError as error:
             return str(error)
@@ -214,7 +216,7 @@ def _read_images(layout: Layout, samples: list[Sample], data: CenterlineData, no
     if 0 < len(off_map) < len(images):
         notes.append(f"Left out, as nothing of {min(off_map.values())} lies on them: {format_list(list(off_map))}.")
         images = [image for image in images if image.sample.name not in off_map]
-    if not data.mask_class and np.median([image.foreground_share for image in images]) > MOSTLY:
+    if not data.mask_class and np.median([image.foreground_share for image in images]) > MAX_FOREGROUND_SHARE:
         raise InputError(
             f"{images[0].sample.labels}: the masks mark most of their images. If the network is their black part, set "
             "data.mask_class to 0; if they are right, to their other value."

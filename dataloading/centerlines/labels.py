@@ -13,17 +13,17 @@ from unraster.array_types import Floats, Mask
 from unraster.configs.centerlines import CenterlineData
 from unraster.dataloading.io.folders import Layout, Sample
 from unraster.dataloading.io.masks import open_mask, read_mask, require_same_size
-from unraster.dataloading.io.pairing import named_for
+from unraster.dataloading.io.pairing import find_graphs_of_image
 from unraster.dataloading.io.rasters import SUFFIXES, Raster, suffix_of
 from unraster.errors import InputError, format_list
-from unraster.graphs.coordinates.affine import METRES, PIXEL
+from unraster.graphs.coordinates.affine import METRES_PER_UNIT, PIXEL
 from unraster.graphs.coordinates.crs import GeographyError
-from unraster.graphs.coordinates.transforms import blamed_on, with_axes
+from unraster.graphs.coordinates.transforms import report_geography_errors, with_axes
 from unraster.graphs.formats import read_graphs, source_name
 from unraster.graphs.graph import Graph
-from unraster.graphs.merge_duplicates import as_network
+from unraster.graphs.merge_duplicates import merge_duplicate_curves
 from unraster.graphs.polylines import norms
-from unraster.graphs.topology import clipped, expanded
+from unraster.graphs.topology import clip_to_box, expand_bends
 from unraster.graphs.vectorize.skeleton import mask_to_graph
 
 _MASK_KEYS = ("data.mask_class", "data.ignore_values")
@@ -60,7 +60,7 @@ class GraphFile:
             if sample.labels.suffix.lower() != ".csv" or len(last_numbers) < 2:
                 return graphs[0]
         candidates = self._by_last_word[sample.name.rpartition("_")[2]]
-        matches = named_for(sample.name, [names[index] for index in candidates])
+        matches = find_graphs_of_image(sample.name, [names[index] for index in candidates])
         if len(matches) == 1:
             return graphs[candidates[matches[0]]]
         raise InputError(
@@ -82,23 +82,25 @@ def read_labels(
     path = sample.labels
     if suffix_of(path) in SUFFIXES:
         return _vectorize_mask(open_mask(path, (*data.mask_class, *data.ignore_values)), image, data, layout)
-    graph = expanded(as_network(open_graph_file(path).find_graph(sample, shared=shared)))
+    graph = expand_bends(merge_duplicate_curves(open_graph_file(path).find_graph(sample, shared=shared)))
     if graph.axes > image.axes and "crs" not in graph.attributes and len(np.unique(graph.positions[:, 2])) > 1:
         raise InputError(f"{path} is a graph in 3D, but {image.path} is flat. Give it the volume that it is of.")
     graph = with_axes(graph, image.axes)
     if layout.patches:  # their coordinates are fractions of the sides, in the order of the array's axes
         if image.axes == 2:
             graph = swap_axes(graph)
-        graph = graph.mapped(lambda points: points * image.size, float(image.size.mean())).described(unit=PIXEL)
+        graph = graph.map_points(lambda points: points * image.size, float(image.size.mean())).with_attributes(
+            unit=PIXEL
+        )
     elif data.label_space == "pixel":
-        graph = graph.described(unit=PIXEL, crs=None)
+        graph = graph.with_attributes(unit=PIXEL, crs=None)
     elif data.label_space == "lps":
         graph = _lps_to_ras(graph)
     if "crs" in graph.attributes and image.affine.unit == PIXEL:
         raise InputError(
             f"{path} is in map coordinates, but {image.path} has no georeference. Use the GeoTIFF, or labels in pixels."
         )
-    if (unit := graph.attributes.get("unit")) in METRES and image.affine.unit == PIXEL:
+    if (unit := graph.attributes.get("unit")) in METRES_PER_UNIT and image.affine.unit == PIXEL:
         raise InputError(
             f"{path} is in {unit}, but {image.path} records no pixel size. Save the image with it; or if the labels "
             "count pixels, set data.label_space to pixel."
@@ -108,11 +110,11 @@ def read_labels(
 
 def swap_axes(graph: Graph) -> Graph:
     """Return the graph with the order of its coordinates reversed, as from (y, x) to (x, y)."""
-    return graph.mapped(lambda points: points[:, ::-1])
+    return graph.map_points(lambda points: points[:, ::-1])
 
 
 def _lps_to_ras(graph: Graph) -> Graph:
-    return graph.mapped(lambda points: points * np.array([-1, -1, 1])[: graph.axes])
+    return graph.map_points(lambda points: points * np.array([-1, -1, 1])[: graph.axes])
 
 
 def _vectorize_mask(mask: Raster, image: Raster, data: CenterlineData, layout: Layout) -> Labels:
@@ -125,29 +127,29 @@ def _vectorize_mask(mask: Raster, image: Raster, data: CenterlineData, layout: L
                 "mask onto the image's grid, or copy the image's header to it."
             )
     foreground, ignored = read_mask(mask, data.mask_class, (*data.ignore_values, *layout.ignored), _MASK_KEYS)
-    graph = expanded(mask_to_graph(foreground, image.affine.spacing))
+    graph = expand_bends(mask_to_graph(foreground, image.affine.spacing))
     return Labels(graph, ignored, np.count_nonzero(foreground) / foreground.size)
 
 
 def _clip_to_image(graph: Graph, image: Raster) -> tuple[Graph, float]:
     """Return the part of the graph that is on the image, and the share of its length within two pixels of it."""
     spacing = image.affine.spacing
-    whole = image.affine.located(replace(graph, lengths=None))
-    near = clipped(whole, -2.5 * spacing, (image.size + 1.5) * spacing)
+    whole = image.affine.map_to_image_frame(replace(graph, lengths=None))
+    near = clip_to_box(whole, -2.5 * spacing, (image.size + 1.5) * spacing)
     share = float(near.polylines.lengths.sum()) / max(float(whole.polylines.lengths.sum()), 1e-300)
-    return clipped(near, -0.5 * spacing, (image.size - 0.5) * spacing), share
+    return clip_to_box(near, -0.5 * spacing, (image.size - 0.5) * spacing), share
 
 
 def _place_on_image(graph: Graph, path: Path, image: Raster, *, shared: bool) -> Graph:
     """Return the part of the graph that is on the image, or raise InputError if it seems to be misread or misplaced."""
-    with blamed_on(path):
+    with report_geography_errors(path):
         inside, share = _clip_to_image(graph, image)
     # A map may well reach beyond one image of it.
     if share > _FITS or not len(graph.edges) or (share > 0 and ("crs" in graph.attributes or shared)):
         return inside
     readings = {"Its axes look swapped: give x (the column, or the longitude) first.": swap_axes(graph)}
     if graph.attributes.get("unit") != PIXEL and image.affine.unit != PIXEL and not shared:
-        readings["It fits in pixels: set data.label_space to pixel."] = graph.described(unit=PIXEL)
+        readings["It fits in pixels: set data.label_space to pixel."] = graph.with_attributes(unit=PIXEL)
         readings["It fits with x and y reversed, as ITK has them: set data.label_space to lps."] = _lps_to_ras(graph)
     for cure, reading in readings.items():
         try:

@@ -14,11 +14,11 @@ from unraster.array_types import Floats, Ints
 from unraster.configs.centerlines import PatchAugment
 from unraster.dataloading.centerlines.case import Case, case_checksums, case_identities
 from unraster.dataloading.centerlines.targets import MAX_OFFSET, PatchBatch, grid_coordinates, make_batch
-from unraster.dataloading.sampling import BatchDataset, Draw
+from unraster.dataloading.sampling import BatchDataset, BatchDraw
 from unraster.graphs.graph import Graph
 from unraster.graphs.kdtree import KDTree
 from unraster.graphs.polylines import norms
-from unraster.graphs.topology import subdivided
+from unraster.graphs.topology import subdivide_edges
 
 _ON_GRID_SHARE = 0.3  # of patches, that are not interpolated: the images to predict on are not either
 _LINK_TARGETS_EVERY = 6  # patches. Links are soon learned, and on every patch they would double the time of a step
@@ -38,7 +38,7 @@ class _LabelIndex:
     """A case's labels in pieces no longer than a cell, indexed by position."""
 
     def __init__(self, graph: Graph, stride: int) -> None:
-        self._graph = subdivided(graph, stride)
+        self._graph = subdivide_edges(graph, stride)
         self.midpoints = self._graph.positions[self._graph.edges].mean(1)
         self._tree = KDTree(self.midpoints)
 
@@ -53,7 +53,7 @@ class _LabelIndex:
         near = near[(np.abs((self.midpoints[near] - centre) @ inverse) <= half_sides).all(1)]
         nodes, edges = np.unique(graph.edges[near], return_inverse=True)
         radii = np.zeros(len(nodes)) if graph.radii is None else graph.radii[nodes] / scale
-        return Graph.plain((graph.positions[nodes] - origin) @ inverse, edges, radii=radii)
+        return Graph.from_edges((graph.positions[nodes] - origin) @ inverse, edges, radii=radii)
 
 
 class PatchDataset(BatchDataset):
@@ -88,7 +88,7 @@ class PatchDataset(BatchDataset):
         """Identify the whole images for the leakage check. One that is split by region is on both sides by design."""
         return case_identities([case for case in self._cases if case.is_whole_image])
 
-    def read(self, draw: Draw) -> list[PatchBatch]:
+    def read(self, draw: BatchDraw) -> list[PatchBatch]:
         patches, graphs = [], []
         for patch, labels, transform in self._cut_patches(draw):
             patches.append(patch)
@@ -96,7 +96,7 @@ class PatchDataset(BatchDataset):
         link_indices = np.flatnonzero(draw.indices % _LINK_TARGETS_EVERY == 0)
         return [make_batch(torch.stack(patches), graphs, link_indices, self._stride, self._reach)]
 
-    def _cut_patches(self, draw: Draw) -> Iterator[tuple[Tensor, _LabelIndex, PatchTransform]]:
+    def _cut_patches(self, draw: BatchDraw) -> Iterator[tuple[Tensor, _LabelIndex, PatchTransform]]:
         for index, seed in zip(np.searchsorted(self._ends, draw.indices, "right"), draw.seeds, strict=True):
             case, labels = self._cases[index], self._labels[index]
             random = np.random.default_rng(seed)

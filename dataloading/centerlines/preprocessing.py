@@ -10,7 +10,7 @@ from unraster.configs.centerlines import CenterlineData
 from unraster.dataloading.centerlines.resampled_image import IntensityStats, ResampledImage
 from unraster.dataloading.io.rasters import Raster
 from unraster.errors import InputError, OptionName, flag_name
-from unraster.graphs.coordinates.affine import METRES, PIXEL
+from unraster.graphs.coordinates.affine import METRES_PER_UNIT, PIXEL
 
 # Beyond these factors, a unit is likelier to be wrong than the image to be meant.
 _MIN_ZOOM = 1 / 64
@@ -82,7 +82,7 @@ class Preprocessing:
 
     def uses_recorded_size(self, raster: Raster) -> bool:
         """Whether the raster records a pixel size that can be compared with the model's."""
-        return self.unit in METRES and raster.affine.unit in METRES
+        return self.unit in METRES_PER_UNIT and raster.affine.unit in METRES_PER_UNIT
 
     def resample(
         self,
@@ -107,13 +107,13 @@ class Preprocessing:
 
     def _list_assumptions(self, raster: Raster, pixel_size: float | None, option_name: OptionName) -> list[str]:
         assumptions = []
-        if self.unit in METRES and raster.affine.unit not in METRES and pixel_size is None:
+        if self.unit in METRES_PER_UNIT and raster.affine.unit not in METRES_PER_UNIT and pixel_size is None:
             assumptions.append(
                 f"Pixels of no recorded size are taken to be like those of the training images, "
                 f"{self.stored_pixel_size:g} {self.unit}. If they are not, give {option_name('pixel_size')} to "
                 "predict, or else data.image_pixel_size."
             )
-        elif self.unit not in METRES and raster.affine.unit in METRES and pixel_size is None:
+        elif self.unit not in METRES_PER_UNIT and raster.affine.unit in METRES_PER_UNIT and pixel_size is None:
             assumptions.append(
                 "The training images recorded no pixel size, so images are not resampled to match them. To predict, "
                 f"{option_name('pixel_size')} may say how many of their pixels one here spans."
@@ -126,8 +126,8 @@ class Preprocessing:
 
 
 def _choose_unit(rasters: list[Raster], data: CenterlineData) -> str:
-    with_size = [raster for raster in rasters if raster.affine.unit in METRES]
-    without_size = [raster for raster in rasters if raster.affine.unit not in METRES]
+    with_size = [raster for raster in rasters if raster.affine.unit in METRES_PER_UNIT]
+    without_size = [raster for raster in rasters if raster.affine.unit not in METRES_PER_UNIT]
     if not with_size:
         return PIXEL if data.image_pixel_size is None else data.image_unit
     if without_size and data.image_pixel_size is None:
@@ -141,6 +141,6 @@ def _choose_unit(rasters: list[Raster], data: CenterlineData) -> str:
 def _pixel_spacing(raster: Raster, unit: str, assumed_size: float) -> Floats:
     """Return a pixel's sides in `unit`. If the raster's unit cannot be converted, their median is `assumed_size`."""
     affine = raster.affine
-    if unit in METRES and affine.unit in METRES:
-        return affine.spacing * METRES[affine.unit] / METRES[unit]
+    if unit in METRES_PER_UNIT and affine.unit in METRES_PER_UNIT:
+        return affine.spacing * METRES_PER_UNIT[affine.unit] / METRES_PER_UNIT[unit]
     return affine.spacing / np.median(affine.spacing) * assumed_size

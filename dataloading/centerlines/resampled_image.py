@@ -109,18 +109,20 @@ class ResampledImage:
     def from_stored(self, graph: Graph) -> Graph:
         """Map a graph from stored pixels times their spacing to resampled pixels."""
         spacing = self.raster.affine.spacing
-        return graph.mapped(
+        return graph.map_points(
             lambda points: (points / spacing + 0.5) * self.zoom - 0.5, float(np.mean(self.zoom / spacing))
         )
 
     def to_world(self, graph: Graph, *, in_pixels: bool = False) -> Graph:
         """Map a graph from resampled pixels to the raster's coordinates, or to its pixels, and record its source."""
         spacing, size = self.raster.affine.spacing, self.raster.size
-        stored = graph.mapped(
+        stored = graph.map_points(
             lambda points: ((points + 0.5) / self.zoom - 0.5).clip(0, size - 1) * spacing,
             float(np.mean(spacing / self.zoom)),
         )
-        return self.raster.affine.placed(stored.described(source=str(self.raster.path)), in_pixels=in_pixels)
+        return self.raster.affine.map_from_image_frame(
+            stored.with_attributes(source=str(self.raster.path)), in_pixels=in_pixels
+        )
 
     def read_whole(self) -> Pixels:
         """Read the whole image, as `read` does a box."""

@@ -11,8 +11,8 @@ from unraster.array_types import Floats, Ints
 from unraster.dataloading.centerlines.case import Case
 from unraster.graphs.graph import Graph
 from unraster.graphs.kdtree import KDTree
-from unraster.graphs.polylines import norms, project
-from unraster.graphs.topology import sparse
+from unraster.graphs.polylines import norms, project_onto_segments
+from unraster.graphs.topology import adjacency_matrix
 
 MAX_OFFSET = 3.0  # cells. A cell that is farther from any centre line gets an offset of this length
 _MAX_DETOUR = 1.45  # path length over distance. A path round a right-angled corner still connects its ends
@@ -87,7 +87,7 @@ def _find_nearest_lines(graphs: list[Graph], cell_counts: Ints, stride: int) -> 
 
     offsets = np.zeros(centres.shape, np.float32)
     offsets[:, 0] = MAX_OFFSET * stride
-    offsets[near_cells] = project(centres[near_cells], starts[edges], ends[edges])[1]
+    offsets[near_cells] = project_onto_segments(centres[near_cells], starts[edges], ends[edges])[1]
     radii = np.zeros(len(centres), np.float32)
     radii[near_cells] = edge_radii[edges]
     return offsets, radii
@@ -96,7 +96,7 @@ def _find_nearest_lines(graphs: list[Graph], cell_counts: Ints, stride: int) -> 
 def _find_connected_pairs(graph: Graph, max_length: float, slack: float) -> Ints:
     """Return (2, n) pairs of nodes whose shortest path is at most `max_length` long and makes no detour."""
     count = len(graph.positions)
-    adjacency = sparse(graph.edges, graph.polylines.lengths + 1e-9, count)  # a weight of 0 would mean no edge
+    adjacency = adjacency_matrix(graph.edges, graph.polylines.lengths + 1e-9, count)  # a weight of 0 would mean no edge
     pairs = [np.zeros((2, 0), np.int64)]
     for first in range(0, count, _DIJKSTRA_SOURCES):
         sources = np.arange(first, min(first + _DIJKSTRA_SOURCES, count))

@@ -9,8 +9,8 @@ import numpy as np
 from unraster.array_types import Ints
 from unraster.dataloading.centerlines.case import Case, case_checksums, case_identities
 from unraster.dataloading.centerlines.targets import PatchBatch, make_batch
-from unraster.dataloading.sampling import BatchDataset, Draw
-from unraster.graphs.topology import subdivided
+from unraster.dataloading.sampling import BatchDataset, BatchDraw
+from unraster.graphs.topology import subdivide_edges
 
 WINDOW_SIDE = {2: 1024, 3: 128}  # the most pixels along an axis, by the number of axes
 
@@ -43,12 +43,12 @@ class WindowDataset(BatchDataset):
         """Identify the windows' images for the leakage check."""
         return case_identities(self._windows)
 
-    def read(self, draw: Draw) -> list[PatchBatch]:
+    def read(self, draw: BatchDraw) -> list[PatchBatch]:
         """Return a batch of one for each window, as their sizes differ."""
         batches = []
         for index in draw.indices:
             window = self._windows[index]
-            graph = subdivided(window.graph.moved(-window.low), self._stride)
+            graph = subdivide_edges(window.graph.translate(-window.low), self._stride)
             layers = window.read_layers(window.low, window.high)[None]
             # There are no link targets, which for a whole window would take gigabytes.
             batch = make_batch(layers, [graph], np.arange(0), self._stride, reach=0)

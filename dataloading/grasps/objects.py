@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from unraster.array_types import Floats
 from unraster.configs.grasps import GraspData
-from unraster.dataloading.io.array_files import MOST_BYTES, array_header, require_loadable
-from unraster.dataloading.io.folders import subfolder
+from unraster.dataloading.io.array_files import MAX_ARRAY_BYTES, read_array_header, require_loadable
+from unraster.dataloading.io.folders import find_subfolder
 from unraster.dataloading.io.hdf5 import open_hdf5
 from unraster.dataloading.io.rasters import files_in
 from unraster.errors import InputError, format_list, raise_faults, require_extra
 from unraster.graphs.formats.common import FormatError
 from unraster.graphs.formats.plain_pickle import load_plain_pickle
-from unraster.runtime.spreadsheets import parse_number, words_of
+from unraster.runtime.spreadsheets import parse_number, split_values
 
 _MESH_SUFFIXES = (".obj", ".stl", ".ply", ".off")
 _SUFFIXES = (".h5", ".hdf5", ".npz", ".npy", ".xyz", *_MESH_SUFFIXES)
@@ -81,7 +81,7 @@ def read_objects(path: Path, data: GraspData, joint_names: Sequence[str], *, lab
             faults.append(f"{file}: {error}.")
         except _READ_ERRORS as error:
             faults.append(
-                f"{file} cannot be read ({error!r}). Check that it is whole, and laid out as docs/grasps.md says."
+                f"{file} cannot be read ({error!r}). Check that it is whole, and laid out as docs/guides/grasps.md says."
             )
     raise_faults(faults, 30)
     if not objects:
@@ -95,7 +95,7 @@ def list_object_files(path: Path) -> list[Path]:
         raise InputError(f"{path}: no such file or folder.")
     if not path.is_dir():
         return [path]
-    files = files_in(subfolder(path, ("npz", "dataset")) or path, _SUFFIXES)
+    files = files_in(find_subfolder(path, ("npz", "dataset")) or path, _SUFFIXES)
     for file in files:
         if file.stem.endswith("_test") and file.with_stem(file.stem.removesuffix("_test") + "_train").exists():
             raise InputError(f"{path} holds both a training file and {file.name}. Name the one that you mean.")
@@ -138,8 +138,8 @@ def _read_hdf5(path: Path) -> Iterator[GraspObject]:
     with open_hdf5(path) as file:
         for key in sorted(file, key=lambda key: (len(key), key)):  # obj_9 comes before obj_10
             cloud = file[key]
-            if getattr(cloud, "nbytes", 0) > MOST_BYTES:
-                raise FormatError(f"{key} declares over {MOST_BYTES >> 30} GB of points. Keep fewer of them")
+            if getattr(cloud, "nbytes", 0) > MAX_ARRAY_BYTES:
+                raise FormatError(f"{key} declares over {MAX_ARRAY_BYTES >> 30} GB of points. Keep fewer of them")
             code = cloud.attrs.get("obj_code", key)
             code = code.decode() if isinstance(code, bytes) else str(code)
             scale = _round_scale(cloud.attrs["scale"])
@@ -160,7 +160,7 @@ def _read_npz(path: Path, data: GraspData, joint_names: Sequence[str]) -> list[G
 def _read_records(path: Path) -> list[dict[str, Any]] | None:
     """Return DexGraspNet's dict for each grasp, or None if the .npy file is an array of numbers."""
     with path.open("rb") as file:
-        if not array_header(file)[1].hasobject:
+        if not read_array_header(file)[1].hasobject:
             return None
         return list(load_plain_pickle(file, "DexGraspNet's files hold only dicts of numbers. Save the grasps as .npz"))
 
@@ -182,7 +182,7 @@ def _read_text_points(path: Path) -> Floats:
     rows: list[list[float]] = []
     with path.open(encoding="utf-8-sig") as lines:
         for line_number, line in enumerate(lines, 1):
-            words = words_of(line.partition("#")[0])
+            words = split_values(line.partition("#")[0])
             try:
                 x, y, z = map(parse_number, words[:3])
                 rows.append([x, y, z])

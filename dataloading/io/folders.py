@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from unraster.dataloading.io.pairing import LABEL_ENDING, partners_by_name
+from unraster.dataloading.io.pairing import LABEL_ENDING, match_labels_by_name
 from unraster.dataloading.io.rasters import SUFFIXES, Raster, files_in, open_raster, stem_of, suffix_of
 from unraster.errors import InputError, format_list
 from unraster.graphs import formats
@@ -16,9 +16,14 @@ from unraster.graphs import formats
 _IMAGE_FOLDERS = ("images", "imagestr", "raw", "image", "img", "imgs", "ps-rgb", "rgb-pansharpen")
 _GRAPH_FOLDERS = ("graphs", "vtp", "vtk", "geojson", "geojson_roads", "swc")
 _MASK_FOLDERS = ("labels", "labelstr", "1st_manual", "masks", "seg", "mask", "label", "gt")
-TRAINING = ("train", "training", "train_data")
-VALIDATION = ("val", "valid", "validation", "val_data")
-HELD_OUT = (*VALIDATION, "test", "testing", "test_data")  # `evaluate` scores the first of these that the data has
+TRAINING_FOLDERS = ("train", "training", "train_data")
+VALIDATION_FOLDERS = ("val", "valid", "validation", "val_data")
+HELD_OUT_FOLDERS = (
+    *VALIDATION_FOLDERS,
+    "test",
+    "testing",
+    "test_data",
+)  # `evaluate` scores the first of these that the data has
 
 _SAT2GRAPH_SPLIT_PERIOD = 20  # its split repeats after this many regions
 
@@ -90,7 +95,9 @@ class ImagesByName:
         raise InputError(f"{self._path} has no image named {names[0]!r}. Name each prediction as its image.")
 
 
-def find_layout(path: Path, search: LabelSearch = LabelSearch(), held_out_names: Sequence[str] = VALIDATION) -> Layout:  # noqa: B008
+def find_layout(
+    path: Path, search: LabelSearch = LabelSearch(), held_out_names: Sequence[str] = VALIDATION_FOLDERS
+) -> Layout:
     """Find the images in a file or a folder, and the labels of each.
 
     A split may be laid out as train/images or as images/train. Its validation part is the first of the folders
@@ -99,22 +106,25 @@ def find_layout(path: Path, search: LabelSearch = LabelSearch(), held_out_names:
     for given in (path, search.path):
         if given and not given.exists():
             raise InputError(f"{given}: no such file or folder.")
-    if search.path is None and (training := subfolder(path, TRAINING)):
+    if search.path is None and (training := find_subfolder(path, TRAINING_FOLDERS)):
         layout = _find_layout_of_part(training, search)
-        held_out = subfolder(path, held_out_names)
+        held_out = find_subfolder(path, held_out_names)
         return layout._replace(validation=_find_layout_of_part(held_out, search).samples if held_out else None)
 
-    images = subfolder(path, _IMAGE_FOLDERS) or path
-    labels = search.path or chosen_kind(path, label_folders(path, search.chosen), search.chosen)
+    images = find_subfolder(path, _IMAGE_FOLDERS) or path
+    labels = search.path or pick_chosen_labels(path, find_label_folders(path, search.chosen), search.chosen)
     if labels is None and not path.is_dir():
         raise InputError(f"{path} is one image. Name its mask or graph with {search.key}.")
     labels = labels or path
 
-    training_images, training_labels = subfolder(images, TRAINING), subfolder(labels, TRAINING)
+    training_images, training_labels = (
+        find_subfolder(images, TRAINING_FOLDERS),
+        find_subfolder(labels, TRAINING_FOLDERS),
+    )
     if training_images and training_labels:
         layout = Layout(_find_samples(training_images, training_labels, search))
-        if held_out := subfolder(images, held_out_names):
-            held_out_labels = subfolder(labels, held_out_names) or labels
+        if held_out := find_subfolder(images, held_out_names):
+            held_out_labels = find_subfolder(labels, held_out_names) or labels
             return layout._replace(validation=_find_samples(held_out, held_out_labels, search))
         return layout
 
@@ -125,7 +135,7 @@ def find_layout(path: Path, search: LabelSearch = LabelSearch(), held_out_names:
     return Layout(samples, patches=patches, ignored=_read_nnunet_ignored(path / "dataset.json"))
 
 
-def subfolders(path: Path, names: Sequence[str]) -> list[Path]:
+def find_subfolders(path: Path, names: Sequence[str]) -> list[Path]:
     """Return the folders in `path` that have one of the lower-case `names` in any letter case, in that order."""
     if not path.is_dir():
         return []
@@ -133,29 +143,29 @@ def subfolders(path: Path, names: Sequence[str]) -> list[Path]:
     return sorted(folders, key=lambda folder: (names.index(folder.name.lower()), folder))
 
 
-def subfolder(path: Path, names: Sequence[str]) -> Path | None:
-    """Return the first of `subfolders`, or None."""
-    return next(iter(subfolders(path, names)), None)
+def find_subfolder(path: Path, names: Sequence[str]) -> Path | None:
+    """Return the first of `find_subfolders`, or None."""
+    return next(iter(find_subfolders(path, names)), None)
 
 
-def part_to_score(path: Path) -> Path:
+def find_part_to_score(path: Path) -> Path:
     """Return the validation, test or training part of a split folder, in that order of preference; or else `path`."""
-    training = subfolder(path, TRAINING)
-    return (subfolder(path, HELD_OUT) or training) if training else path
+    training = find_subfolder(path, TRAINING_FOLDERS)
+    return (find_subfolder(path, HELD_OUT_FOLDERS) or training) if training else path
 
 
-def label_folders(path: Path, chosen: Sequence[str]) -> list[Path]:
+def find_label_folders(path: Path, chosen: Sequence[str]) -> list[Path]:
     """Return the folders in `path` that may hold labels: those that the user has `chosen`, or else the usual ones."""
-    if folders := subfolders(path, [name.lower() for name in chosen]):
+    if folders := find_subfolders(path, [name.lower() for name in chosen]):
         return folders
-    folders = subfolders(path, (*_GRAPH_FOLDERS, *_MASK_FOLDERS))
-    if subfolder(path, ["1st_manual"]):  # DRIVE's mask/ holds the field of view
+    folders = find_subfolders(path, (*_GRAPH_FOLDERS, *_MASK_FOLDERS))
+    if find_subfolder(path, ["1st_manual"]):  # DRIVE's mask/ holds the field of view
         folders = [folder for folder in folders if folder.name.lower() != "mask"]
     not_empty = [folder for folder in folders if any(folder.glob("[!.]*"))]
     return not_empty or folders[:1]
 
 
-def require_chosen(path: Path, names: Collection[str], chosen: Sequence[str]) -> None:
+def require_chosen_labels(path: Path, names: Collection[str], chosen: Sequence[str]) -> None:
     """Raise an InputError if the user has `chosen` kinds of label, and none is among the `names` that `path` has."""
     if chosen and {name.lower() for name in names}.isdisjoint(name.lower() for name in chosen):
         available = format_list(list(names)) or "no folder of labels"
@@ -165,7 +175,7 @@ def require_chosen(path: Path, names: Collection[str], chosen: Sequence[str]) ->
         )
 
 
-def one_kind(places: Sequence[Path], chosen: Sequence[str]) -> Path | None:
+def pick_labels(places: Sequence[Path], chosen: Sequence[str]) -> Path | None:
     """Return the only one of the label folders or files `places`, or the one that is `chosen`. None if there is none.
 
     With several the user must choose, as any of them might hold predictions and not the truth.
@@ -181,16 +191,16 @@ def one_kind(places: Sequence[Path], chosen: Sequence[str]) -> Path | None:
     return candidates[0] if candidates else None
 
 
-def chosen_kind(path: Path, places: Sequence[Path], chosen: Sequence[str]) -> Path | None:
-    """Return `one_kind` of the `places` in `path`, but never another in the place of one that was `chosen`."""
-    require_chosen(path, [place.name for place in places], chosen)
-    return one_kind(places, chosen)
+def pick_chosen_labels(path: Path, places: Sequence[Path], chosen: Sequence[str]) -> Path | None:
+    """Return `pick_labels` of the `places` in `path`, but never another in the place of one that was `chosen`."""
+    require_chosen_labels(path, [place.name for place in places], chosen)
+    return pick_labels(places, chosen)
 
 
 def _find_layout_of_part(part: Path, search: LabelSearch) -> Layout:
     """The labels of a folder such as train/ are inside it, or beside it in train_labels/."""
-    places = [*subfolders(part.parent, [f"{part.name.lower()}_labels"]), *label_folders(part, search.chosen)]
-    return find_layout(part, search._replace(path=chosen_kind(part, places, search.chosen)))
+    places = [*find_subfolders(part.parent, [f"{part.name.lower()}_labels"]), *find_label_folders(part, search.chosen)]
+    return find_layout(part, search._replace(path=pick_chosen_labels(part, places, search.chosen)))
 
 
 def _all_named_like(samples: list[Sample], pattern: str) -> bool:
@@ -238,7 +248,7 @@ def _find_samples(image_path: Path, label_path: Path, search: LabelSearch) -> li
     ending = search.suffix[: len(search.suffix) - len(file_type)]
 
     labels = files_in(label_path, label_types)
-    labels = [file for file in labels if file.name != "dataset.json" and not formats.is_second_half(file)]
+    labels = [file for file in labels if file.name != "dataset.json" and not formats.is_secondary_file(file)]
     if image_path == label_path:
         images, labels = _separate_images_from_labels(images, labels, ending)
     if not labels or not images:
@@ -302,7 +312,7 @@ def _match_files(names: list[str], labels: list[Path], ending: str) -> dict[str,
     labels_by_stem = defaultdict(list)
     for file in labels:
         labels_by_stem[stem_of(file).removesuffix(ending)].append(file)
-    matches = partners_by_name(names, list(labels_by_stem))
+    matches = match_labels_by_name(names, list(labels_by_stem))
     return {name: [file for stem in stems for file in labels_by_stem[stem]] for name, stems in matches.items()}
 
 

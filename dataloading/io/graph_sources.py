@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from unraster.array_types import Mask
 from unraster.dataloading.io import rasters
 from unraster.dataloading.io.masks import (
-    MOSTLY,
+    MAX_FOREGROUND_SHARE,
     MaskValues,
-    in_blocks,
-    labelled_part,
     open_mask,
+    pool_ignored_pixels,
     read_mask,
+    remove_ignored_parts,
     require_same_size,
 )
-from unraster.dataloading.io.pairing import partners_by_name
+from unraster.dataloading.io.pairing import match_labels_by_name
 from unraster.dataloading.io.rasters import Raster
 from unraster.errors import InputError, format_list
 from unraster.graphs import formats
@@ -35,18 +35,18 @@ class MaskOptions(NamedTuple):
     predicted: bool = False  # whether the masks are predictions, as for `read_mask`
 
 
-class Found(NamedTuple):
+class GraphSource(NamedTuple):
     """One graph of an input, or one mask, which can be skeletonised only once its image's spacing is known."""
 
     file: Path
     name: str  # its file's stem, or in a file of several graphs that of its source image; empty if it has none
     graph: Graph | None  # None for a mask, which the remaining fields describe
     mask: Raster | None = None
-    ignored_blocks: Mask | None = None  # as `in_blocks` gives them
+    ignored_blocks: Mask | None = None  # as `pool_ignored_pixels` gives them
     packed_foreground: NDArray[np.uint8] | None = None  # eight pixels to a byte
     shortest_spur: float = 0.0
 
-    def on(self, image: Raster | None, *, pixels: bool = False) -> Graph:
+    def to_graph(self, image: Raster | None, *, pixels: bool = False) -> Graph:
         """Return the graph in the world coordinates, or the `pixels`, of `image` or else of its own mask.
 
         With neither an image nor a mask, the graph stays as its file has it.
@@ -55,13 +55,13 @@ class Found(NamedTuple):
         grid = image or self.mask
         if grid is None:
             return graph
-        with transforms.blamed_on(f"{self.file} and {grid.path}"):
-            return transforms.on_image(graph, grid.affine, grid.size, pixels=pixels)
+        with transforms.report_geography_errors(f"{self.file} and {grid.path}"):
+            return transforms.place_on_image(graph, grid.affine, grid.size, pixels=pixels)
 
-    def labelled_part(self, graph: Graph, image: Raster | None) -> Graph:
+    def remove_ignored_parts(self, graph: Graph, image: Raster | None) -> Graph:
         """Cut away what lies on this mask's ignored pixels from `graph`, which is in the coordinates of `image`."""
         grid = image or self.mask
-        return labelled_part(graph, self.ignored_blocks, grid.affine) if grid else graph
+        return remove_ignored_parts(graph, self.ignored_blocks, grid.affine) if grid else graph
 
     def _skeletonise(self, image: Raster | None) -> Graph:
         from unraster.graphs.vectorize.skeleton import mask_to_graph
@@ -75,15 +75,15 @@ class Found(NamedTuple):
                 affine = image.affine
         foreground = np.unpackbits(self.packed_foreground, count=size.prod()).view(bool).reshape(size[::-1])
         graph = mask_to_graph(foreground, affine.spacing, self.shortest_spur)
-        return affine.placed(graph.described(source=str(self.file)))
+        return affine.map_from_image_frame(graph.with_attributes(source=str(self.file)))
 
 
-def graphs_at(path: Path, options: MaskOptions) -> list[Found]:
+def read_graph_sources(path: Path, options: MaskOptions) -> list[GraphSource]:
     """Read every graph and mask in a file, or in the files of a folder."""
     files = [path]
     if path.is_dir():
         suffixes = (*formats.readable_suffixes(), *rasters.SUFFIXES)
-        files = [file for file in rasters.files_in(path, suffixes) if not formats.is_second_half(file)]
+        files = [file for file in rasters.files_in(path, suffixes) if not formats.is_secondary_file(file)]
         if not files:
             raise InputError(f"{path} holds no graph file or mask. Those end in {', '.join(suffixes)}.")
     sources = []
@@ -98,7 +98,7 @@ def graphs_at(path: Path, options: MaskOptions) -> list[Found]:
     return sources
 
 
-def require_mask(sources: Iterable[Found], options: MaskOptions) -> None:
+def require_mask_for_options(sources: Iterable[GraphSource], options: MaskOptions) -> None:
     """Raise an InputError if options for masks were given, and none of the `sources` is a mask."""
     if (options.classes or options.ignored or options.shortest_spur) and not any(source.mask for source in sources):
         raise InputError(
@@ -106,9 +106,9 @@ def require_mask(sources: Iterable[Found], options: MaskOptions) -> None:
         )
 
 
-def paired(
-    predicted_path: Path, true_path: Path, predicted: list[Found], truth: list[Found], *, subset: bool
-) -> list[tuple[Found, Found]]:
+def pair_graph_sources(
+    predicted_path: Path, true_path: Path, predicted: list[GraphSource], truth: list[GraphSource], *, subset: bool
+) -> list[tuple[GraphSource, GraphSource]]:
     """Pair each predicted graph with its true one by name, or by order in two files whose graphs have no names.
 
     The paths are those that the two lists were read from. With `subset`, true graphs may be left without a prediction.
@@ -124,7 +124,7 @@ def paired(
             f"{predicted_path} holds {len(predicted)} graph(s) and {true_path} {len(truth)}, and their names do not "
             "tell them apart. Give each graph a name of its own, or give two files with the same images in one order."
         )
-    matches = partners_by_name(predicted_names, true_names)
+    matches = match_labels_by_name(predicted_names, true_names)
     unpaired = [name for name, partners in matches.items() if len(partners) != 1]
     if not subset:
         unpaired += sorted(set(true_names).difference(*matches.values()))
@@ -142,23 +142,25 @@ def _are_distinct(names: list[str]) -> bool:
     return 0 < len(names) == len(set(names) - {""})
 
 
-def _read_graph_file(path: Path) -> list[Found]:
+def _read_graph_file(path: Path) -> list[GraphSource]:
     graphs = formats.read_graphs(path)
     names = [formats.source_name(graph) for graph in graphs]
     if len(graphs) == 1 and not (names[0] and formats.graph_format(path).holds_several):
         names = [path.stem]
-    return [Found(path, name, graph) for name, graph in zip(names, graphs, strict=True)]
+    return [GraphSource(path, name, graph) for name, graph in zip(names, graphs, strict=True)]
 
 
-def _read_mask_file(path: Path, options: MaskOptions) -> Found:
+def _read_mask_file(path: Path, options: MaskOptions) -> GraphSource:
     mask = open_mask(path, (*options.classes, *options.ignored))
     flags = ("--mask-class", "--ignore-values")
     foreground, ignored = read_mask(mask, options.classes, options.ignored, flags, predicted=options.predicted)
     rasters.close_files()
-    if not options.classes and np.count_nonzero(foreground) > MOSTLY * foreground.size:
+    if not options.classes and np.count_nonzero(foreground) > MAX_FOREGROUND_SHARE * foreground.size:
         raise InputError(
             f"{path} marks most of its area. If the network is its black part, give --mask-class 0; "
             "if it is right, its other value."
         )
     name = rasters.stem_of(path)
-    return Found(path, name, None, mask, in_blocks(ignored), np.packbits(foreground), options.shortest_spur)
+    return GraphSource(
+        path, name, None, mask, pool_ignored_pixels(ignored), np.packbits(foreground), options.shortest_spur
+    )

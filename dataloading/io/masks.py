@@ -14,8 +14,8 @@ from unraster.errors import InputError, format_list
 from unraster.graphs.coordinates.affine import Affine
 from unraster.graphs.graph import Graph
 
-BLOCK = 4  # the side, in pixels, of the blocks that are ignored as a whole
-MOSTLY = 0.6  # a mask with a greater share of foreground has probably been inverted
+IGNORE_BLOCK_PIXELS = 4  # the side, in pixels, of the blocks that are ignored as a whole
+MAX_FOREGROUND_SHARE = 0.6  # a mask with a greater share of foreground has probably been inverted
 
 _MAX_PIXELS = 2**33  # a mask is read whole
 _MAX_CLASSES = 32  # a mask with more values, of which the greatest is near white, has soft edges
@@ -30,7 +30,7 @@ type MaskValues = Sequence[int | str]  # grey levels or palette indices, and col
 class LabelImage(NamedTuple):
     """A mask as two boolean arrays of ([z,] y, x)."""
 
-    network: Mask  # the foreground, without ignored pixels
+    foreground: Mask  # the foreground, without ignored pixels
     ignored: Mask | None  # None if no pixel is
 
 
@@ -85,8 +85,8 @@ def read_mask(
     return LabelImage(foreground if ignore_mask is None else foreground & ~ignore_mask, ignore_mask)
 
 
-def in_blocks(ignored: Mask | None) -> Mask | None:
-    """Max-pool a mask of ignored pixels into blocks of `BLOCK` pixels a side, and dilate it by one block.
+def pool_ignored_pixels(ignored: Mask | None) -> Mask | None:
+    """Max-pool a mask of ignored pixels into blocks of `IGNORE_BLOCK_PIXELS` pixels a side, and dilate it by one block.
 
     The margin is needed as a curve that runs into ignored pixels seems to end before them.
     """
@@ -95,21 +95,21 @@ def in_blocks(ignored: Mask | None) -> Mask | None:
     from scipy.ndimage import maximum_filter
 
     for axis, size in enumerate(ignored.shape):
-        ignored = np.logical_or.reduceat(ignored, np.arange(0, size, BLOCK), axis)
+        ignored = np.logical_or.reduceat(ignored, np.arange(0, size, IGNORE_BLOCK_PIXELS), axis)
     return maximum_filter(ignored, size=3)
 
 
-def labelled_part(graph: Graph, ignored_blocks: Mask | None, affine: Affine) -> Graph:
+def remove_ignored_parts(graph: Graph, ignored_blocks: Mask | None, affine: Affine) -> Graph:
     """Cut away what lies on ignored blocks of an image. The graph is in the world coordinates of its `affine`."""
     if ignored_blocks is None:
         return graph
-    from unraster.graphs.topology import contracted, subdivided
+    from unraster.graphs.topology import contract_chains, subdivide_edges
 
-    dense = subdivided(affine.located(graph), float(affine.spacing.min()))
-    blocks_xy = ((dense.positions / affine.spacing + 0.5) // BLOCK).astype(int)
+    dense = subdivide_edges(affine.map_to_image_frame(graph), float(affine.spacing.min()))
+    blocks_xy = ((dense.positions / affine.spacing + 0.5) // IGNORE_BLOCK_PIXELS).astype(int)
     blocks_xy = blocks_xy.clip(0, np.array(ignored_blocks.shape[::-1]) - 1)
     is_labelled = ~ignored_blocks[*blocks_xy.T[::-1]]
-    return affine.placed(contracted(dense.subgraph(is_labelled)))
+    return affine.map_from_image_frame(contract_chains(dense.subgraph(is_labelled)))
 
 
 def _require_readable(raster: Raster) -> None:
@@ -139,7 +139,7 @@ def _interpret_nodata(raster: Raster, codes: NDArray[Any], valid: Mask | None) -
     if raster.nodata_is_transparency and len(opaque_codes := np.unique(codes[valid])) == 1:
         (code,) = opaque_codes
         # Opaque black may be strokes, or the labelled part of a tile that has no foreground.
-        is_strokes = _is_slender(valid) if code == 0 else valid.mean() < MOSTLY
+        is_strokes = _is_slender(valid) if code == 0 else valid.mean() < MAX_FOREGROUND_SHARE
         if is_strokes:
             return np.where(valid, np.maximum(code, 1), 0), None
     if not codes[~valid].any() and codes[valid].all():

@@ -29,7 +29,7 @@ def _numbers_in(name: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", name)))
 
 
-def partners_by_name(names: list[str], labels: list[str], *, by_number: bool = True) -> dict[str, list[str]]:
+def match_labels_by_name(names: list[str], labels: list[str], *, by_number: bool = True) -> dict[str, list[str]]:
     """Return the labels of each image, given the file stems of both. An image may get none, or several.
 
     The first naming rule that finds labels for most of the images is used for all of them. Without `by_number`, it is
@@ -64,7 +64,7 @@ def partners_by_name(names: list[str], labels: list[str], *, by_number: bool = T
     return {name: [name] if name in labels else [] for name in names}
 
 
-def named_for(image: str, names: Sequence[str]) -> list[int]:
+def find_graphs_of_image(image: str, names: Sequence[str]) -> list[int]:
     """Return the indices of the graphs of `image` among the `names` in one file of graphs.
 
     If no name is the image's exactly, either may leave out words of the other but its last, as in SpaceNet.

@@ -21,20 +21,20 @@ _IMAGENET_STD = np.array([58.4, 57.1, 57.4], np.float32)
 _FIRST_SIDEWAYS_ORIENTATION = 5  # EXIF orientations from this one on swap width and height
 
 
-class Fit(NamedTuple):
+class Letterbox(NamedTuple):
     """Where a photograph lies in its letterbox square, whose coordinates run from 0 to 1. All fields are (x, y)."""
 
     size: Floats  # of the upright photograph, in its pixels
     corner: Floats  # its top left corner in the square
     span: Floats  # its width and height in the square
 
-    def into_square(self, pixels: Floats) -> Floats:
+    def to_square(self, pixels: Floats) -> Floats:
         """Convert (..., 2) points from the photograph's pixels to the square's coordinates."""
         return (pixels + 0.5) / self.size * self.span + self.corner
 
-    def out_of_square(self, graph: Graph) -> Graph:
+    def to_photo(self, graph: Graph) -> Graph:
         """Convert a graph from the square's coordinates to the photograph's pixels, clipped to the photograph."""
-        return graph.mapped(lambda points: ((points - self.corner) / self.span).clip(0, 1) * self.size - 0.5)
+        return graph.map_points(lambda points: ((points - self.corner) / self.span).clip(0, 1) * self.size - 0.5)
 
 
 def photo_size(path: Path) -> tuple[int, int]:
@@ -43,15 +43,15 @@ def photo_size(path: Path) -> tuple[int, int]:
         return _upright_size(image)
 
 
-def read_upright(path: Path) -> Image.Image:
+def read_photo(path: Path) -> Image.Image:
     """Read a photograph as RGB, rotated as its EXIF orientation says."""
     with _open_photo(path) as image:
         return ImageOps.exif_transpose(image).convert("RGB")
 
 
-def read_square(
+def read_letterboxed(
     path: Path | Image.Image, side: int, share: float = 1.0, place: Floats | float = 0.0
-) -> tuple[Tensor, Fit]:
+) -> tuple[Tensor, Letterbox]:
     """Letterbox a photograph into a normalised float32 tensor of (3, side, side), and say where it lies in that.
 
     Its longer side fills `share` of the square. `place` runs from 0 for the top left to 1 for the bottom right, and may
@@ -67,23 +67,23 @@ def read_square(
     corner = np.round((side - span) * place).astype(int)
     left, top = corner
     square = np.zeros((side, side, 3), np.float32)
-    square[top : top + height, left : left + width] = normalised(resized).permute(1, 2, 0).numpy()
-    return torch.from_numpy(square).permute(2, 0, 1), Fit(size, corner / side, span / side)
+    square[top : top + height, left : left + width] = normalise_photo(resized).permute(1, 2, 0).numpy()
+    return torch.from_numpy(square).permute(2, 0, 1), Letterbox(size, corner / side, span / side)
 
 
-def photo_of(values: np.ndarray) -> Image.Image:
+def photo_from_array(values: np.ndarray) -> Image.Image:
     """Convert a user's uint8 array of (y, x), (y, x, 3) or (y, x, 4) to a Pillow image."""
     if values.dtype != np.uint8 or values.shape[2:] not in ((), (3,), (4,)) or values.ndim < 2:
         raise InputError(f"The array is {values.dtype} of {values.shape}. Give a photograph as uint8 (y, x, 3).")
     return Image.fromarray(values)
 
 
-def normalised(image: Image.Image) -> Tensor:
+def normalise_photo(image: Image.Image) -> Tensor:
     """Convert an RGB image to float32 (3, H, W), normalised with ImageNet's mean and standard deviation."""
     return torch.from_numpy((np.asarray(image) - _IMAGENET_MEAN) / _IMAGENET_STD).permute(2, 0, 1)
 
 
-def as_seen(square: Tensor) -> Floats:
+def denormalise_photo(square: Tensor) -> Floats:
     """Convert a normalised (3, H, W) tensor back to (H, W, 3) colours from 0 to 1, for drawing."""
     return ((square.permute(1, 2, 0).cpu().numpy() * _IMAGENET_STD + _IMAGENET_MEAN) / 255).clip(0, 1)
 

@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from unraster.dataloading.io.folders import find_images, subfolder
+from unraster.dataloading.io.folders import find_images, find_subfolder
 from unraster.dataloading.io.rasters import SUFFIXES, files_in, stem_of
 from unraster.errors import InputError, raise_faults, suggest_name
 
@@ -43,8 +43,8 @@ def find_pairs(folder: Path, groups: Sequence[str] = ()) -> list[PairFiles]:
 
 
 def _find_plain_pairs(folder: Path, faults: list[str]) -> list[PairFiles]:
-    sar_folder = subfolder(folder, ("sar", "s1"))
-    optical_folder = subfolder(folder, ("optical", "opt", "s2"))
+    sar_folder = find_subfolder(folder, ("sar", "s1"))
+    optical_folder = find_subfolder(folder, ("optical", "opt", "s2"))
     if not (sar_folder and optical_folder):
         files = {stem_of(file).lower(): file for file in files_in(folder, SUFFIXES)}
         if "sar" in files and "optical" in files:

@@ -111,7 +111,7 @@ class Pair:
         except ValueError, KeyError, TypeError:
             raise InputError(f"{self.files.points} is not a GeoJSON collection of points. Mend or remove it.") from None
         if (np.abs(points) <= 180).all() and self.sar.affine.crs:
-            points = geography.transformed(points, geography.LON_LAT, self.sar.affine.crs)
+            points = geography.transform_points(points, geography.LON_LAT, self.sar.affine.crs)
         return self.sar.affine.to_pixels(points)
 
     def to_optical_pixels(self, positions: Floats) -> Floats:
@@ -172,7 +172,7 @@ class Pair:
         world = source.affine.to_world(pixels)
         if source.affine.crs and target.affine.crs and source.affine.crs != target.affine.crs:
             try:
-                world = geography.transformed(world, source.affine.crs, target.affine.crs)
+                world = geography.transform_points(world, source.affine.crs, target.affine.crs)
             except geography.GeographyError as error:
                 raise InputError(f"{source.path}: {error}.") from None
         return target.affine.to_pixels(world)

@@ -15,7 +15,7 @@ from unraster.configs.matching import SENSORS
 from unraster.dataloading.matching.dataset import Location
 from unraster.errors import InputError, format_list
 from unraster.runtime.files import atomic_write
-from unraster.runtime.spreadsheets import as_text
+from unraster.runtime.spreadsheets import escape_formula
 
 
 class Match(NamedTuple):
@@ -60,7 +60,7 @@ def write_results(matches: Sequence[Match], patch_side: int, stem: Path) -> None
             x, y = pair.sar.affine.to_world(match.true_centre)
             numbers = (*match.location.shift, *match.predicted_shift, match.error, match.score, match.confidence)
             rounded = [round(float(number), 3) for number in numbers]
-            table.writerow([f"POINT ({x:.10g} {y:.10g})", as_text(pair.files.group), *rounded])
+            table.writerow([f"POINT ({x:.10g} {y:.10g})", escape_formula(pair.files.group), *rounded])
 
 
 class Results:

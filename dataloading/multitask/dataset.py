@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from unraster.configs.multitask import CLASS_MAPS, IGNORE_LABEL, MultitaskAugment, MultitaskData
 from unraster.dataloading.checksums import content_key, media_checksum
-from unraster.dataloading.io.photos import normalised, read_upright
+from unraster.dataloading.io.photos import normalise_photo, read_photo
 from unraster.dataloading.multitask.augment import augment_photo
 from unraster.dataloading.multitask.labels import DenseMaps, ignore_value, read_label
 from unraster.dataloading.multitask.layouts import LabelledPhoto
@@ -40,7 +40,7 @@ class DenseBatch(NamedTuple):
 def zoom_and_normalise(image: Image.Image, zoom: float) -> Tensor:
     """Resize a photograph by the factor `zoom`, and return it as a model's (3, H, W) input."""
     size = max(1, round(image.width * zoom)), max(1, round(image.height * zoom))
-    return normalised(image.resize(size, Image.Resampling.BILINEAR))
+    return normalise_photo(image.resize(size, Image.Resampling.BILINEAR))
 
 
 class DenseDataset:
@@ -85,7 +85,7 @@ class DenseDataset:
         if self._augment:
             image, labels = augment_photo(image, labels, self._data, self._augment)
             shape = self._data.crop
-            pixels = _pad_to(normalised(image), shape, 0)
+            pixels = _pad_to(normalise_photo(image), shape, 0)
         else:
             shape = image.height, image.width
             pixels = zoom_and_normalise(image, self._data.zoom)
@@ -123,7 +123,7 @@ class DenseDataset:
 
     def _read(self, photo: LabelledPhoto) -> tuple[Image.Image, DenseMaps]:
         """Read a photograph and those labels that it has, or raise an InputError with a line for each fault."""
-        image = read_upright(photo.image)
+        image = read_photo(photo.image)
         names = [name for name in self._maps if name in photo.label_files]
         if not names:
             raise InputError(f"{photo.image} has no label of {' or '.join(self._maps)}. Add one, or remove the image.")

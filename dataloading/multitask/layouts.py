@@ -7,15 +7,15 @@ from typing import Literal, NamedTuple
 
 from unraster.configs.multitask import MAP_NAMES
 from unraster.dataloading.io.folders import (
-    TRAINING,
-    VALIDATION,
+    TRAINING_FOLDERS,
+    VALIDATION_FOLDERS,
     find_images,
-    one_kind,
-    require_chosen,
-    subfolder,
-    subfolders,
+    find_subfolder,
+    find_subfolders,
+    pick_labels,
+    require_chosen_labels,
 )
-from unraster.dataloading.io.pairing import partners_by_name
+from unraster.dataloading.io.pairing import match_labels_by_name
 from unraster.dataloading.io.rasters import files_in
 from unraster.errors import InputError, format_list
 
@@ -50,9 +50,9 @@ def find_photos(folder: Path, labels_in: Sequence[str] = ()) -> tuple[list[Label
             train = [find_files(folder, stem) for stem in _read_stems(lists / "train.txt")]
             val = [find_files(folder, stem) for stem in _read_stems(lists / "val.txt")]
             return (train, val) if train else (val, [])
-    if not (train_folder := subfolder(folder, TRAINING)):
+    if not (train_folder := find_subfolder(folder, TRAINING_FOLDERS)):
         return _find_plain_photos(folder, labels_in), []
-    val_folder = subfolder(folder, VALIDATION)
+    val_folder = find_subfolder(folder, VALIDATION_FOLDERS)
     return _find_plain_photos(train_folder, labels_in), _find_plain_photos(val_folder, labels_in) if val_folder else []
 
 
@@ -100,13 +100,13 @@ def _only_existing(*paths: Path) -> Path:
 
 
 def _find_plain_photos(root: Path, labels_in: Sequence[str]) -> list[LabelledPhoto]:
-    if not (image_folder := subfolder(root, ("images", "image", "rgb"))):
+    if not (image_folder := find_subfolder(root, ("images", "image", "rgb"))):
         raise InputError(f"{root} has no folder images/. Put the photographs there, and each kind of label beside it.")
     photos = {stem: LabelledPhoto(files[0], {}) for stem, files in find_images(image_folder).items()}
-    label_folders = {name: subfolders(root, folder_names) for name, folder_names in _FOLDER_NAMES.items()}
-    require_chosen(root, [folder.name for folders in label_folders.values() for folder in folders], labels_in)
+    label_folders = {name: find_subfolders(root, folder_names) for name, folder_names in _FOLDER_NAMES.items()}
+    require_chosen_labels(root, [folder.name for folders in label_folders.values() for folder in folders], labels_in)
     for name, folders in label_folders.items():
-        if label_folder := one_kind(folders, labels_in):
+        if label_folder := pick_labels(folders, labels_in):
             for stem, file in _pair_labels(list(photos), image_folder, label_folder).items():
                 photos[stem].label_files[name] = file
     for photo in photos.values():
@@ -124,7 +124,7 @@ def _pair_labels(image_stems: list[str], image_folder: Path, label_folder: Path)
         raise InputError(f"{label_folder} holds no label that can be read. Save them as PNG, TIFF, BMP or .npy.")
     # Where only some images have labels, a number says too little unless it is all that tells them apart.
     by_number = len(files) == len(image_stems) or len({re.sub(r"\d+", "", stem) for stem in image_stems}) == 1
-    partners = partners_by_name(image_stems, list(files), by_number=by_number)
+    partners = match_labels_by_name(image_stems, list(files), by_number=by_number)
     if unused := sorted(set(files).difference(*partners.values())):
         raise InputError(
             f"{image_folder} has no image for {format_list(unused)} in {label_folder}. Name each as its image."

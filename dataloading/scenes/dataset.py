@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from unraster.configs.scenes import SceneAugment
 from unraster.dataloading.checksums import content_key, media_checksum
-from unraster.dataloading.io.photos import Fit, read_square
+from unraster.dataloading.io.photos import Letterbox, read_letterboxed
 from unraster.dataloading.scenes.files import Scene
 from unraster.dataloading.scenes.vocabulary import NO_MIRROR_IMAGE, Vocabulary, find_mirror_indices
 
@@ -23,7 +23,7 @@ class SceneBatch(NamedTuple):
     boxes: Tensor  # (B, N, 4) float32 corners (x0, y0, x1, y1), from 0 to 1 across the square
     labels: Tensor  # (B, N) int64; -1 in padding
     triplets: Tensor  # (B, T, 3) int64 subject, object and predicate; -1 in padding
-    sources: list[tuple[Scene, Fit]]  # each scene, and where its photograph lies in the square
+    sources: list[tuple[Scene, Letterbox]]  # each scene, and where its photograph lies in the square
 
 
 class SceneDataset:
@@ -72,12 +72,12 @@ class SceneDataset:
         if augment:
             scale = 1 - np.random.random() * augment.scale
             shift = np.random.random(2)
-            image, fit = read_square(scene.image, self._side, scale, shift)
+            image, fit = read_letterboxed(scene.image, self._side, scale, shift)
             log_gain, brightness = np.random.uniform(-augment.contrast, augment.contrast, 2)
             image.mul_(np.exp(log_gain)).add_(brightness)
         else:
-            image, fit = read_square(scene.image, self._side)
-        boxes = fit.into_square(graph.boxes.reshape(-1, 2)).clip(0, 1).reshape(-1, 4)
+            image, fit = read_letterboxed(scene.image, self._side)
+        boxes = fit.to_square(graph.boxes.reshape(-1, 2)).clip(0, 1).reshape(-1, 4)
         labels, predicates = self._vocabulary.encode(graph)
         if self._mirror_indices and np.random.random() < 0.5:
             mirrored_class, mirrored_predicate = self._mirror_indices

@@ -9,14 +9,14 @@ import numpy as np
 
 from unraster.array_types import Floats, Ints
 from unraster.dataloading.io.folders import (
-    TRAINING,
-    VALIDATION,
+    TRAINING_FOLDERS,
+    VALIDATION_FOLDERS,
     LabelSearch,
-    chosen_kind,
     find_images,
+    find_label_folders,
     find_layout,
-    label_folders,
-    subfolder,
+    find_subfolder,
+    pick_chosen_labels,
 )
 from unraster.dataloading.io.photos import photo_size
 from unraster.errors import InputError, format_list, raise_faults
@@ -48,8 +48,8 @@ class _LabelledPhoto(NamedTuple):
 
 def find_split_folders(path: Path) -> tuple[Path, Path | None]:
     """Return the training part of a folder, and its validation part if it has one."""
-    if training := subfolder(path, TRAINING):
-        return training, subfolder(path, VALIDATION)
+    if training := find_subfolder(path, TRAINING_FOLDERS):
+        return training, find_subfolder(path, VALIDATION_FOLDERS)
     return path, None
 
 
@@ -58,7 +58,7 @@ def read_scenes(path: Path, labels_in: Sequence[str], notes: list[str]) -> list[
     # Either half of Visual Genome's pair of files stands for both.
     halves = [path / name for name in ("objects.json", "relationships.json") if (path / name).is_file()]
     files = [*halves[:1], *filter(Path.is_file, [path / "scene_graphs.json"])]
-    label_path = chosen_kind(path, [*label_folders(path, labels_in), *files], labels_in)
+    label_path = pick_chosen_labels(path, [*find_label_folders(path, labels_in), *files], labels_in)
     if label_path and label_path.is_file():
         photos = _read_visual_genome(label_path, notes)
     else:

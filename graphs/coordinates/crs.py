@@ -34,7 +34,7 @@ def _parse_crs(text: str) -> Any:
 
 
 @functools.lru_cache(maxsize=64)
-def name(text: str) -> str:
+def canonical_name(text: str) -> str:
     """Return the code, such as EPSG:32611, of a CRS in any notation that PROJ reads; or its WKT if it has no code."""
     crs = _parse_crs(text)
     code = crs.to_authority(min_confidence=90)
@@ -51,7 +51,7 @@ def _transformer(source: str, target: str) -> Any:
     return Transformer.from_crs(_parse_crs(source), _parse_crs(target), always_xy=True)
 
 
-def transformed(points: Floats, source: str, target: str) -> Floats:
+def transform_points(points: Floats, source: str, target: str) -> Floats:
     """Map points (n, 2 or 3) from the CRS `source` to `target`. A third coordinate stays as it is."""
     result = np.array(points, np.float64)
     result[:, 0], result[:, 1] = _transformer(source, target).transform(points[:, 0].tolist(), points[:, 1].tolist())
@@ -66,18 +66,18 @@ def transformed(points: Floats, source: str, target: str) -> Floats:
     return result
 
 
-def reprojected(graph: Graph, target: str) -> Graph:
+def reproject_graph(graph: Graph, target: str) -> Graph:
     """Map a graph from the CRS in its attributes to `target`."""
     source = graph.attributes["crs"]
-    return graph.mapped(lambda points: transformed(points, source, target)).described(crs=target)
+    return graph.map_points(lambda points: transform_points(points, source, target)).with_attributes(crs=target)
 
 
 def metres_between(crs: str, starts: Floats, ends: Floats) -> Floats:
     """Return the geodesic distances (n,) in metres between pairs of points (n, 2) of a CRS."""
     from pyproj import Geod
 
-    start_lon, start_lat = transformed(starts, crs, LON_LAT).T[:2]
-    end_lon, end_lat = transformed(ends, crs, LON_LAT).T[:2]
+    start_lon, start_lat = transform_points(starts, crs, LON_LAT).T[:2]
+    end_lon, end_lat = transform_points(ends, crs, LON_LAT).T[:2]
     return np.array(Geod(ellps="WGS84").inv(start_lon, start_lat, end_lon, end_lat)[2])
 
 
@@ -87,7 +87,7 @@ def metric_crs(graph: Graph) -> str:
     if not len(graph.positions):
         return crs
     centre = np.median(graph.positions[:, :2], 0)
-    longitude, latitude = transformed(centre[None], crs, LON_LAT)[0]
+    longitude, latitude = transform_points(centre[None], crs, LON_LAT)[0]
     if _parse_crs(crs).is_projected:
         unit_steps = metres_between(crs, np.stack([centre, centre]), centre + np.eye(2))
         if np.allclose(unit_steps, 1, atol=0.01):

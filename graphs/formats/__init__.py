@@ -1,4 +1,4 @@
-"""Graph files, by their suffix. `base.py` says how to add a format, and docs/graph_files.md describes each."""
+"""Graph files, by their suffix. `base.py` says how to add a format, and docs/reference/graph-files.md describes each."""
 
 import pickle
 from pathlib import Path
@@ -67,6 +67,6 @@ def read_graph(path: Path) -> Graph:
     return graphs[0]
 
 
-def is_second_half(path: Path) -> bool:
+def is_secondary_file(path: Path) -> bool:
     """Return whether a search of a folder skips this file, because it is read along with another."""
     return graph_format(path).is_secondary_file(path)

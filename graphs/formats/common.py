@@ -96,7 +96,7 @@ def round_measurements(values: Floats) -> Floats:
 def drop_zero_z(graph: Graph) -> Graph:
     """Return a 2D graph if every z is 0, which is how many tools write a flat one."""
     if graph.axes == 3 and not graph.points[:, 2].any():
-        return graph.mapped(lambda points: points[:, :2])
+        return graph.map_points(lambda points: points[:, :2])
     return graph
 
 

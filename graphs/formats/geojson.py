@@ -123,11 +123,11 @@ def from_document(document: dict[str, Any]) -> Graph:
 
     if is_ours:
         check_attributes(document["unraster"])
-        graph = graph.described(**document["unraster"])
+        graph = graph.with_attributes(**document["unraster"])
     elif crs is None and _looks_like_degrees(graph):
         crs = geography.LON_LAT
     crs = crs or graph.attributes.get("crs")
-    return graph.described(crs=geography.name(str(crs)), unit="m") if crs else graph
+    return graph.with_attributes(crs=geography.canonical_name(str(crs)), unit="m") if crs else graph
 
 
 def _from_coordinates(paths: Polylines, properties: list[Record], isolated: Floats) -> Graph:
@@ -158,7 +158,7 @@ def _from_node_ids(
     if paths.radii is not None:
         radii = np.zeros(len(positions))
         np.maximum.at(radii, edges, paths.radii[~paths.inner])
-    graph = Graph.plain(
+    graph = Graph.from_edges(
         positions,
         edges,
         paths=paths if paths.inner.any() else None,

@@ -21,7 +21,7 @@ def join_by_index(points: Floats, radii: Floats | None, indices: Ints, counts: I
     visited = indices[visits]
     ends = is_node[visited].nonzero()[0].reshape(-1, 2)
     paths = Polylines(points[visited], ends[:, 1] - ends[:, 0] + 1, None if radii is None else radii[visited])
-    graph = Graph.plain(
+    graph = Graph.from_edges(
         points[is_node],
         (np.cumsum(is_node) - 1)[visited[ends]],
         paths=paths if paths.inner.any() else None,

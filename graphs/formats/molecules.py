@@ -80,7 +80,7 @@ def _v3000_table(atoms: list[Atom], bonds: list[list[int]]) -> list[str]:
 def _list_atoms(graph: Graph) -> list[Atom]:
     if len(graph.labels) and (graph.axes != 3 or not np.strings.isalpha(graph.labels).all()):
         raise FormatError("it is for molecules, whose nodes are elements in 3D. Write .json")
-    return list(zip(graph.labels.tolist(), graph.rounded(4).positions.tolist(), strict=True))
+    return list(zip(graph.labels.tolist(), graph.round_points(4).positions.tolist(), strict=True))
 
 
 def _title_line(graph: Graph) -> str:

@@ -64,7 +64,7 @@ def from_document(document: Any) -> Graph:
     if document.get("epsg"):
         attributes.setdefault("crs", f"EPSG:{document['epsg']}")
     if attributes.get("crs"):
-        attributes["crs"] = geography.name(str(attributes["crs"]))
+        attributes["crs"] = geography.canonical_name(str(attributes["crs"]))
 
     coordinates = [node["pos"] if "pos" in node else [node[axis] for axis in "xyz" if axis in node] for node in nodes]
     positions = parse_points(coordinates, "the nodes' positions (pos)")

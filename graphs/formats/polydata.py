@@ -9,7 +9,7 @@ import numpy as np
 
 from unraster.array_types import Floats, Ints
 from unraster.errors import require_extra
-from unraster.graphs.coordinates.affine import METRES, PIXEL
+from unraster.graphs.coordinates.affine import METRES_PER_UNIT, PIXEL
 from unraster.graphs.formats import features
 from unraster.graphs.formats.base import FORMATS, GraphFormat, GraphKind
 from unraster.graphs.formats.common import MAX_NODES, FormatError, drop_zero_z, positions_in_3d, require_no_crs
@@ -20,7 +20,7 @@ _POINT_AND_LINE_CELLS = {1, 2, 3, 4}  # VTK_VERTEX, VTK_POLY_VERTEX, VTK_LINE an
 _MAX_POINTS = 4 * MAX_NODES  # with the bends
 _DECLARED_COUNT = re.compile(rb'(?:NumberOf(?:Points|Lines)="\s*|\n(?:POINTS|LINES|CELLS)\s+)(\d{1,30})')
 _HEADER_BYTES = 1 << 16
-_UNITS = (*METRES, PIXEL)  # a field such as unit_mm marks a file's unit
+_UNITS = (*METRES_PER_UNIT, PIXEL)  # a field such as unit_mm marks a file's unit
 _OUR_MARK = "unraster"  # a field that marks a file whose lines meet only at the points that they share by index
 
 
@@ -44,7 +44,7 @@ class Vtk(GraphFormat):
         unit = next((unit for unit in _UNITS if field_data.HasArray(f"unit_{unit}")), None)
         pixel_sizes = _find_array(field_data, "pixel_size")
         pixel_size = pixel_sizes.item() if pixel_sizes is not None and pixel_sizes.size == 1 else None
-        return [drop_zero_z(graph).described(unit=unit, pixel_size=pixel_size)]
+        return [drop_zero_z(graph).with_attributes(unit=unit, pixel_size=pixel_size)]
 
 
 @FORMATS.register(".vtp")
@@ -55,10 +55,10 @@ class Vtp(Vtk):
     suits = (GraphKind.CURVES,)
 
     def encode(self, graph: Graph) -> str:
-        from unraster.graphs.topology import expanded
+        from unraster.graphs.topology import expand_bends
 
         require_no_crs(graph, "VTP")
-        straight = expanded(graph)
+        straight = expand_bends(graph)
         paths = graph.polylines
         connectivity = np.insert(straight.edges[:, 0], np.cumsum(paths.counts - 1), graph.edges[:, 1])
 

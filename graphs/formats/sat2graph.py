@@ -33,7 +33,7 @@ class Sat2GraphReader(GraphFormat):
         indices = {node: index for index, node in enumerate(nodes)}
         edges = np.array([(indices[node], indices[other]) for node, other in pairs if node != other]).reshape(-1, 2)
         positions_xy = parse_points(nodes, "its nodes")[:, ::-1]
-        return [Graph.plain(positions_xy, np.unique(np.sort(edges, 1), axis=0)).described(unit=PIXEL)]
+        return [Graph.from_edges(positions_xy, np.unique(np.sort(edges, 1), axis=0)).with_attributes(unit=PIXEL)]
 
 
 @FORMATS.register(".p")
@@ -45,13 +45,13 @@ class Sat2Graph(Sat2GraphReader):
     suits = (GraphKind.CURVES,)
 
     def encode(self, graph: Graph) -> bytes:
-        from unraster.graphs.topology import expanded
+        from unraster.graphs.topology import expand_bends
 
         if graph.attributes.get("unit", PIXEL) != PIXEL or graph.axes != 2:
             raise FormatError(
                 "Sat2Graph's pickle holds the pixels of a flat image. Name this graph's image with --image"
             )
-        straight = expanded(graph)
+        straight = expand_bends(graph)
         nodes = [
             tuple(int(value) if value.is_integer() else value for value in position)
             for position in straight.positions[:, ::-1].tolist()

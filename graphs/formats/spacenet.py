@@ -14,7 +14,7 @@ from unraster.graphs.formats.common import FormatError, drop_zero_z, source_name
 from unraster.graphs.formats.line_graphs import join_by_position
 from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import Polylines
-from unraster.runtime.spreadsheets import Row, as_text, from_text
+from unraster.runtime.spreadsheets import Row, escape_formula, unescape_formula
 
 # Column names as `read_table` returns them: in lower case, and with only letters and digits.
 WKT_COLUMN = "wktpix"
@@ -31,7 +31,7 @@ def from_table(columns: list[str], rows: list[Row]) -> list[Graph]:
     shapes_by_image = defaultdict(list)
     for line_number, cells in rows:
         shape = _parse_wkt(cells.get(WKT_COLUMN, ""), line_number)
-        shapes_by_image[from_text(cells.get(image_column, ""))].append(shape)
+        shapes_by_image[unescape_formula(cells.get(image_column, ""))].append(shape)
     graphs = []
     for image_name, shapes in shapes_by_image.items():
         parts = shapely.get_parts(shapes)
@@ -40,7 +40,7 @@ def from_table(columns: list[str], rows: list[Row]) -> list[Graph]:
         line_points = shapely.get_coordinates(parts[counts > 1], include_z=has_z)
         isolated = shapely.get_coordinates(parts[counts == 1], include_z=has_z)
         graph, _ = join_by_position(Polylines(line_points, counts[counts > 1].astype(np.int64)), isolated)
-        graphs.append(drop_zero_z(graph).described(source=image_name, unit=PIXEL))
+        graphs.append(drop_zero_z(graph).with_attributes(source=image_name, unit=PIXEL))
     return graphs
 
 
@@ -57,7 +57,7 @@ def to_rows(graph: Graph) -> str:
     paths = graph.polylines
     shapes = [to_wkt("LINESTRING", line) for line in paths.split(paths.points)]
     shapes += [to_wkt("POINT", [point]) for point in graph.positions[graph.degrees == 0].tolist()]
-    image_name = as_text(source_name(graph) or "image")
+    image_name = escape_formula(source_name(graph) or "image")
     stream = io.StringIO()
     csv.writer(stream, lineterminator="\n").writerows([image_name, shape] for shape in shapes or ["LINESTRING EMPTY"])
     return stream.getvalue()

@@ -19,7 +19,7 @@ from unraster.graphs.formats.common import (
     round_measurements,
 )
 from unraster.graphs.graph import Graph
-from unraster.runtime.spreadsheets import is_missing, parse_number, words_of
+from unraster.runtime.spreadsheets import is_missing, parse_number, split_values
 
 _COLUMNS = "id type x y z radius parent"
 _NUM_COLUMNS = 7
@@ -50,16 +50,16 @@ class Swc(GraphFormat):
         sources = node_indices(ids.astype(int).tolist(), parents[children].astype(int).tolist(), "a line's parent")
         axes = 2 if attributes.get("axes") == "2" else 3
         radii = np.where(np.isfinite(table[:, _RADIUS]), table[:, _RADIUS], np.nan)
-        graph = Graph.plain(table[:, _X : _X + axes], np.stack([sources, children], 1), radii=radii)
+        graph = Graph.from_edges(table[:, _X : _X + axes], np.stack([sources, children], 1), radii=radii)
 
         types = np.nan_to_num(table[:, _TYPE]).tolist()
         graph = replace(graph, labels=np.array([f"{kind:g}" if kind else "" for kind in types], np.str_))
         pixel_sizes = parse_column([attributes], "pixel_size")
         pixel_size = None if pixel_sizes is None else pixel_sizes.item()
-        return [graph.described(unit=attributes.get("unit"), pixel_size=pixel_size)]
+        return [graph.with_attributes(unit=attributes.get("unit"), pixel_size=pixel_size)]
 
     def encode(self, graph: Graph) -> str:
-        return text(graph)
+        return to_swc(graph)
 
 
 def _read_table(path: Path) -> tuple[Floats, dict[str, str]]:
@@ -70,7 +70,7 @@ def _read_table(path: Path) -> tuple[Floats, dict[str, str]]:
         for line_number, line in enumerate(lines, 1):
             if line.startswith(_ATTRIBUTES_PREFIX):
                 attributes = dict(word.split("=", 1) for word in line.split() if "=" in word)
-            words = words_of(line.partition("#")[0])
+            words = split_values(line.partition("#")[0])
             if not words or (not rows and not words[0][0].isdigit()):  # a title, or the names of columns
                 continue
             try:
@@ -87,12 +87,12 @@ def _read_table(path: Path) -> tuple[Floats, dict[str, str]]:
     return np.array(rows) if rows else np.zeros((0, _NUM_COLUMNS)), attributes
 
 
-def text(graph: Graph) -> str:
+def to_swc(graph: Graph) -> str:
     """Return a graph without loops as the contents of an SWC file, with a line for each node and each bend."""
-    from unraster.graphs.topology import expanded
+    from unraster.graphs.topology import expand_bends
 
     require_no_crs(graph, "SWC")
-    tree = expanded(graph)
+    tree = expand_bends(graph)
     num_nodes = len(tree.positions)
     radii = np.zeros(num_nodes) if tree.radii is None else np.nan_to_num(tree.radii)
     if tree.radii is None and tree.edge_radii is not None:
@@ -123,10 +123,10 @@ def _walk_depth_first(tree: Graph, radii: Floats) -> tuple[Ints, Ints]:
     """
     from scipy.sparse.csgraph import depth_first_order
 
-    from unraster.graphs.topology import components, sparse
+    from unraster.graphs.topology import adjacency_matrix, label_components
 
     num_nodes = len(tree.positions)
-    component = components(tree.edges, num_nodes)
+    component = label_components(tree.edges, num_nodes)
     if num_loops := len(tree.edges) - num_nodes + len(np.unique(component)):
         raise FormatError(f"SWC holds only trees, and this graph has {num_loops} loop(s). Write .vtp or .json")
     in_degrees = np.bincount(tree.edges[:, 1], minlength=num_nodes)
@@ -135,5 +135,7 @@ def _walk_depth_first(tree: Graph, radii: Floats) -> tuple[Ints, Ints]:
     roots = best_first[np.unique(component[best_first], return_index=True)[1]]
     # One more node above all roots makes it a single walk.
     edges = np.concatenate([tree.edges, np.stack([np.full(len(roots), num_nodes), roots], 1)])
-    order, parents = depth_first_order(sparse(edges, np.ones(len(edges)), num_nodes + 1), num_nodes, directed=False)
+    order, parents = depth_first_order(
+        adjacency_matrix(edges, np.ones(len(edges)), num_nodes + 1), num_nodes, directed=False
+    )
     return order[1:], parents

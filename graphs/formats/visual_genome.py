@@ -26,7 +26,7 @@ def from_records(records: list[Any], path: Path) -> list[Graph]:
         graphs = []
         for image_id, record in by_image.items():
             culprit = f"image {image_id}"
-            graphs.append(_build_scene_graph(record).described(source=image_id, unit=PIXEL))
+            graphs.append(_build_scene_graph(record).with_attributes(source=image_id, unit=PIXEL))
     except FormatError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:

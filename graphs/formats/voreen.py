@@ -13,7 +13,7 @@ def from_tables(nodes: list[Row], edges: list[Row]) -> Graph:
     positions = np.stack([_parse_numbers(nodes, f"pos{axis}", "nodes") for axis in "xyz"], 1)
     end_ids = np.stack([_parse_numbers(edges, column, "edges") for column in ("node1id", "node2id")], 1)
     node_ids = _parse_numbers(nodes, "id", "nodes")
-    return Graph.plain(
+    return Graph.from_edges(
         positions,
         node_indices(node_ids.tolist(), end_ids.ravel().tolist(), "an edge"),
         lengths=_parse_measurements(edges, "length"),

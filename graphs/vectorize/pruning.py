@@ -7,12 +7,12 @@ from scipy.sparse.csgraph import dijkstra, minimum_spanning_tree
 
 from unraster.array_types import Floats, Ints, Mask
 from unraster.graphs.graph import Graph
-from unraster.graphs.topology import components, sparse
+from unraster.graphs.topology import adjacency_matrix, label_components
 
 _NO_CHILD = -1
 
 
-def without_short_loops(graph: Graph, costs: Floats, min_detours: Floats) -> Mask:
+def prune_short_loops(graph: Graph, costs: Floats, min_detours: Floats) -> Mask:
     """Mark the edges of a greedy spanner, which has no short loops. Whatever was connected stays so.
 
     Edges are taken in order of `costs` (E,), except those whose ends are already joined by a path of at most their
@@ -25,12 +25,12 @@ def without_short_loops(graph: Graph, costs: Floats, min_detours: Floats) -> Mas
         return keep
     lengths = graph.polylines.lengths + 1e-9  # SciPy takes a weight of 0 for no edge
     order = np.argsort(costs, kind="stable")
-    tree_ranks = minimum_spanning_tree(sparse(edges[order], np.arange(1.0, len(edges) + 1), num_nodes)).data
+    tree_ranks = minimum_spanning_tree(adjacency_matrix(edges[order], np.arange(1.0, len(edges) + 1), num_nodes)).data
     keep[order[tree_ranks.astype(np.int64) - 1]] = True
 
     # Nearly all other edges have a short detour in that tree, which can be checked for all of them at once.
-    tree = sparse(edges[keep], lengths[keep], num_nodes)
-    roots = np.unique(components(edges[keep], num_nodes), return_index=True)[1]
+    tree = adjacency_matrix(edges[keep], lengths[keep], num_nodes)
+    roots = np.unique(label_components(edges[keep], num_nodes), return_index=True)[1]
     depths, parents, _ = dijkstra(tree, directed=False, indices=roots, min_only=True, return_predecessors=True)
     undecided = order[~keep[order]]
     undecided = undecided[~_are_near_in_tree(edges[undecided], depths, parents, min_detours[undecided])]
@@ -85,7 +85,7 @@ def _are_near_in_tree(pairs: Ints, depths: Floats, parents: Ints, limits: Floats
     return near
 
 
-def without_spurs(graph: Graph, gains: Floats, branch_costs: Floats) -> Mask:
+def prune_side_branches(graph: Graph, gains: Floats, branch_costs: Floats) -> Mask:
     """Mark the edges worth keeping, where each earns its `gains` (E,) and a side branch pays `branch_costs` (N,).
 
     This is the strong pruning of Johnson et al. (2000): an edge of negative gain stays if enough lies beyond it.
@@ -154,7 +154,7 @@ def without_spurs(graph: Graph, gains: Floats, branch_costs: Floats) -> Mask:
     return keep
 
 
-def without_specks(graph: Graph, gains: Floats, min_gain: Floats | float) -> Mask:
+def prune_small_components(graph: Graph, gains: Floats, min_gain: Floats | float) -> Mask:
     """Mark the edges of the connected components whose `gains` (E,) add up to `min_gain`, a number or (E,)."""
-    component = components(graph.edges, len(graph.positions))[graph.edges[:, 0]]
+    component = label_components(graph.edges, len(graph.positions))[graph.edges[:, 0]]
     return np.bincount(component, gains)[component] >= min_gain

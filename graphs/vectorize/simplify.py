@@ -10,7 +10,7 @@ import numpy as np
 from unraster.array_types import Floats, Ints, Mask
 from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import norms
-from unraster.graphs.topology import components, contracted
+from unraster.graphs.topology import contract_chains, label_components
 
 _ANCHOR_WEIGHT = 0.05  # holds a node in place, against a branch's 1. It matters only along nearly parallel branches.
 _MAX_MARGIN = 0.4  # the fraction of a path that may be ignored at each end
@@ -45,8 +45,8 @@ def simplify_graph(graph: Graph, blur: float, smoothing: int, tolerance: float) 
 
     paths = graph.polylines.simplify(tolerance)
     is_collapsed_loop = (graph.edges[:, 0] == graph.edges[:, 1]) & (paths.counts <= 3)
-    graph = replace(graph, paths=paths).with_edges(~is_collapsed_loop)
-    return contracted(graph) if (graph.degrees == 2).any() else graph
+    graph = replace(graph, paths=paths).edge_subgraph(~is_collapsed_loop)
+    return contract_chains(graph) if (graph.degrees == 2).any() else graph
 
 
 def _distances_to_ends(graph: Graph) -> Floats:
@@ -95,7 +95,7 @@ def _merge_junctions(graph: Graph, zones: Floats, intersections: Floats) -> tupl
 
 def _group_nodes(graph: Graph, edges: Mask, positions: Floats) -> tuple[Ints, Floats]:
     """Group the nodes that the marked edges join, and return each node's group and each group's mean position."""
-    group = components(graph.edges[edges], len(positions))
+    group = label_components(graph.edges[edges], len(positions))
     sums = np.stack([np.bincount(group, coordinates) for coordinates in positions.T], 1)
     return group, sums / np.bincount(group)[:, None]
 
@@ -110,7 +110,7 @@ def _intersect_branches(graph: Graph, margins: Floats, zones: Floats) -> Floats:
     lengths = paths.lengths[edges]
 
     def points_from_node(distances: Floats) -> Floats:
-        return paths.at(edges, np.where(at_target, lengths - distances, distances))
+        return paths.points_at(edges, np.where(at_target, lengths - distances, distances))
 
     full_spans = _DIRECTION_LENGTH * zones[nodes]
     inner = points_from_node(margins.ravel())

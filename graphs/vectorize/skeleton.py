@@ -7,8 +7,8 @@ from unraster.array_types import Floats, Ints, Mask
 from unraster.graphs.graph import Graph
 from unraster.graphs.kdtree import KDTree
 from unraster.graphs.polylines import norms
-from unraster.graphs.topology import clipped, components, contracted
-from unraster.graphs.vectorize.pruning import without_short_loops, without_specks, without_spurs
+from unraster.graphs.topology import clip_to_box, contract_chains, label_components
+from unraster.graphs.vectorize.pruning import prune_short_loops, prune_side_branches, prune_small_components
 from unraster.graphs.vectorize.simplify import simplify_graph
 from unraster.graphs.vectorize.thinning import neighbour_steps, outer_boundary, thin_in_place
 
@@ -35,21 +35,21 @@ def mask_to_graph(mask: Mask, spacing: Floats | None = None, shortest_spur: floa
     far_corner = (np.array(mask.shape[::-1]) - 1) * spacing
 
     def drop_spurs(graph: Graph) -> Graph:
-        graph = contracted(graph)
+        graph = contract_chains(graph)
         assert graph.radii is not None
         min_lengths = np.maximum(2 * graph.radii + pixel, shortest_spur)
-        return graph.with_edges(without_spurs(graph, graph.polylines.lengths, min_lengths))
+        return graph.edge_subgraph(prune_side_branches(graph, graph.polylines.lengths, min_lengths))
 
     graph = _skeleton_graph(mask, spacing)
     min_detours = np.full(len(graph.edges), _MIN_DETOUR * pixel)
-    graph = drop_spurs(graph.with_edges(without_short_loops(graph, graph.polylines.lengths, min_detours)))
-    graph = contracted(drop_spurs(clipped(graph, np.zeros(mask.ndim), far_corner)))
-    graph = graph.with_edges(~_find_slanting_spurs(graph, pixel))
+    graph = drop_spurs(graph.edge_subgraph(prune_short_loops(graph, graph.polylines.lengths, min_detours)))
+    graph = contract_chains(drop_spurs(clip_to_box(graph, np.zeros(mask.ndim), far_corner)))
+    graph = graph.edge_subgraph(~_find_slanting_spurs(graph, pixel))
     assert graph.radii is not None
     min_lengths = np.maximum(graph.radii[graph.edges].min(1) + _MIN_COMPONENT * pixel, shortest_spur)
-    graph = contracted(graph.with_edges(without_specks(graph, graph.polylines.lengths, min_lengths)))
+    graph = contract_chains(graph.edge_subgraph(prune_small_components(graph, graph.polylines.lengths, min_lengths)))
     graph = simplify_graph(graph, _BLUR * pixel, _SMOOTHING_ROUNDS, tolerance=float(np.median(spacing)))
-    return graph.mapped(lambda points: points.clip(0, far_corner))
+    return graph.map_points(lambda points: points.clip(0, far_corner))
 
 
 def _find_slanting_spurs(graph: Graph, pixel: float) -> Mask:
@@ -74,7 +74,7 @@ def _skeleton_graph(mask: Mask, spacing: Floats) -> Graph:
     Curves run on beyond the sides of the mask.
     """
     if not mask.any():
-        return Graph.plain(np.zeros((0, mask.ndim)), [], radii=np.zeros(0))
+        return Graph.from_edges(np.zeros((0, mask.ndim)), [], radii=np.zeros(0))
     padding = _PADDING[mask.ndim]
     padded = _extend_beyond_sides(mask, padding)
     boundary = _fill_small_holes(padded, outer_boundary(padded))
@@ -89,7 +89,7 @@ def _skeleton_graph(mask: Mask, spacing: Floats) -> Graph:
     # The mask's edge lies between the centres of the last pixel in it and the first one outside.
     outside = to_positions(boundary)
     radii = norms(outside[KDTree(outside).query(points)[1]] - points) - spacing.min() / 4
-    return Graph.plain(points, edges, radii=radii)
+    return Graph.from_edges(points, edges, radii=radii)
 
 
 def _extend_beyond_sides(mask: Mask, padding: int) -> Mask:
@@ -120,7 +120,7 @@ def _fill_small_holes(mask: Mask, boundary: Ints) -> Ints:
 
     Labelling the boundary alone takes a fraction of the time and memory that labelling the background would.
     """
-    region = components(_adjacent_pairs(boundary, np.array(mask.strides)), len(boundary))
+    region = label_components(_adjacent_pairs(boundary, np.array(mask.strides)), len(boundary))
     is_small = np.bincount(region)[region] <= _MAX_HOLE
     # Other pieces of the boundary are short too, but have more background beside them.
     candidates = boundary[is_small]

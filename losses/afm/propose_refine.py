@@ -9,9 +9,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 
 from unraster.configs.afm.propose_refine import LossConfig
 from unraster.dataloading.afm.batch import CellGrid, GraphBatch, GraphSpec
-from unraster.graphs.tensor_ops import distances, flat_cells, pick
+from unraster.graphs.tensor_ops import gather_rows, pairwise_distances, ravel_cells
 from unraster.losses.afm.base import AfmLoss
-from unraster.losses.hungarian import UNMATCHED, hungarian
+from unraster.losses.hungarian import UNMATCHED, hungarian_match
 from unraster.runtime.device import constant_tensor
 
 TERMS = ("heat", "cell_position", "cell_label", "position", "label", "hint", "score", "edge")
@@ -60,10 +60,10 @@ class ProposeRefineLoss(AfmLoss):
     @torch.no_grad()
     def match(self, output: GraphOutput, truth: GraphBatch) -> Tensor:
         """Return (B, K): the index of each query's true node, or UNMATCHED."""
-        distance = distances(output.positions, truth.positions[:, None]) / self.config.loss.match_radius
+        distance = pairwise_distances(output.positions, truth.positions[:, None]) / self.config.loss.match_radius
         label_probs = output.label_logits.softmax(-1).gather(2, truth.labels[:, None].expand_as(distance))
         cost = _DISTANCE_COST * distance - label_probs - output.score_logits.sigmoid()[..., None]
-        return hungarian(cost, (distance <= 1) & output.valid[..., None] & truth.mask[:, None])
+        return hungarian_match(cost, (distance <= 1) & output.valid[..., None] & truth.mask[:, None])
 
     def _dense_terms(self, output: GraphOutput, truth: GraphBatch) -> dict[str, Tensor]:
         """Each true node is the target of the cells around it, weighted by a Gaussian of their distance from it."""
@@ -73,11 +73,11 @@ class ProposeRefineLoss(AfmLoss):
         inside = ((cells >= 0) & (cells < constant_tensor(shape, cells.device))).all(-1) & truth.mask[..., None]
         offsets = truth.positions[:, :, None] - pad(grid.to_positions(cells), (0, spec.coordinates - spec.axes))
         weights = (-offsets[..., : spec.axes].square().sum(-1) / (2 * self.config.loss.heat_sigma**2)).exp() * inside
-        indices = (flat_cells(cells, shape) * spec.heat_maps + self._class_heat_maps[truth.labels][..., None]) * inside
+        indices = (ravel_cells(cells, shape) * spec.heat_maps + self._class_heat_maps[truth.labels][..., None]) * inside
 
         rows = output.dense.flatten(1, -2)
         target = torch.zeros_like(rows[..., 0]).scatter_reduce_(1, indices.flatten(1), weights.flatten(1), "amax")
-        _, predicted_offsets, label_logits = pick(rows, indices).split(spec.output_sizes, -1)
+        _, predicted_offsets, label_logits = gather_rows(rows, indices).split(spec.output_sizes, -1)
         shares = weights / weights.sum(-1, keepdim=True).clamp(min=1e-6)
         errors = torch.linalg.vector_norm(predicted_offsets * grid.size - offsets, dim=-1)
         return {
@@ -89,15 +89,15 @@ class ProposeRefineLoss(AfmLoss):
     def _query_terms(self, output: GraphOutput, truth: GraphBatch) -> dict[str, Tensor]:
         matches = self.match(output, truth)
         matched, nodes = matches != UNMATCHED, matches.clamp(min=0)
-        errors = torch.linalg.vector_norm(output.positions - pick(truth.positions, nodes), dim=-1)
+        errors = torch.linalg.vector_norm(output.positions - gather_rows(truth.positions, nodes), dim=-1)
         # The score learns to say "a node, and well placed": it falls through a half at half the match radius.
         quality = matched * torch.sigmoid(_QUALITY_STEEPNESS * (0.5 - errors.detach() / self.config.loss.match_radius))
-        is_edge = pick(truth.adjacency, nodes).gather(2, pick(nodes, output.neighbours))
-        edge_mask = matched[..., None] & pick(matched, output.neighbours) & output.edge_valid
+        is_edge = gather_rows(truth.adjacency, nodes).gather(2, gather_rows(nodes, output.neighbours))
+        edge_mask = matched[..., None] & gather_rows(matched, output.neighbours) & output.edge_valid
         return {
             "position": (errors * matched).sum(),
-            "label": (_label_losses(output.label_logits, pick(truth.labels, nodes)) * matched).sum(),
-            "hint": ((output.auxiliary - pick(truth.auxiliary, nodes)).abs().sum(-1) * matched).sum(),
+            "label": (_label_losses(output.label_logits, gather_rows(truth.labels, nodes)) * matched).sum(),
+            "hint": ((output.auxiliary - gather_rows(truth.auxiliary, nodes)).abs().sum(-1) * matched).sum(),
             "score": _masked_binary_loss(output.score_logits, quality, output.valid),
             "edge": _masked_binary_loss(output.edge_logits, is_edge, edge_mask),
         }

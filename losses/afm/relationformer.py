@@ -8,10 +8,10 @@ from torch.nn.functional import cross_entropy
 
 from unraster.configs.afm.relationformer import RelationformerLossConfig
 from unraster.dataloading.afm.batch import GraphBatch
-from unraster.graphs.tensor_ops import pick
+from unraster.graphs.tensor_ops import gather_rows
 from unraster.losses.afm.base import AfmLoss
 from unraster.losses.giou import giou
-from unraster.losses.hungarian import UNMATCHED, hungarian
+from unraster.losses.hungarian import UNMATCHED, hungarian_match
 
 NODE_BOX = 0.2  # the side of a point's true box, as a share of the image's
 
@@ -87,8 +87,8 @@ class RelationformerLoss(AfmLoss):
         assert assignment is not None
         assert output.sampled_logits is not None
         matched, nodes = assignment.matches != UNMATCHED, assignment.matches.clamp(min=0)
-        centres = tokens.box.to_unit(pick(truth.positions, nodes))
-        labels = (pick(truth.labels, nodes) + 1) * matched
+        centres = tokens.box.to_unit(gather_rows(truth.positions, nodes))
+        labels = (gather_rows(truth.labels, nodes) + 1) * matched
         class_losses = cross_entropy(tokens.class_logits.flatten(0, 1), labels.flatten(), reduction="none")
         edge_labels = assignment.is_edge.flatten().long()
         edge_losses = cross_entropy(output.sampled_logits.flatten(0, 1), edge_labels, reduction="none")
@@ -121,7 +121,7 @@ class RelationformerLoss(AfmLoss):
         distance = (tokens.centres[:, :, None] - tokens.box.to_unit(truth.positions)[:, None]).abs().sum(-1)
         label_probs = tokens.class_logits.softmax(-1).gather(2, 1 + truth.labels[:, None].expand_as(distance))
         cost = config.c_node * distance - config.c_class * label_probs
-        matches = hungarian(cost, truth.mask[:, None].expand_as(distance))
+        matches = hungarian_match(cost, truth.mask[:, None].expand_as(distance))
 
         matched, nodes = matches != UNMATCHED, matches.clamp(min=0)
         ends = torch.triu_indices(token_count, token_count, 1, device=matches.device).T

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from unraster.configs.grasps import MatchCosts
 from unraster.dataloading.grasps.hand import Grasps, Hand
-from unraster.losses.hungarian import hungarian
+from unraster.losses.hungarian import hungarian_match
 
 # The published weights are for sums over so many points, so sums over fewer are scaled up.
 _PUBLISHED_HAND_POINTS = 1024
@@ -26,7 +26,7 @@ def match_grasps(predicted: Grasps, targets: Grasps, valid_mask: Tensor, costs: 
         + costs.joints * torch.cdist(predicted.joints, targets.joints, 1)
         + costs.rotation * _rotation_distance(predicted.rotation.flatten(2) @ targets.rotation.flatten(2).mT)
     )
-    return hungarian(cost, valid_mask[:, None].expand_as(cost))
+    return hungarian_match(cost, valid_mask[:, None].expand_as(cost))
 
 
 def grasp_losses(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from unraster.models.common.timm_backbones import fold_in_order
+from unraster.models.common.timm_backbones import fold_adjacent_batch_norms
 from unraster.models.common.unet import Conv3d
 
 STAGE_WIDTHS = (256, 512, 1024, 2048)
@@ -37,7 +37,7 @@ class Backbone(nn.Module):
 
     def fold_batch_norm(self) -> None:
         """Merge each batch norm into the convolution before it, for inference."""
-        fold_in_order(self)
+        fold_adjacent_batch_norms(self)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """Return each stage's feature map for images of (B, channels, *size)."""

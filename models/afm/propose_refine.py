@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from unraster.configs.afm.propose_refine import ProposeRefineConfig
 from unraster.dataloading.afm.batch import CellGrid, GraphSpec
 from unraster.errors import InputError
-from unraster.graphs.tensor_ops import cells_at, distances, flat_cells, nearest, pick
+from unraster.graphs.tensor_ops import gather_rows, nearest_neighbours, pairwise_distances, ravel_cells, unravel_cells
 from unraster.losses.afm.propose_refine import GraphOutput
 from unraster.models.afm.base import MODELS, AfmModel
-from unraster.models.common.transformer import EdgeHead, Refiner, Shells
-from unraster.models.common.unet import CHANNELS_LAST, Encoder, UpPath
+from unraster.models.common.transformer import EdgeHead, NeighbourCountEmbedding, Refiner
+from unraster.models.common.unet import CHANNELS_LAST, UNetBase, UNetEncoder
 
 _EDGE_NEIGHBOURS = 7  # a query can be joined to so many of its nearest
 _ATTENTION_NEIGHBOURS = 48  # with more queries than this, each attends only to its nearest
@@ -40,7 +40,7 @@ class ProposeRefine(AfmModel):
         self.encoder.to(memory_format=CHANNELS_LAST[spec.axes])
         self.dense_head = nn.Linear(config.widths[0], spec.heat_maps * outputs)
         self.embed = nn.Linear(config.widths[0] + config.widths[1] + outputs + spec.heat_maps, width)
-        self.shells = Shells(spec.classes, width, config.min_distance, spec.max_edge_length)
+        self.shells = NeighbourCountEmbedding(spec.classes, width, config.min_distance, spec.max_edge_length)
         self.refiner = Refiner(width, config.layers, 1.5 * spec.max_edge_length, config.sight)
         self.correction = nn.Linear(width, outputs + spec.auxiliary)
         self.edge_head = EdgeHead(width, spec.max_edge_length)
@@ -58,14 +58,14 @@ class ProposeRefine(AfmModel):
             notes.append(f"A view can hold {atoms} atoms, so training refines that many queries.")
         return max(atoms, config.queries)
 
-    def build_encoder(self) -> UpPath:
+    def build_encoder(self) -> UNetBase:
         """Build the network that turns stacks into two channels-last feature maps.
 
         The fine one has `config.widths[0]` channels on cells of `self.stride` pixels. The coarse one has
         `config.widths[1]` channels on cells twice as large.
         """
         config, spec = self.config, self.spec
-        return Encoder(spec.axes, config.norm, spec.channels, self.stride, config.widths, config.blocks)
+        return UNetEncoder(spec.axes, config.norm, spec.channels, self.stride, config.widths, config.blocks)
 
     def forward(self, images: Tensor) -> GraphOutput:
         return self._compiled(images) if self._compiled and self.training else self._propose_and_refine(images)
@@ -86,7 +86,7 @@ class ProposeRefine(AfmModel):
         return self.encoder.multiple
 
     def _propose_and_refine(self, images: Tensor) -> GraphOutput:
-        fine, coarse = self.encoder(self.encoder.padded(images))
+        fine, coarse = self.encoder(self.encoder.pad_input(images))
         # Each head's output leaves autocast's 16 bits at once: positions need more digits than those.
         dense = self.dense_head(fine).float().unflatten(-1, (self.spec.heat_maps, -1))
         for axis, side in enumerate(images.shape[2:], 1):  # torch 2.11 cannot export a slice of a free size
@@ -119,33 +119,33 @@ class ProposeRefine(AfmModel):
 
     def _refine(self, dense: Tensor, peaks: Tensor, valid: Tensor, fine: Tensor, coarse: Tensor) -> GraphOutput:
         spec = self.spec
-        cells = cells_at(peaks // spec.heat_maps, dense.shape[1:-2])
+        cells = unravel_cells(peaks // spec.heat_maps, dense.shape[1:-2])
         heat_map = peaks % spec.heat_maps
-        heat, offsets, label_logits = pick(dense.flatten(1, -2), peaks).split(spec.output_sizes, -1)
+        heat, offsets, label_logits = gather_rows(dense.flatten(1, -2), peaks).split(spec.output_sizes, -1)
         centres = nn.functional.pad(self.grid.to_positions(cells), (0, spec.coordinates - spec.axes))
         proposed = centres + offsets * self.grid.size
 
         # In training, gathering each query's nearest costs more than attending to twice as many.
         attend_locally = peaks.shape[1] > (2 * _ATTENTION_NEIGHBOURS if self.training else _ATTENTION_NEIGHBOURS)
         anchors = proposed.detach()
-        nearby = nearest(anchors, valid, _ATTENTION_NEIGHBOURS if attend_locally else 1 + _EDGE_NEIGHBOURS)
+        nearby = nearest_neighbours(anchors, valid, _ATTENTION_NEIGHBOURS if attend_locally else 1 + _EDGE_NEIGHBOURS)
         itself, neighbours = nearby[..., :1], nearby[..., 1 : 1 + _EDGE_NEIGHBOURS]
-        lengths = distances(anchors, pick(anchors, neighbours))
+        lengths = pairwise_distances(anchors, gather_rows(anchors, neighbours))
         # Non-maximum suppression, as peaks in cells that share a corner may be one node. The hotter comes first.
-        duplicate = (lengths < self.config.min_distance) & (pick(heat_map, neighbours) == heat_map[..., None])
-        valid = valid & ~(duplicate & (neighbours < itself) & pick(valid, neighbours)).any(-1)
+        duplicate = (lengths < self.config.min_distance) & (gather_rows(heat_map, neighbours) == heat_map[..., None])
+        valid = valid & ~(duplicate & (neighbours < itself) & gather_rows(valid, neighbours)).any(-1)
 
         heat_probs, class_probs = heat.detach().sigmoid(), label_logits.detach().softmax(-1)
         proposal = [heat_probs, offsets.detach(), class_probs, nn.functional.one_hot(heat_map, spec.heat_maps)]
         parts = [_features_at(fine, cells), _features_at(coarse, cells // 2), *proposal]
         tokens = self.embed(torch.cat([part.float() for part in parts], -1))
-        tokens = tokens + self.shells(lengths, pick(class_probs * heat_probs * valid[..., None], neighbours))
+        tokens = tokens + self.shells(lengths, gather_rows(class_probs * heat_probs * valid[..., None], neighbours))
         tokens, relation = self.refiner(tokens, anchors, valid, nearby if attend_locally else None)
 
         corrections = self.correction(tokens).float()
         score_change, shift, label_change, auxiliary = corrections.split((*spec.output_sizes, spec.auxiliary), -1)
         positions = proposed + shift * (self.grid.size / 2)
-        lengths = distances(positions.detach(), pick(positions.detach(), neighbours))
+        lengths = pairwise_distances(positions.detach(), gather_rows(positions.detach(), neighbours))
         return GraphOutput(
             dense=dense,
             stride=self.stride,
@@ -155,11 +155,11 @@ class ProposeRefine(AfmModel):
             label_logits=label_logits + label_change,
             auxiliary=auxiliary,
             neighbours=neighbours,
-            edge_valid=valid[..., None] & pick(valid, neighbours) & (lengths <= spec.max_edge_length),
+            edge_valid=valid[..., None] & gather_rows(valid, neighbours) & (lengths <= spec.max_edge_length),
             edge_logits=self.edge_head(tokens, relation, neighbours, lengths).float(),
         )
 
 
 def _features_at(features: Tensor, cells: Tensor) -> Tensor:
     """Return (B, K, width): the values of `features` (B, *size, width) at `cells` (B, K, axes)."""
-    return pick(features.flatten(1, -2), flat_cells(cells, features.shape[1:-1]))
+    return gather_rows(features.flatten(1, -2), ravel_cells(cells, features.shape[1:-1]))

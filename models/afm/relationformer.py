@@ -13,7 +13,7 @@ from unraster.configs.afm.relationformer import PublishedAugment, PublishedTrain
 from unraster.dataloading.afm.batch import GraphSpec
 from unraster.errors import InputError
 from unraster.graphs.graph import Graph
-from unraster.graphs.tensor_ops import pick
+from unraster.graphs.tensor_ops import gather_rows
 from unraster.losses.afm.relationformer import Assignment, RelationformerLoss, RelationOutput, Tokens, UnitBox
 from unraster.models.afm.backbones import STAGE_WIDTHS, Backbone
 from unraster.models.afm.base import MODELS, AfmModel, split_into_graphs, to_numpy
@@ -89,7 +89,7 @@ class Relationformer(AfmModel):
         if assign:
             assignment = assign(tokens)
             context = relation[:, None].expand(-1, assignment.pairs.shape[1], -1)
-            sampled_logits = self._classify_pairs(pick(objects, assignment.pairs), context)
+            sampled_logits = self._classify_pairs(gather_rows(objects, assignment.pairs), context)
         if not self.training:
             likely = _foreground_probs(tokens.class_logits) >= _MIN_SCORE
             pairs = (likely[:, :, None] & likely[:, None]).triu(1).nonzero()

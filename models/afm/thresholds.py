@@ -29,4 +29,4 @@ def move_top_to_zero(molecule: Graph) -> Graph:
     """Shift a molecule along z, so that its heights count from its top atom."""
     if not len(molecule.positions):
         return molecule
-    return molecule.moved(np.array([0, 0, -molecule.positions[:, 2].max()]))
+    return molecule.translate(np.array([0, 0, -molecule.positions[:, 2].max()]))

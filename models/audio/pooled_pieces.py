@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from unraster.configs.audio import PooledPiecesConfig
 from unraster.errors import InputError
 from unraster.models.audio.base import MODELS, AudioModel, AudioModelSpec
-from unraster.models.common.timm_backbones import fold_plain_resnet, timm_network
+from unraster.models.common.timm_backbones import build_timm_network, fold_resnet_batch_norms
 
 _ATTENTION_WIDTH = 512
 
@@ -25,7 +25,7 @@ class PooledPieces(AudioModel):
     def __init__(self, config: PooledPiecesConfig, spec: AudioModelSpec) -> None:
         super().__init__(config, spec)
         fetch = spec.fetch_pretrained and config.pretrained
-        self.backbone = timm_network(
+        self.backbone = build_timm_network(
             config.backbone, config.backbone_weights, fetch=fetch, in_chans=1, num_classes=0, global_pool=""
         )
         if hasattr(self.backbone, "pos_embed") or getattr(self.backbone, "output_fmt", "NCHW") != "NCHW":
@@ -43,7 +43,7 @@ class PooledPieces(AudioModel):
         return self.head(self.pool(features)).float()
 
     def optimize_for_inference(self) -> None:
-        fold_plain_resnet(self.backbone)
+        fold_resnet_batch_norms(self.backbone)
 
 
 class GeM(nn.Module):

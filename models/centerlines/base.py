@@ -16,7 +16,7 @@ from unraster.configs.encoders import EncoderConfig
 from unraster.configs.schema import Section
 from unraster.errors import InputError
 from unraster.graphs.graph import Graph
-from unraster.graphs.tensor_ops import flat_cells
+from unraster.graphs.tensor_ops import ravel_cells
 from unraster.losses.centerlines import HEAT, OFFSET, CenterlineLoss, CenterlineOutput, Links, Nodes
 from unraster.models.base import TaskModel
 from unraster.models.centerlines.node_sampling import find_near_pairs, sample_nodes, separate_images
@@ -89,7 +89,7 @@ class CenterlineModel(TaskModel):
         """
         nodes, pairs, _, logits = self.find_links(output, fixed_nodes)
         scores = logits.detach().sigmoid().cpu().numpy().astype(np.float64)
-        return Graph.plain(nodes.positions, pairs, edge_scores=scores, radii=nodes.radii)
+        return Graph.from_edges(nodes.positions, pairs, edge_scores=scores, radii=nodes.radii)
 
     def find_links(self, output: CenterlineOutput, fixed_nodes: Nodes | None = None) -> Links:
         """Sample nodes from the dense maps of a batch, and score the links between near ones."""
@@ -113,7 +113,7 @@ def _sample_along_links(dense: Tensor, pairs: Tensor, image_indices: Tensor, pos
     spans = positions[pairs[:, 1]] - starts
     points = starts[:, None] + constant_tensor(_SAMPLE_FRACTIONS, device)[:, None] * spans[:, None]
     cell_corners = torch.minimum(points.floor().clamp(min=0), constant_tensor(shape[::-1], device) - 1)
-    cells = flat_cells(cell_corners.long().flip(-1), shape) + image_indices[pairs[:, :1]] * shape.numel()
+    cells = ravel_cells(cell_corners.long().flip(-1), shape) + image_indices[pairs[:, :1]] * shape.numel()
     values = dense.flatten(0, -2)[cells]
     misses = cell_corners + 0.5 + values[..., OFFSET] - points
     return LinkSamples(pairs, len(positions), spans, cells, values[..., HEAT], misses)

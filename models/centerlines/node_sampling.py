@@ -6,7 +6,7 @@ from torch import Tensor
 
 from unraster.array_types import Floats, Ints, Mask
 from unraster.graphs.kdtree import KDTree
-from unraster.graphs.tensor_ops import cells_at
+from unraster.graphs.tensor_ops import unravel_cells
 from unraster.losses.centerlines import HEAT, LOG_RADIUS, OFFSET, Nodes
 
 MIN_HEAT = -3.0  # the logit that a cell must pass to propose a node
@@ -23,7 +23,7 @@ def sample_nodes(dense: Tensor, stride: int, fixed_nodes: Nodes | None = None) -
     """
     hot_cells = (dense[..., HEAT].flatten() > MIN_HEAT).nonzero()[:, 0]
     # Indices and values leave the device in one copy.
-    table = torch.cat([cells_at(hot_cells, dense.shape[:-1]), dense.flatten(0, -2)[hot_cells]], 1)
+    table = torch.cat([unravel_cells(hot_cells, dense.shape[:-1]), dense.flatten(0, -2)[hot_cells]], 1)
     indices, values = np.split(table.cpu().numpy().astype(np.float64), [dense.dim() - 1], 1)
     # A point that is a whole cell away is left to a nearer cell.
     usable = (np.abs(values[:, OFFSET]) < 1).all(1) & np.isfinite(values[:, HEAT] + values[:, LOG_RADIUS])

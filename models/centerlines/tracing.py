@@ -8,8 +8,8 @@ import numpy as np
 from unraster.array_types import Floats, Ints
 from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import norms
-from unraster.graphs.topology import contracted, expanded
-from unraster.graphs.vectorize.pruning import without_short_loops, without_specks, without_spurs
+from unraster.graphs.topology import contract_chains, expand_bends
+from unraster.graphs.vectorize.pruning import prune_short_loops, prune_side_branches, prune_small_components
 from unraster.graphs.vectorize.simplify import simplify_graph
 
 # The least gain, as `Cutoffs` defines it, that keeps a side branch, a separate component, and any one edge.
@@ -42,7 +42,7 @@ def select_links(candidates: Graph, cutoffs: Cutoffs, stride: float) -> Graph:
     min_detours = (cutoffs.loop * stride + 1.5 * lengths) / scores
     # A low score costs much: where two lines nearly touch, a short link across must lose to a long one along.
     costs = lengths * (1 + 10 * (1 - scores)) / scores
-    return graph.subgraph(all_nodes, without_short_loops(graph, costs, min_detours))
+    return graph.subgraph(all_nodes, prune_short_loops(graph, costs, min_detours))
 
 
 def trace_centerlines(links: Graph, cutoffs: Cutoffs, stride: float, size: Ints) -> Graph:
@@ -55,12 +55,14 @@ def trace_centerlines(links: Graph, cutoffs: Cutoffs, stride: float, size: Ints)
         return graph.polylines.lengths / stride * (_edge_scores(graph) - cutoffs.even) / (1 - cutoffs.even)
 
     def prune_spurs(graph: Graph) -> Graph:
-        return graph.with_edges(without_spurs(graph, gains(graph), np.full(len(graph.positions), _MIN_SPUR_GAIN)))
+        return graph.edge_subgraph(
+            prune_side_branches(graph, gains(graph), np.full(len(graph.positions), _MIN_SPUR_GAIN))
+        )
 
-    graph = contracted(prune_spurs(links))
+    graph = contract_chains(prune_spurs(links))
     if (is_weak := gains(graph) < _MIN_EDGE_GAIN).any():
-        graph = contracted(prune_spurs(expanded(graph.with_edges(~is_weak))))
-    graph = graph.with_edges(without_specks(graph, gains(graph), _MIN_COMPONENT_GAIN))
+        graph = contract_chains(prune_spurs(expand_bends(graph.edge_subgraph(~is_weak))))
+    graph = graph.edge_subgraph(prune_small_components(graph, gains(graph), _MIN_COMPONENT_GAIN))
     graph = simplify_graph(graph, blur=stride, smoothing=1, tolerance=stride / 4)
     graph = _extend_to_border(graph, size, _BORDER_REACH * stride)
     node_scores = np.zeros(len(graph.positions))
@@ -73,7 +75,7 @@ def _extend_to_border(graph: Graph, size: Ints, reach: float) -> Graph:
     paths, positions = graph.polylines, graph.positions.copy()
     edges, ends = (graph.degrees[graph.edges] == 1).nonzero()
     tips = graph.edges[edges, ends]
-    headings = positions[tips] - paths.at(edges, np.where(ends, paths.lengths[edges] - reach, reach))
+    headings = positions[tips] - paths.points_at(edges, np.where(ends, paths.lengths[edges] - reach, reach))
     headings /= np.maximum(norms(headings), 1e-12)[:, None]
     gaps = np.where(headings > 0, size - 1 - positions[tips], positions[tips])  # to the border ahead, along each axis
     distances = np.divide(gaps, np.abs(headings), out=np.full_like(gaps, np.inf), where=headings != 0).min(1)

@@ -9,7 +9,7 @@ from unraster.losses.centerlines import HEAT, CenterlineOutput, LinkLoss
 from unraster.models.centerlines.base import MODELS, CenterlineModel, CenterlineSpec, LinkSamples
 from unraster.models.centerlines.node_sampling import MIN_HEAT
 from unraster.models.common.timm_backbones import build_encoder
-from unraster.models.common.unet import UpPath
+from unraster.models.common.unet import UNetBase
 
 
 @MODELS.register("centre_line")
@@ -29,7 +29,7 @@ class UNetLinker(CenterlineModel):
             self.dense_head.weight.normal_(std=0.01)
             self.dense_head.bias.zero_()[HEAT] = MIN_HEAT - 0.5  # a new model proposes no nodes
 
-    def build_encoder(self) -> UpPath:
+    def build_encoder(self) -> UNetBase:
         """Build the network that turns images into `spec.encoder.widths[0]` features for each cell."""
         spec = self.spec
         return build_encoder(spec.encoder, spec.axes, spec.channels, fetch=spec.fetch_pretrained)
@@ -41,7 +41,7 @@ class UNetLinker(CenterlineModel):
     def forward(self, images: Tensor, link_indices: Tensor | None = None) -> CenterlineOutput:
         """Predict the dense maps. For training, also score the links in the images at `link_indices` (L,)."""
         cell_counts = [-(-side // self.spec.stride) for side in images.shape[2:]]
-        features, _ = self.encoder(self.encoder.padded(images))
+        features, _ = self.encoder(self.encoder.pad_input(images))
         features = features[:, *map(slice, cell_counts)]
         dense = self.dense_head(features).float()
         if link_indices is None:

@@ -12,7 +12,7 @@ class OnnxSpec(NamedTuple):
     module: nn.Module
     example: Tensor  # an input to trace it with
     outputs: list[str]  # the names of the tensors that it returns
-    facts: dict[str, Any]  # what a user of the file must know; stored as JSON in its metadata
+    metadata: dict[str, Any]  # what a user of the file must know; stored as JSON in its metadata
     free_axes: dict[int, int]  # the input's dynamic axes, each with the number that its size must be a multiple of
 
 

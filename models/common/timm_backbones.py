@@ -10,17 +10,19 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from unraster.configs.encoders import EncoderConfig
 from unraster.errors import InputError, require_extra, suggest_name
-from unraster.models.common.unet import CHANNELS_LAST, Encoder, NormedConv, UpPath
+from unraster.models.common.unet import CHANNELS_LAST, NormedConv, UNetBase, UNetEncoder
 
 
-class PretrainedEncoder(UpPath):
+class PretrainedEncoder(UNetBase):
     """A U-Net whose downsampling half is a timm network. Each level starts from its feature map of that stride."""
 
     def __init__(self, config: EncoderConfig, channels: int, *, fetch: bool) -> None:
         super().__init__()
         assert config.backbone is not None
         strides = [config.stride * 2**level for level in range(len(config.widths))]
-        self.backbone = feature_maps(config.backbone, config.backbone_weights, strides, fetch=fetch, in_chans=channels)
+        self.backbone = build_feature_extractor(
+            config.backbone, config.backbone_weights, strides, fetch=fetch, in_chans=channels
+        )
         self.sides = nn.ModuleList(
             NormedConv(2, config.norm, inputs, width, kernel=1)
             for inputs, width in zip(self.backbone.feature_info.channels(), config.widths, strict=True)
@@ -31,11 +33,11 @@ class PretrainedEncoder(UpPath):
         return [side(level) for side, level in zip(self.sides, self.backbone(images), strict=True)]
 
     def fold_batch_norm(self) -> None:
-        fold_plain_resnet(self.backbone)
+        fold_resnet_batch_norms(self.backbone)
         super().fold_batch_norm()
 
 
-def build_encoder(config: EncoderConfig, axes: int, channels: int, *, fetch: bool) -> UpPath:
+def build_encoder(config: EncoderConfig, axes: int, channels: int, *, fetch: bool) -> UNetBase:
     """Build the U-Net that `config` describes, for images with `axes` axes and `channels` channels.
 
     With `fetch`, a backbone gets its pretrained weights. Leave it off if a checkpoint is about to replace them.
@@ -45,34 +47,34 @@ def build_encoder(config: EncoderConfig, axes: int, channels: int, *, fetch: boo
     encoder = (
         PretrainedEncoder(config, channels, fetch=fetch)
         if config.backbone
-        else Encoder(axes, config.norm, channels, config.stride, config.widths, config.blocks)
+        else UNetEncoder(axes, config.norm, channels, config.stride, config.widths, config.blocks)
     )
     return encoder.to(memory_format=CHANNELS_LAST[axes])
 
 
-def fold_plain_resnet(backbone: nn.Module) -> None:
+def fold_resnet_batch_norms(backbone: nn.Module) -> None:
     """Merge the batch norms of a plain timm ResNet into its convolutions. Any other network is left as it is."""
     stages = (stage for name, stage in backbone.named_children() if name.startswith("layer"))
     blocks = [type(block) for stage in stages for block in stage.children()]
     # Only there is each norm known to follow the convolution that is registered before it.
     if blocks and all(block.__module__ == "timm.models.resnet" for block in blocks):
-        fold_in_order(backbone)
+        fold_adjacent_batch_norms(backbone)
 
 
-def feature_maps(name: str, weights: Path | None, strides: list[int], *, fetch: bool, **options: Any) -> Any:
-    """Build a timm network that returns a list of its feature maps at `strides`. See `timm_network` for the rest."""
+def build_feature_extractor(name: str, weights: Path | None, strides: list[int], *, fetch: bool, **options: Any) -> Any:
+    """Build a timm network that returns a list of its feature maps at `strides`. See `build_timm_network` for the rest."""
     with torch.device("meta"):
-        offered = timm_network(name, None, fetch=False, features_only=True, **options).feature_info.reduction()
+        offered = build_timm_network(name, None, fetch=False, features_only=True, **options).feature_info.reduction()
     if not set(strides) <= set(offered):
         raise InputError(
             f"model.backbone, {name}, has maps at strides {offered}, but the other model keys need {strides}. "
             "Change those, or the backbone."
         )
     indices = [offered.index(stride) for stride in strides]
-    return timm_network(name, weights, fetch=fetch, features_only=True, out_indices=indices, **options)
+    return build_timm_network(name, weights, fetch=fetch, features_only=True, out_indices=indices, **options)
 
 
-def timm_network(name: str, weights: Path | None, *, fetch: bool, **options: Any) -> Any:
+def build_timm_network(name: str, weights: Path | None, *, fetch: bool, **options: Any) -> Any:
     """Build the timm network `name`. With `fetch`, load the file `weights`, or else download its pretrained weights."""
     require_extra("backbones", "timm")
     import timm
@@ -94,7 +96,7 @@ def timm_network(name: str, weights: Path | None, *, fetch: bool, **options: Any
         ) from None
 
 
-def fold_in_order(net: nn.Module) -> None:
+def fold_adjacent_batch_norms(net: nn.Module) -> None:
     """Merge each batch norm into the convolution that is registered right before it, which must be its input."""
     leaves = [(name, module) for name, module in net.named_modules() if not list(module.children())]
     for (conv_name, conv), (norm_name, norm) in pairwise(leaves):

@@ -6,7 +6,7 @@ Shapes: B images, K queries in each, M neighbours of each query, C classes. Leng
 import torch
 from torch import Tensor, nn
 
-from unraster.graphs.tensor_ops import distances, pick
+from unraster.graphs.tensor_ops import gather_rows, pairwise_distances
 
 _HEADS = 4
 _DISTANCE_SLOPES = (4.0, 2.0, 1.0, 0.0)  # how fast each head's attention falls off with distance at the start
@@ -22,7 +22,7 @@ def radial_basis(lengths: Tensor, reach: float) -> Tensor:
     return offsets.square_().clamp_(max=_MAX_SQUARED_OFFSET).mul_(-0.5).exp_()
 
 
-class Shells(nn.Module):
+class NeighbourCountEmbedding(nn.Module):
     """Embeds how many nodes of each class lie at each distance, from `nearest` to `reach`, around a query.
 
     Attention averages, and so counts badly. But a node's number of neighbours says much about its class.
@@ -62,7 +62,7 @@ class TransformerLayer(nn.Module):
             key, value = projected[:, :-1, 1:].permute(2, 0, 3, 1, 4)
             mixed = (query @ key.mT + bias).softmax(-1) @ value
         else:
-            key, value = pick(projected[:, :, 1:], context).permute(3, 0, 4, 1, 2, 5)
+            key, value = gather_rows(projected[:, :, 1:], context).permute(3, 0, 4, 1, 2, 5)
             weights = ((query[..., None, :] * key).sum(-1) + bias).softmax(-1)
             mixed = (weights[..., None] * value).sum(-2)
         tokens = tokens + self.merge(mixed.transpose(1, 2).flatten(2))
@@ -97,13 +97,13 @@ class Refiner(nn.Module):
         batch = len(tokens)
         if near is None:
             context = None
-            lengths = distances(positions, positions[:, None])
+            lengths = pairwise_distances(positions, positions[:, None])
             key_mask = valid[:, None]
         else:
             first = torch.arange(near.shape[2], device=near.device).expand(batch, 1, -1)
             context = torch.cat([near, first], 1)
-            lengths = distances(positions, pick(positions, near))
-            key_mask = pick(valid, context)
+            lengths = pairwise_distances(positions, gather_rows(positions, near))
+            key_mask = gather_rows(valid, context)
         bias = self.bias(radial_basis(lengths, self.reach)) - lengths[..., None] * self.slopes
         bias = bias + _MASKED * (lengths > self.sight)[..., None]
         # The relation token is the last row, and has no position to be biased by.
@@ -132,5 +132,5 @@ class EdgeHead(nn.Module):
         """Return edge logits (B, K, M) to the queries with the indices `neighbours`, at `lengths`; both (B, K, M)."""
         ends = self.end(tokens)
         length = self.length(radial_basis(lengths, self.reach))
-        hidden = ends[:, :, None] + pick(ends, neighbours) + self.relation(relation)[:, None, None] + length
+        hidden = ends[:, :, None] + gather_rows(ends, neighbours) + self.relation(relation)[:, None, None] + length
         return self.out(hidden.relu_())[..., 0]

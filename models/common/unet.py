@@ -69,7 +69,7 @@ class ResidualBlock(nn.Module):
         return _silu(self.second(_silu(self.first(features))).add_(features))
 
 
-class UpPath(nn.Module):
+class UNetBase(nn.Module):
     """The upsampling half of a U-Net. A subclass supplies the downsampling half, and calls `_build_up_path`.
 
     Level n has `widths[n]` channels, on a grid of cells that are `stride * 2**n` pixels wide.
@@ -99,7 +99,7 @@ class UpPath(nn.Module):
             levels[level] = self.up[level](upsampled + levels[level])
         return levels[0].movedim(1, -1), levels[1].movedim(1, -1)
 
-    def padded(self, images: Tensor) -> Tensor:
+    def pad_input(self, images: Tensor) -> Tensor:
         """Pad the far sides of `images` (B, C, *size) to a size that `forward` takes, in channels-last memory."""
         padding = [amount for side in reversed(images.shape[2:]) for amount in (0, -side % self.multiple)]
         if any(padding):
@@ -125,7 +125,7 @@ class UpPath(nn.Module):
         return split.permute(0, *interleaved, -1).reshape(batch, *(2 * size for size in cells), -1).movedim(-1, 1)
 
 
-class Encoder(UpPath):
+class UNetEncoder(UNetBase):
     """A U-Net that is trained from scratch, with `blocks[n]` residual blocks at level n of its downsampling half."""
 
     def __init__(

@@ -11,7 +11,7 @@ from torch.nn import functional
 from unraster.configs.multitask import MtdpConfig
 from unraster.errors import InputError
 from unraster.losses.multitask import MultitaskSpec
-from unraster.models.common.timm_backbones import feature_maps, fold_plain_resnet
+from unraster.models.common.timm_backbones import build_feature_extractor, fold_resnet_batch_norms
 from unraster.models.multitask.base import MODELS, MultitaskModel, resize_maps
 from unraster.models.multitask.conditioning import ConditionedModule, add_task_conditioning
 from unraster.models.multitask.decoders import Fusion, PromptedBlocks, TaskGate, build_head
@@ -46,7 +46,7 @@ class MtdpModel(MultitaskModel, ABC):
             options = {"strict_img_size": False, "always_partition": True}
             options |= {key: size for key, size in sizes.items() if size}
         fetch = self.spec.fetch_pretrained and config.pretrained
-        backbone = feature_maps(config.backbone, config.backbone_weights, _STRIDES, fetch=fetch, **options)
+        backbone = build_feature_extractor(config.backbone, config.backbone_weights, _STRIDES, fetch=fetch, **options)
         self._features_are_nhwc = getattr(backbone, "output_fmt", None) == "NHWC"
         if self._features_are_nhwc and not config.is_swin:
             raise InputError(
@@ -73,7 +73,7 @@ class MtdpModel(MultitaskModel, ABC):
         }
 
     def optimize_for_inference(self) -> None:
-        fold_plain_resnet(self.backbone)
+        fold_resnet_batch_norms(self.backbone)
 
     def _select_task(self, name: str) -> None:
         for module in self._conditioned:

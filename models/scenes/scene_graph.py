@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unraster.configs.scenes import SceneGraphConfig
-from unraster.graphs.tensor_ops import pick
+from unraster.graphs.tensor_ops import gather_rows
 from unraster.losses.scenes import SceneOutput, cell_centres, centres_and_sizes
 from unraster.models.common.timm_backbones import build_encoder
 from unraster.models.common.transformer import Refiner
-from unraster.models.common.unet import UpPath
+from unraster.models.common.unet import UNetBase
 from unraster.models.scenes.base import MODELS, SceneModel, SceneSpec
 
 _BOX = 4  # numbers in a box, or in a change to one
@@ -47,14 +47,14 @@ class SceneGraphModel(SceneModel):
             self.correction.weight.zero_()
             self.correction.bias.zero_()
 
-    def build_encoder(self) -> UpPath:
+    def build_encoder(self) -> UNetBase:
         """Build the network that turns photographs into two feature maps, as `config.stride` and `widths` describe."""
         return build_encoder(self.config, axes=2, channels=3, fetch=self.spec.fetch_pretrained)
 
     def forward(self, images: Tensor) -> SceneOutput:
         stride = self.config.stride
         side = images.shape[-1] // stride
-        fine, coarse = self.encoder(self.encoder.padded(images))
+        fine, coarse = self.encoder(self.encoder.pad_input(images))
         fine = fine[:, :side, :side]
         heat, box_changes = self.dense_head(fine).float().split((self.spec.classes, _BOX), -1)
         cell_boxes = _adjust_boxes(
@@ -62,17 +62,17 @@ class SceneGraphModel(SceneModel):
         )
 
         cells, labels, peak_heat = self._find_peaks(heat.detach())
-        centres, sizes = centres_and_sizes(pick(cell_boxes.detach(), cells))
+        centres, sizes = centres_and_sizes(gather_rows(cell_boxes.detach(), cells))
         rows, columns = cells // side, cells % side
         coarse_cells = rows // 2 * coarse.shape[2] + columns // 2
-        features = [pick(fine.flatten(1, 2), cells), pick(coarse.flatten(1, 2), coarse_cells)]
+        features = [gather_rows(fine.flatten(1, 2), cells), gather_rows(coarse.flatten(1, 2), coarse_cells)]
         features += [centres, sizes, peak_heat.sigmoid()[..., None]]
         tokens = self.embed(torch.cat([feature.float() for feature in features], -1)) + self.class_code(labels)
         tokens, relation = self.refiner(tokens, centres, torch.ones_like(labels, dtype=torch.bool), None)
 
         score_changes, box_changes = self.correction(tokens).float().split((1, _BOX), -1)
         boxes = _adjust_boxes(centres, sizes, box_changes)
-        colours = pick(functional.avg_pool2d(images, stride).flatten(2).mT, cells)
+        colours = gather_rows(functional.avg_pool2d(images, stride).flatten(2).mT, cells)
         edge_logits = self.pair_head(tokens, relation, boxes.detach(), colours, fine).float()
         return SceneOutput(
             heat=heat.flatten(1, 2),
@@ -126,7 +126,7 @@ class PairHead(nn.Module):
         low = torch.maximum(subject_boxes[..., :2], object_boxes[..., :2])
         high = torch.minimum(subject_boxes[..., 2:], object_boxes[..., 2:])
         x, y = ((low + high) / 2 * side).long().clamp(0, side - 1).unbind(-1)
-        between = pick(self.between(features).flatten(1, 2), y * side + x)
+        between = gather_rows(self.between(features).flatten(1, 2), y * side + x)
         subjects, objects, subject_factors, object_factors = self.ends(tokens).chunk(4, -1)
         hidden = (subjects + self.relation(relation)[:, None])[:, :, None] + objects[:, None]
         hidden = hidden + subject_factors[:, :, None] * (object_factors[:, None] + between) + between

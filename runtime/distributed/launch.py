@@ -26,7 +26,7 @@ def launched_as_rank() -> bool:
     return all(name in os.environ for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
 
 
-def world_size(nproc_per_node: int | None) -> int:
+def resolve_world_size(nproc_per_node: int | None) -> int:
     """Return the number of ranks. Under srun, also set the environment variables that torchrun would have set."""
     if not launched_as_rank() and (variables := slurm.rank_variables()):
         if nproc_per_node not in (None, int(variables["LOCAL_WORLD_SIZE"])):

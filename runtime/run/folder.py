@@ -40,7 +40,7 @@ class RunFolder:
         if self._lock:
             self._lock.release()
 
-    def starting_point(self, resume: str | None) -> Checkpoint | None:
+    def find_starting_checkpoint(self, resume: str | None) -> Checkpoint | None:
         """Return the checkpoint that `--resume` leads to, or None for a fresh start. Refuse to overwrite a run."""
         source = None if resume is None or resume == "auto" else Path(resume)
         start = None

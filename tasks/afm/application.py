@@ -23,13 +23,14 @@ from unraster.dataloading.afm.scans import Scans
 from unraster.errors import InputError, require_extra
 from unraster.graphs.formats import GraphKind, writable_suffixes
 from unraster.graphs.graph import Graph
-from unraster.graphs.writing import NAME, PICTURE, graph_destinations, numbered
-from unraster.metrics.differences import Mark, of_nodes
+from unraster.graphs.writing import PICTURE_SUFFIX, name_graph_files
+from unraster.metrics.differences import Mark, mark_node_differences
 from unraster.metrics.graph_f1 import MOLECULE_RADIUS
 from unraster.models.afm.base import AfmModel
 from unraster.models.afm.onnx import PaddedMolecule, apply_thresholds
 from unraster.models.common.onnx import ExportWrapper, OnnxSpec
 from unraster.runtime.device import autocast
+from unraster.runtime.output_names import NAME_PLACEHOLDER, make_numbered_names
 from unraster.tasks.afm.inputs import InputOpener, OpenedInput
 from unraster.tasks.afm.notes import InputNotes
 from unraster.tasks.afm.plot import Overlay, draw_overlay
@@ -62,12 +63,12 @@ class AfmApplication(Application):
         "are the true atoms that must be found. White is H, grey C, blue N, red O, green F and Cl, and brown Br."
     )
     demo_folders = ()
-    checks_outputs = True
+    handles_existing_outputs = True
     task: AfmTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        runner = GraphPredictionRunner(request, (*writable_suffixes(GraphKind.MOLECULES), PICTURE))
-        if request.options.simulate and request.out.suffix.lower() != PICTURE:
+        runner = GraphPredictionRunner(request, (*writable_suffixes(GraphKind.MOLECULES), PICTURE_SUFFIX))
+        if request.options.simulate and request.out.suffix.lower() != PICTURE_SUFFIX:
             raise InputError(f"{request.option_name('simulate')} adds to the picture, so end --out with .png.")
         opener = InputOpener(self.task, request)
         notes = InputNotes(self.task.print_notes)
@@ -92,11 +93,11 @@ class AfmApplication(Application):
                 report(1 / len(indices))
 
         series = as_one_series(request.inputs)
-        sources = [series] if series else runner.checked(request.inputs, find_sources)
-        items = runner.checked(runner.checked(sources, split_into_groups), check)
+        sources = [series] if series else runner.check_inputs(request.inputs, find_sources)
+        items = runner.check_inputs(runner.check_inputs(sources, split_into_groups), check)
         items = _assign_output_paths(items, request, runner)
         input_files = (path for source in sources for path in source.slice_files or [source.path])
-        return runner.deliver(items, predict_item, input_files, notes.summarise_repeats)
+        return runner.run_and_summarise(items, predict_item, input_files, notes.summarise_repeats)
 
     def predict_graphs(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Overlay]:
         opener = InputOpener(self.task, request)
@@ -130,7 +131,7 @@ class AfmApplication(Application):
             }
             summary = ", ".join(f"{count} {kind}" for kind, count in faults.items() if count) or "exact"
             required = self.task.required_atoms(truth)
-            differences = of_nodes(molecule, truth, required, MOLECULE_RADIUS)
+            differences = mark_node_differences(molecule, truth, required, MOLECULE_RADIUS)
             overlay = Overlay(stack.copy(), self._batch_frame(), molecule, truth.subgraph(required))
             picture = AfmPicture(overlay, differences.marks)
             yield Example(f"{index}: {summary}", counts.faults, picture, differences.labels)
@@ -224,13 +225,13 @@ def _name_samples(scans: Scans, indices: NDArray[np.int64]) -> list[str]:
 def _assign_output_paths(items: list[WorkItem], request: Request, runner: GraphPredictionRunner) -> list[WorkItem]:
     """Replace the samples' names in the outputs by their paths. Without {name} in `--out`, samples are numbered."""
     names = [str(output.path) for item in items for output in item.outputs]
-    uses_names = NAME in str(request.out)
-    paths = graph_destinations(request.out, names if uses_names else numbered(len(names)))
-    runner.numbered = not uses_names and len(set(paths)) > 1 and (len(items) > 1 or bool(request.indices))
-    if runner.numbered and request.skip_existing:
+    uses_names = NAME_PLACEHOLDER in str(request.out)
+    paths = name_graph_files(request.out, names if uses_names else make_numbered_names(len(names)))
+    runner.has_numbered_outputs = not uses_names and len(set(paths)) > 1 and (len(items) > 1 or bool(request.indices))
+    if runner.has_numbered_outputs and request.skip_existing:
         raise InputError(
             f"The files of {request.out} are numbered, and the numbers change with the inputs, so "
-            f"--skip-existing cannot tell which are done. Put {NAME} in --out."
+            f"--skip-existing cannot tell which are done. Put {NAME_PLACEHOLDER} in --out."
         )
     remaining = iter(paths)
     return [item._replace(outputs=[Output(next(remaining), output.part) for output in item.outputs]) for item in items]

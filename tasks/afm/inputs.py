@@ -52,7 +52,7 @@ class InputOpener:
         """Return an option's value, or an override's. The stored value of such a key is of the training data."""
         config, request = self._task.config, self._request
         value = request.pixel_size if key == "pixel_size" else getattr(request.options, key, None)
-        if value is None and config.overrides(f"data.{key}"):
+        if value is None and config.is_overridden(f"data.{key}"):
             return getattr(config.data, key)
         return value
 
@@ -81,4 +81,6 @@ class InputOpener:
                 f"{file.path} records no scan window, but is shaped like the training stacks: its pixels are taken "
                 f"to be theirs, {stats.pixel_size:g} angstrom. If they are not, give {option}."
             )
-        return assume_windows(file, sizes, config.data.origin, origin_is_inherited=not config.overrides("data.origin"))
+        return assume_windows(
+            file, sizes, config.data.origin, origin_is_inherited=not config.is_overridden("data.origin")
+        )

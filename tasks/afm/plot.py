@@ -52,7 +52,7 @@ class Overlay:
         (left, bottom), (right, top) = self.frame.to_world([[-0.5, -0.5], np.array(self.image.shape) - 0.5])
         return left, right, bottom, top
 
-    def showing(self, graph: Graph) -> Overlay:
+    def with_graph(self, graph: Graph) -> Overlay:
         """Return the same stack with another graph over it."""
         return replace(self, graph=graph)
 

@@ -22,9 +22,9 @@ from unraster.dataloading.afm.scans import Scans
 from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
 from unraster.graphs.graph import Graph
-from unraster.graphs.writing import write_pairs
+from unraster.graphs.writing import write_graph_pairs
 from unraster.losses.afm.base import AfmLoss
-from unraster.metrics.graph_f1 import MOLECULE_RADIUS, MatchCounts, compare
+from unraster.metrics.graph_f1 import MOLECULE_RADIUS, MatchCounts, compare_graphs
 from unraster.models.afm.test_time_augmentation import VIEWS, discount_disagreement, merge_views
 from unraster.models.afm.thresholds import Thresholds, move_top_to_zero
 from unraster.tasks.base import Progress
@@ -75,7 +75,7 @@ class AfmTask(ModelTask[AfmConfig, Any]):
 
     schema = AfmConfig
     monitor = "max:quality"
-    fixed_keys = ("model_pixel_size", "model_slices")
+    fixed_data_keys = ("model_pixel_size", "model_slices")
     model_loss: AfmLoss
 
     def __init__(self, config: AfmConfig, device: torch.device) -> None:
@@ -114,7 +114,7 @@ class AfmTask(ModelTask[AfmConfig, Any]):
             self.scored_data = "" if dataset.file is train.file else dataset.file.description
         else:
             is_other_data = path.absolute() not in (data.data_path, data.val_path)
-            inherited = [key for key in _FILE_KEYS if is_other_data and not self.config.overrides(f"data.{key}")]
+            inherited = [key for key in _FILE_KEYS if is_other_data and not self.config.is_overridden(f"data.{key}")]
             file = LabelledFile(path, data, stats.pixel_size, stats.slices, self.z_steps, ("test", "val"), inherited)
             self.require_size(file.scans)
             self.print_notes(file.notes)
@@ -183,7 +183,7 @@ class AfmTask(ModelTask[AfmConfig, Any]):
             (to_scan_frame(self.select_molecule(candidates), scans, index), to_scan_frame(truth, scans, index))
             for (candidates, truth), index in zip(pairs, self._eval_data.samples.tolist(), strict=True)
         ]
-        write_pairs(in_scan_frame, stem)
+        write_graph_pairs(in_scan_frame, stem)
 
     def score_settings(self) -> dict[str, Any]:
         return {
@@ -223,7 +223,7 @@ class AfmTask(ModelTask[AfmConfig, Any]):
 
     def count_matches(self, molecule: Graph, truth: Graph) -> MatchCounts:
         """Count the right, missed and false atoms and bonds of a predicted molecule."""
-        return compare(move_top_to_zero(molecule), truth, self.required_atoms(truth), MOLECULE_RADIUS)
+        return compare_graphs(move_top_to_zero(molecule), truth, self.required_atoms(truth), MOLECULE_RADIUS)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -288,7 +288,7 @@ class AfmTask(ModelTask[AfmConfig, Any]):
 def to_scan_frame(graph: Graph, scans: Scans, index: int) -> Graph:
     """Move the graph of sample `index` into its scan window's frame, and record where it is from."""
     attributes = {"source": str(scans.file.path), "index": index, "unit": "angstrom"}
-    return replace(graph.moved(scans.frame[index].origin).rounded(4), attributes=attributes)
+    return replace(graph.translate(scans.frame[index].origin).round_points(4), attributes=attributes)
 
 
 def _checksum_split(*sides: AfmDataset) -> int:

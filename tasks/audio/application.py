@@ -16,13 +16,13 @@ from unraster.array_types import Floats
 from unraster.dataloading.audio.clip_table import NO_CALL
 from unraster.dataloading.audio.dataset import AudioBatch, context_start, cyclic_slice
 from unraster.dataloading.audio.recordings import Recording, list_recordings, open_recordings
-from unraster.graphs.writing import destinations
 from unraster.metrics.audio import AudioPrediction
-from unraster.metrics.differences import NOTHING
+from unraster.metrics.differences import NO_LABEL
 from unraster.runtime.device import autocast
 from unraster.runtime.distributed import collectives
 from unraster.runtime.files import atomic_write
-from unraster.runtime.spreadsheets import as_text
+from unraster.runtime.output_names import name_output_files
+from unraster.runtime.spreadsheets import escape_formula
 from unraster.tasks.application import Application, Example, Request
 from unraster.tasks.audio.task import AudioTask
 from unraster.tasks.prediction import Output, PredictionRunner, WorkItem, check_output_suffix
@@ -49,7 +49,7 @@ class AudioApplication(Application):
     """Labels each window of recordings of any length, and writes a row for it to a .csv or a .jsonl."""
 
     legend = "Each picture is what the model hears: time runs to the right, and pitch upwards."
-    checks_outputs = True
+    handles_existing_outputs = True
     task: AudioTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
@@ -67,12 +67,12 @@ class AudioApplication(Application):
             num_windows += len(windows)
             return [(item.outputs[0], windows)]
 
-        files = runner.checked(request.inputs, list_recordings)
-        paths = destinations(request.out, [file.stem for file in files], shareable=True)
+        files = runner.check_inputs(request.inputs, list_recordings)
+        paths = name_output_files(request.out, [file.stem for file in files], shareable=True)
         items = [WorkItem(file, 0, [Output(path)]) for file, path in zip(files, paths, strict=True)]
-        runner.run(runner.checked(items, open_input), predict_file, self._write)
+        runner.run(runner.check_inputs(items, open_input), predict_file, self._write)
         total = sum(collectives.all_gather(num_windows))
-        return runner.summary(f"{total} window(s) of {len(runner.written)} recording(s)")
+        return runner.summarise(f"{total} window(s) of {len(runner.written_paths)} recording(s)")
 
     def _predict_windows(
         self, net: nn.Module, dtype: torch.dtype, recording: Recording, report: ReportProgress
@@ -122,7 +122,16 @@ class AudioApplication(Application):
             filename = str(path) if path.is_absolute() else os.path.relpath(path, folder)
             labels = separator.join(self._predicted_labels(probs)) or NO_CALL
             best = classes[probs.argmax()]
-            writer.writerow([as_text(filename), start, end, as_text(labels), as_text(best), f"{probs.max():.4f}"])
+            writer.writerow(
+                [
+                    escape_formula(filename),
+                    start,
+                    end,
+                    escape_formula(labels),
+                    escape_formula(best),
+                    f"{probs.max():.4f}",
+                ]
+            )
 
     def _write_jsonl(self, windows: Iterable[WindowPrediction], file: TextIO) -> None:
         for path, start, end, probs in windows:
@@ -142,10 +151,10 @@ class AudioApplication(Application):
             if num_errors:
                 title += f", not {_format_labels(clip.labels)}"
 
-            best = self.task.audio_spec.classes[probs.argmax()] if predicted else NOTHING
+            best = self.task.audio_spec.classes[probs.argmax()] if predicted else NO_LABEL
             label_pairs = [(label, label if label in predicted else best) for label in clip.labels]
             if predicted and not clip.labels:
-                label_pairs = [(NOTHING, best)]
+                label_pairs = [(NO_LABEL, best)]
             yield Example(title, num_errors, wave.clone(), label_pairs)
 
     def labelled(self, batch: AudioBatch) -> Iterator[Example]:

@@ -13,7 +13,7 @@ from unraster.configs.audio import AudioConfig
 from unraster.dataloading.audio.clip_table import Clip, find_table, read_clips, unify_label_case
 from unraster.dataloading.audio.dataset import AudioBatch, AudioSpec, ClipDataset, collate
 from unraster.dataloading.audio.recordings import has_recordings
-from unraster.dataloading.checksums import copy_keys
+from unraster.dataloading.checksums import duplicate_keys
 from unraster.dataloading.split_policy import Groups, Split, split_data
 from unraster.dataloading.splits import Splits
 from unraster.errors import InputError, format_list
@@ -37,7 +37,7 @@ class AudioTask(ModelTask[AudioConfig, AudioBatch]):
 
     schema = AudioConfig
     monitor = "max:f1"
-    fixed_keys = ("classes", "piece_seconds", "sample_rate")
+    fixed_data_keys = ("classes", "piece_seconds", "sample_rate")
     collate = staticmethod(collate)
 
     audio_spec: AudioSpec
@@ -79,7 +79,7 @@ class AudioTask(ModelTask[AudioConfig, AudioBatch]):
         clips = read_clips(self.config.data, notes)
 
         def find_groups() -> Groups:
-            file_keys = copy_keys([clip.recording.path for clip in clips])
+            file_keys = duplicate_keys([clip.recording.path for clip in clips])
             contents = [(key, clip.span) for key, clip in zip(file_keys, clips, strict=True)]
             return Groups([clip.group for clip in clips], contents)
 
@@ -94,7 +94,7 @@ class AudioTask(ModelTask[AudioConfig, AudioBatch]):
     def _read_val_clips(self, path: Path, notes: list[str]) -> list[Clip]:
         data = self.config.data.for_validation
         is_folder_given = data.val_audio_path and (
-            path == data.val_path or self.config.overrides("data.val_audio_path")
+            path == data.val_path or self.config.is_overridden("data.val_audio_path")
         )
         # Another folder may have files of the same names, so recordings beside the table come first.
         folder = data.audio_path if is_folder_given or not has_recordings(find_table(path).parent) else None

@@ -16,16 +16,16 @@ from unraster.dataloading.centerlines.case import Case
 from unraster.dataloading.centerlines.resampled_image import ResampledImage, measure_intensity
 from unraster.dataloading.centerlines.targets import PatchBatch
 from unraster.dataloading.centerlines.windows import WindowDataset
-from unraster.dataloading.io.masks import labelled_part
+from unraster.dataloading.io.masks import remove_ignored_parts
 from unraster.dataloading.io.rasters import ArrayRaster, Raster, close_files, open_image
 from unraster.errors import InputError
-from unraster.graphs.coordinates.transforms import comparable
+from unraster.graphs.coordinates.transforms import to_common_frame
 from unraster.graphs.formats import GraphKind, graph_format, writable_suffixes
 from unraster.graphs.graph import Graph
-from unraster.graphs.plot import canvas_for, save
-from unraster.graphs.topology import clipped, contracted
-from unraster.graphs.writing import PICTURE
-from unraster.metrics.differences import of_curves
+from unraster.graphs.plot import axes_for_image, save_png
+from unraster.graphs.topology import clip_to_box, contract_chains
+from unraster.graphs.writing import PICTURE_SUFFIX
+from unraster.metrics.differences import mark_curve_differences
 from unraster.models.common.onnx import ExportWrapper, OnnxSpec
 from unraster.runtime.device import autocast
 from unraster.tasks.application import Application, Example, FinalScores, ReportPanel, Request
@@ -57,9 +57,9 @@ class CenterlinePrediction:
         """The centre lines as they are written to a file."""
         return self.image.to_world(self.centerlines, in_pixels=self.in_pixels)
 
-    def showing(self, graph: Graph) -> CenterlinePrediction:
+    def with_graph(self, graph: Graph) -> CenterlinePrediction:
         """Return the same image with another graph, which is in the coordinates of `self.graph`."""
-        return replace(self, centerlines=self.image.from_stored(self.image.raster.affine.located(graph)))
+        return replace(self, centerlines=self.image.from_stored(self.image.raster.affine.map_to_image_frame(graph)))
 
     def draw(self, axes: Axes) -> None:
         """Draw the centre lines over the image."""
@@ -68,15 +68,15 @@ class CenterlinePrediction:
     def save_picture(self, stream: IO[bytes]) -> None:
         """Write what `draw` draws as a PNG."""
         picture = self._make_picture()
-        axes = canvas_for(picture.image)
+        axes = axes_for_image(picture.image)
         picture.draw(axes)
-        save(axes, stream)
+        save_png(axes, stream)
 
     def _make_picture(self) -> CenterlinePicture:
         image = self.image
         shrink = min(1, _MAX_PICTURE_SIDE[len(image.size)] / image.size.max())
         small = ResampledImage(image.raster, image.zoom * shrink, image.stats, image.stats, image.channels)
-        graph = self.centerlines.mapped(lambda points: (points + 0.5) * small.size / image.size - 0.5)
+        graph = self.centerlines.map_points(lambda points: (points + 0.5) * small.size / image.size - 0.5)
         return CenterlinePicture(small.denormalise(small.read_whole().values), graph)
 
 
@@ -87,8 +87,8 @@ class CenterlineApplication(Application):
         "Orange lines are the predicted network, with red dots at its junctions and ends; blue is the true one. "
         "A volume is shown by its brightest voxels along z."
     )
-    checks_outputs = True
-    estimates = ("network",)
+    handles_existing_outputs = True
+    estimated_metrics = ("network",)
     task: CenterlineTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
@@ -100,7 +100,9 @@ class CenterlineApplication(Application):
         def predict_files(files: tuple[Path, ...], report: ReportProgress) -> CenterlinePrediction:
             return self._predict_raster(net, dtype, self._open_raster(files, request), request, notes, report)
 
-        return predict_images(request, (*writable_suffixes(GraphKind.CURVES), PICTURE), count_pixels, predict_files)
+        return predict_images(
+            request, (*writable_suffixes(GraphKind.CURVES), PICTURE_SUFFIX), count_pixels, predict_files
+        )
 
     def predict_graphs(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[CenterlinePrediction]:
         def predict_raster(raster: Raster) -> CenterlinePrediction:
@@ -118,7 +120,7 @@ class CenterlineApplication(Application):
     def _given_pixel_size(self, request: Request) -> float | None:
         """The run's `data.image_pixel_size` describes its training files, so it counts only if it is given again."""
         config = self.task.config
-        if not request.pixel_size and config.overrides("data.image_pixel_size"):
+        if not request.pixel_size and config.is_overridden("data.image_pixel_size"):
             return config.data.image_pixel_size
         return request.pixel_size
 
@@ -164,8 +166,8 @@ class CenterlineApplication(Application):
         def predict_case(case: Case, report: ReportProgress) -> tuple[Graph, Graph]:
             predicted = self._find_centerlines(net, dtype, case.image, report)
             if not case.is_whole_image:  # the rest of the image may have been trained on
-                predicted = contracted(clipped(predicted, case.low - 0.5, case.high - 0.5))
-            return _labelled_part_in_world(predicted, case), _labelled_part_in_world(contracted(case.graph), case)
+                predicted = contract_chains(clip_to_box(predicted, case.low - 0.5, case.high - 0.5))
+            return _labelled_part_in_world(predicted, case), _labelled_part_in_world(contract_chains(case.graph), case)
 
         config, cases = self.task.config, dataset.cases
         graphs = map_over_ranks(predict_case, cases, [float(case.image.size.prod()) for case in cases])
@@ -177,17 +179,17 @@ class CenterlineApplication(Application):
             None if length is None else float(length * scale) for length in (config.score.snap, config.score.spacing)
         )
         settings = graph_pairs.ScoreSettings(snap, spacing, crop=config.data.crop_to_labels)
-        pairs = graph_pairs.prepare_pairs((comparable(predicted, truth) for predicted, truth in graphs), settings)
-        names = scoring.curve_metrics(pairs)
-        tolerances = scoring.tolerances(pairs, names)
-        return FinalScores(scoring.scores(pairs, names), tolerances | self.task.cutoff_settings(), graphs)
+        pairs = graph_pairs.prepare_pairs((to_common_frame(predicted, truth) for predicted, truth in graphs), settings)
+        names = scoring.curve_metric_names(pairs)
+        tolerances = scoring.describe_tolerances(pairs, names)
+        return FinalScores(scoring.compute_scores(pairs, names), tolerances | self.task.cutoff_settings(), graphs)
 
     def examples(self, predictions: WindowPrediction, batch: PatchBatch) -> Iterator[Example]:
         candidates, truth, window = predictions
         (scores,) = self.task.score_window(predictions, [self.task.cutoffs])
         apls = scores.get("apls", 1.0)
         image = window.image.denormalise(batch.images[0].cpu().numpy())
-        picture = CenterlinePicture(image, self.task.trace(candidates, window.size), contracted(truth))
+        picture = CenterlinePicture(image, self.task.trace(candidates, window.size), contract_chains(truth))
         faults = round(1 - apls, 2) if apls < _FAULTLESS_APLS else 0.0
         yield Example(f"{window.name}: window APLS {apls:.2f}", faults, picture)
 
@@ -195,7 +197,7 @@ class CenterlineApplication(Application):
         window = batch.window
         assert window is not None
         image = window.image.denormalise(batch.images[0].numpy())
-        yield Example(window.name, 0, CenterlinePicture(image, contracted(window.graph.moved(-window.low))))
+        yield Example(window.name, 0, CenterlinePicture(image, contract_chains(window.graph.translate(-window.low))))
 
     def report_panel(self, picture: CenterlinePicture) -> ReportPanel:
         """A volume's slider goes through slabs of it, and ends at the maximum projection of all."""
@@ -208,7 +210,9 @@ class CenterlineApplication(Application):
             frames = [_to_frame(image)]
         height, width = image.shape[-2:]
         snap, _ = self.task.tolerances
-        return ReportPanel(frames, (-0.5, width - 0.5, height - 0.5, -0.5), of_curves(picture.graph, truth, snap).marks)
+        return ReportPanel(
+            frames, (-0.5, width - 0.5, height - 0.5, -0.5), mark_curve_differences(picture.graph, truth, snap).marks
+        )
 
     def onnx_spec(self, net: Any, nodes: int) -> OnnxSpec:
         """Export only the dense map, as sampling, linking and tracing are done in NumPy."""
@@ -259,7 +263,7 @@ def _prepare_demo(write: Callable[..., None], folder: Path, count: int) -> tuple
 
 
 def _labelled_part_in_world(graph: Graph, case: Case) -> Graph:
-    return labelled_part(case.image.to_world(graph), case.ignored, case.image.raster.affine)
+    return remove_ignored_parts(case.image.to_world(graph), case.ignored, case.image.raster.affine)
 
 
 def _to_frame(image: Floats) -> Floats:

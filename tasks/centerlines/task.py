@@ -21,12 +21,12 @@ from unraster.dataloading.io.rasters import close_files
 from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
 from unraster.graphs.graph import Graph
-from unraster.graphs.topology import subdivided
-from unraster.graphs.writing import write_pairs
+from unraster.graphs.topology import subdivide_edges
+from unraster.graphs.writing import write_graph_pairs
 from unraster.losses.centerlines import CenterlineLoss
 from unraster.metrics.apls import apls, default_snap
 from unraster.metrics.coverage import coverage
-from unraster.metrics.shortest_paths import Routes
+from unraster.metrics.shortest_paths import CurveNetwork
 from unraster.models.centerlines.base import CenterlineSpec
 from unraster.models.centerlines.tracing import Cutoffs, select_links, trace_centerlines
 from unraster.tasks.base import Progress
@@ -61,7 +61,7 @@ class CenterlineTask(ModelTask[CenterlineConfig, Any]):
 
     schema = CenterlineConfig
     monitor = "max:window_apls"
-    fixed_keys = ("pixel_size", "normalise", "image_unit")
+    fixed_data_keys = ("pixel_size", "normalise", "image_unit")
     model_loss: CenterlineLoss
     patch_dataset_class = PatchDataset
     # The likeliest come first, and so win where validation data cannot tell them apart.
@@ -108,7 +108,7 @@ class CenterlineTask(ModelTask[CenterlineConfig, Any]):
         return WindowDataset(splits.val, self.stride, self.config.data.max_val_samples)
 
     def test_set_with_labels(self, path: Path, labels: Path | None) -> WindowDataset:
-        if self.config.overrides("data.label_path") or self.config.overrides("data.val_label_path"):
+        if self.config.is_overridden("data.label_path") or self.config.is_overridden("data.val_label_path"):
             raise InputError(
                 f"data.label_path and data.val_label_path are of the run's data. For {path}, give --labels."
             )
@@ -136,11 +136,11 @@ class CenterlineTask(ModelTask[CenterlineConfig, Any]):
         candidates, window = outputs.candidates, batch.window
         assert candidates is not None
         assert window is not None
-        truth = window.graph.moved(-window.low)
+        truth = window.graph.translate(-window.low)
         loss_mask = batch.loss_mask[0].cpu().numpy()
         if not loss_mask.all():
             candidates = self._drop_ignored_nodes(candidates, loss_mask)
-            truth = self._drop_ignored_nodes(subdivided(truth, self.stride), loss_mask)
+            truth = self._drop_ignored_nodes(subdivide_edges(truth, self.stride), loss_mask)
         return WindowPrediction(candidates, truth, window)
 
     def _drop_ignored_nodes(self, graph: Graph, loss_mask: Mask) -> Graph:
@@ -195,11 +195,11 @@ class CenterlineTask(ModelTask[CenterlineConfig, Any]):
 
     def score_window(self, prediction: WindowPrediction, choices: Sequence[Cutoffs]) -> list[dict[str, float]]:
         """Return APLS, correctness and completeness under each of `choices`, or nothing where both graphs are empty."""
-        truth = Routes.along(prediction.truth)
+        truth = CurveNetwork.from_graph(prediction.truth)
         snap, spacing = self.tolerances
         scores = []
         for graph in self.trace_with_each(prediction.candidates, prediction.window.size, choices):
-            predicted = Routes.along(graph)
+            predicted = CurveNetwork.from_graph(graph)
             if len(predicted.lengths) or len(truth.lengths):
                 scores.append({"apls": apls(predicted, truth, snap, spacing).total, **coverage(predicted, truth, snap)})
             else:
@@ -209,10 +209,10 @@ class CenterlineTask(ModelTask[CenterlineConfig, Any]):
     def save_validation(self, predictions: list[WindowPrediction], stem: Path) -> None:
         pairs = []
         for candidates, truth, window in predictions:
-            predicted = self.trace(candidates, window.size).moved(window.low)
-            true = Routes.along(truth).graph.moved(window.low)
+            predicted = self.trace(candidates, window.size).translate(window.low)
+            true = CurveNetwork.from_graph(truth).graph.translate(window.low)
             pairs.append((window.image.to_world(predicted), window.image.to_world(true)))
-        write_pairs(pairs, stem)
+        write_graph_pairs(pairs, stem)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -73,7 +73,7 @@ def predict_candidates(
             earlier = _nodes_in_window(placed, tile)
             fixed_count = len(earlier.indices)
             fixed_nodes = Nodes(np.zeros(fixed_count, np.int64), earlier.positions - start, earlier.radii)
-            graph = net.decode(net(torch.from_numpy(values).to(device)[None]), fixed_nodes).moved(start)
+            graph = net.decode(net(torch.from_numpy(values).to(device)[None]), fixed_nodes).translate(start)
 
             is_fixed = np.arange(len(graph.positions)) < fixed_count
             is_new = ~is_fixed & _is_in_core(graph.positions, tile, image.size, valid_mask)
@@ -93,7 +93,9 @@ def predict_candidates(
         low, high = tile.core
         report((high - low).prod() / image.size.prod())
     nodes = _concatenate(list(placed.values()), axes)
-    return Graph.plain(nodes.positions, np.concatenate(edges), edge_scores=np.concatenate(scores), radii=nodes.radii)
+    return Graph.from_edges(
+        nodes.positions, np.concatenate(edges), edge_scores=np.concatenate(scores), radii=nodes.radii
+    )
 
 
 def _is_blank(values: Floats) -> bool:

@@ -15,11 +15,11 @@ from torch import nn
 from unraster.dataloading.grasps.dataset import GraspBatch, collate
 from unraster.dataloading.grasps.objects import GraspObject, list_object_files, object_name, read_objects
 from unraster.errors import InputError
-from unraster.graphs.writing import destinations
 from unraster.metrics.grasps import MAX_VALID_PENETRATION, GraspPrediction, max_penetrations
 from unraster.runtime.device import autocast, to_device
 from unraster.runtime.distributed import collectives
 from unraster.runtime.files import write_bytes
+from unraster.runtime.output_names import name_output_files
 from unraster.tasks.application import Application, Example, Request
 from unraster.tasks.grasps.task import GraspTask
 from unraster.tasks.prediction import Output, PredictionRunner, WorkItem, check_output_suffix
@@ -41,7 +41,7 @@ class GraspApplication(Application):
     """Predicts grasps for point clouds and meshes, and writes them as .json or draws them as .png."""
 
     legend = "The object is grey. Each small picture is one of its grasps, seen from the side of the hand."
-    checks_outputs = True
+    handles_existing_outputs = True
     task: GraspTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
@@ -63,19 +63,19 @@ class GraspApplication(Application):
         def write(results_by_file: Iterable[list[Any]], out: Path) -> None:
             results = list(chain.from_iterable(results_by_file))
             if is_picture:
-                write_bytes(out, self.contact_sheet(list(map(self._make_example, results))))
+                write_bytes(out, self.draw_contact_sheet(list(map(self._make_example, results))))
             else:
                 write_bytes(out, json.dumps(results).encode())
 
-        files = runner.checked(request.inputs, list_object_files)
-        paths = destinations(request.out, [object_name(file) for file in files], shareable=True)
+        files = runner.check_inputs(request.inputs, list_object_files)
+        paths = name_output_files(request.out, [object_name(file) for file in files], shareable=True)
         items = [WorkItem(file, 0, [Output(path)]) for file, path in zip(files, paths, strict=True)]
-        items = runner.checked(items, lambda item: [item._replace(size=len(read(item)))])
+        items = runner.check_inputs(items, lambda item: [item._replace(size=len(read(item)))])
         if is_picture:
             _check_picture_sizes(items)
         runner.run(items, predict_file, write)
         total = sum(collectives.all_gather(num_objects))
-        return runner.summary(f"{task.config.model.queries} grasps for each of {total} object(s)")
+        return runner.summarise(f"{task.config.model.queries} grasps for each of {total} object(s)")
 
     def _predict_objects(
         self, net: nn.Module, dtype: torch.dtype, objects: list[GraspObject], report: ReportProgress

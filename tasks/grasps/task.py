@@ -194,7 +194,7 @@ class GraspTask(ModelTask[GraspConfig, GraspBatch]):
         for prediction in chain.from_iterable(predictions):
             record = self.to_record(prediction)
             for name in self.config.train.metrics or metrics:
-                record |= metrics[name].of(prediction)
+                record |= metrics[name].measure_sample(prediction)
             records.append(record)
         write_bytes(stem.with_suffix(".json"), json.dumps(records).encode())
 

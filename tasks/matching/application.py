@@ -140,7 +140,7 @@ def _write_graph(pair: Pair, points: TiePoints, out: Path) -> None:
     positions = np.concatenate([points.nominal, points.matched]) * affine.spacing
     edges = np.arange(2 * count).reshape(2, count).T
     graph = Graph(positions, np.repeat(["optical", "sar"], count), edges, edge_scores=points.scores, directed=True)
-    write_graphs([affine.placed(graph).described(source=str(pair.files.sar))], out)
+    write_graphs([affine.map_from_image_frame(graph).with_attributes(source=str(pair.files.sar))], out)
 
 
 @APPLICATIONS.register("goodness")

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from unraster.array_types import Floats
 from unraster.configs.matching import MatchingConfig
-from unraster.dataloading.checksums import copy_keys
+from unraster.dataloading.checksums import duplicate_keys
 from unraster.dataloading.matching.dataset import Region, TemplateBatch, TemplateDataset, collate, split_region
 from unraster.dataloading.matching.layouts import PairFiles, find_pairs
 from unraster.dataloading.matching.pairs import open_pairs
@@ -58,7 +58,7 @@ class MatchingTask(ModelTask[MatchingConfig, TemplateBatch]):
             data,
             regions,
             read_validation=lambda path: self._open_regions(find_pairs(path, data.val_names)),
-            find_groups=lambda: Groups([pair.group for pair in files], copy_keys([pair.sar for pair in files])),
+            find_groups=lambda: Groups([pair.group for pair in files], duplicate_keys([pair.sar for pair in files])),
             val_groups_key=None if data.val_path else "val_names",  # with val_path, the names pick among its pairs
             split_one_group=(lambda: split_region(regions[0], data)) if len(regions) == 1 else None,
             max_val_items=len(regions),  # data.max_val_samples counts windows, not pairs

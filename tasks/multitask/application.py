@@ -13,16 +13,16 @@ from torch import Tensor, nn
 from unraster.array_types import Floats
 from unraster.configs.multitask import CLASS_MAPS
 from unraster.dataloading.io.folders import find_images
-from unraster.dataloading.io.photos import photo_size, read_upright
+from unraster.dataloading.io.photos import photo_size, read_photo
 from unraster.dataloading.multitask.dataset import DenseBatch, zoom_and_normalise
 from unraster.dataloading.multitask.labels import DenseMaps, encode_label, label_path, normals_to_rgb
 from unraster.errors import InputError
-from unraster.graphs.writing import require_distinct
 from unraster.metrics.multitask import DensePrediction
 from unraster.models.common.onnx import ExportWrapper, OnnxSpec
 from unraster.models.multitask.base import resize_maps
 from unraster.runtime.device import autocast
 from unraster.runtime.files import write_bytes
+from unraster.runtime.output_names import require_distinct_names
 from unraster.tasks.application import Application, Example, Request
 from unraster.tasks.multitask.task import MultitaskTask, decode_map
 from unraster.tasks.prediction import Output, PredictionRunner, WorkItem, check_output_suffix
@@ -41,7 +41,7 @@ class MultitaskApplication(Application):
     """Takes photographs, and writes a folder for each map, laid out as labels are."""
 
     legend = "Each photograph is followed by its predicted maps."
-    checks_outputs = True
+    handles_existing_outputs = True
     task: MultitaskTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
@@ -59,7 +59,7 @@ class MultitaskApplication(Application):
             return [WorkItem(photo, width * height, outputs)]
 
         def predict_photo(item: WorkItem, report_progress: ReportProgress) -> Iterator[tuple[Output, bytes]]:
-            image = read_upright(item.source)
+            image = read_photo(item.source)
             with torch.inference_mode(), autocast(task.device, dtype):
                 maps = net(zoom_and_normalise(image, zoom)[None].to(task.device), list(task.outputs))
             for output in item.outputs:
@@ -68,11 +68,13 @@ class MultitaskApplication(Application):
                 yield output, encode_label(name, decode_map(name, full_size))
             report_progress(1)
 
-        photos = runner.checked(request.inputs, lambda path: [files[0] for files in find_images(path).values()])
-        require_distinct([photo.stem for photo in photos], out)
-        runner.run(runner.checked(photos, plan_photo), predict_photo, lambda parts, path: write_bytes(path, *parts))
-        count = len({path.stem for path in runner.written})
-        return runner.summary(f"{', '.join(task.outputs)} of {count} image(s)", place=out)
+        photos = runner.check_inputs(request.inputs, lambda path: [files[0] for files in find_images(path).values()])
+        require_distinct_names([photo.stem for photo in photos], out)
+        runner.run(
+            runner.check_inputs(photos, plan_photo), predict_photo, lambda parts, path: write_bytes(path, *parts)
+        )
+        count = len({path.stem for path in runner.written_paths})
+        return runner.summarise(f"{', '.join(task.outputs)} of {count} image(s)", place=out)
 
     def examples(self, predictions: list[DensePrediction], batch: DenseBatch) -> Iterator[Example]:
         name = next((name for name in self.task.outputs if name != "edge"), "edge")  # edges are slow to score
@@ -109,7 +111,7 @@ class MultitaskApplication(Application):
         path, maps = picture
         panels = [_colour_map(name, values) for name, values in maps.items()]
         height, width, _ = panels[0].shape
-        panels.insert(0, np.asarray(read_upright(path).resize((width, height))) / 255)
+        panels.insert(0, np.asarray(read_photo(path).resize((width, height))) / 255)
         columns = math.ceil(math.sqrt(len(panels)))
         while len(panels) % columns:
             panels.append(np.ones_like(panels[0]))

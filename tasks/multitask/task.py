@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from unraster.array_types import Ints
 from unraster.configs.model_schema import is_model_name
 from unraster.configs.multitask import CLASS_MAPS, MultitaskConfig
-from unraster.dataloading.checksums import copy_keys
-from unraster.dataloading.io.folders import part_to_score
+from unraster.dataloading.checksums import duplicate_keys
+from unraster.dataloading.io.folders import find_part_to_score
 from unraster.dataloading.multitask.dataset import DenseBatch, DenseDataset, collate
 from unraster.dataloading.multitask.labels import encode_label, label_path
 from unraster.dataloading.multitask.layouts import CLASSES_OF_LAYOUT, LabelledPhoto, find_photos, labelled_maps
@@ -84,7 +84,7 @@ class MultitaskTask(ModelTask[MultitaskConfig, DenseBatch]):
             photos,
             read_validation=self._find_photos_to_score,
             own_split=lambda: (photos, val_part) if val_part else None,
-            find_groups=lambda: Groups([image.name for image in images], copy_keys(images)),
+            find_groups=lambda: Groups([image.name for image in images], duplicate_keys(images)),
         )
         if split.source == "own":
             self.scored_data = f"the validation part of {data.data_path}"
@@ -99,7 +99,7 @@ class MultitaskTask(ModelTask[MultitaskConfig, DenseBatch]):
 
     def _find_photos_to_score(self, path: Path) -> list[LabelledPhoto]:
         """Return the validation part of data that has one, or else its test part, or else all of it."""
-        folder = part_to_score(path)
+        folder = find_part_to_score(path)
         photos, val_part = find_photos(folder, self.config.data.labels_in)
         self.scored_data = f"the validation part of {folder}" if val_part else str(folder)
         return val_part or photos

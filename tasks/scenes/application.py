@@ -9,16 +9,16 @@ import torch
 from PIL.Image import Image
 from torch import nn
 
-from unraster.dataloading.io.photos import as_seen, photo_of, photo_size, read_square
+from unraster.dataloading.io.photos import denormalise_photo, photo_from_array, photo_size, read_letterboxed
 from unraster.dataloading.scenes.dataset import SceneBatch, SceneDataset
 from unraster.dataloading.scenes.files import Scene
 from unraster.errors import InputError
 from unraster.graphs.formats import GraphKind, writable_suffixes
 from unraster.graphs.graph import Graph
-from unraster.graphs.plot import canvas_for, save
-from unraster.graphs.writing import PICTURE
-from unraster.metrics.differences import Mark, of_scenes
-from unraster.metrics.triplet_recall import recalled
+from unraster.graphs.plot import axes_for_image, save_png
+from unraster.graphs.writing import PICTURE_SUFFIX
+from unraster.metrics.differences import Mark, mark_scene_differences
+from unraster.metrics.triplet_recall import rank_triplets
 from unraster.models.common.onnx import ExportWrapper, OnnxSpec
 from unraster.runtime.device import autocast
 from unraster.tasks.application import Application, Example, FinalScores, ReportPanel, Request
@@ -45,16 +45,16 @@ class ScenePrediction(NamedTuple):
     graph: Graph  # in the photograph's pixels
     marks: Sequence[Mark] = ()  # for a report: what is right and wrong in the graph
 
-    def showing(self, graph: Graph) -> ScenePrediction:
+    def with_graph(self, graph: Graph) -> ScenePrediction:
         """Return the same photograph with another graph."""
         return self._replace(graph=graph)
 
     def make_picture(self, side: int) -> ScenePicture:
         """Read the photograph, scaled so that its longer side has `side` pixels."""
-        square, fit = read_square(self.photo, side)
+        square, fit = read_letterboxed(self.photo, side)
         width, height = (fit.span * side).round().astype(int)
         extent = (-0.5, fit.size[0] - 0.5, fit.size[1] - 0.5, -0.5)
-        return ScenePicture(as_seen(square)[:height, :width], extent, self.graph)
+        return ScenePicture(denormalise_photo(square)[:height, :width], extent, self.graph)
 
     def draw(self, axes: Axes) -> None:
         """Draw the graph over the photograph."""
@@ -63,9 +63,9 @@ class ScenePrediction(NamedTuple):
     def save_picture(self, stream: IO[bytes]) -> None:
         """Write what `draw` draws as a PNG."""
         thumbnail = self.make_picture(_THUMBNAIL_SIDE).image  # it sets the figure's size, and so that of the text
-        axes = canvas_for(np.moveaxis(thumbnail, -1, 0))
+        axes = axes_for_image(np.moveaxis(thumbnail, -1, 0))
         self.draw(axes)
-        save(axes, stream)
+        save_png(axes, stream)
 
 
 @APPLICATIONS.register("scenes")
@@ -73,8 +73,8 @@ class SceneApplication(Application):
     """Prediction, scores after the thresholds, pictures, export, and a demo on generated shapes."""
 
     legend = "White boxes are the predicted objects. Arrows lead from subject to object, for the likeliest triplets."
-    checks_outputs = True
-    estimates = ("scene",)
+    handles_existing_outputs = True
+    estimated_metrics = ("scene",)
     task: SceneTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
@@ -92,18 +92,20 @@ class SceneApplication(Application):
             report(1)
             return prediction
 
-        return predict_images(request, (*writable_suffixes(GraphKind.SCENES), PICTURE), check_files, predict_files)
+        return predict_images(
+            request, (*writable_suffixes(GraphKind.SCENES), PICTURE_SUFFIX), check_files, predict_files
+        )
 
     def predict_graphs(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[ScenePrediction]:
         if request.array is not None:
-            yield self._predict_photo(net, dtype, photo_of(request.array))
+            yield self._predict_photo(net, dtype, photo_from_array(request.array))
         else:
             for files in requested_images(request):
                 yield self._predict_photo(net, dtype, files[0])
 
     def _predict_photo(self, net: nn.Module, dtype: torch.dtype, photo: Path | Image) -> ScenePrediction:
         task = self.task
-        square, fit = read_square(photo, task.config.data.image_size)
+        square, fit = read_letterboxed(photo, task.config.data.image_size)
         source = photo if isinstance(photo, Path) else Path("array")
         with torch.inference_mode(), autocast(task.device, dtype):
             (candidates,) = task.decode(net(square[None].to(task.device)), [(source, fit)])
@@ -115,21 +117,23 @@ class SceneApplication(Application):
         def predict_scene(scene: Scene, report: ReportProgress) -> tuple[Graph, Graph]:
             predicted = self._predict_photo(net, dtype, scene.image).graph
             report(1)
-            return predicted, scene.graph.described(source=str(scene.image))
+            return predicted, scene.graph.with_attributes(source=str(scene.image))
 
         graphs = map_over_ranks(predict_scene, dataset.full_scenes, [1.0] * len(dataset))
         pairs = graph_pairs.prepare_pairs(graphs, graph_pairs.ScoreSettings())
         names = ["recall", "map"]
         output = self.task.config.output
         thresholds = {"node threshold": output.node_score, "edge threshold": output.edge_score}
-        return FinalScores(scoring.scores(pairs, names), scoring.tolerances(pairs, names) | thresholds, graphs)
+        return FinalScores(
+            scoring.compute_scores(pairs, names), scoring.describe_tolerances(pairs, names) | thresholds, graphs
+        )
 
     def examples(self, predictions: list[ScenePair], batch: SceneBatch) -> Iterator[Example]:
         for (candidates, truth), (scene, _) in zip(predictions, batch.sources, strict=True):
-            is_recalled = recalled(candidates, truth).ranks < _EXAMPLE_RANK
+            is_recalled = rank_triplets(candidates, truth).ranks < _EXAMPLE_RANK
             title = f"{scene.image.name}: {is_recalled.sum()} of {len(is_recalled)} triplets in the top {_EXAMPLE_RANK}"
             graph = self.task.apply_thresholds(candidates)
-            marks, labels = of_scenes(graph, truth)
+            marks, labels = mark_scene_differences(graph, truth)
             faults = int((~is_recalled).sum()) + sum(true != predicted for true, predicted in labels)
             yield Example(title, faults, ScenePrediction(scene.image, graph, marks), labels)
 

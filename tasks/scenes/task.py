@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 from unraster.configs.scenes import SceneConfig
-from unraster.dataloading.checksums import copy_keys
-from unraster.dataloading.io.folders import part_to_score
-from unraster.dataloading.io.photos import Fit
+from unraster.dataloading.checksums import duplicate_keys
+from unraster.dataloading.io.folders import find_part_to_score
+from unraster.dataloading.io.photos import Letterbox
 from unraster.dataloading.scenes.dataset import SceneBatch, SceneDataset, collate_scenes
 from unraster.dataloading.scenes.files import Scene, find_split_folders, read_scenes
 from unraster.dataloading.scenes.vocabulary import Vocabulary
@@ -21,9 +21,9 @@ from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
 from unraster.graphs.coordinates.affine import PIXEL
 from unraster.graphs.graph import Graph
-from unraster.graphs.writing import write_pairs
+from unraster.graphs.writing import write_graph_pairs
 from unraster.losses.scenes import SceneOutput
-from unraster.metrics.triplet_recall import KS
+from unraster.metrics.triplet_recall import RECALL_KS
 from unraster.models.scenes.base import SceneSpec
 from unraster.tasks.model_task import ModelTask
 from unraster.tasks.registries import TASKS
@@ -63,9 +63,9 @@ class SceneTask(ModelTask[SceneConfig, SceneBatch]):
         return split_data(
             data,
             scenes,
-            read_validation=lambda path: read_validation(part_to_score(path)),
+            read_validation=lambda path: read_validation(find_part_to_score(path)),
             own_split=lambda: (scenes, read_validation(val_folder)) if val_folder else None,
-            find_groups=lambda: Groups(np.arange(len(scenes)), copy_keys([scene.image for scene in scenes])),
+            find_groups=lambda: Groups(np.arange(len(scenes)), duplicate_keys([scene.image for scene in scenes])),
         )
 
     def datasets(self) -> Splits:
@@ -94,7 +94,7 @@ class SceneTask(ModelTask[SceneConfig, SceneBatch]):
         data = self.config.data
         notes: list[str] = []
         if path:
-            path = part_to_score(path)
+            path = find_part_to_score(path)
             self.scored_data = str(path)
         scenes = read_scenes(path, data.labels_in, notes) if path else self._read_split([]).val
         dataset = SceneDataset(scenes, self.vocabulary, data.image_size)
@@ -122,7 +122,7 @@ class SceneTask(ModelTask[SceneConfig, SceneBatch]):
         graphs = self.decode(outputs, [(scene.image, fit) for scene, fit in batch.sources])
         return [ScenePair(graph, scene.graph) for graph, (scene, _) in zip(graphs, batch.sources, strict=True)]
 
-    def decode(self, outputs: SceneOutput, photos: Sequence[tuple[Path, Fit]]) -> list[Graph]:
+    def decode(self, outputs: SceneOutput, photos: Sequence[tuple[Path, Letterbox]]) -> list[Graph]:
         """Return each photograph's candidates in its pixels: all queries, and the likeliest triplets in falling order.
 
         Each ordered pair of queries has only its best predicate.
@@ -132,7 +132,7 @@ class SceneTask(ModelTask[SceneConfig, SceneBatch]):
         predicate_probs, predicates = outputs.edge_logits.sigmoid().max(-1)
         triplet_scores = scores[:, :, None] * scores[:, None] * predicate_probs
         triplet_scores.diagonal(dim1=1, dim2=2).fill_(-1)
-        best_pairs = triplet_scores.flatten(1).topk(min(max(KS), queries * (queries - 1))).indices
+        best_pairs = triplet_scores.flatten(1).topk(min(max(RECALL_KS), queries * (queries - 1))).indices
 
         boxes = outputs.boxes.double().cpu().numpy()
         labels = np.array(self.vocabulary.classes)[outputs.labels.cpu().numpy()]
@@ -152,10 +152,10 @@ class SceneTask(ModelTask[SceneConfig, SceneBatch]):
                 edge_labels=edge_labels[image],
                 directed=True,
             )
-            graph = fit.out_of_square(in_square)
+            graph = fit.to_photo(in_square)
             assert graph.boxes is not None
             graph = replace(graph, positions=(graph.boxes[:, :2] + graph.boxes[:, 2:]) / 2)
-            graphs.append(graph.rounded(2).described(source=str(path), unit=PIXEL))
+            graphs.append(graph.round_points(2).with_attributes(source=str(path), unit=PIXEL))
         return graphs
 
     def apply_thresholds(self, candidates: Graph) -> Graph:
@@ -172,7 +172,7 @@ class SceneTask(ModelTask[SceneConfig, SceneBatch]):
         return {"scene": SceneScores()}
 
     def save_validation(self, predictions: list[list[ScenePair]], stem: Path) -> None:
-        write_pairs([pair for batch in predictions for pair in batch], stem)
+        write_graph_pairs([pair for batch in predictions for pair in batch], stem)
 
     def score_settings(self) -> dict[str, Any]:
         return {

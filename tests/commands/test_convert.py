@@ -33,7 +33,7 @@ from unraster.graphs.formats import FORMATS, read_graph, read_graphs, source_nam
 from unraster.graphs.formats.node_link import from_document, to_document
 from unraster.graphs.graph import Graph
 from unraster.graphs.merge_duplicates import merge_shared_trunks
-from unraster.graphs.topology import contracted, expanded
+from unraster.graphs.topology import contract_chains, expand_bends
 
 SWC = "1 1 0 0 0 2.5 -1\n2 3 3 4 0 1.5 1\n3 3 3 4 12 1 2\n4 2 -1 0 0 1 1\n"
 WKT = 'ImageId,WKT_Pix\nimg1,"LINESTRING (0 0, 3 4, 3 10)"\nimg1,"LINESTRING (3 4, 9 4)"\n'
@@ -42,7 +42,7 @@ EDGES = "id;node1id;node2id;length;avgRadiusAvg\n0;5;7;5.5;2\n1;7;2;1;3\n"
 
 
 def segments(graph):
-    flat = expanded(graph)
+    flat = expand_bends(graph)
     return sorted(sorted(ends) for ends in flat.positions[flat.edges].round(6).tolist())
 
 
@@ -57,10 +57,10 @@ def lines(*coordinates, **more):
 @pytest.mark.parametrize("suffix", [".json", ".jsonl", ".geojson", ".csv", ".vtp", ".p"])
 @given(seed=seeds)
 def test_a_road_map_keeps_every_node_and_edge_in_each_format(tmp_path_factory, suffix, seed):
-    graph = streets(seed, 200).described(unit="pixel")
+    graph = streets(seed, 200).with_attributes(unit="pixel")
     back = read_graph(save(tmp_path_factory.getbasetemp() / f"map{suffix}", graph))
     assert segments(back) == segments(graph)
-    assert sorted(contracted(back).degrees) == sorted(graph.degrees)
+    assert sorted(contract_chains(back).degrees) == sorted(graph.degrees)
     same_counts = (len(back.positions), len(back.edges)) == (len(graph.positions), len(graph.edges))
     assert same_counts != any("bends become nodes" in feature for feature in FORMATS.get(suffix)().lost_features(graph))
     assert back.attributes["unit"] == "pixel"
@@ -68,10 +68,10 @@ def test_a_road_map_keeps_every_node_and_edge_in_each_format(tmp_path_factory, s
 
 @pytest.mark.parametrize("suffix", [".json", ".swc", ".vtp", ".geojson"])
 def test_a_tree_keeps_its_radii_and_unit(cli, tmp_path, suffix):
-    tree = contracted(random_vessel_tree(np.random.default_rng(0), 64)).described(unit="mm")
+    tree = contract_chains(random_vessel_tree(np.random.default_rng(0), 64)).with_attributes(unit="mm")
     back = convert_and_read(cli, save(tmp_path / "in.json", tree), tmp_path / f"out{suffix}")
     assert (segments(back), back.attributes["unit"]) == (segments(tree), "mm")
-    assert np.sort(expanded(back).radii) == pytest.approx(np.sort(expanded(tree).radii), rel=1e-5)
+    assert np.sort(expand_bends(back).radii) == pytest.approx(np.sort(expand_bends(tree).radii), rel=1e-5)
 
 
 def test_swc_comes_back_line_for_line(cli, tmp_path):
@@ -83,7 +83,7 @@ def test_swc_comes_back_line_for_line(cli, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".json", ".geojson", ".vtp"])
 def test_lone_nodes_twin_nodes_and_parallel_edges_are_kept(tmp_path, suffix):
-    graph = Graph.plain([[0, 0], [5, 0], [5, 0], [9, 9], [7, 1]], [[0, 1], [0, 1], [2, 3]])
+    graph = Graph.from_edges([[0, 0], [5, 0], [5, 0], [9, 9], [7, 1]], [[0, 1], [0, 1], [2, 3]])
     back = read_graph(save(tmp_path / f"a{suffix}", graph))
     assert (back.positions.tolist(), back.edges.tolist()) == (graph.positions.tolist(), graph.edges.tolist())
     assert to_document(back)["multigraph"]
@@ -132,7 +132,7 @@ def test_a_molecule_loses_its_bonds_in_xyz_and_is_told_so(cli, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".csv", ".p"])
 def test_nodes_at_one_place_are_not_merged_in_silence(cli, tmp_path, suffix):
-    twins = Graph.plain([[0, 0], [5, 0], [5, 0], [9, 9]], [[0, 1], [2, 3]]).described(unit="pixel")
+    twins = Graph.from_edges([[0, 0], [5, 0], [5, 0], [9, 9]], [[0, 1], [2, 3]]).with_attributes(unit="pixel")
     assert "are merged" in cli("convert", save(tmp_path / "a.json", twins), "--out", tmp_path / f"a{suffix}").err
 
 
@@ -231,7 +231,7 @@ def test_no_code_in_a_pickle_is_run(cli, tmp_path):
 
 @pytest.mark.parametrize(("writer", "name"), [(vtkXMLPolyDataWriter, "b.vtp"), (vtkPolyDataWriter, "b.vtk")])
 def test_vtk_reads_ours_and_we_read_its_compressed_and_legacy_files(tmp_path, writer, name):
-    tree = contracted(random_vessel_tree(np.random.default_rng(0), 64))
+    tree = contract_chains(random_vessel_tree(np.random.default_rng(0), 64))
     reader, writer = vtkXMLPolyDataReader(), writer()
     reader.SetFileName(str(save(tmp_path / "a.vtp", tree)))
     writer.SetInputConnection(reader.GetOutputPort())
@@ -246,7 +246,7 @@ def test_centre_lines_that_share_a_trunk_are_welded_into_a_tree():
     trunk, arm = np.linspace([0, 0, 0], [0, 30, 0], 61), np.linspace([0.5, 30.5, 0], [20, 50, 0], 40)
     points = np.concatenate([trunk, arm, trunk + 0.05, arm * (-1, 1, 1)])
     edges = [[n, n + 1] for n in range(len(points) - 1) if n != 100]
-    tree = merge_shared_trunks(Graph.plain(points, edges, radii=np.full(len(points), 3.0)))
+    tree = merge_shared_trunks(Graph.from_edges(points, edges, radii=np.full(len(points), 3.0)))
     assert (sorted(tree.degrees), length(tree)) == ([1, 1, 1, 3], pytest.approx(86.6, abs=1))
 
 
@@ -280,7 +280,7 @@ def test_a_table_is_read_as_people_save_it(tmp_path, name, text, change):
 
 
 def test_an_image_name_stays_text_in_a_spreadsheet(tmp_path):
-    path = save(tmp_path / "a.csv", TEE.described(source="=SUM(A1).png"))
+    path = save(tmp_path / "a.csv", TEE.with_attributes(source="=SUM(A1).png"))
     assert path.read_text().splitlines()[1].startswith("'=SUM(A1),")
     assert read_graph(path).attributes["source"] == "=SUM(A1)"
 
@@ -379,7 +379,7 @@ def test_a_partly_labelled_tile_with_no_road_has_none(cli, tmp_path, ground):
 
 
 def test_vtk_lines_that_share_no_point_meet_where_their_ends_coincide(tmp_path):
-    apart = Graph.plain(TEE.positions[TEE.edges].reshape(-1, 2), np.arange(6).reshape(3, 2))
+    apart = Graph.from_edges(TEE.positions[TEE.edges].reshape(-1, 2), np.arange(6).reshape(3, 2))
     ours = save(tmp_path / "a.vtp", apart)
     assert sorted(read_graph(ours).degrees) == [1] * 6
     ours.write_text(ours.read_text().replace('Name="unraster"', 'Name="other"'))

@@ -62,7 +62,7 @@ def test_not_even_overwrite_replaces_the_other_half_of_an_input(cli, tmp_path):
 
 def test_python_replaces_a_file_as_open_does(tmp_path):
     (tmp_path / "a.json").write_text("mine")
-    unraster.Graph.plain(TEE.positions, TEE.edges).save(tmp_path / "a.json")
+    unraster.Graph.from_edges(TEE.positions, TEE.edges).save(tmp_path / "a.json")
     assert len(read_graph(tmp_path / "a.json").edges) == 3
 
 

@@ -24,14 +24,14 @@ from unraster.dataloading.centerlines.synthetic.vessels import random_vessel_tre
 from unraster.graphs.coordinates import crs
 from unraster.graphs.coordinates.transforms import with_axes
 from unraster.graphs.graph import Graph
-from unraster.graphs.topology import contracted, expanded, subdivided
+from unraster.graphs.topology import contract_chains, expand_bends, subdivide_edges
 from unraster.metrics import graph_f1
 from unraster.metrics.graph_pairs import ScoreSettings, prepare_pairs
 from unraster.metrics.scoring import METRICS
-from unraster.metrics.shortest_paths import Routes
+from unraster.metrics.shortest_paths import CurveNetwork
 
 NETWORK_METRICS = [name for name in METRICS.names() if name != "recall"]
-EMPTY = Graph.plain(np.zeros((0, 2)), [])
+EMPTY = Graph.from_edges(np.zeros((0, 2)), [])
 TOWN = streets(5, 500)
 
 
@@ -40,14 +40,14 @@ def score_pair(metric, predicted, truth, **options):
 
 
 def damage(graph, seed):
-    random, flat = np.random.default_rng(seed), expanded(graph)
-    return flat.with_edges(random.random(len(flat.edges)) > 0.03).mapped(
+    random, flat = np.random.default_rng(seed), expand_bends(graph)
+    return flat.edge_subgraph(random.random(len(flat.edges)) > 0.03).map_points(
         lambda points: (points + random.normal(0, 1, points.shape)).round()
     )
 
 
 def road(*points):
-    return Graph.plain(points, [[n, n + 1] for n in range(len(points) - 1)])
+    return Graph.from_edges(points, [[n, n + 1] for n in range(len(points) - 1)])
 
 
 def scene(boxes, labels, triplets, edge_scores=None):
@@ -66,7 +66,7 @@ def test_a_graph_is_perfect_against_itself(metric):
 @settings(max_examples=4)
 @given(seed=seeds)
 def test_renumbering_changes_nothing(metric, seed):
-    predicted, truth = damage(TOWN, seed), expanded(TOWN).rounded(0)  # whole pixels make many ties
+    predicted, truth = damage(TOWN, seed), expand_bends(TOWN).round_points(0)  # whole pixels make many ties
     assert score_pair(metric, shuffle_graph(predicted, seed), shuffle_graph(truth, seed + 1)) == score_pair(
         metric, predicted, truth
     )
@@ -84,12 +84,12 @@ def test_renumbering_changes_nothing(metric, seed):
 )
 def test_deleting_roads_lowers_recall(metric, name):
     draws = np.random.default_rng(0).random(len(TOWN.edges))
-    results = [score_pair(metric, TOWN.with_edges(draws < share), TOWN)[name] for share in (1, 0.8, 0.5, 0.2)]
+    results = [score_pair(metric, TOWN.edge_subgraph(draws < share), TOWN)[name] for share in (1, 0.8, 0.5, 0.2)]
     assert all(later < earlier - 0.05 for earlier, later in itertools.pairwise(results))
 
 
 @pytest.mark.parametrize("metric", NETWORK_METRICS)
-@pytest.mark.parametrize("nothing", [EMPTY, Graph.plain([[-90, -90]], [])])
+@pytest.mark.parametrize("nothing", [EMPTY, Graph.from_edges([[-90, -90]], [])])
 def test_empty_graphs_score_finitely(metric, nothing):
     for pair in ((nothing, TOWN), (TOWN, nothing)):
         assert set(score_pair(metric, *pair).values()) == {float(metric == "smd")}
@@ -99,13 +99,13 @@ def test_empty_graphs_score_finitely(metric, nothing):
 @pytest.mark.parametrize("metric", ["apls", "apls_sat2graph", "topo", "smd"])
 def test_how_a_road_is_cut_into_edges_does_not_matter(metric):
     predicted = damage(TOWN, 0)
-    assert score_pair(metric, subdivided(predicted, 3), TOWN) == pytest.approx(
+    assert score_pair(metric, subdivide_edges(predicted, 3), TOWN) == pytest.approx(
         score_pair(metric, predicted, TOWN), abs=0.004
     )
 
 
 def test_apls_of_a_road_with_a_break_is_as_counted_by_hand():
-    broken = Graph.plain([[0, 0], [70, 0], [80, 0], [100, 0]], [[0, 1], [2, 3]])
+    broken = Graph.from_edges([[0, 0], [70, 0], [80, 0], [100, 0]], [[0, 1], [2, 3]])
     # True control points are at 0, 50 and 100: one pair in three is still joined. Every predicted route is true.
     assert score_pair("apls", broken, road([0, 0], [100, 0])) == pytest.approx(
         {"apls": 0.5, "apls_onto_predicted": 1 / 3, "apls_onto_truth": 1}
@@ -121,7 +121,7 @@ def test_apls_heeds_the_snap():
 @settings(max_examples=10)
 @given(seeds)
 def test_distances_between_places_are_those_of_networkx(seed):
-    network = Routes.along(streets(seed, 250))
+    network = CurveNetwork.from_graph(streets(seed, 250))
     locations, dense = network.cuts(np.full(len(network.lengths), 3)), networkx.Graph()
     for edge, (ends, length) in enumerate(zip(network.graph.edges.tolist(), network.lengths, strict=True)):
         networkx.add_path(dense, [ends[0], (edge, 0), (edge, 1), ends[1]], weight=length / 3)
@@ -134,7 +134,7 @@ def test_distances_between_places_are_those_of_networkx(seed):
 
 
 def test_topo_charges_for_a_missed_road_that_touches_no_other():
-    truth = Graph.plain([[0, 0], [150, 0], [0, 100], [150, 100]], [[0, 1], [2, 3]])
+    truth = Graph.from_edges([[0, 0], [150, 0], [0, 100], [150, 100]], [[0, 1], [2, 3]])
     assert score_pair("topo", road([0, 2], [150, 2]), truth) == pytest.approx(
         {"topo_precision": 1, "topo_recall": 0.5, "topo_f1": 2 / 3}
     )
@@ -152,8 +152,8 @@ def test_matching_among_neighbours_finds_as_many_and_as_near_pairs(seed):
 
 
 def test_a_true_edge_is_found_by_only_one_of_two_parallel_ones():
-    ring = Graph.plain([[0, 0], [40, 0], [20, 9], [20, -9]], [[0, 2], [2, 1], [0, 3], [3, 1]])
-    results = score_pair("f1", contracted(ring, np.arange(4) < 2), road([0, 0], [40, 0]))
+    ring = Graph.from_edges([[0, 0], [40, 0], [20, 9], [20, -9]], [[0, 2], [2, 1], [0, 3], [3, 1]])
+    results = score_pair("f1", contract_chains(ring, np.arange(4) < 2), road([0, 0], [40, 0]))
     assert (results["node_f1"], results["edge_precision"], results["edge_recall"]) == (1, 0.5, 1)
 
 
@@ -166,7 +166,7 @@ def test_a_two_way_road_that_is_given_in_both_directions_counts_once(metric):
 
 @pytest.mark.parametrize("metric", ["apls", "apls_sat2graph", "topo"])
 def test_even_a_tiny_graph_tells_right_from_missing(metric):
-    ring = Graph.plain([[0, 0], [8, 0], [4, 6]], [[0, 1], [1, 2], [2, 0]])
+    ring = Graph.from_edges([[0, 0], [8, 0], [4, 6]], [[0, 1], [1, 2], [2, 0]])
     assert [set(score_pair(metric, graph, ring).values()) for graph in (ring, EMPTY)] == [{1}, {0}]
 
 
@@ -224,7 +224,8 @@ def test_recall_ranks_by_all_three_scores_and_mean_recall_weighs_predicates_alik
 def test_maps_are_scored_in_metres_whatever_their_crs(cli, tmp_path, other):
     paths = [
         save(
-            tmp_path / f"{n}.geojson", crs.reprojected(to_map_coordinates(TEE.moved(np.array([n, n]) / 2**0.5)), other)
+            tmp_path / f"{n}.geojson",
+            crs.reproject_graph(to_map_coordinates(TEE.translate(np.array([n, n]) / 2**0.5)), other),
         )
         for n in (0, 4.8, 5.2)
     ]
@@ -261,7 +262,9 @@ def test_molecules_are_scored_as_in_validation(cli, tmp_path):
         np.array([[0, 0, 0], [1.4, 0, -0.2], [2, 0, -1.2]]), np.array(["C", "N", "H"]), np.array([[0, 1], [1, 2]])
     )
     top = replace(truth.subgraph(np.array([True, True, False])), labels=np.array(["C", "O"]))
-    paths = [save(tmp_path / f"{n}.json", graph.described(unit="angstrom")) for n, graph in enumerate((top, truth))]
+    paths = [
+        save(tmp_path / f"{n}.json", graph.with_attributes(unit="angstrom")) for n, graph in enumerate((top, truth))
+    ]
     results = json.loads(cli("score", *paths, "--json").out)
     assert (results["node_f1"], results["edge_f1"], results["label_accuracy"], results["exact"]) == (1, 1, 0.5, 0)
 
@@ -311,7 +314,7 @@ def test_a_mask_without_a_voxel_size_takes_the_others_and_places_no_graph(cli, t
         [1, 1]
     )
     in_mm, plain = (
-        save(tmp_path / "a.json", TEE.described(unit="mm")),
+        save(tmp_path / "a.json", TEE.with_attributes(unit="mm")),
         save(tmp_path / "a.png", draw_mask(TEE, (70, 100))),
     )
     assert "records no pixel size" in cli("score", in_mm, plain, status=2).err
@@ -330,7 +333,7 @@ def test_a_mask_without_a_voxel_size_takes_the_others_and_places_no_graph(cli, t
     ],
 )
 def test_the_default_snap_follows_the_pixel_size_and_is_stated(cli, tmp_path, described, axes, snap):
-    path = save(tmp_path / "a.json", with_axes(TEE, axes).described(**described))
+    path = save(tmp_path / "a.json", with_axes(TEE, axes).with_attributes(**described))
     printed = cli("score", path, path, "--metrics", "apls", "--json")
     assert f"Scored on 1 sample of {path}" in printed.err
     assert f"; snap {snap};" in printed.err
@@ -341,7 +344,7 @@ def test_a_vessel_that_lies_several_voxels_off_is_wrong(cli, tmp_path):
     tree = random_vessel_tree(np.random.default_rng(0), 48)
     mask = save_nifti(tmp_path / "a.nii", draw_mask(tree, (48,) * 3), np.diag([0.5, 0.5, 0.5, 1]))
     traced = convert_and_read(cli, mask, tmp_path / "a.json")
-    moved = save(tmp_path / "b.json", traced.moved(np.array([2.3, 2.3, 2.3])))
+    moved = save(tmp_path / "b.json", traced.translate(np.array([2.3, 2.3, 2.3])))
     assert run_score(cli, moved, mask)["apls"] < 0.3 < 0.8 < run_score(cli, moved, mask, "--snap", 5)["apls"]
 
 
@@ -360,5 +363,5 @@ def test_a_folder_of_images_places_and_cuts_the_graphs_of_each(cli, tmp_path):
 
 
 def test_a_graph_that_is_far_too_long_for_its_tolerance_is_refused(cli, tmp_path):
-    path = save(tmp_path / "a.json", TEE.described(unit="mm", pixel_size=1e-9))
+    path = save(tmp_path / "a.json", TEE.with_attributes(unit="mm", pixel_size=1e-9))
     assert "Check its unit and pixel size" in cli("score", path, path, status=2).err

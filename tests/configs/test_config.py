@@ -112,7 +112,9 @@ def test_help_and_config_errors_import_no_torch(words):
 
 
 def test_the_page_of_keys_is_the_one_that_the_schemas_give():
-    assert runpy.run_path(str(ROOT / "docs/make_config.py"))["page"]() == (ROOT / "docs/config.md").read_text()
+    assert (
+        runpy.run_path(str(ROOT / "docs/make_config.py"))["page"]() == (ROOT / "docs/reference/config.md").read_text()
+    )
 
 
 def test_a_key_that_means_another_thing_after_a_change_is_not_carried_over(tmp_path):

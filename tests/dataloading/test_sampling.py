@@ -4,14 +4,14 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unraster.dataloading.sampling import TrainingDraws, validation_draws
+from unraster.dataloading.sampling import TrainingBatchSampler, validation_draws
 from unraster.dataloading.split_policy import hold_out_groups
 from unraster.runtime.seeding import derive_seeds, uniform_from_seeds
 
 
 def global_batches(samples, steps, seed=0, first_step=0, ranks=1, parts=1):
     """Each step's (sample, seed) pairs, put together from all ranks."""
-    streams = [TrainingDraws(samples, 12, seed, first_step, parts, rank, ranks) for rank in range(ranks)]
+    streams = [TrainingBatchSampler(samples, 12, seed, first_step, parts, rank, ranks) for rank in range(ranks)]
     return [
         [pair for draws in step for draw in draws for pair in zip(draw.indices, draw.seeds, strict=True)]
         for step in islice(zip(*streams, strict=True), steps)

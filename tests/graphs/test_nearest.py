@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from unraster.graphs.tensor_ops import nearest
+from unraster.graphs.tensor_ops import nearest_neighbours
 
 
 @pytest.mark.parametrize("count", [50, 1500])
@@ -9,4 +9,4 @@ def test_neighbours_are_the_nearest_valid_queries(count):
     generator = torch.Generator().manual_seed(0)
     positions, valid = 30 * torch.rand(1, count, 3, generator=generator), torch.arange(count)[None] % 5 > 0
     expected = torch.cdist(positions.double(), positions.double()).masked_fill(~valid, torch.inf).argsort()[..., :4]
-    assert torch.equal(nearest(positions, valid, 4)[valid], expected[valid])
+    assert torch.equal(nearest_neighbours(positions, valid, 4)[valid], expected[valid])

@@ -32,7 +32,7 @@ class Toy(GraphFormat):
         if header != self.header:
             raise FormatError("it does not begin with toy. Check that it is the right file")
         rows = map(json.loads, lines)
-        return [Graph.plain(nodes, edges).described(source=source, unit="pixel") for source, nodes, edges in rows]
+        return [Graph.from_edges(nodes, edges).described(source=source, unit="pixel") for source, nodes, edges in rows]
 
     def encode(self, graph):
         return json.dumps([graph.attributes.get("source", ""), graph.positions.tolist(), graph.edges.tolist()]) + "\\n"
@@ -69,15 +69,15 @@ def test_each_kind_of_graph_is_offered_the_formats_that_suit_it(toy_format, kind
 
 def test_convert_and_score_take_the_new_format(toy_format, cli, tmp_path):
     for name in "ab":
-        save(tmp_path / "graphs" / f"{name}.json", TEE.described(unit="pixel"))
+        save(tmp_path / "graphs" / f"{name}.json", TEE.with_attributes(unit="pixel"))
     assert "cannot hold node radii" in cli("convert", tmp_path / "graphs", "--out", tmp_path / "all.toy").err
     assert [source_name(graph) for graph in read_graphs(tmp_path / "all.toy")] == ["a", "b"]
     assert json.loads(cli("score", tmp_path / "all.toy", tmp_path / "graphs", "--json").out)["apls"] == pytest.approx(1)
-    assert source_name(TEE.described(source="town.toy")) == "town"
+    assert source_name(TEE.with_attributes(source="town.toy")) == "town"
 
 
 def test_a_graph_is_saved_in_the_new_format(toy_format, tmp_path):
-    unraster.Graph.plain(TEE.positions, TEE.edges).save(tmp_path / "a.toy")
+    unraster.Graph.from_edges(TEE.positions, TEE.edges).save(tmp_path / "a.toy")
     assert np.array_equal(read_graph(tmp_path / "a.toy").positions, TEE.positions)
 
 

@@ -15,7 +15,7 @@ from running import AUTO, LEARNING, checkpoint, contents, interrupt, logged, run
 from synthetic import random_molecules, write_stacks
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from unraster.dataloading.sampling import TrainingDraws
+from unraster.dataloading.sampling import TrainingBatchSampler
 
 
 def checkpoint_steps(save_path):
@@ -241,7 +241,7 @@ def test_a_step_that_is_not_finite_changes_nothing_and_names_its_samples(toy, tm
     for name in ("trunk", "heads"):
         states = (saved["optimizers"][name]["state"] for saved in (after, before))
         torch.testing.assert_close(*states, rtol=0, atol=0)
-    (draw,) = next(iter(TrainingDraws(60, 12, seed=0, first_step=7)))
+    (draw,) = next(iter(TrainingBatchSampler(60, 12, seed=0, first_step=7)))
     assert "; ".join(f"point_{index}.txt" for index in draw.indices) in printed
     text = (run_folder(tmp_path) / "metrics.jsonl").read_text()
     lines = [json.loads(line, parse_constant=pytest.fail) for line in text.splitlines()]

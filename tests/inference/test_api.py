@@ -33,7 +33,7 @@ def test_an_array_and_a_file_give_a_graph_that_other_libraries_take(model, stack
     for suffix in ("json", "png"):
         graph.save(tmp_path / f"a.{suffix}")
     assert Image.open(tmp_path / "a.png").size == (640, 640)
-    for plotted, images in ((graph, 1), (unraster.Graph.plain(graph.positions, graph.edges), 0)):
+    for plotted, images in ((graph, 1), (unraster.Graph.from_edges(graph.positions, graph.edges), 0)):
         axes = plotted.plot(matplotlib.figure.Figure().subplots())
         assert (len(axes.images), len(axes.collections[0].get_paths())) == (images, len(graph.edges))
 

@@ -12,7 +12,7 @@ from small_tasks import flags
 from synthetic import write_stacks
 
 from unraster.graphs.graph import Graph
-from unraster.metrics.differences import of_curves, of_scenes
+from unraster.metrics.differences import mark_curve_differences, mark_scene_differences
 
 MARKUP = "<img src=x onerror=alert(1)>&{{7*7}}"
 
@@ -84,9 +84,9 @@ def test_every_graph_task_has_its_worst_samples(cli, opened, small_data, tmp_pat
 
 
 def test_a_lost_branch_is_missed_and_a_wrong_predicate_is_mislabelled():
-    marks = of_curves(TEE.with_edges(np.array([True, True, False])), TEE, 5).marks
-    assert {mark.verdict for mark in marks} == {"right", "missed"}
-    assert min(mark.points[:, 1].max() for mark in marks if mark.verdict == "missed") > 25
+    marks = mark_curve_differences(TEE.edge_subgraph(np.array([True, True, False])), TEE, 5).marks
+    assert {mark.outcome for mark in marks} == {"right", "missed"}
+    assert min(mark.points[:, 1].max() for mark in marks if mark.outcome == "missed") > 25
 
     def scene(labels, predicate):
         boxes = np.array([[0.0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9]])
@@ -99,6 +99,6 @@ def test_a_lost_branch_is_missed_and_a_wrong_predicate_is_mislabelled():
             directed=True,
         )
 
-    marks, labels = of_scenes(scene(["a", "b", "b"], "on"), scene(["a", "b", "c"], "in"))
+    marks, labels = mark_scene_differences(scene(["a", "b", "b"], "on"), scene(["a", "b", "c"], "in"))
     assert labels == [("a", "a"), ("b", "b"), ("c", "b")]
-    assert [mark.text for mark in marks if mark.verdict == "mislabelled"] == ["b, not c", "on, not in"]
+    assert [mark.text for mark in marks if mark.outcome == "mislabelled"] == ["b, not c", "on, not in"]

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unraster.losses.hungarian import UNMATCHED, hungarian
+from unraster.losses.hungarian import UNMATCHED, hungarian_match
 
 
 @given(st.integers(0, 2**31), st.integers(1, 4), st.integers(0, 4))
@@ -19,9 +19,9 @@ def test_the_matcher_agrees_with_trying_every_assignment(seed, queries, targets)
         return (not usable, -len(pairs), sum(float(cost[pair]) for pair in pairs))
 
     best = min(itertools.product(range(UNMATCHED, targets), repeat=queries), key=rank)
-    assert hungarian(torch.tensor(cost)[None], torch.tensor(allowed)[None])[0].tolist() == list(best)
+    assert hungarian_match(torch.tensor(cost)[None], torch.tensor(allowed)[None])[0].tolist() == list(best)
 
 
 def test_the_matcher_passes_over_costs_that_are_not_finite():
     cost = torch.tensor([[[torch.nan, torch.nan], [2, 1]]], dtype=torch.bfloat16)
-    assert hungarian(cost, torch.ones(1, 2, 2, dtype=torch.bool)).tolist() == [[UNMATCHED, 1]]
+    assert hungarian_match(cost, torch.ones(1, 2, 2, dtype=torch.bool)).tolist() == [[UNMATCHED, 1]]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from unraster.graphs.graph import Graph
 from unraster.metrics.afm import GraphScores
-from unraster.metrics.graph_f1 import MatchCounts, compare
+from unraster.metrics.graph_f1 import MatchCounts, compare_graphs
 from unraster.models.afm.thresholds import Thresholds
 
 RADIUS = 0.35
@@ -27,7 +27,7 @@ BONDS = [(0, 1), (1, 2)]
 
 
 def count_matches(predicted, truth=TRUTH):
-    return compare(predicted, truth, truth.positions[:, 2] >= -0.8, RADIUS)
+    return compare_graphs(predicted, truth, truth.positions[:, 2] >= -0.8, RADIUS)
 
 
 @pytest.mark.parametrize(

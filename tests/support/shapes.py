@@ -12,20 +12,20 @@ from unraster.dataloading.centerlines.synthetic.drawing import draw_tubes
 from unraster.dataloading.centerlines.synthetic.roads import random_street_map
 from unraster.graphs.formats import read_graph
 from unraster.graphs.graph import Graph
-from unraster.graphs.topology import contracted
+from unraster.graphs.topology import contract_chains
 from unraster.graphs.writing import write_graphs
 from unraster.metrics.apls import apls
-from unraster.metrics.shortest_paths import Routes
+from unraster.metrics.shortest_paths import CurveNetwork
 
 UTM = "EPSG:32611"
 MAP_CORNER = (500_000, 4_000_000)
 seeds = st.integers(0, 2**31)
-TEE = Graph.plain([[10, 20], [50, 20], [85, 20], [50, 55]], [[0, 1], [1, 2], [1, 3]], radii=np.full(4, 3.0))
+TEE = Graph.from_edges([[10, 20], [50, 20], [85, 20], [50, 55]], [[0, 1], [1, 2], [1, 3]], radii=np.full(4, 3.0))
 SMALL = {"model.widths": "[24, 32]", "data.patch_size": 64, "data.batch_size": 6, "train.precision": "fp32"}
 
 
 def streets(seed, side=400):
-    return contracted(random_street_map(np.random.default_rng(seed), side))
+    return contract_chains(random_street_map(np.random.default_rng(seed), side))
 
 
 def shuffle_graph(graph, seed=0):
@@ -35,7 +35,7 @@ def shuffle_graph(graph, seed=0):
 
 
 def apls_score(graph, truth, snap=5.0):
-    return apls(Routes.along(graph), Routes.along(truth), snap, 10 * snap).total
+    return apls(CurveNetwork.from_graph(graph), CurveNetwork.from_graph(truth), snap, 10 * snap).total
 
 
 def length(graph):
@@ -84,8 +84,8 @@ def save_geotiff(path, pixels, size=1.0, crs=UTM, corner=MAP_CORNER, **options):
 
 def to_map_coordinates(graph, size=1.0):
     """Where `save_geotiff` puts these pixels."""
-    graph = graph.mapped(lambda points: (points + 0.5) * (size, -size) + MAP_CORNER, size)
-    return graph.described(crs=UTM, unit="m")
+    graph = graph.map_points(lambda points: (points + 0.5) * (size, -size) + MAP_CORNER, size)
+    return graph.with_attributes(crs=UTM, unit="m")
 
 
 def train_flags(recipe, data, save_path, **settings):

@@ -14,7 +14,7 @@ from unraster.configs.afm.elements import SYMBOLS
 from unraster.dataloading.afm.readers.base import ATOMIC_NUMBER, CHARGE
 from unraster.dataloading.afm.xyz import XyzColumns, XyzFrame, split_frames, split_line
 from unraster.errors import InputError, raise_faults
-from unraster.runtime.spreadsheets import plain
+from unraster.runtime.spreadsheets import normalise_column_name
 
 if TYPE_CHECKING:
     from rdkit.Chem import Mol
@@ -92,13 +92,13 @@ def _find_smiles(lines: list[str]) -> Iterator[tuple[int, str]]:
         separator = max(",;\t", key=header.count)
         if separator not in header and " " in header:
             separator = " "
-        names = [plain(cell) for cell in _split_cells(header, separator)]
+        names = [normalise_column_name(cell) for cell in _split_cells(header, separator)]
         column = next((index for index, name in enumerate(names) if name in _SMILES_COLUMNS), None)
         if column is None:
             continue
         for number, line in rows[header_index + 1 :]:
             cells = _split_cells(line, separator)
-            if [plain(cell) for cell in cells] != names:  # joined files repeat their header
+            if [normalise_column_name(cell) for cell in cells] != names:  # joined files repeat their header
                 yield number, cells[column].partition(" ")[0] if column < len(cells) else ""
         return
     for number, line in rows:  # no SMILES holds a comma, a semicolon or a quote

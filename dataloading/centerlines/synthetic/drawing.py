@@ -8,7 +8,7 @@ from scipy import ndimage
 from unraster.array_types import Floats
 from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import norms
-from unraster.graphs.topology import subdivided
+from unraster.graphs.topology import subdivide_edges
 
 _POINT_SPACING = 0.7  # pixels between the balls that make up a tube
 _CHUNK_PIXELS = 2_000_000  # that are computed at one time
@@ -19,11 +19,11 @@ def draw_tubes(graph: Graph, shape: tuple[int, ...], brightness: Floats | None =
 
     The background is 0, and a tube is 1 unless `brightness` (N,) gives a value for each node.
     """
-    dense = subdivided(graph, _POINT_SPACING)
+    dense = subdivide_edges(graph, _POINT_SPACING)
     assert dense.radii is not None
     values: Any = np.ones(len(dense.positions))
     if brightness is not None:  # interpolated just as radii are
-        values = subdivided(Graph.plain(graph.positions, graph.edges, radii=brightness), _POINT_SPACING).radii
+        values = subdivide_edges(Graph.from_edges(graph.positions, graph.edges, radii=brightness), _POINT_SPACING).radii
     image = np.zeros(shape, np.float32)
     half_sides = np.ceil(dense.radii + 0.5).astype(int)
     for half_side in np.unique(half_sides):

@@ -9,7 +9,7 @@ from PIL import Image
 from unraster.array_types import Floats
 from unraster.dataloading.centerlines.synthetic.drawing import draw_tubes, smooth_noise
 from unraster.graphs.graph import Graph
-from unraster.graphs.topology import clipped, components, subdivided
+from unraster.graphs.topology import clip_to_box, label_components, subdivide_edges
 
 _BLOCK_SIDE = 75.0  # pixels between streets
 _STREET_PROBABILITY = 0.68  # that a side of a block is a street
@@ -28,8 +28,8 @@ def random_street_map(random: np.random.Generator, side: int) -> Graph:
     edges = edges[random.random(len(edges)) < _STREET_PROBABILITY]
     jitter = random.normal(0, 0.09, (count**2, 2))
     positions = (np.indices((count, count)).reshape(2, -1).T - count / 2 + jitter) * _BLOCK_SIDE
-    grid = Graph.plain(positions, edges, radii=random.uniform(2.5, 4.5, count**2))
-    component = components(edges, count**2)
+    grid = Graph.from_edges(positions, edges, radii=random.uniform(2.5, 4.5, count**2))
+    component = label_components(edges, count**2)
     grid = grid.subgraph(np.bincount(component)[component] >= _MIN_JUNCTIONS)
 
     angle = random.uniform(0, np.pi)
@@ -39,7 +39,7 @@ def random_street_map(random: np.random.Generator, side: int) -> Graph:
     def bend_and_rotate(points: Floats) -> Floats:
         return (points + _BEND_AMPLITUDE * np.sin(points[:, ::-1] / _BEND_SCALE + phases)) @ rotation + side / 2
 
-    return clipped(subdivided(grid, 8).mapped(bend_and_rotate), np.zeros(2), np.full(2, side - 1.0))
+    return clip_to_box(subdivide_edges(grid, 8).map_points(bend_and_rotate), np.zeros(2), np.full(2, side - 1.0))
 
 
 def random_aerial_view(random: np.random.Generator, side: int = 384) -> tuple[Floats, Graph]:
@@ -64,7 +64,7 @@ def random_aerial_view(random: np.random.Generator, side: int = 384) -> tuple[Fl
         centres = random.uniform(0, side, (house_count, 1, 2))
         half_spans = random.normal(0, 3.5, (house_count, 1, 2))
         ends = (centres + half_spans * [[-1], [1]]).reshape(-1, 2)
-        houses = Graph.plain(ends, np.arange(len(ends)), radii=np.full(len(ends), 4.0))
+        houses = Graph.from_edges(ends, np.arange(len(ends)), radii=np.full(len(ends), 4.0))
         paint(draw_tubes(houses, shape) * (1 - verges), colour, texture=3)
     paint(draw_tubes(streets, shape), _TARMAC, texture=4)
     paint(4 * (noise(7) + 0.7 * noise(40) - 1.15), _TREES, texture=10)

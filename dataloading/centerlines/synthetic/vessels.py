@@ -62,7 +62,7 @@ def random_vessel_tree(random: np.random.Generator, side: int) -> Graph:
             edges += list(pairwise([parent, *range(len(points), len(points) + len(branch))]))
             points += branch
             radii += [radius] * len(branch)
-    return Graph.plain(points, edges, radii=np.array(radii))
+    return Graph.from_edges(points, edges, radii=np.array(radii))
 
 
 def random_vessel_volume(random: np.random.Generator, side: int = 96) -> tuple[Floats, Graph]:
@@ -95,8 +95,8 @@ def write_vessels(folder: Path, count: int, seed: int, side: int = 96) -> None:
         image, tree = random_vessel_volume(np.random.default_rng([seed, number]), side)
         volume = nibabel.Nifti1Image((1000 * image.T).astype(np.int16), np.diag([VOXEL] * 3 + [1]))
         nibabel.save(volume, folder / "images" / f"tree_{number:02}.nii")
-        in_mm = tree.mapped(lambda points: points * VOXEL, VOXEL).rounded(3).described(unit="mm")
-        (folder / "graphs" / f"tree_{number:02}.swc").write_text(swc.text(in_mm))
+        in_mm = tree.map_points(lambda points: points * VOXEL, VOXEL).round_points(3).with_attributes(unit="mm")
+        (folder / "graphs" / f"tree_{number:02}.swc").write_text(swc.to_swc(in_mm))
 
 
 def _unit_vector(vector: Floats) -> Floats:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from unraster.array_types import Ints, Mask
 from unraster.errors import OUT_OF_MEMORY, InputError, format_list
-from unraster.graphs.coordinates.affine import METRES, Affine
+from unraster.graphs.coordinates.affine import METRES_PER_UNIT, Affine
 from unraster.graphs.coordinates.crs import GeographyError
 from unraster.registry import Registry
 
@@ -27,7 +27,7 @@ MAX_RANDOM_ACCESS_VALUES = 2**37
 
 # Units of length as file headers spell them, and as `Affine` does.
 LENGTH_UNITS = {
-    **{unit: unit for unit in METRES},
+    **{unit: unit for unit in METRES_PER_UNIT},
     **dict.fromkeys(("micron", "microns", "µm", "μm", "\\u00B5m"), "um"),
     "meter": "m",
 }
@@ -37,7 +37,7 @@ class Pixels(NamedTuple):
     """The contents of a window of a raster."""
 
     values: NDArray[Any]  # (C, [z,] y, x), in the raster's dtype
-    known: Mask | None  # ([z,] y, x), False at nodata; None if every pixel is valid
+    valid_mask: Mask | None  # ([z,] y, x), False at nodata; None if every pixel is valid
 
 
 class Raster(ABC):
@@ -107,7 +107,7 @@ class WholeFileRaster(Raster):
         self.channels, *shape = self.file.shape
         self.size = np.array(shape[::-1])
         self.dtype = self.file.dtype
-        self.affine = Affine.of_pixels(self.axes)
+        self.affine = Affine.identity(self.axes)
 
     @abstractmethod
     def read_array(self) -> NDArray[Any]:

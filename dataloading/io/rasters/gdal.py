@@ -61,14 +61,14 @@ class GdalRaster(Raster):
 
     def _read_affine(self, file: Any) -> Affine:
         if file.transform.is_identity:
-            return Affine.of_pixels(2)
+            return Affine.identity(2)
         matrix = np.array(file.transform).reshape(3, 3)[:2]
         matrix[:, 2] += matrix[:, :2].sum(1) / 2  # GDAL counts from the first pixel's corner, and we from its centre
         projection_file = self.path.with_suffix(".prj")
         if not file.crs and not projection_file.is_file():
-            return Affine.of_affine(matrix, "unknown")
+            return Affine.from_matrix(matrix, "unknown")
         crs = file.crs.to_wkt() if file.crs else projection_file.read_text(encoding="utf-8-sig")
-        return Affine.on_earth(matrix, geography.name(crs), self.size / 2)
+        return Affine.from_georeference(matrix, geography.canonical_name(crs), self.size / 2)
 
 
 @IMAGE_FORMATS.register(".png")

@@ -40,7 +40,7 @@ class NiftiRaster(Raster):
         matrix = image.affine[:axes, [*range(axes), -1]]  # the last column is the translation
         if not abs(np.linalg.det(matrix[:, :-1])) > 0:
             raise InputError(f"{path}: its affine gives voxels no volume. Set its sform or pixdim.")
-        self.affine = Affine.of_affine(matrix, LENGTH_UNITS.get(image.header.get_xyzt_units()[0], "mm"))
+        self.affine = Affine.from_matrix(matrix, LENGTH_UNITS.get(image.header.get_xyzt_units()[0], "mm"))
 
     def open_file(self) -> Any:
         proxy = self._load_header().dataobj

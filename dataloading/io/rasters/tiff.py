@@ -21,7 +21,7 @@ from unraster.dataloading.io.rasters.base import (
 )
 from unraster.dataloading.io.rasters.gdal import GeoTiffRaster
 from unraster.errors import InputError, require_extra
-from unraster.graphs.coordinates.affine import METRES, Affine
+from unraster.graphs.coordinates.affine import METRES_PER_UNIT, Affine
 
 
 @dataclass
@@ -113,5 +113,7 @@ def _read_affine(file: Any, axes: int) -> Affine:
     spacing = spacing[:axes]
     units = [LENGTH_UNITS[unit] for unit in spelled_units[:axes] if unit in LENGTH_UNITS]
     if len(units) == axes:  # give all axes the unit of x
-        return Affine.of_steps(spacing * [METRES[unit] / METRES[units[0]] for unit in units], units[0])
-    return Affine.of_pixels(axes) if np.ptp(spacing) == 0 else Affine.of_steps(spacing, "unknown")
+        return Affine.from_spacing(
+            spacing * [METRES_PER_UNIT[unit] / METRES_PER_UNIT[units[0]] for unit in units], units[0]
+        )
+    return Affine.identity(axes) if np.ptp(spacing) == 0 else Affine.from_spacing(spacing, "unknown")

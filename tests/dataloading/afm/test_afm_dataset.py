@@ -9,7 +9,7 @@ from synthetic import chain, random_molecules, write_stacks
 
 from unraster.configs.afm.schema import AfmData
 from unraster.dataloading.afm.dataset import AfmDataset, LabelledFile, open_splits
-from unraster.dataloading.sampling import Draw
+from unraster.dataloading.sampling import BatchDraw
 from unraster.errors import InputError
 
 
@@ -129,7 +129,7 @@ def test_all_poses_of_a_molecule_stay_on_one_side(tmp_path):
 def test_reading_lazily_from_memory_and_after_pickling_agree(stacks):
     lazy, held = (AfmDataset(LabelledFile(stacks, AfmData(data_path=stacks)), np.arange(2, 20)) for _ in range(2))
     held.cache(torch.device("cpu"))
-    draw = Draw(np.array([5, 6, 7, 0, 0, 17]), np.arange(6, dtype=np.uint64))
+    draw = BatchDraw(np.array([5, 6, 7, 0, 0, 17]), np.arange(6, dtype=np.uint64))
     for other in (held, pickle.loads(pickle.dumps(lazy))):
         torch.testing.assert_close(other.read(draw), lazy.read(draw), rtol=0, atol=0)
 

@@ -29,22 +29,22 @@ from unraster.dataloading.centerlines.resampled_image import IntensityStats, Res
 from unraster.dataloading.centerlines.synthetic.vessels import random_vessel_tree
 from unraster.dataloading.io.folders import LabelSearch, find_layout
 from unraster.dataloading.io.rasters import open_raster
-from unraster.dataloading.sampling import Draw
+from unraster.dataloading.sampling import BatchDraw
 from unraster.errors import InputError
 from unraster.graphs.coordinates import crs
 from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import norms
-from unraster.graphs.topology import side_by_side
+from unraster.graphs.topology import disjoint_union
 
 SHAPE = (70, 100)
 IMAGE, MASK = draw_image(TEE, SHAPE), draw_mask(TEE, SHAPE)
-TREE = Graph.plain(
+TREE = Graph.from_edges(
     [[8, 10, 6], [25, 12, 10], [40, 6, 14], [38, 24, 8]], [[0, 1], [1, 2], [1, 3]], radii=np.full(4, 2.0)
 )
 VOLUME, VOLUME_MASK = draw_image(TREE, (20, 30, 48)), draw_mask(TREE, (20, 30, 48))
 AFFINE = np.array([[-0.5, 0, 0, 30], [0, 0.5, 0, 40], [0, 0, 0.5, -7], [0, 0, 0, 1]])
-IN_MM = TREE.mapped(lambda points: points @ AFFINE[:3, :3].T + AFFINE[:3, 3], 0.5)
-NOTHING = Graph.plain([[0, 0], [3, 3]], [[0, 1]])
+IN_MM = TREE.map_points(lambda points: points @ AFFINE[:3, :3].T + AFFINE[:3, 3], 0.5)
+NOTHING = Graph.from_edges([[0, 0], [3, 3]], [[0, 1]])
 AS_IS = IntensityStats([0.0], [1.0], eight_bit=False)
 
 
@@ -54,7 +54,7 @@ def open_data(path, **keys):
 
 def patches(cases, side, seed=0, **augment):
     data = PatchDataset(cases, side, 12, 4 if cases[0].graph.axes == 2 else 2, 5, PatchAugment(**augment))
-    return data.read(Draw(np.arange(6), np.arange(6, dtype=np.uint64) + np.uint64(seed)))[0]
+    return data.read(BatchDraw(np.arange(6), np.arange(6, dtype=np.uint64) + np.uint64(seed)))[0]
 
 
 def files(folder, layout):
@@ -78,7 +78,7 @@ def nifti(path):
 
 
 def shares(graph, size, order):
-    return graph.mapped(lambda points: (points / size)[:, order], 0.01)
+    return graph.map_points(lambda points: (points / size)[:, order], 0.01)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def shares(graph, size, order):
         (
             {
                 "PS-RGB/RGB_img{}.tif": geotiff,
-                "geojson_roads/roads_img{}.geojson": crs.reprojected(to_map_coordinates(TEE), crs.LON_LAT),
+                "geojson_roads/roads_img{}.geojson": crs.reproject_graph(to_map_coordinates(TEE), crs.LON_LAT),
             },
             {},
         ),
@@ -137,7 +137,7 @@ def shares(graph, size, order):
         ),
         ({"images/a{}.nii": nifti, "graphs/a{}.swc": IN_MM}, {}),
         (
-            {"images/a{}.nii": nifti, "graphs/a{}.vtp": IN_MM.mapped(lambda points: points * (-1, -1, 1))},
+            {"images/a{}.nii": nifti, "graphs/a{}.vtp": IN_MM.map_points(lambda points: points * (-1, -1, 1))},
             {"label_space": "lps"},
         ),
         ({"images/a{}.nii": nifti, "graphs/a{}.swc": TREE}, {"label_space": "pixel"}),
@@ -177,7 +177,7 @@ def test_one_file_may_label_many_images(tmp_path):
         save_geotiff(tmp_path / f"images/AOI_img{number}.tif", IMAGE, corner=(500_000 + 100 * number, 4_000_000))
     rows = [f'AOI_img{number},"LINESTRING (0 9, {10 * number + 10} 9)"' for number in range(3)]
     (tmp_path / "all.csv").write_text("\n".join(["ImageId,WKT_Pix", *rows]))
-    save(tmp_path / "all.geojson", to_map_coordinates(side_by_side([TEE, TEE.moved(np.array([200, 0]))])))
+    save(tmp_path / "all.geojson", to_map_coordinates(disjoint_union([TEE, TEE.translate(np.array([200, 0]))])))
     for name, lengths in (("all.csv", [10, 20, 30]), ("all.geojson", [110, 110])):
         train, val, *_ = open_data(tmp_path / "images", label_path=tmp_path / name)
         assert [
@@ -203,16 +203,16 @@ def test_one_file_may_label_many_images(tmp_path):
         ({"a{}_sat.png": IMAGE, "a{}_mask.png": MASK, "a{}_sat.json": TEE}, "a1_sat.json", "data.label_suffix"),
         ({"images/a{}.png": IMAGE, "masks/a{}.png": 0 * MASK}, "masks/a", "no label lies"),
         ({"images/a{}.png": IMAGE, "masks/a{}.png": 1 - MASK}, "masks/a1.png", "data.mask_class"),
-        ({"images/a{}.png": IMAGE, "graphs/a{}.json": TEE.moved(np.array([500, 0]))}, "a1.json", "off its image"),
+        ({"images/a{}.png": IMAGE, "graphs/a{}.json": TEE.translate(np.array([500, 0]))}, "a1.json", "off its image"),
         (
-            {"images/a{}.png": IMAGE, "graphs/a{}.json": TEE.mapped(lambda points: points[:, ::-1])},
+            {"images/a{}.png": IMAGE, "graphs/a{}.json": TEE.map_points(lambda points: points[:, ::-1])},
             "a1.json",
             "swapped",
         ),
         (
             {
                 "images/a{}.png": draw_image(TEE, (100, 100)),
-                "graphs/a{}.json": TEE.mapped(lambda points: points[:, ::-1]),
+                "graphs/a{}.json": TEE.map_points(lambda points: points[:, ::-1]),
             },
             ".json",
             "swapped",
@@ -220,7 +220,10 @@ def test_one_file_may_label_many_images(tmp_path):
         ({"images/a{}.png": IMAGE, "graphs/a{}.geojson": to_map_coordinates(TEE)}, "a1.png", "no georeference"),
         ({"images/a{}.png": IMAGE, "graphs/a{}.swc": TREE}, "a1.swc", "in 3D"),
         (
-            {"images/a{}.tif": geotiff, "graphs/a{}.geojson": to_map_coordinates(TEE).described(crs="EPSG:32612")},
+            {
+                "images/a{}.tif": geotiff,
+                "graphs/a{}.geojson": to_map_coordinates(TEE).with_attributes(crs="EPSG:32612"),
+            },
             "a1.geojson",
             "CRS",
         ),
@@ -239,11 +242,15 @@ def test_one_file_may_label_many_images(tmp_path):
             "unknown",
         ),
         (
-            {"images/a{}.nii": nifti, "graphs/a{}.vtp": IN_MM.mapped(lambda points: points * (-1, -1, 1))},
+            {"images/a{}.nii": nifti, "graphs/a{}.vtp": IN_MM.map_points(lambda points: points * (-1, -1, 1))},
             "a1.vtp",
             "lps",
         ),
-        ({"images/img{}.png": IMAGE, "graphs/img{}.csv": TEE.described(source="img77")}, "img1.csv", "only for img77"),
+        (
+            {"images/img{}.png": IMAGE, "graphs/img{}.csv": TEE.with_attributes(source="img77")},
+            "img1.csv",
+            "only for img77",
+        ),
         (
             {"images/a{}.nii": lambda path: save_nifti(path, VOLUME, np.diag([2, 2, 2, 1])), "graphs/a{}.swc": TREE},
             ".swc",
@@ -360,7 +367,7 @@ def test_image_and_targets_move_together_under_augmentation(clean_cases, seed):
 
 
 def test_links_are_true_along_a_road_and_false_between_neighbouring_ones(tmp_path):
-    roads = Graph.plain([[0, 30], [99, 30], [0, 40], [99, 40]], [[0, 1], [2, 3]], radii=np.full(4, 2.0))
+    roads = Graph.from_edges([[0, 30], [99, 30], [0, 40], [99, 40]], [[0, 1], [2, 3]], radii=np.full(4, 2.0))
     batch = patches(
         open_data(files(tmp_path, {"images/{}.png": draw_image(roads, SHAPE), "graphs/{}.json": roads})).train,
         64,
@@ -404,7 +411,7 @@ def test_a_resampled_window_is_a_part_of_the_whole_and_keeps_places(tmp_path_fac
     whole, low = image.read_whole().values, random.integers(image.size // 2)
     high = random.integers(low + 1, image.size + 1)
     assert np.array_equal(image.read(low, high).values, whole[:, low[1] : high[1], low[0] : high[0]])
-    places = image.to_world(Graph.plain([[x, 0] for x in range(3, image.size[0] - 3)], [])).positions[:, 0]
+    places = image.to_world(Graph.from_edges([[x, 0] for x in range(3, image.size[0] - 3)], [])).positions[:, 0]
     assert 10 * whole[0, 0, 3:-3] == pytest.approx(places, abs=0.1)
 
 

@@ -6,7 +6,7 @@ from running import overrides
 from torch.overrides import TorchFunctionMode
 
 from unraster.configs.loader import load_config
-from unraster.dataloading.sampling import TrainingDraws
+from unraster.dataloading.sampling import TrainingBatchSampler
 from unraster.losses.afm import propose_refine
 from unraster.runtime.device import to_device
 from unraster.tasks.afm.task import AfmTask
@@ -25,7 +25,7 @@ class NoCopiesFromTheHost(TorchFunctionMode):
 def step(stacks, tmp_path, monkeypatch):
     task = AfmTask(load_config(["afm"], overrides(stacks, tmp_path, data__cache_mb=0)), META)
     dataset = task.datasets().train
-    (draw,) = next(iter(TrainingDraws(len(dataset), 4, seed=0)))
+    (draw,) = next(iter(TrainingBatchSampler(len(dataset), 4, seed=0)))
     stored = to_device(dataset.read(draw), META)
     monkeypatch.setattr(propose_refine, "hungarian", lambda cost, _: cost.argmin(2))
     return task, task.build_model().to(META), stored

@@ -1,6 +1,6 @@
 import torch
 
-from unraster.graphs.tensor_ops import nearest
+from unraster.graphs.tensor_ops import nearest_neighbours
 from unraster.models.common.transformer import Refiner
 
 
@@ -9,7 +9,7 @@ def test_attention_over_neighbours_equals_full_attention_when_they_cover_all_val
     refiner, tokens, positions = Refiner(16, 2, 4.0, 5.0), torch.randn(2, 20, 16), 5 * torch.rand(2, 20, 3)
     valid = torch.arange(20) < torch.tensor([[8], [5]])
     full, relation = refiner(tokens, positions, valid, None)
-    local, local_relation = refiner(tokens, positions, valid, nearest(positions, valid, 8))
+    local, local_relation = refiner(tokens, positions, valid, nearest_neighbours(positions, valid, 8))
     torch.testing.assert_close(local[valid], full[valid])
     torch.testing.assert_close(local_relation, relation)
 

@@ -29,7 +29,7 @@ from unraster.dataloading.centerlines.synthetic.vessels import random_vessel_tre
 from unraster.graphs.coordinates import crs, transforms
 from unraster.graphs.formats import read_graph, read_graphs
 from unraster.graphs.graph import Graph
-from unraster.graphs.topology import components
+from unraster.graphs.topology import label_components
 from unraster.tasks.centerlines import tiling
 
 TOWN, TREE = streets(50, 300), random_vessel_tree(np.random.default_rng(54), 64)
@@ -75,7 +75,7 @@ def predict(cli, tmp_path):
 
 
 def loops_and_parts(graph):
-    parts = len(np.unique(components(graph.edges, len(graph.positions))))
+    parts = len(np.unique(label_components(graph.edges, len(graph.positions))))
     return len(graph.edges) - len(graph.positions) + parts, parts
 
 
@@ -92,7 +92,7 @@ def test_the_cores_of_tiles_cover_an_image_once_and_windows_share_one_grid(size,
 
 @pytest.mark.parametrize(("size", "dtype", "gain"), [(1, np.uint8, 1), (0.4, np.uint16, 8), (1.6, np.float32, 1 / 255)])
 def test_roads_come_out_on_the_map_whatever_the_pixel_size_and_depth(predict, roads, tmp_path, size, dtype, gain):
-    town = TOWN.mapped(lambda points: (points + 0.5) / size - 0.5, 1 / size)
+    town = TOWN.map_points(lambda points: (points + 0.5) / size - 0.5, 1 / size)
     image = save_geotiff(
         tmp_path / "a.tif", draw_image(town, (round(300 / size),) * 2).astype(dtype) * dtype(gain), size
     )
@@ -104,11 +104,11 @@ def test_roads_come_out_on_the_map_whatever_the_pixel_size_and_depth(predict, ro
 
 
 def test_an_image_in_degrees_is_resampled_to_metres_along_each_axis(predict, roads, tmp_path):
-    town = TOWN.mapped(lambda points: points * (2, 1))  # at 60 degrees north, a degree of longitude is half as long
+    town = TOWN.map_points(lambda points: points * (2, 1))  # at 60 degrees north, a degree of longitude is half as long
     pixels = np.repeat(draw_image(TOWN, (300, 300)), 2, 1)
     graph = predict(roads, save_geotiff(tmp_path / "a.tif", pixels, 9e-6, crs.LON_LAT, (10, 60)))
-    truth = town.mapped(lambda points: (points + 0.5) * (9e-6, -9e-6) + (10, 60)).described(crs=crs.LON_LAT)
-    assert apls_score(*transforms.comparable(graph, truth)) > 0.8
+    truth = town.map_points(lambda points: (points + 0.5) * (9e-6, -9e-6) + (10, 60)).with_attributes(crs=crs.LON_LAT)
+    assert apls_score(*transforms.to_common_frame(graph, truth)) > 0.8
     assert graph.lengths.sum() == pytest.approx(length(TOWN), rel=0.1)
 
 
@@ -119,7 +119,7 @@ def test_a_plain_image_gives_pixels_and_says_what_it_assumed(cli, predict, roads
     assert ((picture[..., 0] > 0.9) & (picture[..., 2] < 0.2)).sum() > 1000
     assert (graph := predict(roads, image)).attributes["unit"] == "pixel"
     assert apls_score(graph, TOWN) > 0.8
-    fine = TOWN.mapped(lambda points: 3 * points + 1, 3)
+    fine = TOWN.map_points(lambda points: 3 * points + 1, 3)
     assert (
         apls_score(
             predict(roads, save(tmp_path / "b.png", draw_image(fine, (900, 900))), "--pixel-size", 1 / 3), fine, 15
@@ -131,7 +131,7 @@ def test_a_plain_image_gives_pixels_and_says_what_it_assumed(cli, predict, roads
 def test_seams_neither_break_nor_double_a_road(predict, roads, tmp_path, monkeypatch):
     # Tiles meet at 64 + 128 n, and these roads run along, across and aslant those lines.
     places = [[0, 191.5], [191.5, 191.5], [511, 191.5], [191.5, 0], [191.5, 511], [400, 400]]
-    along_seams = Graph.plain(places, [[0, 1], [1, 2], [3, 1], [1, 4], [1, 5]], radii=np.full(6, 3.0))
+    along_seams = Graph.from_edges(places, [[0, 1], [1, 2], [3, 1], [1, 4], [1, 5]], radii=np.full(6, 3.0))
     for truth in (along_seams, streets(7, 512)):
         image = save_geotiff(tmp_path / "a.tif", draw_image(truth, (512, 512)))
         monkeypatch.setitem(tiling.CORE_SIDE, 2, 1024)
@@ -233,7 +233,7 @@ def test_a_volume_comes_out_through_its_affine_with_radii_and_no_seams(predict, 
     affine = np.array([[0, 0, -1, 5], [1, 0, 0, 60], [0, -1, 0, -20], [0, 0, 0, 1.0]])
     image = save_nifti(tmp_path / "a.nii.gz", draw_image(TREE, (64,) * 3), affine)
     truth, whole = (
-        TREE.mapped(lambda points: points @ affine[:3, :3].T + affine[:3, 3]),
+        TREE.map_points(lambda points: points @ affine[:3, :3].T + affine[:3, 3]),
         predict(vessels, image, out="out.vtp"),
     )
     assert apls_score(whole, truth, snap=3) > 0.65
@@ -283,7 +283,7 @@ def test_a_resumed_run_ends_with_the_same_bits_whatever_is_cached(cli, roads, tm
 
 
 def test_no_key_is_ignored_in_prediction(cli, predict, roads, tmp_path):
-    fine = TOWN.mapped(lambda points: 3 * points + 1, 3)
+    fine = TOWN.map_points(lambda points: 3 * points + 1, 3)
     image = save(tmp_path / "a.png", draw_image(fine, (900, 900)))
     assert apls_score(predict(roads, image, "--override", "data.image_pixel_size", 1 / 3), fine, 15) > 0.8
     message = cli(

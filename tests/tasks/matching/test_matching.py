@@ -19,7 +19,7 @@ from unraster.dataloading.matching.layouts import find_pairs
 from unraster.dataloading.matching.pairs import open_pairs
 from unraster.dataloading.matching.synthetic import generate_landscape, write_geotiff, write_pairs
 from unraster.errors import InputError
-from unraster.graphs.coordinates.crs import transformed
+from unraster.graphs.coordinates.crs import transform_points
 from unraster.graphs.formats import read_graph
 from unraster.losses.matching import heat_map_losses, heat_map_stride, locate_peaks
 from unraster.models.matching.somatch import correlate
@@ -57,9 +57,9 @@ def test_the_template_is_where_its_label_says_under_every_turn_and_flip(twins, s
 
 def test_an_optical_image_on_another_grid_and_in_another_crs_is_read_on_the_radars(tmp_path):
     write_geotiff(tmp_path / "sar.tif", FIELD, CORNER)
-    left, top = transformed(np.array([CORNER], float) + np.array([100, -100]), "EPSG:32632", "EPSG:3035")[0]
+    left, top = transform_points(np.array([CORNER], float) + np.array([100, -100]), "EPSG:32632", "EPSG:3035")[0]
     rows, columns = np.indices((240, 240)).reshape(2, -1) + 0.5
-    x, y = transformed(np.stack([left + 4 * columns, top - 4 * rows], 1), "EPSG:3035", "EPSG:32632").T
+    x, y = transform_points(np.stack([left + 4 * columns, top - 4 * rows], 1), "EPSG:3035", "EPSG:32632").T
     finer = ndimage.map_coordinates(FIELD[0], [(CORNER[1] - y) / 10 - 0.5, (x - CORNER[0]) / 10 - 0.5])
     write_geotiff(tmp_path / "optical.tif", finer.reshape(1, 240, 240), (left, top), 4, "EPSG:3035")
     samples = dataset(tmp_path)
