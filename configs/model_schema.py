@@ -12,6 +12,7 @@ from pydantic import create_model
 
 from unraster.configs.schema import Config
 from unraster.configs.user_code import import_class, is_user_class
+from unraster.errors import InputError
 
 
 def find_model_class(schema: type[Config], name: str, source: object = "config") -> Any:
@@ -20,7 +21,10 @@ def find_model_class(schema: type[Config], name: str, source: object = "config")
     if not is_user_class(name):
         return base.registry.get(name, source)
     base_name = str(schema.model_base).replace(":", ".")
-    return import_class(name, "model", base_name, lambda cls: issubclass(cls, base))
+    model = import_class(name, "model", base_name, lambda cls: issubclass(cls, base))
+    if not issubclass(model.Config, base.Config):
+        raise InputError(f"{name}: its Config lacks the keys that the task reads. Derive it from {base_name}.Config.")
+    return model
 
 
 def model_base_class(schema: type[Config]) -> Any:

@@ -1,4 +1,4 @@
-"""The config keys that every task has. The string below a field is its row in the reference, docs/reference/config.md."""
+"""The config keys that every task has. The string below a field is its row in docs/reference/config.md."""
 
 import os
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Writes config.md from the schemas: `python docs/make_config.py`. A key's meaning is the string below its field."""
+"""Write reference/config.md from the schemas: `python docs/make_config.py`."""
 
 import ast
 import functools
@@ -13,8 +13,9 @@ import yaml
 from pydantic import TypeAdapter
 
 from unraster.configs.loader import RECIPES
-from unraster.configs.model_schema import schema_for_model
+from unraster.configs.model_schema import model_base_class, schema_for_model
 from unraster.configs.schema import SCHEMAS, Config, Section
+from unraster.jobs import JOBS
 
 INTRODUCTION = """# Config keys
 
@@ -26,59 +27,33 @@ unraster train --config afm mine.yaml --override train.epochs 20 model.widths '[
 
 `--config` takes YAML files and the names of shipped recipes. Later ones win, and `--override KEY VALUE ...` overrides
 all. A file that stands alone needs `task`, `data.data_path` and a length. Keys ignore letter case, an unknown key is an
-error, and a relative path starts from the working folder.
+error, and a relative path starts from the working folder. Where a job has several tasks or models, each table lists
+only the keys that the ones above it lack.
 """
-RECIPE_LIST = (
-    "The recipes are {}. Each is a short file in `configs/`, with a length and what differs from the defaults."
-)
-PARTS = [
-    ("AFM", "afm", "propose_refine", "Lengths are in Å. [Design](design.md#the-afm-model) explains the model."),
-    (
-        "AFM with the published Relationformer",
-        "afm",
-        "relationformer",
-        "The keys of `data` and `augment` are as above.",
-    ),
-    ("Roads and vessels", "roads", None, "[Labels](labels.md) explains the data keys."),
-    ("Scenes", "scenes", None, "See [scene graphs](scenes.md)."),
-    ("Audio", "audio", None, "Times are in seconds, and frequencies in hertz. See [audio](audio.md)."),
-    ("Grasps", "grasps", None, "Lengths are in metres. See [grasps](grasps.md)."),
-    ("Matching", "matching", None, "Lengths are in radar pixels. See [matching](matching.md)."),
-    ("Goodness", "goodness", None, "Its data is a matcher's results."),
-    ("Outliers", "outliers", None, "The keys of `data` and `loss` are as for goodness."),
-    ("Multitask", "multitask", None, "See [several maps of a photograph](multitask.md)."),
-]
 
 
 @functools.cache
-def meanings(module):
-    found = {}
-    for owner in ast.parse(inspect.getsource(sys.modules[module])).body:
-        for field, text in pairwise(owner.body if isinstance(owner, ast.ClassDef) else ()):
-            if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
-                found[owner.name, field.target.id] = text.value.value
-    return found
+def read_descriptions(module):
+    """Return the string below each field in a module, by class and field."""
+    descriptions = {}
+    for node in ast.parse(inspect.getsource(sys.modules[module])).body:
+        if isinstance(node, ast.ClassDef):
+            for field, below in pairwise(node.body):
+                if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr):
+                    descriptions[node.name, field.target.id] = " ".join(below.value.value.split())
+    return descriptions
 
 
-def keys(schema):
-    """By key: its default and its meaning."""
-    found = {}
-    for section, holder in schema.model_fields.items():
-        kind = holder.annotation
-        for name, field in kind.model_fields.items() if issubclass(kind, Section) else ():
-            meaning = next(
-                filter(None, (meanings(each.__module__).get((each.__name__, name)) for each in kind.__mro__))
-            )
-            if (
-                typing.get_origin(field.annotation) is typing.Literal
-                and len(choices := typing.get_args(field.annotation)) > 1
-            ):
-                meaning = ", ".join(f"`{each}`" for each in choices) + f": {meaning}"
-            found[f"{section}.{name}"] = "required" if field.is_required() else shown(field), meaning
-    return found
+def describe_field(section, name):
+    """Return a key's description, which a subclass inherits unless it gives its own."""
+    return next(
+        filter(None, (read_descriptions(base.__module__).get((base.__name__, name)) for base in section.__mro__))
+    )
 
 
-def shown(field):
+def format_default(field):
+    if field.is_required():
+        return "required"
     value, adapter = field.get_default(call_default_factory=True), TypeAdapter(field.rebuild_annotation())
     if isinstance(value, dict):  # a recipe's weights are filled in as they are checked
         value = adapter.validate_python(value)
@@ -88,46 +63,69 @@ def shown(field):
     return f"`{text.strip()[1:-1]}`"
 
 
-def table(rows):
-    return "\n".join(
-        [
-            "| key | default | meaning |",
-            "|---|---|---|",
-            *(f"| `{key}` | {' | '.join(row)} |" for key, row in rows.items()),
-        ]
-    )
+def list_keys(schema):
+    """Return the default and the description of each dotted key."""
+    keys = {}
+    for section_name, section_field in schema.model_fields.items():
+        if not issubclass(section := section_field.annotation, Section):
+            continue
+        for name, field in section.model_fields.items():
+            description = describe_field(section, name)
+            if typing.get_origin(field.annotation) is typing.Literal:
+                choices = ", ".join(f"`{choice}`" for choice in typing.get_args(field.annotation))
+                description += f" One of {choices}."
+            keys[f"{section_name}.{name}"] = format_default(field), description
+    return keys
+
+
+def list_schemas(task):
+    """Yield a heading and a schema for the task's default model, and then for each other registered one."""
+    schema = SCHEMAS.get(task)
+    yield f"Task {task}", schema
+    if schema.model_base:
+        registry = model_base_class(schema).registry
+        for name in registry.names():
+            is_built_in = registry.get(name).__module__.startswith("unraster.")
+            if is_built_in and (other := schema_for_model(schema, name)) is not schema:
+                yield f"Task {task} with the model {name}", other
+
+
+def format_table(keys):
+    rows = [f"| `{key}` | {default} | {description} |" for key, (default, description) in keys.items()]
+    return "\n".join(["| key | default | meaning |", "|---|---|---|", *rows]) + "\n"
+
+
+def format_part(heading, keys, known):
+    """Return a table of the keys that are not `known`, and a sentence on the known ones with another default."""
+    new = {key: row for key, row in keys.items() if key not in known or known[key][1] != row[1]}
+    changed = [
+        f"`{key}: {default.strip('`') or 'null'}`"
+        for key, (default, _) in keys.items()
+        if key not in new and known[key][0] != default
+    ]
+    lines = []
+    if changed:
+        sentence = f"These defaults differ from those above: {', '.join(changed)}."
+        lines.append(textwrap.fill(sentence, 120, break_on_hyphens=False) + "\n")
+    if new:
+        lines.append(format_table(new))
+    return [f"## {heading}\n", *lines] if lines else []
 
 
 def page():
-    common, earlier = keys(Config), {}
+    common = list_keys(Config)
     recipes = ", ".join(f"`{path.stem}`" for path in sorted(RECIPES.glob("*.yaml")))
-    parts = [
-        INTRODUCTION + "\n" + textwrap.fill(RECIPE_LIST.format(recipes), 120) + "\n",
-        "## Every task\n",
-        table(common) + "\n",
-    ]
-    for title, task, model, remark in PARTS:
-        found = keys(schema_for_model(SCHEMAS.get(task), model) if model else SCHEMAS.get(task))
-        # A part that follows its sibling repeats none of its keys.
-        known = common | (earlier if model == "relationformer" or task == "outliers" else {})
-        own = {
-            key: row
-            for key, row in found.items()
-            if key not in known or known[key][1].split(": ")[-1] != row[1].split(": ")[-1]
-        }
-        other = [
-            f"`{key}` {row[0].strip('`') or 'unset'}"
-            for key, row in found.items()
-            if key not in own and known[key][0] != row[0]
-        ]
-        parts += [
-            f"## {title}\n",
-            textwrap.fill(f"{remark} Other defaults: {'; '.join(other)}.", 120) + "\n",
-            table(own) + "\n",
-        ]
-        earlier = found
+    sentence = f"The recipes are {recipes}. Each is a short file in `configs/` with what differs from the defaults."
+    parts = [INTRODUCTION, textwrap.fill(sentence, 120) + "\n", "## Every task\n", format_table(common)]
+    for job in JOBS.values():
+        known = common
+        for task in job.tasks:
+            for heading, schema in list_schemas(task):
+                keys = list_keys(schema)
+                parts += format_part(heading, keys, known)
+                known = known | keys
     return "\n".join(parts)
 
 
 if __name__ == "__main__":
-    Path(__file__).with_name("config.md").write_text(page())
+    (Path(__file__).parent / "reference" / "config.md").write_text(page())

@@ -1,4 +1,4 @@
-"""Naming the files that `--out` asks for, and writing graphs into them."""
+"""Writing graphs into the files that `--out` asks for."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path

@@ -27,11 +27,15 @@ class ModelTask[TaskConfig: Config, Batch](Task[TaskConfig, Batch]):
         return find_model_class(type(self.config), self.config.model.name)
 
     @cached_property
-    def model_loss(self) -> TaskLoss:
-        """The model's loss. A derived task that builds a model of its own, under any name, gets the job's usual one."""
+    def model_class_or_base(self) -> Any:
+        """`model_class`, or the job's base class for a derived task that builds a model of its own under any name."""
         schema = type(self.config)
-        owner = self.model_class if is_model_name(schema, self.config.model.name) else model_base_class(schema)
-        return owner.Loss(self.config, self.model_spec(), self.device)
+        return self.model_class if is_model_name(schema, self.config.model.name) else model_base_class(schema)
+
+    @cached_property
+    def model_loss(self) -> TaskLoss:
+        """The loss that the model's class names."""
+        return self.model_class_or_base.Loss(self.config, self.model_spec(), self.device)
 
     @cached_property
     def gauges(self) -> Sequence[str]:  # type: ignore[override]

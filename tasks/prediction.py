@@ -59,7 +59,7 @@ def check_output_suffix(request: Request, suffixes: Sequence[str]) -> str:
 
 
 class PredictionRunner:
-    """Runs one request, and obeys its `overwrite` and `skip_existing`. Call `check_inputs`, then `run`, then `summarise`.
+    """Runs one request, obeying its `overwrite` and `skip_existing`. Call `check_inputs`, `run` and `summarise`.
 
     Every rank creates one, and all call its methods together. `shared` says that the format of `--out` can hold all
     results in one file, which it then does unless its name has `{name}` in it.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from unraster.errors import InputError, raise_faults, require_extra
 
-_SUFFIXES = (".wav", ".ogg", ".flac", ".mp3", ".opus", ".aiff", ".aif")
+SOUND_SUFFIXES = (".wav", ".ogg", ".flac", ".mp3", ".opus", ".aiff", ".aif")
 _FILTER_HALF_WIDTH = 10  # of `resample_poly`'s filter, in samples at the lower of the two rates
 _UNKNOWN_LENGTH = 2**62  # libsndfile reports more frames than this if it cannot find a file's end
 _TAIL_FRAMES = 64
@@ -65,16 +65,16 @@ class Recording(NamedTuple):
 
 def has_recordings(folder: Path) -> bool:
     """Whether there is a sound file in or below `folder`."""
-    return any(file.suffix.lower() in _SUFFIXES for file in folder.rglob("*"))
+    return any(file.suffix.lower() in SOUND_SUFFIXES for file in folder.rglob("*"))
 
 
 def list_recordings(path: Path) -> list[Path]:
     """Return the sound files in and below a folder, sorted. A file stands for itself."""
     if not path.is_dir():
         return [path]
-    files = sorted(file for file in path.rglob("[!.]*") if file.suffix.lower() in _SUFFIXES)
+    files = sorted(file for file in path.rglob("[!.]*") if file.suffix.lower() in SOUND_SUFFIXES)
     if not files:
-        raise InputError(f"{path} holds no recording. Those end in {', '.join(_SUFFIXES)}.")
+        raise InputError(f"{path} holds no recording. Those end in {', '.join(SOUND_SUFFIXES)}.")
     return files
 
 

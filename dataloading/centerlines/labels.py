@@ -13,13 +13,13 @@ from unraster.array_types import Floats, Mask
 from unraster.configs.centerlines import CenterlineData
 from unraster.dataloading.io.folders import Layout, Sample
 from unraster.dataloading.io.masks import open_mask, read_mask, require_same_size
-from unraster.dataloading.io.pairing import find_graphs_of_image
+from unraster.dataloading.io.pairing import find_graphs_of_image, image_name_of
 from unraster.dataloading.io.rasters import SUFFIXES, Raster, suffix_of
 from unraster.errors import InputError, format_list
 from unraster.graphs.coordinates.affine import METRES_PER_UNIT, PIXEL
 from unraster.graphs.coordinates.crs import GeographyError
 from unraster.graphs.coordinates.transforms import report_geography_errors, with_axes
-from unraster.graphs.formats import read_graphs, source_name
+from unraster.graphs.formats import graph_format, read_graphs
 from unraster.graphs.graph import Graph
 from unraster.graphs.merge_duplicates import merge_duplicate_curves
 from unraster.graphs.polylines import norms
@@ -46,7 +46,7 @@ class GraphFile:
 
     def __init__(self, path: Path) -> None:
         self._graphs = read_graphs(path)
-        self._names = [source_name(graph) for graph in self._graphs]
+        self._names = [image_name_of(graph) for graph in self._graphs]
         self._by_last_word = defaultdict(list)
         for index, name in enumerate(self._names):
             self._by_last_word[name.rpartition("_")[2]].append(index)
@@ -57,7 +57,7 @@ class GraphFile:
         if len(graphs) == 1 and not (shared and graphs[0].attributes.get("unit") == PIXEL):
             # A table names its image. If that name ends in another number, it is of another image.
             last_numbers = {tuple(re.findall(r"(\d+)\D*$", name)) for name in (*names, sample.name)} - {()}
-            if sample.labels.suffix.lower() != ".csv" or len(last_numbers) < 2:
+            if not graph_format(sample.labels).needs_distinct_names or len(last_numbers) < 2:
                 return graphs[0]
         candidates = self._by_last_word[sample.name.rpartition("_")[2]]
         matches = find_graphs_of_image(sample.name, [names[index] for index in candidates])

@@ -81,7 +81,7 @@ def read_objects(path: Path, data: GraspData, joint_names: Sequence[str], *, lab
             faults.append(f"{file}: {error}.")
         except _READ_ERRORS as error:
             faults.append(
-                f"{file} cannot be read ({error!r}). Check that it is whole, and laid out as docs/guides/grasps.md says."
+                f"{file} cannot be read ({error!r}). Check that it is whole and follows docs/guides/grasps.md."
             )
     raise_faults(faults, 30)
     if not objects:

@@ -31,6 +31,6 @@ def require_loadable(path: Path) -> None:
     size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in headers)
     if size > MAX_ARRAY_BYTES:
         raise InputError(
-            f"{path} declares {size / 2**30:,.1f} GB of arrays, and the limit is {MAX_ARRAY_BYTES >> 30} GB. Check that "
+            f"{path} declares {size / 2**30:,.1f} GB of arrays; the limit is {MAX_ARRAY_BYTES >> 30} GB. Check that "
             "it is whole, and split it into several files."
         )

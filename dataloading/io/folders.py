@@ -96,7 +96,9 @@ class ImagesByName:
 
 
 def find_layout(
-    path: Path, search: LabelSearch = LabelSearch(), held_out_names: Sequence[str] = VALIDATION_FOLDERS
+    path: Path,
+    search: LabelSearch = LabelSearch(),  # noqa: B008 (it is immutable)
+    held_out_names: Sequence[str] = VALIDATION_FOLDERS,
 ) -> Layout:
     """Find the images in a file or a folder, and the labels of each.
 

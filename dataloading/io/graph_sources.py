@@ -18,7 +18,7 @@ from unraster.dataloading.io.masks import (
     remove_ignored_parts,
     require_same_size,
 )
-from unraster.dataloading.io.pairing import match_labels_by_name
+from unraster.dataloading.io.pairing import image_name_of, match_labels_by_name
 from unraster.dataloading.io.rasters import Raster
 from unraster.errors import InputError, format_list
 from unraster.graphs import formats
@@ -144,7 +144,7 @@ def _are_distinct(names: list[str]) -> bool:
 
 def _read_graph_file(path: Path) -> list[GraphSource]:
     graphs = formats.read_graphs(path)
-    names = [formats.source_name(graph) for graph in graphs]
+    names = [image_name_of(graph) for graph in graphs]
     if len(graphs) == 1 and not (names[0] and formats.graph_format(path).holds_several):
         names = [path.stem]
     return [GraphSource(path, name, graph) for name, graph in zip(names, graphs, strict=True)]

@@ -3,7 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+from unraster.dataloading.io.rasters import SUFFIXES, stem_of, suffix_of
+from unraster.graphs.formats import source_name
+from unraster.graphs.graph import Graph
 
 _SEPARATOR = re.compile(r"[-_. ]")
 _IMAGE_ENDING = re.compile(r"(^|[-_. ])(data|sat|image|img|raw)$", re.IGNORECASE)
@@ -77,3 +82,9 @@ def _one_abbreviates_other(one: str, other: str) -> bool:
     shorter, longer = sorted((one.split("_"), other.split("_")), key=len)
     remaining = iter(longer)  # `in` consumes it, so the words must come in the same order
     return shorter[-1] == longer[-1] and all(word in remaining for word in shorter)
+
+
+def image_name_of(graph: Graph) -> str:
+    """Return the name of the image that `graph` is of, without the suffix of any registered image format."""
+    source = Path(str(graph.attributes.get("source", "")))
+    return stem_of(source) if suffix_of(source) in SUFFIXES else source_name(graph)

@@ -1,6 +1,5 @@
 """Opening an image with Pillow."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,10 +18,7 @@ def open_pillow_image(source: Path | IO[bytes], formats: tuple[str, ...], name: 
     """
     name = name or source
     try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(source, formats=formats) as image,
-        ):
+        with Image.open(source, formats=formats) as image:
             yield image
     except Image.DecompressionBombError:
         limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)

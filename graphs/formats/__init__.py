@@ -1,4 +1,4 @@
-"""Graph files, by their suffix. `base.py` says how to add a format, and docs/reference/graph-files.md describes each."""
+"""Graph files, by their suffix. docs/reference/graph-files.md describes each format."""
 
 import pickle
 from pathlib import Path

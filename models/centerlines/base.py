@@ -13,8 +13,6 @@ from torch import Tensor
 
 from unraster.configs.centerlines import CenterlineModelConfig
 from unraster.configs.encoders import EncoderConfig
-from unraster.configs.schema import Section
-from unraster.errors import InputError
 from unraster.graphs.graph import Graph
 from unraster.graphs.tensor_ops import ravel_cells
 from unraster.losses.centerlines import HEAT, OFFSET, CenterlineLoss, CenterlineOutput, Links, Nodes
@@ -68,14 +66,6 @@ class CenterlineModel(TaskModel):
     registry = MODELS
     Config: ClassVar[type[CenterlineModelConfig]] = CenterlineModelConfig
     Loss: ClassVar[type[CenterlineLoss]] = CenterlineLoss
-
-    @classmethod
-    def config_sections(cls) -> dict[str, type[Section]]:
-        if not issubclass(cls.Config, CenterlineModelConfig):
-            raise InputError(
-                f"{cls.__name__}.Config lacks the keys that the task reads. Derive it from CenterlineModel.Config."
-            )
-        return super().config_sections()
 
     @property
     def size_multiple(self) -> int:

@@ -62,7 +62,7 @@ def fold_resnet_batch_norms(backbone: nn.Module) -> None:
 
 
 def build_feature_extractor(name: str, weights: Path | None, strides: list[int], *, fetch: bool, **options: Any) -> Any:
-    """Build a timm network that returns a list of its feature maps at `strides`. See `build_timm_network` for the rest."""
+    """Build a timm network as `build_timm_network` does, which returns its feature maps at `strides`."""
     with torch.device("meta"):
         offered = build_timm_network(name, None, fetch=False, features_only=True, **options).feature_info.reduction()
     if not set(strides) <= set(offered):

@@ -3,8 +3,6 @@
 from typing import ClassVar
 
 from unraster.configs.grasps import GraspModelConfig
-from unraster.configs.schema import Section
-from unraster.errors import InputError
 from unraster.losses.grasps.loss import GraspLoss
 from unraster.models.base import TaskModel
 from unraster.registry import Registry
@@ -26,9 +24,3 @@ class GraspModel(TaskModel):
     registry = MODELS
     Config: ClassVar[type[GraspModelConfig]] = GraspModelConfig
     Loss = GraspLoss
-
-    @classmethod
-    def config_sections(cls) -> dict[str, type[Section]]:
-        if not issubclass(cls.Config, GraspModelConfig):
-            raise InputError(f"model.name: derive {cls.__name__}.Config from unraster.models.grasps.GraspModelConfig.")
-        return super().config_sections()

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
+from unraster.dataloading.audio.recordings import SOUND_SUFFIXES
 from unraster.tasks.detect import DETECTORS, Detector
-
-_SOUND_SUFFIXES = (".wav", ".ogg", ".flac", ".mp3")
 
 
 @DETECTORS.register("audio")
@@ -13,7 +12,7 @@ class AudioDetector(Detector):
 
     def task_of_folder(self, folder: Path, names: set[str]) -> str | None:
         has_table = any(name.endswith(".csv") and not name.startswith(".") for name in names)
-        if has_table and any(file.suffix.lower() in _SOUND_SUFFIXES for file in folder.rglob("*")):
+        if has_table and any(file.suffix.lower() in SOUND_SUFFIXES for file in folder.rglob("*")):
             return "audio"
         return None
 

@@ -108,10 +108,11 @@ class CenterlineApplication(Application):
         def predict_raster(raster: Raster) -> CenterlinePrediction:
             return self._predict_raster(net, dtype, raster, request, notes=[], report=lambda _: None)
 
-        for files in requested_images(request):
-            yield predict_raster(self._open_raster(files, request))
         if request.array is not None:
             yield predict_raster(ArrayRaster(request.array, self.task.preprocessing.axes))
+        else:
+            for files in requested_images(request):
+                yield predict_raster(self._open_raster(files, request))
 
     def predict_candidates(self, net: Any, image: ResampledImage, report: ReportProgress) -> Graph:
         """Return what `task.trace` takes for a whole image: its candidate nodes and scored links, in its pixels."""

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from unraster.array_types import Ints
-from unraster.configs.model_schema import is_model_name
 from unraster.configs.multitask import CLASS_MAPS, MultitaskConfig
 from unraster.dataloading.checksums import duplicate_keys
 from unraster.dataloading.io.folders import find_part_to_score
@@ -152,8 +151,7 @@ class MultitaskTask(ModelTask[MultitaskConfig, DenseBatch]):
         )
 
     def passes(self, batch: DenseBatch, progress: Progress | None) -> Sequence[DenseBatch]:
-        has_model_class = is_model_name(type(self.config), self.config.model.name)  # a derived task may build its own
-        if progress is None or not (has_model_class and self.model_class.one_pass_per_task):
+        if progress is None or not self.model_class_or_base.one_pass_per_task:
             return [batch]
         return [
             batch._replace(labels={name: labels}) for name, labels in batch.labels.items() if self.loss_weight(name)

@@ -1,10 +1,12 @@
 """Stacks that are folders of PNG or TIFF pictures, one for each height."""
 
+import warnings
 from pathlib import Path
 from typing import IO, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL.Image import DecompressionBombWarning
 
 from unraster.dataloading.afm.readers.base import (
     FORMATS,
@@ -51,7 +53,10 @@ class TiffFormat(PngFormat):
 
 def read_slice(picture: Path | IO[bytes], name: object, slices: int) -> NDArray[Any]:
     """Return the (x, y) values of a picture in which y points up. `slices` is its stack's, for the size limit."""
-    with open_pillow_image(picture, ("PNG", "TIFF"), name) as image:
+    with (
+        warnings.catch_warnings(action="ignore", category=DecompressionBombWarning),  # our own limit follows
+        open_pillow_image(picture, ("PNG", "TIFF"), name) as image,
+    ):
         require_within_limits(name, 1, (*image.size, slices))
         if getattr(image, "n_frames", 1) > 1:
             raise InputError(f"{name} has several pages. Save the stack as .npy, or as a picture for each slice.")

@@ -2,15 +2,7 @@
 
 Sizes and corners are (x, y[, z]), and arrays are indexed (channel, [z,] y, x).
 
-A new format is one new module in this package, with a reader that is registered under its suffix:
-
-    @IMAGE_FORMATS.register(".pfm")
-    class PfmRaster(WholeFileRaster):
-        def read_array(self):
-            return decode_pfm(self.path)  # (C, [z,] y, x)
-
-Every command then finds such files, both as images and as masks. To read windows of files that are too large for
-memory, derive from `Raster` instead. All modules here are imported together, so import a decoder inside its method.
+Each format is one module here, as docs/how-to/add-a-format.md shows.
 """
 
 from unraster.dataloading.io.rasters.base import (

@@ -20,10 +20,10 @@ from unraster.losses.afm.base import AfmLoss
 from unraster.losses.afm.propose_refine import GraphOutput
 from unraster.models.afm import AfmModel
 from unraster.models.afm.propose_refine import ProposeRefine
-from unraster.models.common.unet import Encoder
+from unraster.models.common.unet import UNetEncoder
 
 
-class GainEncoder(Encoder):
+class GainEncoder(UNetEncoder):
     def __init__(self, gain, *arguments):
         super().__init__(*arguments)
         self.mine = nn.Parameter(torch.tensor(float(gain)))

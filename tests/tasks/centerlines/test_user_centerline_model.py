@@ -17,7 +17,7 @@ from torch import nn
 from unraster.configs.schema import ModelConfig
 from unraster.models.centerlines import CenterlineModel, CenterlineOutput
 from unraster.models.centerlines.unet_linker import UNetLinker
-from unraster.models.common.unet import Encoder
+from unraster.models.common.unet import UNetEncoder
 
 
 class Tiny(CenterlineModel):
@@ -46,7 +46,7 @@ class WrongConfig(Tiny):
 class OtherEncoder(UNetLinker):
     def build_encoder(self):
         spec = self.spec
-        return Encoder(spec.axes, "group", spec.channels, spec.stride, spec.encoder.widths, spec.encoder.blocks)
+        return UNetEncoder(spec.axes, "group", spec.channels, spec.stride, spec.encoder.widths, spec.encoder.blocks)
 """
 
 

@@ -14,7 +14,7 @@ MODELS = """
 import torch
 from torch import nn
 
-from unraster.models.common.unet import Encoder
+from unraster.models.common.unet import UNetEncoder
 from unraster.models.scenes import SceneModel, SceneOutput
 from unraster.models.scenes.scene_graph import SceneGraphModel
 
@@ -39,7 +39,7 @@ class Tiny(SceneModel):
 
 class OtherEncoder(SceneGraphModel):
     def build_encoder(self):
-        return Encoder(2, "group", 3, self.config.stride, self.config.widths, self.config.blocks)
+        return UNetEncoder(2, "group", 3, self.config.stride, self.config.widths, self.config.blocks)
 """
 
 
