@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from unraster.commands.flags import add_mask_flags, add_overwrite, positive_float
 from unraster.errors import InputError, format_list
 from unraster.runtime.files import require_new, require_not_inputs
+from unraster.runtime.output_names import format_path_range, make_numbered_names, require_suffix
 
 if TYPE_CHECKING:
     from unraster.dataloading.io.graph_sources import GraphSource
@@ -40,7 +41,7 @@ def run(arguments: argparse.Namespace) -> None:
     from unraster.graphs.formats import graph_format, writable_suffixes
     from unraster.graphs.graph import Graph
 
-    writing.require_suffix(arguments.out, writable_suffixes())
+    require_suffix(arguments.out, writable_suffixes())
     out_format = graph_format(arguments.out)
     # An existing file is refused before the input is read, if it is already clear that there will be just that one.
     is_one_graph = arguments.input.is_file() and not graph_format(arguments.input).holds_several
@@ -59,7 +60,7 @@ def run(arguments: argparse.Namespace) -> None:
     names = [source.name for source in sources]
     lacks_names = "" in names or len(set(names)) < len(names)
     if arguments.input.is_file() and lacks_names and not out_format.pixels_only:
-        names = writing.make_numbered_names(len(names))
+        names = make_numbered_names(len(names))
     paths = writing.name_graph_files(arguments.out, names)
     files = list(dict.fromkeys(source.file for source in sources))
     companions = [graph_format(file).companion_file(file) for file in files]
@@ -81,7 +82,7 @@ def run(arguments: argparse.Namespace) -> None:
     for path, group in groupby(zip(paths, sources, strict=True), key=lambda pair: pair[0]):
         lost |= writing.write_graphs((convert(source) for _, source in group), path)
 
-    summary = f"Wrote {len(paths)} graph(s) to {writing.format_path_range(paths)}: {counts['nodes']} nodes"
+    summary = f"Wrote {len(paths)} graph(s) to {format_path_range(paths)}: {counts['nodes']} nodes"
     if "edges" not in lost:
         summary += f" and {counts['edges']} edges"
     print(summary, file=sys.stderr)

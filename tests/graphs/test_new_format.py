@@ -32,7 +32,7 @@ class Toy(GraphFormat):
         if header != self.header:
             raise FormatError("it does not begin with toy. Check that it is the right file")
         rows = map(json.loads, lines)
-        return [Graph.from_edges(nodes, edges).with_attributes(source=source, unit="pixel") for source, nodes, edges in rows]
+        return [Graph.from_edges(xy, edges).with_attributes(source=name, unit="pixel") for name, xy, edges in rows]
 
     def encode(self, graph):
         return json.dumps([graph.attributes.get("source", ""), graph.positions.tolist(), graph.edges.tolist()]) + "\\n"
