@@ -11,11 +11,11 @@ class Registry[Entry]:
     """Entries by name, whose modules are imported only when they are needed.
 
     `key` is what error messages call the name. The built-in entries register themselves either in the modules of
-    `package`, so that a new one is a new file there, or in the module that `homes` gives for each name.
+    `package`, so that a new one is a new file there, or in the module that `modules` gives for each name.
     """
 
-    def __init__(self, key: str, *, package: str | None = None, homes: Mapping[str, str] | None = None) -> None:
-        self._key, self._package, self._homes = key, package, homes or {}
+    def __init__(self, key: str, *, package: str | None = None, modules: Mapping[str, str] | None = None) -> None:
+        self._key, self._package, self._modules = key, package, modules or {}
         self._entries: dict[str, Entry] = {}
 
     def register[Registered](self, name: str) -> Callable[[Registered], Registered]:
@@ -32,13 +32,13 @@ class Registry[Entry]:
     def names(self) -> list[str]:
         """Return all names in alphabetical order."""
         self._import_package()
-        return sorted(self._entries.keys() | self._homes.keys())
+        return sorted(self._entries.keys() | self._modules.keys())
 
     def get(self, name: str, source: object = "config") -> Entry:
         """Return the entry called `name`, or raise an InputError that blames `source`."""
         if name not in self._entries:
-            if name in self._homes:
-                import_module(self._homes[name])
+            if name in self._modules:
+                import_module(self._modules[name])
             self._import_package()
         if name not in self._entries:
             cure = suggest_name(name, self.names())

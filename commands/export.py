@@ -49,7 +49,12 @@ def run(arguments: argparse.Namespace) -> None:
     remark = ""
     if out.suffix.lower() == ".onnx":
         difference = write_onnx(model, out, arguments.nodes)
-        remark = f" Under onnxruntime its results are within {difference:.1g} of PyTorch's."
+        if difference is None:
+            remark = (
+                " The model finds nothing in the example input, so its results could not be compared with PyTorch's."
+            )
+        else:
+            remark = f" Under onnxruntime its results are within {difference:.1g} of PyTorch's."
     elif file_keys := write_weights(model, out, overrides):
         remark = f" It does not hold the files of {format_list(file_keys)}: name them with --override when you use it."
     print(f"Wrote {out}.{remark}", file=sys.stderr)

@@ -22,8 +22,9 @@ def find_model_class(schema: type[Config], name: str, source: object = "config")
         return base.registry.get(name, source)
     base_name = str(schema.model_base).replace(":", ".")
     model = import_class(name, "model", base_name, lambda cls: issubclass(cls, base))
-    if not issubclass(model.Config, base.Config):
-        raise InputError(f"{name}: its Config lacks the keys that the task reads. Derive it from {base_name}.Config.")
+    parent = next(parent for parent in model.__mro__ if parent.__module__.startswith("unraster.models."))
+    if not issubclass(model.Config, parent.Config):
+        raise InputError(f"{name}: its Config lacks keys that are needed. Derive it from {parent.__name__}.Config.")
     return model
 
 

@@ -436,5 +436,5 @@ class OwnConfig(Config):
 
 
 SCHEMAS: Registry[type[Config]] = Registry(
-    "task", homes={task: f"unraster.configs.{job}" for task, job in JOB_OF_TASK.items()}
+    "task", modules={task: f"unraster.configs.{job}" for task, job in JOB_OF_TASK.items()}
 )

@@ -27,28 +27,36 @@ unraster train --config afm mine.yaml --override train.epochs 20 model.widths '[
 
 `--config` takes YAML files and the names of shipped recipes. Later ones win, and `--override KEY VALUE ...` overrides
 all. A file that stands alone needs `task`, `data.data_path` and a length. Keys ignore letter case, an unknown key is an
-error, and a relative path starts from the working folder. Where a job has several tasks or models, each table lists
-only the keys that the ones above it lack.
+error, and a relative path starts from the working folder. A job's later tasks are described by how they differ from the
+one before, and a task's other models by how they differ from its default one.
 """
 
 
 @functools.cache
 def read_descriptions(module):
-    """Return the string below each field in a module, by class and field."""
+    """Return the string below each field in a module, by the field's qualified name."""
     descriptions = {}
-    for node in ast.parse(inspect.getsource(sys.modules[module])).body:
-        if isinstance(node, ast.ClassDef):
-            for field, below in pairwise(node.body):
-                if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr):
-                    descriptions[node.name, field.target.id] = " ".join(below.value.value.split())
+
+    def visit(parent, prefix):
+        for node in parent.body:
+            if isinstance(node, ast.ClassDef):
+                visit(node, f"{prefix}{node.name}.")
+        for field, below in pairwise(parent.body):
+            if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr):
+                descriptions[prefix + field.target.id] = " ".join(below.value.value.split())
+
+    visit(ast.parse(inspect.getsource(sys.modules[module])), "")
     return descriptions
 
 
 def describe_field(section, name):
     """Return a key's description, which a subclass inherits unless it gives its own."""
-    return next(
-        filter(None, (read_descriptions(base.__module__).get((base.__name__, name)) for base in section.__mro__))
-    )
+    for base in section.__mro__:
+        if issubclass(base, Section) and (
+            text := read_descriptions(base.__module__).get(f"{base.__qualname__}.{name}")
+        ):
+            return text
+    sys.exit(f"{section.__module__}: describe {section.__qualname__}.{name} in a string below the field.")
 
 
 def format_default(field):
@@ -79,15 +87,15 @@ def list_keys(schema):
 
 
 def list_schemas(task):
-    """Yield a heading and a schema for the task's default model, and then for each other registered one."""
+    """Yield None and the task's schema, and then the name and the schema of each other registered model."""
     schema = SCHEMAS.get(task)
-    yield f"Task {task}", schema
+    yield None, schema
     if schema.model_base:
         registry = model_base_class(schema).registry
         for name in registry.names():
             is_built_in = registry.get(name).__module__.startswith("unraster.")
             if is_built_in and (other := schema_for_model(schema, name)) is not schema:
-                yield f"Task {task} with the model {name}", other
+                yield name, other
 
 
 def format_table(keys):
@@ -105,7 +113,7 @@ def format_part(heading, keys, known):
     ]
     lines = []
     if changed:
-        sentence = f"These defaults differ from those above: {', '.join(changed)}."
+        sentence = f"These defaults differ: {', '.join(changed)}."
         lines.append(textwrap.fill(sentence, 120, break_on_hyphens=False) + "\n")
     if new:
         lines.append(format_table(new))
@@ -120,10 +128,14 @@ def page():
     for job in JOBS.values():
         known = common
         for task in job.tasks:
-            for heading, schema in list_schemas(task):
+            for model, schema in list_schemas(task):
                 keys = list_keys(schema)
-                parts += format_part(heading, keys, known)
-                known = known | keys
+                if model is None:
+                    parts += format_part(f"Task {task}", keys, known)
+                    known = known | keys
+                else:
+                    keys["model.name"] = f"`{model}`", keys["model.name"][1]
+                    parts += format_part(f"Task {task} with the model {model}", keys, known)
     return "\n".join(parts)
 
 

@@ -139,3 +139,8 @@ class Graph:
 
     def _index_fields(self, names: tuple[str, ...], rows: Ints) -> dict[str, Any]:
         return {name: values[rows] for name in names if (values := getattr(self, name)) is not None}
+
+
+def edge_labels_or_blank(graph: Graph) -> NDArray[np.str_]:
+    """Return the edges' labels (E,), which are empty text if the graph has none."""
+    return np.full(len(graph.edges), "") if graph.edge_labels is None else graph.edge_labels

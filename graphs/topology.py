@@ -1,6 +1,5 @@
 """Changing which points of a graph's curves are nodes: all bends, only junctions and ends, or evenly spaced ones."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -158,19 +157,6 @@ def clip_to_box(graph: Graph, low: Floats, high: Floats) -> Graph:
     new_positions = _interpolate(graph.positions, uncut, cut_at[:, None])
     new_radii = None if graph.radii is None else _interpolate(graph.radii, uncut, cut_at)
     return _split_edges(graph, new_positions, new_radii, edges, parent_edges).without_isolated_nodes()
-
-
-def disjoint_union(graphs: Sequence[Graph]) -> Graph:
-    """Return the curves of one or more graphs as one graph of straight edges, with radii if all of them have those."""
-    straight = [expand_bends(graph) for graph in graphs]
-    offsets = np.cumsum([0, *(len(graph.positions) for graph in straight[:-1])])
-    edges = [graph.edges + offset for graph, offset in zip(straight, offsets, strict=True)]
-    radii = [graph.radii for graph in straight if graph.radii is not None]
-    return Graph.from_edges(
-        np.concatenate([graph.positions for graph in straight]),
-        np.concatenate(edges),
-        radii=np.concatenate(radii) if len(radii) == len(straight) else None,
-    )
 
 
 def _interpolate(node_values: Floats, edges: Ints, fractions: Floats) -> Floats:

@@ -6,6 +6,7 @@ from typing import IO, Protocol
 
 from unraster.errors import InputError
 from unraster.graphs.formats import FormatError, graph_format
+from unraster.graphs.formats.features import BENDS
 from unraster.graphs.graph import Graph
 from unraster.runtime.files import atomic_write
 from unraster.runtime.output_names import name_output_files, require_distinct_names
@@ -40,12 +41,21 @@ def write_graphs(graphs: Iterable[Graph], path: Path) -> set[str]:
         stream.write(file_format.header.encode())
         for graph in graphs:
             try:
-                contents = file_format.encode(graph)
+                contents = file_format.encode(_straighten(graph) if BENDS in file_format.cannot_hold else graph)
             except FormatError as error:
                 raise InputError(f"{path} cannot hold this graph: {error}.") from None
             stream.write(contents.encode(errors="replace") if isinstance(contents, str) else contents)
             lost |= file_format.lost_features(graph)
     return lost
+
+
+def _straighten(graph: Graph) -> Graph:
+    """Turn the bends of curved edges into nodes."""
+    if graph.paths is None:
+        return graph
+    from unraster.graphs.topology import expand_bends  # it imports SciPy, which predicting molecules does without
+
+    return expand_bends(graph)
 
 
 def format_lost_features(lost: set[str], path: Path) -> str:

@@ -35,6 +35,8 @@ LOG_EVERY = 20  # steps whose losses are gathered from the ranks and written tog
 
 
 class StepEvents(EventEnum):
+    """The events that unraster adds to the trainer."""
+
     # Fires once a step, after the task's own handlers for that step and, at the end of an epoch, for the epoch.
     # A checkpoint that is saved here therefore holds everything that those handlers did.
     STEP_FINISHED = "step_finished"

@@ -21,16 +21,17 @@ from unraster.tasks.load import TrainedModel
 _TOLERANCE = 2e-3  # between onnxruntime's and PyTorch's outputs
 
 
-def write_onnx(model: TrainedModel, out: Path, nodes: int) -> float:
+def write_onnx(model: TrainedModel, out: Path, nodes: int) -> float | None:
     """Write a model that finds up to `nodes` nodes as ONNX, and return how far its outputs differ from PyTorch's.
 
-    If they differ by more than rounding explains, raise a RunError and write nothing.
+    If they differ by more than rounding explains, raise a RunError and write nothing. Return None if the model finds
+    nothing in the example input, so that there were only zeros to compare.
     """
     require_extra("export", "onnx", "onnxscript", "onnxruntime")
     spec = model.application.onnx_spec(model.net, nodes)
     contents = _serialise_onnx(spec)
     difference = _difference_from_torch(contents, spec)
-    if not difference < _TOLERANCE:  # NaN fails too
+    if difference is not None and not difference < _TOLERANCE:  # NaN fails too
         raise RunError(
             f"Under onnxruntime the results differ from PyTorch's by {difference:.2g}, so {out} was not written."
         )
@@ -79,7 +80,7 @@ def _serialise_onnx(spec: OnnxSpec) -> bytes:
     return program.model_proto.SerializeToString()
 
 
-def _difference_from_torch(contents: bytes, spec: OnnxSpec) -> float:
+def _difference_from_torch(contents: bytes, spec: OnnxSpec) -> float | None:
     """Return the largest difference on the example input, relative to an output's largest value if that is above 1."""
     import onnxruntime
 
@@ -87,6 +88,8 @@ def _difference_from_torch(contents: bytes, spec: OnnxSpec) -> float:
     onnx_outputs = session.run(None, {"input": spec.example.numpy()})
     with torch.no_grad():
         torch_outputs = [output.numpy().astype(float) for output in spec.module(spec.example)]
+    if not any(output.any() for output in (*onnx_outputs, *torch_outputs)):
+        return None
     differences = [
         np.abs(actual - expected).max() / max(1, np.abs(expected).max())
         for actual, expected in zip(onnx_outputs, torch_outputs, strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unraster.array_types import Floats, Mask
-from unraster.graphs.graph import Graph
+from unraster.graphs.graph import Graph, edge_labels_or_blank
 
 _IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALL_STEPS = 100  # precision is averaged at the recalls 0, 0.01, ..., 1
@@ -16,7 +16,7 @@ _ROWS_PER_BLOCK = 64  # of the table of overlaps, which would not fit into memor
 
 # Relationformer's margins around an edge, as shares of the image's side.
 _VESSEL_MARGIN = 0.1
-_ROAD_MARGIN = 0.075  # only along an axis on which the edge is thinner than the next value
+_ROAD_MARGIN = 0.075  # only along an axis on which the edge is thinner than _THIN_ROAD_BOX
 _THIN_ROAD_BOX = 0.2
 
 
@@ -52,11 +52,6 @@ def edge_boxes(graph: Graph, extent: float) -> Boxes:
     road_margins = np.where(high - low < _THIN_ROAD_BOX * extent, _ROAD_MARGIN, 0.0)
     margins = extent * (_VESSEL_MARGIN if graph.axes == 3 else road_margins)
     return Boxes(np.concatenate([low - margins, high + margins], 1), edge_labels_or_blank(graph), graph.edge_scores)
-
-
-def edge_labels_or_blank(graph: Graph) -> NDArray[np.str_]:
-    """Return the edges' labels (E,), which are empty text if the graph has none."""
-    return np.full(len(graph.edges), "") if graph.edge_labels is None else graph.edge_labels
 
 
 def iou(boxes: Floats, others: Floats) -> Floats:

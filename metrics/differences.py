@@ -5,9 +5,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from unraster.array_types import Floats, Mask
-from unraster.graphs.graph import Graph
+from unraster.graphs.graph import Graph, edge_labels_or_blank
 from unraster.graphs.topology import subdivide_edges
-from unraster.metrics.box_map import edge_labels_or_blank, iou
+from unraster.metrics.box_map import iou
 from unraster.metrics.graph_f1 import match_nodes
 from unraster.metrics.triplet_recall import MIN_IOU, rank_triplets
 

@@ -1,4 +1,7 @@
-"""Recall at K of a scene graph's (subject, predicate, object) triplets, with detected boxes and graph constraint."""
+"""Recall at K of a scene graph's (subject, predicate, object) triplets, of detected boxes.
+
+Only the best predicate of each pair counts, which is known as the graph constraint.
+"""
 
 import math
 from collections import defaultdict
@@ -9,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unraster.array_types import Floats
-from unraster.graphs.graph import Graph
-from unraster.metrics.box_map import edge_labels_or_blank, iou
+from unraster.graphs.graph import Graph, edge_labels_or_blank
+from unraster.metrics.box_map import iou
 
 RECALL_KS = (20, 50, 100)
 MIN_IOU = 0.5  # of a predicted box with the true one

@@ -6,6 +6,7 @@ import gc
 import os
 import platform
 import re
+import sys
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -138,7 +139,8 @@ def tune_process(*, own_task: bool) -> None:
 @functools.cache
 def _tune_memory() -> None:
     # What has been imported stays to the end, and searching it for cycles would cost each exit half a second.
-    gc.freeze()
+    if "triton" not in sys.modules:  # whose bindings would report their frozen objects as leaks
+        gc.freeze()
     if platform.libc_ver()[0] == "glibc":
         # By default glibc hands every freed activation back to the kernel, and pages it in again a step later.
         libc = ctypes.CDLL(None)

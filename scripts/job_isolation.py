@@ -15,6 +15,8 @@ def job_of(module: str) -> str | None:
 
 
 class JobIsolation(Contract):
+    """Fails for each import of a job's module from the core or from another job."""
+
     def check(self, graph: ImportGraph, verbose: bool, **kwargs: Any) -> ContractCheck:
         violations = sorted(
             (importer, imported)

@@ -44,7 +44,7 @@ class Detector:
         return iter(())
 
 
-DETECTORS: Registry[type[Detector]] = Registry("job", homes={job: f"unraster.tasks.{job}.detect" for job in JOBS})
+DETECTORS: Registry[type[Detector]] = Registry("job", modules={job: f"unraster.tasks.{job}.detect" for job in JOBS})
 
 
 @functools.cache

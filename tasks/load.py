@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from unraster.configs.loader import load_stored_config
+from unraster.configs.loader import flatten, load_stored_config
 from unraster.configs.relocation import relocate_config
+from unraster.configs.user_code import is_user_class
 from unraster.errors import InputError
 from unraster.runtime.device import compute_dtype, find_device
 from unraster.runtime.run.checkpoints import find_checkpoint, load_checkpoint
@@ -45,7 +46,11 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
     checkpoint = load_checkpoint(path)
     stored = _adapt_to_inference(checkpoint["config"], path)
     config = load_stored_config(stored, path, overrides)
-    as_trained = load_stored_config(stored, path, flatten_overrides(config.user_classes))
+    # A user's class is the one that they name now. Its file may have moved, or it may have been registered since.
+    names = {"task": config.task, "model.name": config.model.name}
+    stored_names = flatten(stored)
+    renamed = {key: name for key, name in names.items() if is_user_class(str(stored_names[key]))}
+    as_trained = load_stored_config(stored, path, flatten_overrides(config.user_classes | renamed))
     if config.model != as_trained.model:
         raise InputError(f"{path}: its weights fix the model keys, so leave them out of --override.")
     task = make_task(config, find_device(device))

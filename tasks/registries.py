@@ -12,10 +12,10 @@ from unraster.tasks.application import Application
 from unraster.tasks.base import Task
 
 TASKS: Registry[type[Task[Any, Any]]] = Registry(
-    "task", homes={task: f"unraster.tasks.{job}" for task, job in JOB_OF_TASK.items()}
+    "task", modules={task: f"unraster.tasks.{job}" for task, job in JOB_OF_TASK.items()}
 )
 APPLICATIONS: Registry[type[Application]] = Registry(
-    "task", homes={task: f"unraster.tasks.{job}.application" for task, job in JOB_OF_TASK.items()}
+    "task", modules={task: f"unraster.tasks.{job}.application" for task, job in JOB_OF_TASK.items()}
 )
 
 

@@ -53,15 +53,18 @@ def test_the_models_train_and_predict(small_data, stacks, tmp_path):
 def test_each_format_is_one_file(package, tmp_path):
     page = HOW_TO / "add-a-format.md"
     write_files(page, package)
-    mask = np.zeros((40, 120))
-    mask[18:23, 5:115] = 1
+    y, x = np.mgrid[:70, :120]
+    mask = np.abs(np.hypot(x - 60, y) - 50) < 3  # half a circle
     np.savetxt(tmp_path / "mask.asc", mask)
     with h5py.File(DEMO_DATA / "unseen.h5") as file:
         stack = file["x"][0, 0].astype(float)
     scipy.io.savemat(tmp_path / "scan.mat", {"df": stack, "pixel_size": 0.25, "heights": 5 - 0.1 * np.arange(10)})
     printed, _ = run_commands(page, tmp_path)
     assert re.search(r"apls +1.0000", printed)
-    assert [line[0] for line in (tmp_path / "lines.obj").read_text().splitlines()] == ["v", "v", "l"]
+    rows = [line.split() for line in (tmp_path / "lines.obj").read_text().splitlines()]
+    nodes = np.array([row[1:3] for row in rows if row[0] == "v"], float)
+    assert len(rows) == 2 * len(nodes) - 1
+    assert nodes[:, 1].max() == pytest.approx(50, abs=2)
     assert (tmp_path / "molecule.obj").read_text().count("l ") > 3
 
 

@@ -44,6 +44,7 @@ class GraphSpec:
     max_edge_length: float  # angstrom
     class_heat_maps: tuple[int, ...]  # for each class, the index of the heat map that proposes it
     queries: int  # how many a training step refines
+    fetch_pretrained: bool = False  # whether a backbone is to get its published weights; not if a checkpoint fills it
 
     @property
     def classes(self) -> int:

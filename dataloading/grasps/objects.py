@@ -16,8 +16,8 @@ from unraster.dataloading.io.folders import find_subfolder
 from unraster.dataloading.io.hdf5 import open_hdf5
 from unraster.dataloading.io.rasters import files_in
 from unraster.errors import InputError, format_list, raise_faults, require_extra
-from unraster.graphs.formats.common import FormatError
 from unraster.graphs.formats.plain_pickle import load_plain_pickle
+from unraster.graphs.read_errors import FormatError
 from unraster.runtime.spreadsheets import parse_number, split_values
 
 _MESH_SUFFIXES = (".obj", ".stl", ".ply", ".off")

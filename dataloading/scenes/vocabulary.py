@@ -7,11 +7,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from unraster.array_types import Ints
 from unraster.dataloading.scenes.files import Scene
-from unraster.graphs.graph import Graph
+from unraster.graphs.graph import Graph, edge_labels_or_blank
 
 NO_MIRROR_IMAGE = -1
 _OPPOSITES = {"left": "right", "east": "west", "clockwise": "anticlockwise", "port": "starboard"}
@@ -33,20 +32,24 @@ class Vocabulary(NamedTuple):
         """Take the commonest classes, and then the commonest predicates between objects of those classes."""
         classes = _most_common((name for scene in scenes for name in scene.graph.labels.tolist()), max_classes)
         graphs = (scene.graph.subgraph(np.isin(scene.graph.labels, classes)) for scene in scenes)
-        predicates = _most_common((name for graph in graphs for name in _predicates(graph).tolist()), max_predicates)
+        predicates = _most_common(
+            (name for graph in graphs for name in edge_labels_or_blank(graph).tolist()), max_predicates
+        )
         return cls(classes, predicates)
 
     def restrict(self, graph: Graph) -> Graph:
         """Return the graph without the objects and triplets of other names, and without boxes that have no area."""
         boxes = np.zeros((0, 4)) if graph.boxes is None else graph.boxes
-        predicates = _predicates(graph)
+        predicates = edge_labels_or_blank(graph)
         kept_nodes = np.isin(graph.labels, self.classes) & (boxes[:, 2:] > boxes[:, :2]).all(1)
         graph = replace(graph, boxes=boxes, edge_labels=predicates, directed=True)
         return graph.subgraph(kept_nodes, np.isin(predicates, self.predicates))
 
     def encode(self, graph: Graph) -> tuple[Ints, Ints]:
         """Return the class index of each node (N,) and the predicate index of each edge (E,) of a restricted graph."""
-        return np.searchsorted(self.classes, graph.labels), np.searchsorted(self.predicates, _predicates(graph))
+        return np.searchsorted(self.classes, graph.labels), np.searchsorted(
+            self.predicates, edge_labels_or_blank(graph)
+        )
 
 
 def find_mirror_indices(scenes: Sequence[Scene], vocabulary: Vocabulary) -> tuple[Ints, Ints]:
@@ -57,7 +60,7 @@ def find_mirror_indices(scenes: Sequence[Scene], vocabulary: Vocabulary) -> tupl
     sides = defaultdict(list)  # for each use of a predicate, 1 if the object is to the right, and -1 if to the left
     for _, graph in scenes:
         subject_x, object_x = graph.positions[graph.edges, 0].T
-        for predicate, side in zip(_predicates(graph).tolist(), np.sign(object_x - subject_x), strict=True):
+        for predicate, side in zip(edge_labels_or_blank(graph).tolist(), np.sign(object_x - subject_x), strict=True):
             sides[predicate].append(side)
     one_sided = {
         predicate
@@ -82,7 +85,3 @@ def _mirror_names(names: list[str], one_sided: set[str]) -> Ints:
 def _most_common(names: Iterable[str], count: int) -> list[str]:
     uses = Counter(names)
     return sorted(sorted(uses, key=lambda name: (-uses[name], name))[:count])
-
-
-def _predicates(graph: Graph) -> NDArray[np.str_]:
-    return np.full(len(graph.edges), "") if graph.edge_labels is None else graph.edge_labels

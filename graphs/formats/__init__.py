@@ -1,12 +1,10 @@
 """Graph files, by their suffix. docs/reference/graph-files.md describes each format."""
 
-import pickle
 from pathlib import Path
 
 import numpy as np
 
-from unraster.errors import OUT_OF_MEMORY, InputError
-from unraster.graphs.coordinates.crs import GeographyError
+from unraster.errors import InputError
 from unraster.graphs.formats.base import (
     FORMATS,
     GraphFormat,
@@ -15,8 +13,9 @@ from unraster.graphs.formats.base import (
     readable_suffixes,
     writable_suffixes,
 )
-from unraster.graphs.formats.common import FormatError, check_node_count, source_name
+from unraster.graphs.formats.common import check_node_count, source_name
 from unraster.graphs.graph import Graph
+from unraster.graphs.read_errors import FormatError, explain_read_errors
 
 __all__ = [
     "FORMATS",
@@ -24,7 +23,7 @@ __all__ = [
     "GraphFormat",
     "GraphKind",
     "graph_format",
-    "is_second_half",
+    "is_secondary_file",
     "read_graph",
     "read_graphs",
     "readable_suffixes",
@@ -42,20 +41,14 @@ def read_graphs(path: Path) -> list[Graph]:
     file_format = graph_format(path)
     if path.stat().st_size > (limit := file_format.max_bytes(path)):
         raise InputError(f"{path} is over {limit >> 20} MB, which is the limit for such a file. Cut it into parts.")
-    try:
+    with explain_read_errors(path):
         graphs = file_format.read(path)
         check_node_count(max((len(graph.positions) for graph in graphs), default=0))
-    except MemoryError:
-        raise InputError(f"{path} {OUT_OF_MEMORY}") from None
-    except (FormatError, GeographyError) as error:
-        raise InputError(f"{path}: {error}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as that.") from None
-    except (OSError, EOFError, pickle.UnpicklingError) as error:
-        raise InputError(f"{path} cannot be read ({error}). Check that it is whole.") from None
     for graph in graphs:
         if not np.isfinite(graph.points).all():
             raise InputError(f"{path} has a coordinate that is not a finite number. Mend or remove that point.")
+        if ((graph.edges < 0) | (graph.edges >= len(graph.positions))).any():
+            raise InputError(f"{path} has an edge to a node that it lacks. Mend or remove that edge.")
     return graphs
 
 

@@ -10,15 +10,12 @@ import numpy as np
 from unraster.array_types import Floats, Ints
 from unraster.graphs.formats.base import readable_suffixes
 from unraster.graphs.graph import Graph
+from unraster.graphs.read_errors import FormatError
 from unraster.runtime.spreadsheets import is_missing, parse_number
 
 MAX_NODES = 5_000_000  # in one graph of a file
 _SIGNIFICANT_DIGITS = 6
 _IMAGE_SUFFIX = re.compile(r"\.(png|jpe?g|tiff?|gif|bmp|p[pg]m|jp2|nii(\.gz)?|h5|hdf5|np[yz]|tar|sxm)$", re.IGNORECASE)
-
-
-class FormatError(ValueError):
-    """What is wrong with a file, and the cure. The caller adds the file's name and the last full stop."""
 
 
 def source_name(graph: Graph) -> str:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from unraster.graphs.formats import features, spacenet, voreen
 from unraster.graphs.formats.base import FORMATS, GraphFormat, GraphKind
-from unraster.graphs.formats.common import FormatError
 from unraster.graphs.graph import Graph
+from unraster.graphs.read_errors import FormatError
 from unraster.runtime.spreadsheets import Row, TableError, read_table
 
 _KEY_COLUMNS = (spacenet.WKT_COLUMN, "posx", "node1id")  # a row with one of these is the header

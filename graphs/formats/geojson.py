@@ -8,7 +8,7 @@ import numpy as np
 
 from unraster.array_types import Floats
 from unraster.graphs.coordinates import crs as geography
-from unraster.graphs.formats.common import FormatError, check_node_count, drop_zero_z, parse_points, round_measurements
+from unraster.graphs.formats.common import check_node_count, drop_zero_z, parse_points, round_measurements
 from unraster.graphs.formats.json_values import (
     Record,
     check_attributes,
@@ -23,6 +23,7 @@ from unraster.graphs.formats.json_values import (
 from unraster.graphs.formats.line_graphs import join_by_position
 from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import Polylines, norms
+from unraster.graphs.read_errors import FormatError
 
 # Lines are taken to be in degrees if their median segment is short (a kilometre), or if it is not long (50 km) and
 # they lie within one region.

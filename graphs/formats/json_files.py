@@ -7,9 +7,9 @@ from pathlib import Path
 
 from unraster.graphs.formats import geojson, node_link, visual_genome
 from unraster.graphs.formats.base import FORMATS, MAX_BYTES, GraphFormat, GraphKind
-from unraster.graphs.formats.common import FormatError
 from unraster.graphs.formats.json_values import parse_json
 from unraster.graphs.graph import Graph
+from unraster.graphs.read_errors import FormatError
 
 
 def _read_any_json(path: Path) -> list[Graph]:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from unraster.array_types import Floats
-from unraster.graphs.formats.common import FormatError, parse_column, parse_points, round_measurements
+from unraster.graphs.formats.common import parse_column, parse_points, round_measurements
 from unraster.graphs.graph import Graph
+from unraster.graphs.read_errors import FormatError
 
 type Record = dict[str, Any]  # one node or edge
 type Columns = dict[str, list[Any]]  # by key, a value for each node or edge

@@ -7,8 +7,8 @@ import numpy as np
 
 from unraster.graphs.formats import features
 from unraster.graphs.formats.base import FORMATS, GraphFormat, GraphKind
-from unraster.graphs.formats.common import FormatError
 from unraster.graphs.graph import Graph
+from unraster.graphs.read_errors import FormatError
 
 type Atom = tuple[str, list[float]]  # the element, and (x, y, z)
 

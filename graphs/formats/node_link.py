@@ -8,7 +8,7 @@ import numpy as np
 
 from unraster.array_types import Floats
 from unraster.graphs.coordinates import crs as geography
-from unraster.graphs.formats.common import FormatError, check_node_count, node_indices, parse_points, round_measurements
+from unraster.graphs.formats.common import check_node_count, node_indices, parse_points, round_measurements
 from unraster.graphs.formats.json_values import (
     Record,
     check_attributes,
@@ -22,6 +22,7 @@ from unraster.graphs.formats.json_values import (
 )
 from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import Polylines, norms
+from unraster.graphs.read_errors import FormatError
 
 _NODE_KEYS = ("id", "pos", "x", "y", "z", "label", "score", "radius", "box")
 _EDGE_KEYS = ("source", "target", "u", "v", "key", "label", "score", "length", "radius", "path", "xy", "radii")

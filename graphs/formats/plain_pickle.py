@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from unraster.graphs.formats.common import FormatError
+from unraster.graphs.read_errors import FormatError
 
 
 class _DtypeStandIn:

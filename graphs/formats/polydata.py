@@ -12,9 +12,10 @@ from unraster.errors import require_extra
 from unraster.graphs.coordinates.affine import METRES_PER_UNIT, PIXEL
 from unraster.graphs.formats import features
 from unraster.graphs.formats.base import FORMATS, GraphFormat, GraphKind
-from unraster.graphs.formats.common import MAX_NODES, FormatError, drop_zero_z, positions_in_3d, require_no_crs
+from unraster.graphs.formats.common import MAX_NODES, drop_zero_z, positions_in_3d, require_no_crs
 from unraster.graphs.formats.line_graphs import join_by_index
 from unraster.graphs.graph import Graph
+from unraster.graphs.read_errors import FormatError
 
 _POINT_AND_LINE_CELLS = {1, 2, 3, 4}  # VTK_VERTEX, VTK_POLY_VERTEX, VTK_LINE and VTK_POLY_LINE
 _MAX_POINTS = 4 * MAX_NODES  # with the bends

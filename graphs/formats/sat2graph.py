@@ -8,9 +8,10 @@ import numpy as np
 from unraster.graphs.coordinates.affine import PIXEL
 from unraster.graphs.formats import features
 from unraster.graphs.formats.base import FORMATS, GraphFormat, GraphKind
-from unraster.graphs.formats.common import FormatError, parse_points
+from unraster.graphs.formats.common import parse_points
 from unraster.graphs.formats.plain_pickle import load_plain_pickle
 from unraster.graphs.graph import Graph
+from unraster.graphs.read_errors import FormatError
 
 _CURE = "Sat2Graph's pickles hold only {(row, column): [neighbours]}. Have the program that made it write JSON"
 
@@ -45,19 +46,16 @@ class Sat2Graph(Sat2GraphReader):
     suits = (GraphKind.CURVES,)
 
     def encode(self, graph: Graph) -> bytes:
-        from unraster.graphs.topology import expand_bends
-
         if graph.attributes.get("unit", PIXEL) != PIXEL or graph.axes != 2:
             raise FormatError(
                 "Sat2Graph's pickle holds the pixels of a flat image. Name this graph's image with --image"
             )
-        straight = expand_bends(graph)
         nodes = [
             tuple(int(value) if value.is_integer() else value for value in position)
-            for position in straight.positions[:, ::-1].tolist()
+            for position in graph.positions[:, ::-1].tolist()
         ]
         adjacency: dict[tuple[float, ...], list[tuple[float, ...]]] = {node: [] for node in nodes}
-        for source, target in straight.edges.tolist():
+        for source, target in graph.edges.tolist():
             node, other = nodes[source], nodes[target]
             if other != node and other not in adjacency[node]:
                 adjacency[node].append(other)

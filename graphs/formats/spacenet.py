@@ -10,10 +10,11 @@ import numpy as np
 
 from unraster.errors import format_list, require_extra
 from unraster.graphs.coordinates.affine import PIXEL
-from unraster.graphs.formats.common import FormatError, drop_zero_z, source_name
+from unraster.graphs.formats.common import drop_zero_z, source_name
 from unraster.graphs.formats.line_graphs import join_by_position
 from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import Polylines
+from unraster.graphs.read_errors import FormatError
 from unraster.runtime.spreadsheets import Row, escape_formula, unescape_formula
 
 # Column names as `read_table` returns them: in lower case, and with only letters and digits.

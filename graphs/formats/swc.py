@@ -10,7 +10,6 @@ from unraster.array_types import Floats, Ints
 from unraster.graphs.formats import features
 from unraster.graphs.formats.base import FORMATS, GraphFormat, GraphKind
 from unraster.graphs.formats.common import (
-    FormatError,
     check_node_count,
     node_indices,
     parse_column,
@@ -19,6 +18,7 @@ from unraster.graphs.formats.common import (
     round_measurements,
 )
 from unraster.graphs.graph import Graph
+from unraster.graphs.read_errors import FormatError
 from unraster.runtime.spreadsheets import is_missing, parse_number, split_values
 
 _COLUMNS = "id type x y z radius parent"

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from unraster.graphs.coordinates.affine import PIXEL
-from unraster.graphs.formats.common import FormatError
 from unraster.graphs.formats.json_values import Record, parse_json
 from unraster.graphs.graph import Graph
+from unraster.graphs.read_errors import FormatError
 
 
 def from_records(records: list[Any], path: Path) -> list[Graph]:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from unraster.array_types import Floats
-from unraster.graphs.formats.common import FormatError, node_indices
+from unraster.graphs.formats.common import node_indices
 from unraster.graphs.graph import Graph
+from unraster.graphs.read_errors import FormatError
 from unraster.runtime.spreadsheets import Row, is_missing, parse_number
 
 

@@ -55,11 +55,11 @@ class ProposeRefine(AfmModel):
     @classmethod
     def count_training_queries(cls, config: ProposeRefineConfig, atoms: int, notes: list[str]) -> int:
         if atoms > config.queries:
-            notes.append(f"A view can hold {atoms} atoms, so training refines that many queries.")
+            notes.append(f"A crop can hold {atoms} atoms, so training refines that many queries.")
         return max(atoms, config.queries)
 
     def build_encoder(self) -> UNetBase:
-        """Build the network that turns stacks into two channels-last feature maps.
+        """Build the `UNetBase` that turns stacks into two feature maps, such as a `PretrainedEncoder`.
 
         The fine one has `config.widths[0]` channels on cells of `self.stride` pixels. The coarse one has
         `config.widths[1]` channels on cells twice as large.
@@ -83,10 +83,10 @@ class ProposeRefine(AfmModel):
         if atoms <= _EDGE_NEIGHBOURS:
             raise InputError(f"--nodes is {atoms}, and an atom is compared with seven others. Give 8 or more.")
         self._export_queries = atoms
-        return self.encoder.multiple
+        return self.encoder.size_divisor
 
     def _propose_and_refine(self, images: Tensor) -> GraphOutput:
-        fine, coarse = self.encoder(self.encoder.pad_input(images))
+        fine, coarse = self.encoder.encode_at_stride(images, self.stride)
         # Each head's output leaves autocast's 16 bits at once: positions need more digits than those.
         dense = self.dense_head(fine).float().unflatten(-1, (self.spec.heat_maps, -1))
         for axis, side in enumerate(images.shape[2:], 1):  # torch 2.11 cannot export a slice of a free size

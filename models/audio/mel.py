@@ -11,6 +11,7 @@ from unraster.errors import InputError
 _DEFAULT_FFT_SECONDS = 0.032
 _DEFAULT_HOP_SECONDS = 0.01
 _HTK_BREAK_HZ = 700  # HTK's mel scale is proportional to log(1 + f / 700 Hz)
+_RANGE_DB = 80  # `shifted` levels map so many decibels below full scale to 0..1
 _TYPICAL_STD_DB = 15
 
 
@@ -51,7 +52,7 @@ class MelSpectrogram(nn.Module):
         if self._config.levels == "standard":  # how loud a recording is says more of its microphone than of its source
             return (decibels - decibels.mean((1, 2, 3), keepdim=True)) / _TYPICAL_STD_DB
         if self._config.levels == "shifted":
-            return (decibels + 80) / 80
+            return (decibels + _RANGE_DB) / _RANGE_DB
         return decibels
 
 

@@ -36,12 +36,12 @@ class UNetLinker(CenterlineModel):
 
     @property
     def size_multiple(self) -> int:
-        return self.encoder.multiple
+        return self.encoder.size_divisor
 
     def forward(self, images: Tensor, link_indices: Tensor | None = None) -> CenterlineOutput:
         """Predict the dense maps. For training, also score the links in the images at `link_indices` (L,)."""
         cell_counts = [-(-side // self.spec.stride) for side in images.shape[2:]]
-        features, _ = self.encoder(self.encoder.pad_input(images))
+        features, _ = self.encoder.encode_at_stride(images, self.spec.stride)
         features = features[:, *map(slice, cell_counts)]
         dense = self.dense_head(features).float()
         if link_indices is None:

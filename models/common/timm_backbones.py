@@ -27,9 +27,9 @@ class PretrainedEncoder(UNetBase):
             NormedConv(2, config.norm, inputs, width, kernel=1)
             for inputs, width in zip(self.backbone.feature_info.channels(), config.widths, strict=True)
         )
-        self._build_up_path(2, config.norm, config.stride, config.widths)
+        self.build_up_path(2, config.norm, config.stride, config.widths)
 
-    def _downsample(self, images: Tensor) -> list[Tensor]:
+    def downsample(self, images: Tensor) -> list[Tensor]:
         return [side(level) for side, level in zip(self.sides, self.backbone(images), strict=True)]
 
     def fold_batch_norm(self) -> None:

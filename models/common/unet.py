@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from unraster.errors import InputError
+
 
 class Conv3d(nn.Conv3d):
     """A 3D convolution that trains in fp32 on a CPU if an axis of its input is smaller than the kernel.
@@ -70,14 +72,15 @@ class ResidualBlock(nn.Module):
 
 
 class UNetBase(nn.Module):
-    """The upsampling half of a U-Net. A subclass supplies the downsampling half, and calls `_build_up_path`.
+    """The upsampling half of a U-Net. A subclass defines `downsample`, and calls `build_up_path`.
 
     Level n has `widths[n]` channels, on a grid of cells that are `stride * 2**n` pixels wide.
     """
 
-    def _build_up_path(self, axes: int, norm: str, stride: int, widths: Sequence[int]) -> None:
+    def build_up_path(self, axes: int, norm: str, stride: int, widths: Sequence[int]) -> None:
+        """Create the upsampling layers for images with `axes` axes. `norm` is `batch` or `group`."""
         self.axes = axes
-        self.multiple = stride * 2 ** (len(widths) - 1)  # what each side of an image must be a multiple of
+        self.size_divisor = stride * 2 ** (len(widths) - 1)  # what each side of an image must be a multiple of
         self.spread = nn.ModuleList(
             CONVOLUTIONS[axes](coarser, finer * 2**axes, 1, bias=False) for finer, coarser in pairwise(widths)
         )
@@ -85,15 +88,26 @@ class UNetBase(nn.Module):
         self._compiled: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None
 
     @abstractmethod
-    def _downsample(self, images: Tensor) -> list[Tensor]:
+    def downsample(self, images: Tensor) -> list[Tensor]:
         """Return the features (B, width, *cells) of each level, the finest first."""
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Encode padded `images` (B, C, *size). Return the two finest levels' features, each (B, *cells, width)."""
         return self._compiled(images) if self._compiled and self.training else self._encode(images)
 
+    def encode_at_stride(self, images: Tensor, stride: int) -> tuple[Tensor, Tensor]:
+        """Pad `images` (B, C, *size) and encode them, for a model that expects cells of `stride` pixels."""
+        padded = self.pad_input(images)
+        fine, coarse = self(padded)
+        if not torch.compiler.is_compiling() and fine.shape[1] * stride != padded.shape[2]:
+            raise InputError(
+                f"{type(self).__name__} gives features at a stride of {padded.shape[2] / fine.shape[1]:g} pixels, but "
+                f"the model's keys ask for {stride}. Build the encoder with that stride."
+            )
+        return fine, coarse
+
     def _encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        levels = self._downsample(images)
+        levels = self.downsample(images)
         for level in reversed(range(len(self.up))):
             upsampled = self._pixel_shuffle(self.spread[level](levels[level + 1]))
             levels[level] = self.up[level](upsampled + levels[level])
@@ -101,7 +115,7 @@ class UNetBase(nn.Module):
 
     def pad_input(self, images: Tensor) -> Tensor:
         """Pad the far sides of `images` (B, C, *size) to a size that `forward` takes, in channels-last memory."""
-        padding = [amount for side in reversed(images.shape[2:]) for amount in (0, -side % self.multiple)]
+        padding = [amount for side in reversed(images.shape[2:]) for amount in (0, -side % self.size_divisor)]
         if any(padding):
             images = nn.functional.pad(images, padding, mode="replicate")
         return images.contiguous(memory_format=CHANNELS_LAST[self.axes])
@@ -139,9 +153,9 @@ class UNetEncoder(UNetBase):
             nn.Sequential(entry, nn.SiLU(), *(ResidualBlock(axes, norm, width) for _ in range(count)))
             for entry, width, count in zip(entries, widths, blocks, strict=True)
         )
-        self._build_up_path(axes, norm, stride, widths)
+        self.build_up_path(axes, norm, stride, widths)
 
-    def _downsample(self, images: Tensor) -> list[Tensor]:
+    def downsample(self, images: Tensor) -> list[Tensor]:
         levels = []
         features = images
         for stage in self.down:

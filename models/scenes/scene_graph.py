@@ -54,7 +54,7 @@ class SceneGraphModel(SceneModel):
     def forward(self, images: Tensor) -> SceneOutput:
         stride = self.config.stride
         side = images.shape[-1] // stride
-        fine, coarse = self.encoder(self.encoder.pad_input(images))
+        fine, coarse = self.encoder.encode_at_stride(images, stride)
         fine = fine[:, :side, :side]
         heat, box_changes = self.dense_head(fine).float().split((self.spec.classes, _BOX), -1)
         cell_boxes = _adjust_boxes(

@@ -137,6 +137,7 @@ class AfmTask(ModelTask[AfmConfig, Any]):
             max_edge_length=longest_bond + 2 * MOLECULE_RADIUS,
             class_heat_maps=tuple(0 if name == "H" else heavy_atom_map for name in self.class_names),
             queries=self.stats.queries,
+            fetch_pretrained=not self.restored,
         )
 
     def require_size(self, scans: Scans) -> None:

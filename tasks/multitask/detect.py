@@ -15,6 +15,8 @@ from unraster.dataloading.multitask.layouts import find_photos
 from unraster.tasks.detect import DETECTORS, Detector, Setting
 
 _PHOTOS_TO_MEASURE = 24  # for their usual size
+_CLASS_COUNTS = range(4, 100)
+_CLASS_VALUE_LIMIT = 200
 _LABELS_TO_READ = 3
 _MAX_READ_SIDE = 2048  # pixels of a label image
 _TARGET_SIDE = 800  # pixels along a photograph's longer side, after the zoom
@@ -29,7 +31,7 @@ class MultitaskDetector(Detector):
         return "multitask" if names & {"gt_sets", "imagesets", "depth", "normals"} else None
 
     def task_of_images(self, samples: Sequence[Sample]) -> str | None:
-        """Take flat images whose labels have more than three small values, and so are classes and not masks."""
+        """Take 2D images whose labels have more than three small values, and so are classes and not masks."""
         if open_raster(samples[0].images[0]).axes == 3:
             return None
         classes: set[float] = set()
@@ -40,7 +42,7 @@ class MultitaskDetector(Detector):
                 classes.update(np.unique(values).tolist())
         classes.discard(IGNORE_LABEL)
         # A mask with soft or compressed borders has many values, or high ones.
-        return "multitask" if 3 < len(classes) < 100 and max(classes) < 200 else None
+        return "multitask" if len(classes) in _CLASS_COUNTS and max(classes) < _CLASS_VALUE_LIMIT else None
 
     def suggest_settings(self, path: Path, overrides: Sequence[str], notes: list[str]) -> Iterator[Setting]:
         data: Any = load_config(["multitask"], ["data.data_path", str(path)], overrides).data

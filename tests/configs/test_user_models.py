@@ -12,6 +12,7 @@ MODEL = """
 from pathlib import Path
 
 from unraster.models.afm.propose_refine import ProposeRefine
+from unraster.models.common.unet import UNetEncoder
 
 Path(__file__).with_name("imported").touch()
 
@@ -19,6 +20,11 @@ Path(__file__).with_name("imported").touch()
 class Mine(ProposeRefine):
     class Config(ProposeRefine.Config):
         size: int = 1
+
+
+class Coarse(ProposeRefine):
+    def build_encoder(self):
+        return UNetEncoder(2, "batch", self.spec.channels, 4, self.config.widths, self.config.blocks)
 
 
 class NoKeys(ProposeRefine):
@@ -61,7 +67,8 @@ def test_a_run_resumes_after_its_models_file_has_moved(cli, stacks, model_file, 
     ("name", "keys", "message"),
     [
         ("Mien", {}, "Did you mean 'Mine'"),
-        ("NoKeys", {}, "Derive it from unraster.models.afm.AfmModel.Config"),
+        ("NoKeys", {}, "Derive it from ProposeRefine.Config"),
+        ("Coarse", {"train.max_steps": 1}, "stride of 4 pixels, but the model's keys ask for 2"),
         ("Mine", {"model.sise": 2}, "Did you mean 'model.size'"),
     ],
 )

@@ -16,7 +16,7 @@ import json
 
 from unraster.graphs.formats import features
 from unraster.graphs.formats.base import FORMATS, GraphFormat
-from unraster.graphs.formats.common import FormatError
+from unraster.graphs.read_errors import FormatError
 from unraster.graphs.graph import Graph
 
 
@@ -87,6 +87,14 @@ def test_a_bad_file_of_the_new_format_is_named(toy_format, cli, tmp_path, size, 
     error = cli("convert", tmp_path / "a.toy", "--out", tmp_path / "a.json", status=2).err
     assert "a.toy" in error
     assert message in error
+
+
+@pytest.mark.parametrize(
+    ("line", "message"), [('["a", [[0, 0]], [[-1, 0]]]', "a node that it lacks"), ("[", "cannot be read")]
+)
+def test_a_reader_need_not_check_its_edges_or_catch_its_errors(toy_format, cli, tmp_path, line, message):
+    (tmp_path / "a.toy").write_text(f"toy\n{line}\n")
+    assert message in cli("convert", tmp_path / "a.toy", "--out", tmp_path / "a.json", status=2).err
 
 
 def test_labels_are_read_and_predictions_written_in_the_new_format(toy_format, cli, tmp_path):

@@ -4,8 +4,7 @@ import atexit
 import functools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unraster.array_types import Ints, Mask
-from unraster.errors import OUT_OF_MEMORY, InputError, format_list
+from unraster.errors import InputError, format_list
 from unraster.graphs.coordinates.affine import METRES_PER_UNIT, Affine
-from unraster.graphs.coordinates.crs import GeographyError
+from unraster.graphs.read_errors import explain_read_errors
 from unraster.registry import Registry
 
 # A name is a suffix in lower case, of one or two parts: ".png" or ".nii.gz".
@@ -156,18 +155,3 @@ def require_bands(path: Path, bands: Sequence[int], count: int) -> None:
     """Raise an InputError unless a file with `count` bands has all of `bands`, which count from 1."""
     if max(bands, default=0) > count:
         raise InputError(f"{path} has {count} band(s), but data.bands asks for {format_list(bands)}.")
-
-
-@contextmanager
-def explain_read_errors(path: Path) -> Iterator[None]:
-    """Turn whatever a decoder raises in the block into an InputError that names `path`."""
-    try:
-        yield
-    except InputError:
-        raise
-    except MemoryError:
-        raise InputError(f"{path} {OUT_OF_MEMORY}") from None
-    except GeographyError as error:
-        raise InputError(f"{path}: {error}.") from None
-    except Exception as error:  # each decoder has errors of its own
-        raise InputError(f"{path} cannot be read ({error.__cause__ or error}). Check that it is whole.") from None

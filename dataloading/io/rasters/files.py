@@ -4,9 +4,10 @@ import math
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
-from unraster.dataloading.io.rasters.base import IMAGE_FORMATS, Raster, explain_read_errors, format_size
+from unraster.dataloading.io.rasters.base import IMAGE_FORMATS, Raster, format_size
 from unraster.dataloading.io.rasters.views import StackedRaster
 from unraster.errors import InputError
+from unraster.graphs.read_errors import explain_read_errors
 
 
 class _RegisteredSuffixes:

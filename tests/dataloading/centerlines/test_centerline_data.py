@@ -34,7 +34,7 @@ from unraster.errors import InputError
 from unraster.graphs.coordinates import crs
 from unraster.graphs.graph import Graph
 from unraster.graphs.polylines import norms
-from unraster.graphs.topology import disjoint_union
+from unraster.graphs.topology import expand_bends
 
 SHAPE = (70, 100)
 IMAGE, MASK = draw_image(TEE, SHAPE), draw_mask(TEE, SHAPE)
@@ -177,7 +177,11 @@ def test_one_file_may_label_many_images(tmp_path):
         save_geotiff(tmp_path / f"images/AOI_img{number}.tif", IMAGE, corner=(500_000 + 100 * number, 4_000_000))
     rows = [f'AOI_img{number},"LINESTRING (0 9, {10 * number + 10} 9)"' for number in range(3)]
     (tmp_path / "all.csv").write_text("\n".join(["ImageId,WKT_Pix", *rows]))
-    save(tmp_path / "all.geojson", to_map_coordinates(disjoint_union([TEE, TEE.translate(np.array([200, 0]))])))
+    tee = expand_bends(TEE)
+    two_tees = Graph.from_edges(
+        [*tee.positions, *tee.positions + np.array([200, 0])], [*tee.edges, *tee.edges + len(tee.positions)]
+    )
+    save(tmp_path / "all.geojson", to_map_coordinates(two_tees))
     for name, lengths in (("all.csv", [10, 20, 30]), ("all.geojson", [110, 110])):
         train, val, *_ = open_data(tmp_path / "images", label_path=tmp_path / name)
         assert [
