@@ -56,13 +56,18 @@ class PublicGraph(Graph):
             warnings.warn(format_lost_features(lost, path), stacklevel=2)
 
     def plot(self, axes: Axes | None = None) -> Axes:
-        """Draw the graph as seen along z into `axes`, or into a new pyplot figure, and return the axes."""
-        from matplotlib.collections import LineCollection
-
+        """Draw the graph into `axes`, or into a new pyplot figure, and return the axes."""
         if axes is None:
             from matplotlib import pyplot
 
             axes = pyplot.subplots()[1]
+        self._draw(axes)
+        return axes
+
+    def _draw(self, axes: Axes) -> None:
+        """Draw it as seen along z. A prediction overrides this to show its image too."""
+        from matplotlib.collections import LineCollection
+
         lines = self.polylines
         axes.add_collection(LineCollection(lines.split(lines.points[:, :2]), colors="#ffb000"))
         axes.scatter(self.positions[:, 0], self.positions[:, 1], s=12, color="black", zorder=3)
@@ -71,7 +76,6 @@ class PublicGraph(Graph):
                 axes.annotate(label, position[:2], (3, 3), textcoords="offset points", parse_math=False)
         axes.set_aspect("equal")
         axes.yaxis.set_inverted(self.attributes.get("unit") == PIXEL)
-        return axes
 
     def _to_molfile(self) -> str:
         try:

@@ -1,5 +1,6 @@
 """The device and the precision that a model runs in, and moving batches to that device."""
 
+import atexit
 import ctypes
 import functools
 import gc
@@ -139,8 +140,9 @@ def tune_process(*, own_task: bool) -> None:
 @functools.cache
 def _tune_memory() -> None:
     # What has been imported stays to the end, and searching it for cycles would cost each exit half a second.
-    if "triton" not in sys.modules:  # whose bindings would report their frozen objects as leaks
-        gc.freeze()
+    gc.freeze()
+    if "triton" in sys.modules:  # its bindings would report their frozen objects as leaks
+        atexit.register(gc.unfreeze)
     if platform.libc_ver()[0] == "glibc":
         # By default glibc hands every freed activation back to the kernel, and pages it in again a step later.
         libc = ctypes.CDLL(None)

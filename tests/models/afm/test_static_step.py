@@ -27,7 +27,7 @@ def step(stacks, tmp_path, monkeypatch):
     dataset = task.datasets().train
     (draw,) = next(iter(TrainingBatchSampler(len(dataset), 4, seed=0)))
     stored = to_device(dataset.read(draw), META)
-    monkeypatch.setattr(propose_refine, "hungarian", lambda cost, _: cost.argmin(2))
+    monkeypatch.setattr(propose_refine, "hungarian_match", lambda cost, _: cost.argmin(2))
     return task, task.build_model().to(META), stored
 
 

@@ -68,4 +68,4 @@ def test_a_model_from_a_file_goes_through_all_stages_and_predicts_without_the_ha
 
 
 def test_a_config_without_the_keys_that_the_task_reads_is_refused(train):
-    assert "derive WithoutQueries.Config from" in train("WithoutQueries", status=2).err
+    assert "Derive it from GraspModel.Config" in train("WithoutQueries", status=2).err
