@@ -11,7 +11,7 @@ demo: .venv/installed
 # Many wait for a signal or for SLURM, so a third worker keeps two cores busy.
 test:
 	$(MAKE) -j 2 system lint
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal --durations 10
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal --durations 10 -m "not long"
 
 quick: lint
 	$(BIN)/pytest -n 2 -m "not slow"

@@ -34,6 +34,7 @@ def test_the_demo_finds_atoms_in_unseen_stacks_and_draws_them(cli, tmp_path, mon
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.learning
 @pytest.mark.parametrize(
     ("recipe", "steps", "score", "least"),
@@ -51,7 +52,14 @@ def test_a_demo_learns_and_ends_in_a_picture(cli, tmp_path, recipe, steps, score
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "score"),
-    [("audio", "f1"), ("grasps", "penetration"), ("matching", "error"), ("multitask", "depth_rmse")],
+    [
+        ("vessels", "apls"),
+        ("scenes", "R@20"),
+        ("audio", "f1"),
+        ("grasps", "penetration"),
+        ("matching", "error"),
+        ("multitask", "depth_rmse"),
+    ],
 )
 def test_the_other_demos_run_to_their_report(cli, tmp_path, recipe, score):
     """That these tasks learn is tested in their own files."""

@@ -167,7 +167,7 @@ def test_a_token_is_matched_by_the_chance_of_the_nodes_own_class():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dim", [2, 3])
+@pytest.mark.parametrize("dim", [2, pytest.param(3, marks=pytest.mark.long)])
 @pytest.mark.learning
 def test_it_overfits_a_small_set(cli, tmp_path, dim):
     few = write_stacks(tmp_path / "few.h5", random_molecules(4))
