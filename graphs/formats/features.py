@@ -46,9 +46,8 @@ EDGE_LABELS = Feature("edge labels", lambda graph: graph.edge_labels is not None
 EDGE_SCORES = Feature("edge scores", lambda graph: graph.edge_scores is not None)
 EDGE_RADII = Feature("edge radii", lambda graph: graph.edge_radii is not None)
 LENGTHS = Feature("stated lengths", _has_measured_lengths)
-BENDS = Feature(
-    "curved edges, whose bends become nodes", lambda graph: graph.paths is not None and graph.paths.inner.any()
-)
+CURVES = Feature("curved edges", lambda graph: graph.paths is not None and graph.paths.inner.any())
+BENDS = Feature("curved edges, whose bends become nodes", CURVES.is_in)  # `write_graphs` turns them into nodes
 COINCIDENT_NODES = Feature("two nodes at one place, which are merged", _has_coincident_points)
 PARALLEL_EDGES = Feature("parallel edges and loops, which are merged or dropped", _has_parallel_edges_or_loops)
 

@@ -39,7 +39,7 @@ class Sdf(GraphFormat):
     """
 
     holds_several = True
-    cannot_hold = (*features.SCENE_DETAILS, *features.EDGE_MEASUREMENTS, features.NODE_RADII, features.BENDS)
+    cannot_hold = (*features.SCENE_DETAILS, *features.EDGE_MEASUREMENTS, features.NODE_RADII, features.CURVES)
     suits = (GraphKind.MOLECULES,)
 
     def encode(self, graph: Graph) -> str:

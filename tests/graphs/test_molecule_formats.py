@@ -12,6 +12,8 @@ from rdkit import Chem
 from unraster.graphs.formats.molecules import Sdf, Xyz
 from unraster.graphs.formats.node_link import to_json_line
 from unraster.graphs.graph import Graph
+from unraster.graphs.polylines import Polylines
+from unraster.graphs.writing import write_graphs
 
 SOURCE = 'odd "name"\n$$$$\nÅ.h5'
 
@@ -53,3 +55,10 @@ def test_rdkit_reads_the_sdf_and_finds_no_hydrogens_or_bond_orders_to_add(graph)
     assert [[bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()] for bond in molecule.GetBonds()] == graph.edges.tolist()
     assert all(bond.GetBondType() == Chem.BondType.UNSPECIFIED for bond in molecule.GetBonds())
     assert molecule.GetConformer().GetPositions().ravel() == pytest.approx(graph.positions.ravel(), abs=1e-4)
+
+
+def test_a_curved_bond_is_written_straight_and_gains_no_atom(tmp_path):
+    points = np.array([[0.0, 0, 0], [0.6, 0.5, 0], [1.2, 0, 0]])
+    graph = Graph(points[::2], np.array(["C", "O"]), np.array([[0, 1]]), paths=Polylines(points, np.array([3])))
+    assert write_graphs([graph], tmp_path / "a.sdf") == {"curved edges"}
+    assert Chem.MolFromMolFile(str(tmp_path / "a.sdf")).GetNumAtoms() == 2
