@@ -32,12 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     """Train a recipe on its demo data, score it on data that it has not seen, and open the report."""
+    from unraster.configs.loader import flatten_overrides
     from unraster.inference.evaluation import evaluate, headline_scores
     from unraster.inference.report import write_report
     from unraster.runtime.distributed import cluster_job
     from unraster.runtime.distributed.watchdog import Watchdog
     from unraster.runtime.run.drawn_seed import resolve_seed
-    from unraster.tasks.load import flatten_overrides, load_model
+    from unraster.tasks.load import load_model
     from unraster.tasks.registries import APPLICATIONS
     from unraster.train import train
 

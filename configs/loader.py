@@ -237,3 +237,8 @@ def _merge(layers: list[Layer], problems: list[str] | None = None) -> Config:
     config = validate_config(schema, merged | picked, sources, layers[0].source, problems)
     config._notes = (*notes, *config.train.describe_uninherited_keys())
     return config
+
+
+def flatten_overrides(values: Mapping[str, object]) -> list[str]:
+    """Turn a mapping of config keys into the words of `--override`: a key, its value, the next key and so on."""
+    return [str(word) for pair in values.items() for word in pair]

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from unraster.configs.loader import flatten_overrides
 from unraster.errors import InputError, keyword_name
 from unraster.graphs.graph import Graph
 from unraster.graphs.interop import PublicGraph
 from unraster.graphs.writing import PICTURE_SUFFIX
 from unraster.runtime.files import atomic_write
 from unraster.tasks.application import GraphOnImage, Request
-from unraster.tasks.load import TrainedModel, flatten_overrides, load_model
+from unraster.tasks.load import TrainedModel, load_model
 from unraster.tasks.options import parse_options
 from unraster.tasks.registries import registered_name
 

@@ -1,6 +1,6 @@
 """Loading a trained model from a checkpoint, for inference."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from unraster.configs.loader import flatten, load_stored_config
+from unraster.configs.loader import flatten, flatten_overrides, load_stored_config
 from unraster.configs.relocation import relocate_config
 from unraster.configs.user_code import is_user_class
 from unraster.errors import InputError
@@ -72,11 +72,6 @@ def load_model(model: Path, device: str = "auto", overrides: Sequence[str] = ())
     net = task.prepare_for_inference(net.eval().requires_grad_(False)).to(task.device)
     val_fingerprint = checkpoint["data"].get("validation") if config.data.val_path == as_trained.data.val_path else None
     return TrainedModel(path, task, net, compute_dtype(config.train.precision, task.device), val_fingerprint)
-
-
-def flatten_overrides(values: Mapping[str, object]) -> list[str]:
-    """Turn a mapping of config keys into the words of `--override`: a key, its value, the next key and so on."""
-    return [str(word) for pair in values.items() for word in pair]
 
 
 def find_run_folder(checkpoint_path: Path) -> Path | None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from unraster.configs.loader import flatten, load_stored_config
+from unraster.configs.loader import flatten, flatten_overrides, load_stored_config
 from unraster.configs.schema import Config, Section
 from unraster.configs.user_code import is_user_class
 from unraster.configs.yaml_text import Unquoted
@@ -23,7 +23,7 @@ def describe_config_changes(config: Config, checkpoint: Checkpoint, path: Path) 
                 f"{path} is from a run of the {key.removesuffix('.name')} {stored[key]}, not {name}. "
                 "Resume with that run's config.yaml."
             )
-    overrides = [word for pair in config.user_classes.items() for word in pair]
+    overrides = flatten_overrides(config.user_classes)
     old = flatten(load_stored_config(checkpoint["config"], path, overrides).model_dump(mode="json"))
     new = flatten(config.model_dump(mode="json"))
     if is_user_class(config.task):
