@@ -32,12 +32,12 @@ lint: .venv/installed-dev
 	cd .venv/source && ../bin/mypy --config-file unraster/setup.cfg -p unraster
 	$(BIN)/lint-imports
 
-demo-data: .venv/installed-dev system
+demo-data: .venv/installed
 	rm -f dataloading/demo/*.h5
 	$(BIN)/unraster simulate dataloading/demo/train.smi --size 48 --out dataloading/demo/train.h5
 	$(BIN)/unraster simulate dataloading/demo/unseen.smi --size 48 --seed 1 --out dataloading/demo/unseen.h5
 
-# An OpenCL driver for the simulator, SLURM, and Chromium for the report. Tests that lack theirs are skipped; in CI,
+# An OpenCL driver for ppafm, SLURM, and Chromium for the report. Tests that lack theirs are skipped; in CI,
 # they fail instead.
 MISSING := $(if $(wildcard /etc/OpenCL/vendors/*.icd),,pocl-opencl-icd) \
 	$(if $(shell command -v slurmd),,slurm-wlm munge) \
@@ -57,5 +57,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -e '.[audio,backbones,export,grasps,mjcf,maps,volumes,vtk,simulate,dev]'
+	$(BIN)/pip install -e '.[audio,backbones,export,grasps,mjcf,maps,volumes,vtk,dev]'
 	touch .venv/installed $@

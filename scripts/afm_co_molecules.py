@@ -20,7 +20,7 @@ import numpy as np
 from rdkit import Chem, RDLogger
 from rdkit.Chem import AllChem
 
-from unraster.dataloading.afm.simulate.molecules import lay_flat
+from unraster.dataloading.afm.simulate.geometry import lay_flat
 
 MEASURED = ("O=C1OC(=O)c2ccc3c4ccc5c6c(ccc(c7ccc1c2c73)c64)C(=O)OC5=O", "Clc1cc(Cl)cc(Br)c1", "CC12CCC(CC1=O)C2(C)C")
 SEEDS = "c1ccccc1 c1ccccc1 c1ccccc1 c1ccncc1 c1cncnc1 c1cc[nH]c1 c1ccoc1 c1cnc[nH]1 O=C1C=CC(=O)C=C1 c1ccc2ccccc2c1"

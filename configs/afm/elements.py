@@ -10,6 +10,8 @@ SYMBOLS = tuple(
 # Covalent radii in angstrom.
 BOND_RADII = {"H": 0.32, "B": 0.82, "C": 0.77, "N": 0.75, "O": 0.73, "F": 0.71}
 BOND_RADII |= {"Si": 1.11, "P": 1.06, "S": 1.02, "Cl": 0.99, "Br": 1.14, "I": 1.33}
+METAL_BOND_RADIUS = 1.35  # stands in for any other element where a simulation needs its bonds
+BOND_FACTOR = 1.2  # two atoms are bonded when they are nearer than so many times the sum of their radii
 
 
 def element_symbol(element: str) -> str:

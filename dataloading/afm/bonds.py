@@ -5,9 +5,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unraster.configs.afm.elements import BOND_FACTOR
 from unraster.runtime.seeding import derive_seeds
 
-BOND_FACTOR = 1.2
 _HASH_ROUNDS = 3
 
 

@@ -11,10 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from unraster.configs.afm.elements import BOND_FACTOR
 from unraster.configs.afm.schema import AfmConfig
 from unraster.dataloading.afm.augment import AugmentDraws, add_noise, crop_randomly
 from unraster.dataloading.afm.batch import GraphBatch, GraphSpec
-from unraster.dataloading.afm.bonds import BOND_FACTOR, find_bonds
+from unraster.dataloading.afm.bonds import find_bonds
 from unraster.dataloading.afm.dataset import AfmDataset, LabelledFile, StoredBatch, open_splits
 from unraster.dataloading.afm.image_ops import is_on_image, normalise_slices
 from unraster.dataloading.afm.scan_artifacts import add_scan_artifacts

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from unraster.configs.afm.elements import SYMBOLS
 from unraster.dataloading.afm.readers.base import ATOMIC_NUMBER, CHARGE
+from unraster.dataloading.afm.simulate.geometry import Geometry, bonds_by_distance, lay_flat
 from unraster.dataloading.afm.xyz import XyzColumns, XyzFrame, split_frames, split_line
 from unraster.errors import InputError, raise_faults
 from unraster.runtime.spreadsheets import normalise_column_name
@@ -24,15 +25,6 @@ XYZ_SUFFIXES = (".xyz", ".extxyz")
 _SMILES_COLUMNS = ("smiles", "canonicalsmiles", "isomericsmiles")
 _HEADER_WITHIN = 10  # lines, as a title may stand above it
 _CONFORMERS = 6
-
-
-@dataclass(frozen=True, eq=False)
-class Geometry:
-    """The atoms of a molecule, or of a scene of several."""
-
-    positions: NDArray[np.float64]  # (N, 3) angstrom
-    numbers: NDArray[np.int64]  # (N,) atomic numbers
-    charges: NDArray[np.float64]  # (N,) partial charges, in e
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +116,9 @@ def _read_xyz_frame(frame: XyzFrame) -> Molecule:
     rows = frame.parse_atoms(columns, strict=True)
     positions, numbers = rows[:, :3], rows[:, ATOMIC_NUMBER].astype(np.int64)
     charges = _estimate_charges(numbers, positions, frame.location) if columns.charge is None else rows[:, CHARGE]
-    return Molecule(frame.location, len(rows), smiles, Geometry(positions, numbers, charges))
+    return Molecule(
+        frame.location, len(rows), smiles, Geometry(positions, numbers, charges, bonds_by_distance(positions, numbers))
+    )
 
 
 def _parse_extended_comment(frame: XyzFrame) -> tuple[XyzColumns, str]:
@@ -182,12 +176,4 @@ def _flattest_conformer(smiles: str, seed: int, location: str) -> Geometry:
     numbers = np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()])
     conformers = [conformer.GetPositions() for conformer in molecule.GetConformers()]
     positions = min(conformers, key=lambda conformer: float(np.ptp(lay_flat(conformer, numbers)[:, 2])))
-    return Geometry(positions, numbers, _gasteiger_charges(molecule, location))
-
-
-def lay_flat(positions: NDArray[np.float64], numbers: NDArray[np.int64]) -> NDArray[np.float64]:
-    """Rotate (N, 3) positions, without mirroring, so that the heavy atoms' plane is z = 0 and their centre is 0."""
-    weights = np.where(numbers > 1, 1.0, 1e-3)  # hydrogens only settle what the skeleton leaves open
-    centred = positions - np.average(positions, axis=0, weights=weights)
-    axes = np.linalg.eigh((centred.T * weights) @ centred)[1][:, ::-1]
-    return centred @ (axes * [1, 1, np.linalg.det(axes)])
+    return Geometry(positions, numbers, _gasteiger_charges(molecule, location), bonds_by_distance(positions, numbers))

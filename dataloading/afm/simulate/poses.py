@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
-from unraster.dataloading.afm.simulate.molecules import Geometry, lay_flat
+from unraster.dataloading.afm.simulate.geometry import Geometry, lay_flat
 from unraster.graphs.kdtree import KDTree
 
 _COPY_PROBABILITIES = (0.65, 0.15, 0.1, 0.1)  # that a scene has one copy of its molecule, two, and so on

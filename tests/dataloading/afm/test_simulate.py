@@ -11,7 +11,8 @@ from PIL import Image
 from running import checkpoint, start, train_flags
 from scipy.spatial.distance import pdist
 
-from unraster.dataloading.afm.simulate.molecules import lay_flat, read_molecules
+from unraster.dataloading.afm.simulate.geometry import lay_flat
+from unraster.dataloading.afm.simulate.molecules import read_molecules
 from unraster.errors import InputError
 
 WATER = "3\nwater\nO 0 0 0 -0.4\nH 0.96 0 0 0.2\nH -0.24 0.93 0 0.2\n"

@@ -1,0 +1,38 @@
+"""The atoms of a molecule or a scene, and their bonds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unraster.configs.afm.elements import BOND_FACTOR, BOND_RADII, METAL_BOND_RADIUS, SYMBOLS
+from unraster.graphs.kdtree import KDTree
+
+_BOND_RADII = np.array([BOND_RADII.get(symbol, METAL_BOND_RADIUS) for symbol in SYMBOLS])
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """The atoms of a molecule, or of a scene of several."""
+
+    positions: NDArray[np.float64]  # (N, 3) angstrom
+    numbers: NDArray[np.int64]  # (N,) atomic numbers
+    charges: NDArray[np.float64]  # (N,) partial charges, in e
+    bonds: NDArray[np.int64]  # (E, 2) indices of atoms, each pair once
+    lattice: NDArray[np.float64] | None = None  # (1 or 2, 3) vectors by which a ribbon, a sheet or a slab repeats
+
+
+def bonds_by_distance(positions: NDArray[np.float64], numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return the (E, 2) pairs of atoms that are nearer than 1.2 times the sum of their covalent radii, sorted."""
+    reach = BOND_FACTOR * _BOND_RADII[numbers]
+    pairs = KDTree(positions).query_pairs(2 * reach.max(), output_type="ndarray")
+    lengths = np.linalg.norm(positions[pairs[:, 0]] - positions[pairs[:, 1]], axis=1)
+    return np.unique(pairs[lengths < reach[pairs].sum(1)], axis=0)
+
+
+def lay_flat(positions: NDArray[np.float64], numbers: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Rotate (N, 3) positions, without mirroring, so that the heavy atoms' plane is z = 0 and their centre is 0."""
+    weights = np.where(numbers > 1, 1.0, 1e-3)  # hydrogens only settle what the skeleton leaves open
+    centred = positions - np.average(positions, axis=0, weights=weights)
+    axes = np.linalg.eigh((centred.T * weights) @ centred)[1][:, ::-1]
+    return centred @ (axes * [1, 1, np.linalg.det(axes)])
