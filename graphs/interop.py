@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from unraster.errors import InputError, require_extra
+from unraster.errors import InputError
 from unraster.graphs.coordinates.affine import PIXEL
 from unraster.graphs.formats import FormatError, molecules, node_link, writable_suffixes
 from unraster.graphs.graph import Graph
@@ -30,7 +30,6 @@ class PublicGraph(Graph):
 
     def to_ase(self) -> Any:
         """Return ASE `Atoms`, with the atoms' scores as the array `score` and the bonds in `info`."""
-        require_extra("molecules", "ase")
         from ase import Atoms
 
         self._to_molfile()  # refuses a graph that is no molecule
@@ -41,7 +40,6 @@ class PublicGraph(Graph):
 
     def to_rdkit(self) -> Any:
         """Return an RDKit molecule with a conformer, bonds without an order, and a `score` property on each atom."""
-        require_extra("molecules", "rdkit")
         from rdkit import Chem
 
         supplier = Chem.SDMolSupplier()
