@@ -112,6 +112,11 @@ def _find_partial_files(folder: Path) -> dict[str, list[Path]]:
     return by_name
 
 
+def cache_folder() -> Path:
+    """Return the folder of unraster's caches, which may not exist yet, and may not be writable."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "unraster")
+
+
 def sync_folder(path: Path) -> None:
     """Force a folder's entries to the disk, so that a rename outlasts a loss of power."""
     if os.name == "posix":

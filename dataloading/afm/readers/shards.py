@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 import re
 import tarfile
 import zipfile
@@ -19,7 +18,7 @@ from unraster.dataloading.afm.readers.base import FORMATS, ReadOptions, Source, 
 from unraster.dataloading.afm.readers.pictures import read_slice
 from unraster.dataloading.afm.xyz import XyzColumns, split_frames
 from unraster.errors import Exit, InputError, format_list
-from unraster.runtime.files import atomic_write
+from unraster.runtime.files import atomic_write, cache_folder
 
 _MEMBER = re.compile(r"(?P<sample>.*?[^./]+)\.(?:(?P<slice>\d+)(?:\.(?P<tip>\d+))?\.png|xyz)", re.IGNORECASE)
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
@@ -111,7 +110,7 @@ def _load_index(path: Path, tip: int) -> _Index:
     """The index is kept in the user's cache, as the data's own folder is often shared or read-only."""
     status = path.stat()
     key = hashlib.sha256(repr((path.resolve(), status.st_size, status.st_mtime_ns, tip)).encode()).hexdigest()[:32]
-    cached = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "unraster", "shards-1", f"{key}.npz")
+    cached = cache_folder() / "shards-1" / f"{key}.npz"
     with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), np.load(cached) as file:
         return _Index(**file)
     index = _build_index(path, tip)

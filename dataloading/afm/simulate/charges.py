@@ -6,6 +6,7 @@ from rdkit import Chem
 from rdkit.Chem import rdPartialCharges
 
 from unraster.configs.afm.elements import SYMBOLS
+from unraster.dataloading.afm.simulate.topology import atomic_numbers, bonded_pairs, list_atoms
 
 _SP, _SP2, _SP3 = Chem.HybridizationType.SP, Chem.HybridizationType.SP2, Chem.HybridizationType.SP3
 # The non-metals that RDKit has parameters for, with their hybridisation for 1, 2, 3 and more neighbours.
@@ -61,16 +62,6 @@ def charges_from_bonds(numbers: NDArray[np.int64], bonds: NDArray[np.int64]) -> 
     return np.where(np.isfinite(charges), charges, 0.0)
 
 
-def atomic_numbers(molecule: Chem.Mol) -> NDArray[np.int64]:
-    """Return the (N,) atomic numbers of an RDKit molecule."""
-    return np.array([atom.GetAtomicNum() for atom in molecule.GetAtoms()], np.int64)
-
-
-def bonded_pairs(molecule: Chem.Mol) -> NDArray[np.int64]:
-    """Return the (E, 2) bonds of an RDKit molecule, sorted, with the smaller index first."""
-    return np.argwhere(np.triu(Chem.GetAdjacencyMatrix(molecule, force=True)))
-
-
 def _run_gasteiger(molecule: Chem.Mol) -> NDArray[np.float64]:
     rdPartialCharges.ComputeGasteigerCharges(molecule)
-    return np.array([atom.GetDoubleProp("_GasteigerCharge") for atom in molecule.GetAtoms()], np.float64)
+    return np.array([atom.GetDoubleProp("_GasteigerCharge") for atom in list_atoms(molecule)], np.float64)

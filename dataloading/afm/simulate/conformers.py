@@ -9,25 +9,38 @@ from contextlib import suppress
 import numpy as np
 from rdkit import Chem, rdBase
 from rdkit.Chem import rdDepictor, rdDistGeom, rdMolTransforms
+from scipy.spatial.distance import cdist
 
-from unraster.dataloading.afm.simulate.charges import atomic_numbers, bonded_pairs, charges_from_molecule
-from unraster.dataloading.afm.simulate.force_field import METALS, Positions, estimate_bond_length
+from unraster.dataloading.afm.simulate.charges import charges_from_molecule
+from unraster.dataloading.afm.simulate.force_field import Positions
 from unraster.dataloading.afm.simulate.geometry import Geometry, lay_flat
 from unraster.dataloading.afm.simulate.rotamers import Rotamers, Shape, is_new
+from unraster.dataloading.afm.simulate.topology import (
+    COVALENT_RADII,
+    METALS,
+    atomic_numbers,
+    bonded_pairs,
+    estimate_bond_length,
+    find_matches,
+    has_curved_rings,
+    list_atoms,
+)
 from unraster.errors import InputError
 
 METHOD_VERSION = 1  # raise it when the shapes or the charges change, as cached ones are kept under it
 
 _RING_BOND = 1.4  # angstrom
-_FLAT_STEPS = 20  # of minimisation; a regular drawing is within 0.02 angstrom of its bond lengths by then
+_FLAT_STEPS = 25  # of minimisation, after which the bonds of a drawing are within about 0.01 angstrom of their lengths
 _FULL_STEPS = 400
 _EMBEDDINGS = 3
 _ENERGY_WINDOW = 8.0  # kcal/mol above the best shape
-_MAX_FLAT_CURVATURE = 30.0  # degrees; pyracylene has 24 and is flat, corannulene has 60
 _BOND_TOLERANCE = 0.25  # a share of the length; beyond it the minimisation has failed
+_LEAST_UNBONDED = 1.1  # times the sum of two covalent radii
 
-_BRANCH = Chem.MolFromSmarts("[$([^3;!$(*(~[#1])~[#1])](~[!#1])(~[!#1])~[!#1]),$([#14,#15,#16;D4]),D{5-}]")
-_PUCKERED_RING = Chem.MolFromSmarts("[^3]@[^3]")
+_BRANCH = Chem.MolFromSmarts("[$([^3](~[!#1])(~[!#1])~[!#1]),D{5-}]")  # an atom whose neighbours cannot lie flat
+_SATURATED_RING = Chem.MolFromSmarts("[^3]@[^3]")
+_LARGE_RING = Chem.MolFromSmarts("[k{8-}]")
+_STEREO_MARKS = frozenset("@/\\")
 _LARGE_SATURATED_RING = Chem.MolFromSmarts("[^3;r{6-}]@[^3;r{6-}]")
 _ACYCLIC_BOND = Chem.MolFromSmarts("*!@*")
 
@@ -40,20 +53,25 @@ def build_conformers(smiles: str, seed: int = 0, most: int = 1) -> list[Geometry
     """
     with rdBase.BlockLogs():
         parsed = Chem.MolFromSmiles(smiles)
-        if parsed is None or not parsed.GetNumAtoms() or ("." in smiles and len(Chem.GetMolFrags(parsed)) > 1):
+        if parsed is None or not parsed.GetNumAtoms() or len(Chem.GetMolFrags(parsed)) > 1:
             raise InputError(f"{smiles!r} is not the SMILES of one molecule. Mend it, or remove it.")
         molecule = Chem.AddHs(parsed)
         shapes = _find_shapes(_prepare_metals(parsed), seed, most)
         if not shapes:
-            raise InputError(f"no geometry can be built for {smiles}. Remove it, or give it as XYZ.")
+            raise InputError(format_failure(smiles))
         numbers, charges, bonds = atomic_numbers(molecule), charges_from_molecule(molecule), bonded_pairs(molecule)
     return [Geometry(lay_flat(positions, numbers), numbers, charges, bonds) for positions in shapes]
+
+
+def format_failure(smiles: str) -> str:
+    """Return the message for a SMILES that has no shape, to follow its location."""
+    return f"no geometry can be built for {smiles}. Remove it, or give it as XYZ."
 
 
 def _prepare_metals(parsed: Chem.Mol) -> Chem.Mol:
     """Return a copy whose dative bonds close rings as other bonds do, and whose metals are linear or planar."""
     skeleton = Chem.Mol(parsed)
-    metals = [atom for atom in skeleton.GetAtoms() if atom.GetAtomicNum() in METALS]
+    metals = [atom for atom in list_atoms(skeleton) if atom.GetAtomicNum() in METALS]
     if metals:
         skeleton.ClearComputedProps()
         Chem.GetSymmSSSR(skeleton, includeDativeBonds=True)
@@ -70,21 +88,21 @@ def _find_shapes(skeleton: Chem.Mol, seed: int, most: int) -> list[Positions]:
         return [np.zeros((1, 3))]
     rotamers = Rotamers(molecule)
     starts: list[Shape] = []
-    is_flat = False
     if not molecule.HasSubstructMatch(_BRANCH):
-        starts.append(rotamers.arrange(_draw(skeleton)))
-        is_flat = not _may_buckle(molecule) and not rotamers.overlap(starts[0].positions)
-    if is_flat:
-        is_twisted = np.abs(starts[0].positions[atomic_numbers(molecule) > 1, 2]).max(initial=0) > 0.5
-        steps = _FULL_STEPS if is_twisted or most > 1 else _FLAT_STEPS
-        if shapes := _relax_best(molecule, rotamers, starts, most, steps):
-            return shapes
-    starts += [rotamers.arrange(positions) for positions in _embed(molecule, seed, _EMBEDDINGS + most - 1)]
+        drawing = rotamers.arrange(_draw(skeleton))
+        starts.append(drawing)
+        may_buckle = has_curved_rings(molecule) or any(map(molecule.HasSubstructMatch, (_SATURATED_RING, _LARGE_RING)))
+        if not may_buckle and not rotamers.overlap(drawing.positions):
+            steps = _FLAT_STEPS if most == 1 and rotamers.is_in_plane(drawing.positions) else _FULL_STEPS
+            if shapes := _relax_best(molecule, rotamers, starts, most, steps):
+                return shapes
+    random = np.random.default_rng(seed % 2**63)
+    for positions in _embed(molecule, seed, _EMBEDDINGS + most - 1):
+        starts.append(rotamers.arrange(random.normal(positions, 0.05)))  # without noise, a bowl would stay flat
     if shapes := _relax_best(molecule, rotamers, starts, most, _FULL_STEPS):
         return shapes
     # Distance geometry fails on some cages and complexes, which a crumpled drawing can still relax into.
-    noise = np.random.default_rng(seed % 2**32).normal(0, 0.5, (_EMBEDDINGS, molecule.GetNumAtoms(), 3))
-    crumpled = [Shape(positions, frozenset()) for positions in _draw(skeleton) + noise]
+    crumpled = [Shape(random.normal(_draw(skeleton), 0.5), frozenset()) for _ in range(3 * _EMBEDDINGS)]
     return _relax_best(molecule, rotamers, crumpled, most, _FULL_STEPS)
 
 
@@ -118,27 +136,15 @@ def _relax_best(molecule: Chem.Mol, rotamers: Rotamers, starts: list[Shape], mos
 def _draw(skeleton: Chem.Mol) -> Positions:
     """Return RDKit's drawing of the heavy atoms in z = 0, with hydrogens added in 3D."""
     drawn = Chem.Mol(skeleton)
-    rdDepictor.Compute2DCoords(drawn, forceRDKit=True, useRingTemplates=True)
+    use_templates = drawn.HasSubstructMatch(_LARGE_RING)  # they take 0.1 s to load, and matter only to macrocycles
+    rdDepictor.Compute2DCoords(drawn, forceRDKit=True, useRingTemplates=use_templates)
     conformer = drawn.GetConformer()
     conformer.SetPositions(conformer.GetPositions() * _RING_BOND / 1.5)  # RDKit draws every bond 1.5 long
     conformer.Set3D(True)
-    for first, second in drawn.GetSubstructMatches(_ACYCLIC_BOND, maxMatches=10**6):
+    for first, second in find_matches(drawn, _ACYCLIC_BOND):
         length = estimate_bond_length(drawn.GetBondBetweenAtoms(first, second))
         rdMolTransforms.SetBondLength(conformer, first, second, length)
     return np.array(Chem.AddHs(drawn, addCoords=True).GetConformer().GetPositions())
-
-
-def _may_buckle(molecule: Chem.Mol) -> bool:
-    """Return whether a ring is saturated or large, or fused rings curve as in a bowl or a saddle."""
-    rings = molecule.GetRingInfo().AtomRings()
-    if molecule.HasSubstructMatch(_PUCKERED_RING) or any(len(ring) > 7 for ring in rings):
-        return True
-    angles: dict[int, list[float]] = {}  # that regular polygons have at each atom
-    for ring in rings:
-        for atom in ring:
-            angles.setdefault(atom, []).append(180 - 360 / len(ring))
-    curvature = sum(360 - sum(corners) for corners in angles.values() if len(corners) == 3)
-    return abs(curvature) > _MAX_FLAT_CURVATURE
 
 
 def _embed(molecule: Chem.Mol, seed: int, conformers: int) -> list[Positions]:
@@ -158,14 +164,16 @@ def _embed(molecule: Chem.Mol, seed: int, conformers: int) -> list[Positions]:
 
 
 def _is_sound(molecule: Chem.Mol, positions: Positions) -> bool:
-    """Return whether a shape has plausible bond lengths, and the stereochemistry of the molecule."""
-    table = Chem.GetPeriodicTable()
-    radii = np.array([table.GetRcovalent(number) for number in atomic_numbers(molecule).tolist()])
-    bonds = bonded_pairs(molecule)
-    lengths = np.linalg.norm(positions[bonds[:, 0]] - positions[bonds[:, 1]], axis=1)
-    if not (np.abs(lengths / radii[bonds].sum(1) - 1) < _BOND_TOLERANCE).all():
+    """Return whether a shape has plausible bond lengths, no bonds besides, and the stereochemistry of the molecule."""
+    radii = COVALENT_RADII[atomic_numbers(molecule)]
+    stretch = cdist(positions, positions) / (radii[:, None] + radii)
+    hops = Chem.GetDistanceMatrix(molecule)
+    if not (np.abs(stretch[hops == 1] - 1) < _BOND_TOLERANCE).all():
         return False
-    if not any(mark in Chem.MolToSmiles(molecule, canonical=False) for mark in "@/\\"):
+    is_metal = np.isin(atomic_numbers(molecule), list(METALS))  # whose radii overstate their reach
+    if (stretch[(hops > 1) & ~is_metal & ~is_metal[:, None]] < _LEAST_UNBONDED).any():
+        return False
+    if _STEREO_MARKS.isdisjoint(Chem.MolToSmiles(molecule, canonical=False)):
         return True
     placed = Chem.Mol(molecule)
     conformer = Chem.Conformer(len(positions))
@@ -173,8 +181,5 @@ def _is_sound(molecule: Chem.Mol, positions: Positions) -> bool:
     placed.RemoveAllConformers()
     placed.AddConformer(conformer)
     Chem.AssignStereochemistryFrom3D(placed)
-    return bool(
-        Chem.RemoveHs(placed, sanitize=False).HasSubstructMatch(
-            Chem.RemoveHs(molecule, sanitize=False), useChirality=True
-        )
-    )
+    found, wanted = (Chem.RemoveHs(each, sanitize=False) for each in (placed, molecule))
+    return bool(found.HasSubstructMatch(wanted, useChirality=True))

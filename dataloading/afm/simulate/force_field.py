@@ -1,4 +1,4 @@
-"""RDKit's force fields for any molecule: MMFF94s where it has parameters, else UFF with restraints round the metals."""
+"""RDKit's force fields for any molecule: MMFF94s where it serves, else UFF with restraints round the metals."""
 
 from collections.abc import Iterable
 from itertools import combinations
@@ -9,29 +9,25 @@ from numpy.typing import NDArray
 from rdkit import Chem
 from rdkit.Chem import rdForceFieldHelpers, rdMolTransforms
 
-from unraster.configs.afm.elements import SYMBOLS
+from unraster.dataloading.afm.simulate.topology import (
+    METALS,
+    estimate_bond_length,
+    find_matches,
+    has_curved_rings,
+    list_atoms,
+)
 
 type Positions = NDArray[np.float64]  # (N, 3) angstrom
 type Dihedral = tuple[int, int, int, int]  # indices of atoms
 
-_NON_METALS = "H He B C N O F Ne Si P S Cl Ar Ge As Se Br Kr Sb Te I Xe At Rn"
-METALS = frozenset(number for number, symbol in enumerate(SYMBOLS) if number and symbol not in _NON_METALS.split())
-
 _PAIR_CUTOFF = 8.0  # angstrom, for van der Waals and electrostatic terms
 _FORCE_TOLERANCE = 1e-2
-_BOND_STIFFNESS = 300.0  # kcal/mol/angstrom^2
+_AROMATIC_CARBONS = Chem.MolFromSmarts("c:c")
+_LONGEST_AROMATIC_BOND = 1.44  # angstrom
+_BOND_STIFFNESS = 500.0  # kcal/mol/angstrom^2
 _ANGLE_STIFFNESS = 0.05  # kcal/mol/degree^2, also for dihedrals
 _LEAST_ANGLE_AT_METAL = {2: 178.0, 3: 118.0}  # by the number of ligands: linear and trigonal; else square
 _ANGLE_AT_LIGAND = {Chem.HybridizationType.SP: (175.0, 180.0), Chem.HybridizationType.SP2: (118.0, 128.0)}
-
-
-def estimate_bond_length(bond: Chem.Bond) -> float:
-    """Return a bond's length in angstrom, from the covalent radii and Pauling's rule for its order."""
-    table = Chem.GetPeriodicTable()
-    radii = table.GetRcovalent(bond.GetBeginAtom().GetAtomicNum()) + table.GetRcovalent(
-        bond.GetEndAtom().GetAtomicNum()
-    )
-    return float(radii - 0.65 * np.log10(max(bond.GetBondTypeAsDouble(), 1.0)))
 
 
 class ForceField:
@@ -40,8 +36,10 @@ class ForceField:
     def __init__(self, molecule: Chem.Mol) -> None:
         self._molecule = molecule
         self._typed = Chem.Mol(molecule)  # a copy, as MMFF changes which rings count as aromatic
-        metals = [atom for atom in self._typed.GetAtoms() if atom.GetAtomicNum() in METALS]
-        self._mmff = None if metals else rdForceFieldHelpers.MMFFGetMoleculeProperties(self._typed, "MMFF94s")
+        has_metal = any(atom.GetAtomicNum() in METALS for atom in list_atoms(molecule))
+        self._mmff = None
+        if not has_metal and not has_curved_rings(molecule):  # MMFF makes corannulene flat
+            self._mmff = rdForceFieldHelpers.MMFFGetMoleculeProperties(self._typed, "MMFF94s")
         if self._mmff is None:
             self._typed = Chem.Mol(molecule)
             for atom in self._typed.GetAtoms():
@@ -72,6 +70,11 @@ class ForceField:
         self._typed.GetConformer().SetPositions(np.ascontiguousarray(positions))
         if self._mmff is not None:
             field = rdForceFieldHelpers.MMFFGetMoleculeForceField(self._typed, self._mmff, nonBondedThresh=cutoff)
+            # MMFF takes some aromatic bonds for single ones, which gives a porphyrin bonds of 1.57 angstrom.
+            for pair in find_matches(self._molecule, _AROMATIC_CARBONS):
+                stretch = self._mmff.GetMMFFBondStretchParams(self._typed, *pair)  # type, stiffness and length
+                if stretch is None or stretch[2] > _LONGEST_AROMATIC_BOND:
+                    field.MMFFAddDistanceConstraint(*pair, False, 0.0, _LONGEST_AROMATIC_BOND, 3 * _BOND_STIFFNESS)
         else:
             field = rdForceFieldHelpers.UFFGetMoleculeForceField(self._typed)
             for atom in self._molecule.GetAtoms():
@@ -88,20 +91,21 @@ class ForceField:
     def _restrain_surroundings(self, field: Any, atom: Chem.Atom) -> None:
         """UFF leaves out every term of an atom that it does not know, so restraints stand in for them."""
         centre = atom.GetIdx()
+        ligands = [neighbour.GetIdx() for neighbour in atom.GetNeighbors()]
         for bond in atom.GetBonds():
             ligand, length = bond.GetOtherAtom(atom), estimate_bond_length(bond)
             field.UFFAddDistanceConstraint(centre, ligand.GetIdx(), False, length, length, _BOND_STIFFNESS)
             if ligand.GetAtomicNum() in METALS:
                 continue
-            for other in ligand.GetNeighbors():
-                if other.GetIdx() != centre:
-                    low, high = _ANGLE_AT_LIGAND.get(ligand.GetHybridization(), (105.0, 125.0))
-                    self._restrain_angle(field, (centre, ligand.GetIdx(), other.GetIdx()), low, high)
-        least = _LEAST_ANGLE_AT_METAL.get(atom.GetDegree(), 88.0)
-        for first, second in combinations(atom.GetNeighbors(), 2):
-            self._restrain_angle(field, (first.GetIdx(), centre, second.GetIdx()), least, 180.0)
-
-    def _restrain_angle(self, field: Any, atoms: tuple[int, int, int], low: float, high: float) -> None:
-        """An angle inside a small ring is left to the ring."""
-        if not any(len(ring) < 6 and set(atoms) <= set(ring) for ring in self._molecule.GetRingInfo().AtomRings()):
-            field.UFFAddAngleConstraint(*atoms, False, low, high, _ANGLE_STIFFNESS)
+            low, high = _ANGLE_AT_LIGAND.get(ligand.GetHybridization(), (105.0, 125.0))
+            for other in (neighbour.GetIdx() for neighbour in ligand.GetNeighbors()):
+                if other != centre and other not in ligands:
+                    field.UFFAddAngleConstraint(centre, ligand.GetIdx(), other, False, low, high, _ANGLE_STIFFNESS)
+        without_centre = Chem.RWMol(self._molecule)
+        for index in ligands:
+            without_centre.RemoveBond(centre, index)
+        hops = Chem.GetDistanceMatrix(without_centre, force=True)
+        least = _LEAST_ANGLE_AT_METAL.get(len(ligands), 88.0)
+        for first, second in combinations(ligands, 2):
+            if hops[first, second] > 3:  # else their own ring sets the angle, as in bipyridine or ferrocene
+                field.UFFAddAngleConstraint(first, centre, second, False, least, 180.0, _ANGLE_STIFFNESS)

@@ -14,10 +14,11 @@ from rdkit import Chem, rdBase
 
 from unraster.configs.afm.elements import SYMBOLS
 from unraster.dataloading.afm.readers.base import ATOMIC_NUMBER, CHARGE
-from unraster.dataloading.afm.simulate.charges import atomic_numbers, bonded_pairs, charges_from_molecule
+from unraster.dataloading.afm.simulate.charges import charges_from_molecule
 from unraster.dataloading.afm.simulate.conformers import build_conformers
 from unraster.dataloading.afm.simulate.geometry import Geometry
 from unraster.dataloading.afm.simulate.structures import complete_geometry
+from unraster.dataloading.afm.simulate.topology import atomic_numbers, bonded_pairs
 from unraster.dataloading.afm.xyz import XyzColumns, XyzFrame, split_frames, split_line
 from unraster.errors import InputError, raise_faults
 from unraster.runtime.spreadsheets import normalise_column_name

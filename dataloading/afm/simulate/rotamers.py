@@ -1,6 +1,7 @@
 """Turning the parts of a molecule about its rotatable bonds, so that it lies as flat as it can without clashes."""
 
 import heapq
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -10,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from rdkit import Chem
 from rdkit.Chem import rdMolTransforms
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import cdist
 
-from unraster.dataloading.afm.simulate.charges import atomic_numbers
 from unraster.dataloading.afm.simulate.force_field import Dihedral, ForceField, Positions
 from unraster.dataloading.afm.simulate.geometry import lay_flat
+from unraster.dataloading.afm.simulate.topology import atomic_numbers, find_matches
 
 # What a surface gains, in kcal/mol, when a skeleton gets 1 angstrom thinner. It flattens indane, but not corannulene.
 _SURFACE_PULL = 3.0
@@ -23,6 +24,8 @@ _CLASH_SHARE = 0.66
 _TWISTS = (60.0, -60.0, 90.0, 120.0, -120.0)  # degrees, for a bond that cannot lie flat
 _SAME_WITHIN = 0.4  # angstrom, in every distance between the heavy atoms of two shapes
 _SP, _SP2 = Chem.HybridizationType.SP, Chem.HybridizationType.SP2
+_INNER_BOND = Chem.MolFromSmarts("[!D1]!@[!D1]")
+_YIELDING_HYDROGEN = Chem.MolFromSmarts("[#1;$(*~[X4]),$(*~[!#6;!R])]")  # it can turn away, or makes a hydrogen bond
 _OPEN_STEREO = (Chem.BondStereo.STEREONONE, Chem.BondStereo.STEREOANY)
 
 
@@ -57,8 +60,8 @@ class Rotamers:
     def arrange(self, positions: Positions) -> Shape:
         """Turn each rotor to its best flat angle, and then twist those that cause a clash."""
         for rotor in self._rotors:
-            if all(abs(turn) > 1 for turn in self._flat_turns(positions, rotor)):
-                positions = _turn(positions, rotor, min(self._flat_turns(positions, rotor), key=abs))
+            if abs(nearest := min(self._flat_turns(positions, rotor), key=abs)) > 0.01:
+                positions = _turn(positions, rotor, nearest)
         has_choice = [rotor for rotor in self._rotors if len(rotor.dihedrals) > 1 or rotor.may_be_syn]
         best = self._rank(positions) if has_choice else (0.0, 0.0)
         for _ in range(3):  # one turn can make room for another
@@ -98,19 +101,25 @@ class Rotamers:
 
     def cost(self, positions: Positions) -> float:
         """Return the energy of a shape on a surface, in kcal/mol, which rises with its thickness."""
-        heights = lay_flat(positions, self._numbers)[self._numbers > 1, 2]
-        return self._force_field.energy(positions) + _SURFACE_PULL * float(np.ptp(heights) if len(heights) else 0)
+        energy = self._force_field.energy(positions)
+        if energy == np.inf or self.is_in_plane(positions):
+            return energy
+        return energy + _SURFACE_PULL * float(np.ptp(lay_flat(positions, self._numbers)[self._numbers > 1, 2]))
+
+    def is_in_plane(self, positions: Positions) -> bool:
+        """Return whether all heavy atoms are at z = 0, as in a drawing."""
+        return bool(np.abs(positions[self._numbers > 1, 2]).max(initial=0) < 0.01)
 
     def overlap(self, positions: Positions) -> float:
         """Return by how many angstrom, in all, atoms are nearer than relaxing could mend."""
-        return round(float(np.maximum(self._clash_distances - pdist(positions), 0).sum()), 2)
+        return round(float(np.maximum(self._clash_distances - cdist(positions, positions), 0).sum()) / 2, 2)
 
     def fingerprint(self, positions: Positions) -> NDArray[np.float64]:
         """Return the distances between heavy atoms in an order that mirror images and symmetry copies share."""
         heavy = self._numbers > 1
         kinds = (8 * self._numbers + (self._hops[:, ~heavy] == 1).sum(1))[heavy]  # the element and its hydrogens
         first, second = np.triu_indices(len(kinds), 1)
-        distances = pdist(positions[heavy])
+        distances = np.linalg.norm(positions[heavy][first] - positions[heavy][second], axis=1)
         hops = self._hops[np.ix_(heavy, heavy)][first, second]
         return distances[np.lexsort((distances, hops, kinds[first] + kinds[second], kinds[first] * kinds[second]))]
 
@@ -123,7 +132,7 @@ class Rotamers:
         angles = [rdMolTransforms.GetDihedralDeg(self._conformer, *dihedral) for dihedral in rotor.dihedrals]
         if rotor.may_be_syn:
             angles = [angles[0], angles[0] + 180]
-        return [(360 - angle) % 360 - 180 for angle in np.nan_to_num(angles)]
+        return [0.0 if math.isnan(angle) else (360 - angle) % 360 - 180 for angle in angles]  # NaN: three in a line
 
     def _other_flat_angles(self, positions: Positions, rotor: _Rotor) -> Iterator[Positions]:
         turns = [0.0]
@@ -170,7 +179,7 @@ def _turn(positions: Positions, rotor: _Rotor, degrees: float) -> Positions:
 
 
 def _find_rotors(molecule: Chem.Mol, hops: NDArray[np.float64]) -> Iterator[_Rotor]:
-    for start_index, next_index in molecule.GetSubstructMatches(_ACYCLIC_BOND, uniquify=False, maxMatches=10**6):
+    for start_index, next_index in find_matches(molecule, _INNER_BOND, uniquify=False):
         start, end = molecule.GetAtomWithIdx(start_index), molecule.GetAtomWithIdx(next_index)
         if _is_straight(start) or molecule.GetBondBetweenAtoms(start_index, next_index).GetStereo() not in _OPEN_STEREO:
             continue
@@ -189,9 +198,6 @@ def _find_rotors(molecule: Chem.Mol, hops: NDArray[np.float64]) -> Iterator[_Rot
         )
 
 
-_ACYCLIC_BOND = Chem.MolFromSmarts("[!D1]!@[!D1]")
-
-
 def _has_double_bond(molecule: Chem.Mol, first: int, second: int) -> bool:
     return bool(molecule.GetBondBetweenAtoms(first, second).GetBondType() == Chem.BondType.DOUBLE)
 
@@ -206,13 +212,9 @@ def _find_arms(atom: Chem.Atom, on_axis: int) -> list[Chem.Atom]:
     return [other for other in others if other.GetAtomicNum() > 1] or others[:1]
 
 
-_YIELDING_HYDROGEN = Chem.MolFromSmarts("[#1;$(*~[X4]),$(*~[!#6;!R])]")  # it can turn away, or makes a hydrogen bond
-
-
 def _find_clash_distances(molecule: Chem.Mol, hops: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return the distance below which each pair of atoms clashes, in the order of `pdist`."""
+    """Return the (N, N) distances below which two atoms clash. They are 0 for atoms within three bonds."""
     table = Chem.GetPeriodicTable()
     radii = np.array([table.GetRvdw(number) for number in atomic_numbers(molecule).tolist()])
-    radii[[index for (index,) in molecule.GetSubstructMatches(_YIELDING_HYDROGEN, maxMatches=10**6)]] = -np.inf
-    distances = np.where(hops > 3, _CLASH_SHARE * (radii[:, None] + radii), 0.0)
-    return distances[np.triu_indices(len(radii), 1)]
+    radii[[index for (index,) in find_matches(molecule, _YIELDING_HYDROGEN)]] = -np.inf
+    return np.where(hops > 3, _CLASH_SHARE * (radii[:, None] + radii), 0.0)
