@@ -28,7 +28,6 @@ SDF_SUFFIXES = (".sdf", ".sd", ".mol")
 XYZ_SUFFIXES = (".xyz", ".extxyz")
 # ASE reads more than these, but under names that other data has too, such as .json, .out and .dat.
 _ASE_SUFFIXES = (".cif", ".pdb", ".traj", ".in", ".xsf", ".vasp", ".poscar", ".cube", ".gen", ".gro", ".cell", ".gjf")
-_ASE_SUFFIXES += (".com", ".pwi", ".pwo", ".xsd", ".car", ".cjson", ".xv")
 _VASP_NAME = re.compile(r"(POSCAR|CONTCAR|OUTCAR|XDATCAR)[^.]*")
 _SMILES_COLUMNS = ("smiles", "canonicalsmiles", "isomericsmiles")
 _NAME_COLUMNS = ("name", "title", "compound", "molecule", "id")

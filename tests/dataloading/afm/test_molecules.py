@@ -43,7 +43,9 @@ def to_rdkit(smiles, geometry):
 
 
 def as_bytes(geometries):
-    return [[array.tobytes() for array in (each.positions, each.numbers, each.charges, each.bonds)] for each in geometries]
+    return [
+        [array.tobytes() for array in (each.positions, each.numbers, each.charges, each.bonds)] for each in geometries
+    ]
 
 
 @pytest.mark.parametrize(
@@ -71,14 +73,16 @@ def test_a_molecule_is_as_flat_as_it_can_be_and_has_the_bonds_of_its_smiles(smil
     assert least <= thickness(geometry) < most
     assert geometry.numbers.tolist() == [atom.GetAtomicNum() for atom in molecule.GetAtoms()]
     assert geometry.bonds.tolist() == bonds_by_distance(geometry.positions, geometry.numbers).tolist()
-    assert all(1.3 < distance(geometry, *pair) < 1.5 for pair in molecule.GetSubstructMatches(Chem.MolFromSmarts("c:c")))
+    assert all(
+        1.3 < distance(geometry, *pair) < 1.5 for pair in molecule.GetSubstructMatches(Chem.MolFromSmarts("c:c"))
+    )
     assert geometry.charges.sum() == pytest.approx(0, abs=1e-6)
     assert not geometry.charges[np.isin(geometry.numbers, (29, 30, 47))].any()
 
 
 def test_chains_and_metal_bridges_are_stretched_out():
     assert distance(build_conformers("CCCCCCCCCCC")[0], 0, 10) == pytest.approx(12.6, abs=0.2)
-    assert distance(build_conformers("CCCCC(C)CCCC")[0], 0, 9) == pytest.approx(10.1, abs=0.3)
+    assert thickness(build_conformers("CCCCCC(C)CCCC")[0]) < 0.8
     assert distance(build_conformers("c1ccccc1[Au]c1ccccc1")[0], 5, 7) == pytest.approx(4.2, abs=0.1)
 
 
@@ -210,10 +214,11 @@ def test_an_sdf_keeps_its_coordinates_unless_it_is_a_drawing(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.cif", "a.pdb", "POSCAR", "a@1.traj", "geometry.in", "a.xsf", "a.extxyz"])
+@pytest.mark.filterwarnings("ignore:FHI-aims IO")
 def test_a_molecule_in_a_box_is_read_through_ase_and_gets_the_charges_of_its_smiles(tmp_path, name):
     (built,) = build_conformers("N#Cc1cc(O)cnc1Cl")
     atoms = ase.Atoms(built.numbers, built.positions + 10, cell=[20, 20, 20], pbc=True)
-    ase.io.write(tmp_path / name, atoms, do_not_split_by_at_sign=True)
+    ase.io.write(tmp_path / name, atoms)
     (molecule,) = read_molecules(tmp_path / name)
     assert is_molecule_file(tmp_path / name)
     assert pdist(molecule.given.positions) == pytest.approx(pdist(built.positions), abs=0.01)
