@@ -27,11 +27,9 @@ from unraster.dataloading.afm.simulate.topology import (
 )
 from unraster.errors import InputError
 
-METHOD_VERSION = 1  # raise it when the shapes or the charges change, as cached ones are kept under it
+METHOD_VERSION = 2  # raise it when the shapes or the charges change, as cached ones are kept under it
 
 _RING_BOND = 1.4  # angstrom
-_FLAT_STEPS = 25  # of minimisation, after which the bonds of a drawing are within about 0.01 angstrom of their lengths
-_FULL_STEPS = 400
 _EMBEDDINGS = 3
 _ENERGY_WINDOW = 8.0  # kcal/mol above the best shape
 _BOND_TOLERANCE = 0.25  # a share of the length; beyond it the minimisation has failed
@@ -93,27 +91,29 @@ def _find_shapes(skeleton: Chem.Mol, seed: int, most: int) -> list[Positions]:
         starts.append(drawing)
         may_buckle = has_curved_rings(molecule) or any(map(molecule.HasSubstructMatch, (_SATURATED_RING, _LARGE_RING)))
         if not may_buckle and not rotamers.overlap(drawing.positions):
-            steps = _FLAT_STEPS if most == 1 and rotamers.is_in_plane(drawing.positions) else _FULL_STEPS
-            if shapes := _relax_best(molecule, rotamers, starts, most, steps):
+            roughly = most == 1 and rotamers.is_in_plane(drawing.positions)  # else energies are compared
+            if shapes := _relax_best(molecule, rotamers, starts, most, roughly):
                 return shapes
     random = np.random.default_rng(seed % 2**63)
     for positions in _embed(molecule, seed, _EMBEDDINGS + most - 1):
         starts.append(rotamers.arrange(random.normal(positions, 0.05)))  # without noise, a bowl would stay flat
-    if shapes := _relax_best(molecule, rotamers, starts, most, _FULL_STEPS):
+    if shapes := _relax_best(molecule, rotamers, starts, most):
         return shapes
     # Distance geometry fails on some cages and complexes, which a crumpled drawing can still relax into.
     crumpled = [Shape(random.normal(_draw(skeleton), 0.5), frozenset()) for _ in range(3 * _EMBEDDINGS)]
-    return _relax_best(molecule, rotamers, crumpled, most, _FULL_STEPS)
+    return _relax_best(molecule, rotamers, crumpled, most)
 
 
-def _relax_best(molecule: Chem.Mol, rotamers: Rotamers, starts: list[Shape], most: int, steps: int) -> list[Positions]:
+def _relax_best(
+    molecule: Chem.Mol, rotamers: Rotamers, starts: list[Shape], most: int, roughly: bool = False
+) -> list[Positions]:
     """Relax the starts, and rotamers of the best one, and return up to `most` that are sound and distinct."""
 
     def relax_all(shapes: list[Shape]) -> list[Shape]:
         relaxed = []
         for shape in shapes:
             with suppress(RuntimeError):  # RDKit's minimiser gives up where atoms coincide
-                relaxed.append(Shape(rotamers.relax(shape, steps), shape.flat_rotors))
+                relaxed.append(Shape(rotamers.relax(shape, roughly), shape.flat_rotors))
         return [shape for shape in relaxed if _is_sound(molecule, shape.positions)]
 
     shapes = relax_all(starts)

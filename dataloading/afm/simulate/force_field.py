@@ -22,6 +22,9 @@ type Dihedral = tuple[int, int, int, int]  # indices of atoms
 
 _PAIR_CUTOFF = 8.0  # angstrom, for van der Waals and electrostatic terms
 _FORCE_TOLERANCE = 1e-2
+_MAX_STEPS = 400
+_ROUGH_STEPS = 25
+_ROUGH_FORCE = 8.0  # kcal/mol/angstrom, as from a bond that is 0.01 angstrom off its length
 _AROMATIC_CARBONS = Chem.MolFromSmarts("c:c")
 _LONGEST_AROMATIC_BOND = 1.44  # angstrom
 _BOND_STIFFNESS = 500.0  # kcal/mol/angstrom^2
@@ -56,14 +59,20 @@ class ForceField:
         energy = self._unrestrained.CalcEnergy(positions.ravel().tolist())
         return float(energy) if np.isfinite(energy) else np.inf
 
-    def relax(self, positions: Positions, held: Iterable[Dihedral], steps: int) -> Positions:
-        """Return the shape after at most `steps` of minimisation, in which the dihedrals `held` keep their angles."""
+    def relax(self, positions: Positions, held: Iterable[Dihedral], roughly: bool) -> Positions:
+        """Return the shape after a minimisation in which the dihedrals `held` keep their angles.
+
+        `roughly` stops once the bond lengths are right, which is enough for a shape that stays in one plane.
+        """
         field = self._build(positions, _PAIR_CUTOFF)
         conformer = self._typed.GetConformer()
         for dihedral in held:
             angle = rdMolTransforms.GetDihedralDeg(conformer, *dihedral)
             field.UFFAddTorsionConstraint(*dihedral, False, angle, angle, _ANGLE_STIFFNESS)
-        field.Minimize(steps, _FORCE_TOLERANCE)
+        if roughly:
+            field.Minimize(_ROUGH_STEPS, _FORCE_TOLERANCE)
+        if not roughly or np.abs(field.CalcGrad()).max() > _ROUGH_FORCE:
+            field.Minimize(_MAX_STEPS, _FORCE_TOLERANCE)
         return np.array(conformer.GetPositions())
 
     def _build(self, positions: Positions, cutoff: float) -> Any:

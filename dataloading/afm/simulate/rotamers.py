@@ -94,10 +94,10 @@ class Rotamers:
                             heapq.heappush(queue, (self.cost(turned), next(order), turned))
         return found
 
-    def relax(self, shape: Shape, steps: int) -> Positions:
-        """Return the positions after at most `steps` of minimisation, in which the flat rotors stay flat."""
+    def relax(self, shape: Shape, roughly: bool) -> Positions:
+        """Return the positions after `ForceField.relax`, in which the flat rotors stay flat."""
         held = [self._rotors[index].dihedrals[0] for index in sorted(shape.flat_rotors)]
-        return self._force_field.relax(shape.positions, held, steps)
+        return self._force_field.relax(shape.positions, held, roughly)
 
     def cost(self, positions: Positions) -> float:
         """Return the energy of a shape on a surface, in kcal/mol, which rises with its thickness."""

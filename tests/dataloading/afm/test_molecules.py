@@ -80,6 +80,10 @@ def test_a_molecule_is_as_flat_as_it_can_be_and_has_the_bonds_of_its_smiles(smil
     assert not geometry.charges[np.isin(geometry.numbers, (29, 30, 47))].any()
 
 
+def test_strained_rings_are_relaxed_to_the_end():
+    assert distance(build_conformers("NC1=NCc2occc21")[0], 2, 3) < 1.56
+
+
 def test_chains_and_metal_bridges_are_stretched_out():
     assert distance(build_conformers("CCCCCCCCCCC")[0], 0, 10) == pytest.approx(12.6, abs=0.2)
     assert thickness(build_conformers("CCCCCC(C)CCCC")[0]) < 0.8
