@@ -53,9 +53,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -e '.[audio,backbones,grasps,maps,volumes]'
+	$(BIN)/pip install -e '.[audio,backbones,grasps,instruments,maps,volumes]'
 	touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -e '.[audio,backbones,export,grasps,mjcf,maps,volumes,vtk,dev]'
+	$(BIN)/pip install -e '.[audio,backbones,export,grasps,instruments,mjcf,maps,volumes,vtk,dev]'
 	touch .venv/installed $@

@@ -58,6 +58,14 @@ class StackFormat(ABC):
         """Whether a file that the user names is of this format."""
         return path.suffix.lower() in self.suffixes
 
+    def select_files(self, files: Sequence[Path]) -> list[Path]:
+        """Return those of a folder's files that are to be read in this format."""
+        return [file for file in files if file.suffix.lower() in self.suffixes]
+
+    def is_one_series(self, files: Sequence[Path]) -> bool:
+        """Whether files of this format make one stack together, and not one each."""
+        return self.one_file_per_height
+
 
 class StackFile(ABC):
     """An opened file of stacks. It can be pickled, and so handed to loader workers."""

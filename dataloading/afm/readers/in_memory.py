@@ -37,6 +37,7 @@ class InMemoryStacks(StackFile):
         self.path = path
         self.samples, self.shape, self.slices = len(values), values.shape[1:3], values.shape[3]
         self.order_is_certain = heights is not None
+        self.first_pixel = (0, 0)  # its place in the scan, of which unfinished lines may have been cut off
         self.reopen: Callable[[], Any] | None = None  # reads the file again; without it, `close` keeps the values
         self._values: NDArray[Any] | None = values
         self._spacing, self._heights, self._atoms = spacing, heights, atoms
@@ -48,7 +49,8 @@ class InMemoryStacks(StackFile):
     def windows(self) -> Frame | None:
         if self._spacing is None:
             return None
-        return Frame(np.zeros((self.samples, 2)), np.full((self.samples, 2), self._spacing, np.float64))
+        spacing = np.full((self.samples, 2), self._spacing, np.float64)
+        return Frame(spacing * self.first_pixel, spacing)
 
     def heights(self) -> NDArray[np.float64] | None:
         return None if self._heights is None else np.tile(self._heights, (self.samples, 1))

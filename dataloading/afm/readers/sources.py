@@ -11,31 +11,32 @@ from unraster.errors import InputError
 
 
 def find_sources(path: Path) -> list[Source]:
-    """Return the file `path`, or the stacks in the folder `path`, without opening any."""
+    """Return the file `path`, or the stacks in the folder `path`, without reading their pixels."""
     if not path.is_dir():
-        is_slice = path.is_file() and _find_format(path).one_file_per_height
-        return [Source(path, (path,)) if is_slice else Source(path)]
+        return [_as_source(path, _find_format(path)) if path.is_file() else Source(path)]
     # A link that leads nowhere is listed too, so that it is reported.
     files = sorted(file for file in path.glob("[!.]*") if not file.is_dir())
-    present = {file.suffix.lower() for file in files}
-    formats = [candidate for candidate in _all_formats() if present.intersection(candidate.suffixes)]
-    if not formats:
-        suffixes = sorted(suffix for candidate in _all_formats() for suffix in candidate.suffixes)
+    formats = _all_formats()
+    best = next((candidate for candidate in formats if candidate.select_files(files)), None)
+    if best is None:
+        suffixes = sorted(suffix for candidate in formats for suffix in candidate.suffixes)
         raise InputError(f"{path} holds no stacks. Their files end in {', '.join(suffixes)}.")
 
-    # At equal priority a series wins, as arrays beside an instrument's scans are exports of them.
-    best = max(formats, key=lambda candidate: (candidate.priority, candidate.one_file_per_height))
     if best.one_file_per_height:
-        return [Source(path, tuple(file for file in files if file.suffix.lower() in best.suffixes))]
-    suffixes = [suffix for candidate in formats if candidate.priority == best.priority for suffix in candidate.suffixes]
-    return [Source(file) for file in files if file.suffix.lower() in suffixes]
+        files = best.select_files(files)
+        return [Source(path, tuple(files))] if best.is_one_series(files) else [_as_source(file, best) for file in files]
+    equals = [candidate for candidate in formats if candidate.priority == best.priority]
+    return [Source(file) for file in sorted({file for candidate in equals for file in candidate.select_files(files)})]
 
 
 def as_one_series(paths: Sequence[Path]) -> Source | None:
     """Return one stack if `paths` are its slices, named one by one as a shell's pattern does. Otherwise None."""
-    if len(paths) < 2 or len({path.suffix.lower() for path in paths}) > 1:
+    if len(paths) < 2:
         return None
-    return Source(paths[0].parent, tuple(paths)) if _find_format(paths[0]).one_file_per_height else None
+    first = _find_format(paths[0])
+    if all(map(first.matches, paths)) and first.is_one_series(paths):
+        return Source(paths[0].parent, tuple(paths))
+    return None
 
 
 def split_into_groups(source: Source) -> list[Source]:
@@ -57,8 +58,14 @@ def open_source(source: Source, options: ReadOptions) -> StackFile:
     return file
 
 
+def _as_source(file: Path, file_format: StackFormat) -> Source:
+    return Source(file, (file,)) if file_format.one_file_per_height else Source(file)
+
+
 def _all_formats() -> list[StackFormat]:
-    return [FORMATS.get(name)() for name in FORMATS.names()]
+    """By falling priority. Among equals a series comes first, as arrays beside an instrument's scans are exports."""
+    formats = [FORMATS.get(name)() for name in FORMATS.names()]
+    return sorted(formats, key=lambda candidate: (-candidate.priority, not candidate.one_file_per_height))
 
 
 def _find_format(path: Path) -> StackFormat:

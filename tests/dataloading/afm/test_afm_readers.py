@@ -12,6 +12,7 @@ import torch
 from afm_results import assert_finds, predict_graphs, read_graphs
 from PIL import Image
 from running import checkpoint, logged, python, run_folder, train_flags
+from scan_files import write_nanonis
 from scipy import ndimage
 from synthetic import SLICES, render, write_stacks
 
@@ -53,23 +54,9 @@ def write_sxm(folder, stack, heights, way="up", direction="both"):
     """The names are in neither the heights' order nor its reverse."""
     folder.mkdir()
     for number, height in enumerate(heights):
-        header = {"NANONIS_VERSION": "2", "SCANIT_TYPE": "FLOAT MSBFIRST", "ACQ_TIME": "1", "SCAN_PIXELS": "72 40"}
-        header |= {
-            "SCAN_TIME": "1 1",
-            "SCAN_RANGE": "9.0E-10 8.0E-10",
-            "SCAN_OFFSET": "0 0",
-            "SCAN_DIR": way,
-            "BIAS": "0",
-        }
-        channels = [("Z", "m"), ("Frequency_Shift", "Hz")]
-        header["DATA_INFO"] = "\tChannel\tName\tUnit\tDirection\n" + "".join(
-            f"\t1\t{name}\t{unit}\t{direction}\n" for name, unit in channels
-        )
-        forward = stack[..., number].T[:: 1 if way == "up" else -1]
-        ways = {"both": [forward, forward[:, ::-1]], "forward": [forward], "backward": [forward[:, ::-1]]}[direction]
-        data = np.array([np.full_like(ways, height * 1e-10 - 3e-9), ways], ">f4")
-        text = "".join(f":{key}:\n{value}\n" for key, value in header.items()) + ":SCANIT_END:\n\n\n"
-        (folder / f"scan{(5 * number + 2) % 13:03}.sxm").write_bytes(text.encode() + b"\x1a\x04" + data.tobytes())
+        image = stack[..., number]
+        channels = {"Z": np.full_like(image, height * 1e-10 - 3e-9), "Frequency_Shift": image}
+        write_nanonis(folder / f"scan{(5 * number + 2) % 13:03}.sxm", channels, direction, SCAN_DIR=way)
     return folder
 
 
@@ -243,12 +230,9 @@ def test_pictures_go_by_their_numbers_or_heights(tmp_path, names):
     assert contrast.argsort().tolist() == list(range(len(names)))
 
 
-def test_a_missing_slice_and_a_picture_of_several_pages_are_refused(tmp_path):
+def test_a_missing_slice_is_refused(tmp_path):
     with pytest.raises(InputError, match="none missing"):
         open_file(write_pictures(tmp_path, ["0.png", "1.png", "3.png"]), 0)
-    Image.new("L", (24, 24)).save(tmp_path / "a.tif", save_all=True, append_images=[Image.new("L", (24, 24))])
-    with pytest.raises(InputError, match="several pages"):
-        open_file(tmp_path / "a.tif", 0)
 
 
 @pytest.mark.parametrize(("step", "flags"), [(0.002, ()), (0.1, ("--order", "far-first"))])
