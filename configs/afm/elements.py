@@ -1,5 +1,11 @@
 """The periodic table, as far as configs and molecules need it."""
 
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator
+
+from unraster.configs.schema import as_list
+
 # The index is the atomic number; 0 pads the rows of a file.
 SYMBOLS = tuple(
     """X H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge As Se Br Kr Rb Sr Y Zr
@@ -21,3 +27,7 @@ def element_symbol(element: str) -> str:
     if element.capitalize() in SYMBOLS[1:]:
         return element.capitalize()
     raise ValueError(f"{element!r} is no element; give a symbol such as Cl, or an atomic number")
+
+
+Element = Annotated[str, AfterValidator(element_symbol)]
+Elements = Annotated[tuple[Element, ...], BeforeValidator(as_list)]

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from unraster.configs.afm.elements import BOND_RADII, element_symbol
+from unraster.configs.afm.elements import BOND_RADII, Element, Elements
 from unraster.configs.afm.original_format import (
     IMPLIED_KEYS,
     RENAMED,
@@ -24,6 +24,7 @@ from unraster.configs.afm.original_format import (
     translate_original_keys,
 )
 from unraster.configs.afm.propose_refine import LossConfig, ProposeRefineConfig
+from unraster.configs.afm.simulation import SimulationConfig
 from unraster.configs.schema import (
     SCHEMAS,
     Config,
@@ -36,8 +37,6 @@ from unraster.configs.schema import (
     as_list,
 )
 
-Element = Annotated[str, AfterValidator(element_symbol)]
-Elements = Annotated[tuple[Element, ...], BeforeValidator(as_list)]
 Group = Annotated[Elements, Field(min_length=1)]
 
 
@@ -149,6 +148,7 @@ class AfmConfig(Config):
     train: AfmTrain
     model: ProposeRefineConfig
     log: AfmLog
+    simulation: SimulationConfig
     augment: AugmentConfig
     loss: LossConfig
     output: AfmOutput

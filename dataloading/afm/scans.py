@@ -11,12 +11,10 @@ from torch import Tensor
 from unraster.dataloading.afm.frame import Frame
 from unraster.dataloading.afm.heights import HeightResampler, HeightSpec
 from unraster.dataloading.afm.image_ops import normalise_slices, resample
-from unraster.dataloading.afm.readers.base import MIN_SIDE, BadPixels, StackFile
+from unraster.dataloading.afm.readers.base import MAX_PIXEL_SIZE, MAX_SIDE, MIN_PIXEL_SIZE, MIN_SIDE, BadPixels, StackFile
 from unraster.errors import InputError
 
-MAX_SIDE = 2048  # pixels
 _DEFAULT_PIXEL_SIZE = 0.125  # angstrom: what the field's simulators write, and their files then leave unsaid
-_MIN_PIXEL_SIZE, _MAX_PIXEL_SIZE = 0.01, 1.0  # angstrom; beyond these, the unit is surely another
 _MAX_ROUNDING = 0.02  # pixels by which a stored window may be off over a whole image
 _MAX_CHECKED_BYTES = 2 << 30  # larger files would keep a run waiting; their pixels are checked as they are read
 _BLOCK_BYTES = 32 << 20
@@ -31,12 +29,12 @@ class Scans:
 
     def __init__(self, file: StackFile, windows: Frame, pixel_size: float | None, height_spec: HeightSpec) -> None:
         sizes = np.abs(windows.spacing)
-        implausible = ((sizes < _MIN_PIXEL_SIZE) | (sizes > _MAX_PIXEL_SIZE)).any(1)
+        implausible = ((sizes < MIN_PIXEL_SIZE) | (sizes > MAX_PIXEL_SIZE)).any(1)
         if implausible.any():
             sample = int(implausible.argmax())
             raise InputError(
                 f"{file.path}: the pixels of sample {sample} measure {sizes[sample].max():g}, not "
-                f"{_MIN_PIXEL_SIZE:g} to {_MAX_PIXEL_SIZE:g} angstrom. Check that its scan window is in angstrom."
+                f"{MIN_PIXEL_SIZE:g} to {MAX_PIXEL_SIZE:g} angstrom. Check that its scan window is in angstrom."
             )
         self.file = file
         self.windows = windows

@@ -17,7 +17,8 @@ FORMATS: Registry[type[StackFormat]] = Registry("format", package="unraster.data
 
 PARTS = ("train", "val", "test")  # of data that has its own split
 CHARGE, ATOMIC_NUMBER = 3, 4  # the columns of an atom's row that follow x, y and z
-MIN_SIDE = 16  # pixels
+MIN_SIDE, MAX_SIDE = 16, 2048  # pixels; the greatest holds at a model's pixel size
+MIN_PIXEL_SIZE, MAX_PIXEL_SIZE = 0.01, 1.0  # angstrom; beyond these, the unit is surely another
 MAX_STACKS = 5_000_000  # in a file
 MAX_VALUES = 2**27  # in a stack
 

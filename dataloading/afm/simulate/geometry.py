@@ -36,3 +36,9 @@ def lay_flat(positions: NDArray[np.float64], numbers: NDArray[np.int64]) -> NDAr
     centred = positions - np.average(positions, axis=0, weights=weights)
     axes = np.linalg.eigh((centred.T * weights) @ centred)[1][:, ::-1]
     return centred @ (axes * [1, 1, np.linalg.det(axes)])
+
+
+def rotate_about_z(positions: NDArray[np.float64], angle: float) -> NDArray[np.float64]:
+    """Turn (..., 3) positions anticlockwise about the z axis, by `angle` in radians."""
+    cos, sin = np.cos(angle), np.sin(angle)
+    return positions @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])

@@ -4,26 +4,34 @@ import hashlib
 import math
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from unraster.dataloading.afm.simulate.microscope import STACKS_PER_SCENE, Microscope, Scan, ScanSettings
 from unraster.dataloading.afm.simulate.molecules import Molecule
-from unraster.dataloading.afm.simulate.poses import MAX_COPIES
+from unraster.dataloading.afm.simulate.random_scans import Scanner
 from unraster.dataloading.io.hdf5 import open_hdf5
-from unraster.errors import InputError
+from unraster.errors import InputError, raise_faults
+from unraster.runtime.cpu_threads import usable_cores
 from unraster.runtime.files import atomic_write, require_new
+from unraster.runtime.processes import map_on_cores
 
-BLOCK = 16  # samples that are saved together, which is the most that a kill can lose
+_BLOCK_PIXELS = 64 * 64 * 64  # of the slices that are saved together, which is the most that a kill can lose on a core
+_MIN_BLOCKS_FOR_PROCESSES = 12  # fewer are done before a process has started
 _IDENTITY_KEY = "simulation"  # the attribute that ties a block or a finished file to the job that made it
+
+
+class _BlockReport(NamedTuple):
+    samples: int
+    warnings: list[str]
+    faults: list[str]  # if there are any, the block was not written
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +44,7 @@ class Simulation:
 
     molecules: Sequence[Molecule]
     out: Path
-    settings: ScanSettings
+    scanner: Scanner
     poses: int = 1
     seed: int = 0
     bits: int = 8  # 32 keeps the frequency shift in Hz
@@ -46,11 +54,6 @@ class Simulation:
     def samples(self) -> int:
         """The number of stacks in the finished file."""
         return len(self.molecules) * self.poses
-
-    @property
-    def blocks(self) -> range:
-        """The numbers of all blocks."""
-        return range(math.ceil(self.samples / BLOCK))
 
     @property
     def folder(self) -> Path:
@@ -67,33 +70,32 @@ class Simulation:
                 f"{self.folder} holds part of a simulation of other molecules or settings. "
                 "Repeat that command to finish it, delete the folder, or choose another --out."
             )
-        shard_blocks = self.blocks[shard::shards]
-        if missing := [block for block in shard_blocks if not self._path(block).exists()]:
-            total = sum(len(self._samples(block)) for block in shard_blocks)
-            done = total - sum(len(self._samples(block)) for block in missing)
-            microscope = Microscope(self.settings)
-            with tqdm(total=total, initial=done, unit="stack", mininterval=1, dynamic_ncols=True) as bar:
-                for block in missing:
-                    self._write_block(block, microscope, bar)
-        blocks_left = sum(not self._path(block).exists() for block in self.blocks)
+        self._write_missing(self._blocks[shard::shards])
+        blocks_left = sum(not block.path.exists() for block in self._blocks)
         if blocks_left == 0:
             self._join()
         return 0 if self._is_finished() else blocks_left
 
     @cached_property
     def _identity(self) -> str:
-        digest = hashlib.sha256(repr((self.settings, self.poses, self.seed, self.bits)).encode())
-        if self.settings.varied:
-            digest.update(b"varied")
+        digest = hashlib.sha256(repr((self.scanner, self.poses, self.seed, self.bits)).encode())
         for molecule in self.molecules:
             digest.update(f"{molecule.smiles}\n".encode())
             if given := molecule.given:
                 digest.update(given.positions.tobytes() + given.numbers.tobytes() + given.charges.round(4).tobytes())
+                digest.update(b"" if given.lattice is None else given.lattice.tobytes())
         return digest.hexdigest()
 
     @cached_property
-    def _max_atoms(self) -> int:
-        return max(molecule.atoms for molecule in self.molecules) * (MAX_COPIES if self.settings.varied else 1)
+    def _blocks(self) -> list[_Block]:
+        size = math.ceil(_BLOCK_PIXELS / max(self.scanner.size, 64) ** 2)
+        blocks = []
+        for number, start in enumerate(range(0, self.samples, size)):
+            samples = range(start, min(start + size, self.samples))
+            molecules = {sample // self.poses: self.molecules[sample // self.poses] for sample in samples}
+            path = self.folder / f"{number:07}.h5"
+            blocks.append(_Block(path, samples, molecules, self.scanner, self.poses, self.seed, self.bits, self._identity))
+        return blocks
 
     def _is_finished(self) -> bool:
         """Whether `out` is this job's file. Another job's is refused, unless it may be overwritten."""
@@ -102,71 +104,107 @@ class Simulation:
         require_new([self.out], self.overwrite)
         return False
 
-    def _path(self, block: int) -> Path:
-        return self.folder / f"{block:07}.h5"
-
-    def _samples(self, block: int) -> range:
-        return range(self.samples)[block * BLOCK : (block + 1) * BLOCK]
-
-    def _write_block(self, block: int, microscope: Microscope, bar: tqdm[Any]) -> None:
-        samples = self._samples(block)
-        with atomic_write(self._path(block)) as partial, h5py.File(partial, "w", locking=False) as file:
-            self._create_datasets(file, len(samples))
-            for row, (sample, scan) in enumerate(zip(samples, self._scan(samples, microscope), strict=True)):
-                molecule = self.molecules[sample // self.poses]
-                is_cut_off = scan.atoms[:, :2].min() < 0 or scan.atoms[:, :2].max() > self.settings.width
-                if is_cut_off and not self.settings.varied:
-                    warning = f"sample {sample} reaches beyond the scan. To avoid that, raise --size."
-                    bar.write(f"{molecule.location}: {warning}", sys.stderr)
-                file["x"][row, 0] = _to_bytes(scan.stack) if self.bits == 8 else scan.stack
-                file["xyz"][row, : len(scan.atoms)] = scan.atoms
-                file["sw"][row] = scan.window
-                file["smiles"][row] = molecule.smiles
-                bar.update()
-
-    def _scan(self, samples: range, microscope: Microscope) -> Iterator[Scan]:
-        for sample in samples:
-            number, pose = divmod(sample, self.poses)
-            if sample == samples.start or pose == 0:
-                geometry = self.molecules[number].geometry(self.seed)
-            if not self.settings.varied:
-                yield microscope.scan(geometry, np.random.default_rng([self.seed, number, pose]))
-                continue
-            scene, stack = divmod(pose, STACKS_PER_SCENE)
-            if sample == samples.start or stack == 0:
-                scene_scans = microscope.scan_varied(geometry, np.random.default_rng([self.seed, number, scene]))
-            yield scene_scans[stack]
-
-    def _create_datasets(self, file: h5py.File, samples: int) -> None:
-        stack = (1, self.settings.size, self.settings.size, self.settings.slices)
-        dtype = np.uint8 if self.bits == 8 else np.float32
-        file.create_dataset("x", (samples, *stack), dtype, chunks=(1, *stack), compression="gzip")
-        file.create_dataset("xyz", (samples, self._max_atoms, 5), np.float32)
-        file.create_dataset("sw", (samples, 2, 3), np.float32)
-        file.create_dataset("smiles", (samples,), h5py.string_dtype())
-        file.attrs[_IDENTITY_KEY] = self._identity
+    def _write_missing(self, blocks: list[_Block]) -> None:
+        missing = [block for block in blocks if not block.path.exists()]
+        if not missing:
+            return
+        cores = usable_cores()
+        workers = min(cores, len(missing)) if len(missing) >= _MIN_BLOCKS_FOR_PROCESSES else 1
+        if len(blocks[0].samples) < _MIN_BLOCKS_FOR_PROCESSES:  # a stack is large enough for threads to share it
+            missing = [replace(block, scanner=replace(block.scanner, threads=cores // workers)) for block in missing]
+        total = sum(len(block.samples) for block in blocks)
+        done = total - sum(len(block.samples) for block in missing)
+        faults = []
+        with tqdm(total=total, initial=done, unit="stack", mininterval=1, dynamic_ncols=True) as bar:
+            for report in map_on_cores(_Block.write, missing, workers):
+                faults += report.faults
+                for warning in report.warnings:
+                    bar.write(warning, sys.stderr)
+                bar.update(report.samples)
+        if faults:  # the molecules must change, and with them the job, so its blocks are of no use
+            shutil.rmtree(self.folder, ignore_errors=True)
+            raise_faults(list(dict.fromkeys(faults)), len(faults))
 
     def _join(self) -> None:
         try:
             with atomic_write(self.out) as partial, h5py.File(partial, "w", locking=False) as whole:
-                self._create_datasets(whole, self.samples)
-                for rows, part in self._open_blocks():
-                    for name in ("xyz", "sw", "smiles"):
-                        whole[name][rows.start : rows.stop] = part[name][:]
-                    for row, sample in enumerate(rows):  # copied as they are, without unpacking
-                        chunk = part["x"].id.read_direct_chunk((row, 0, 0, 0, 0))[1]
-                        whole["x"].id.write_direct_chunk((sample, 0, 0, 0, 0), chunk)
+                _create_datasets(whole, self.samples, 1, self.scanner, self.bits, self._identity)
+                for block in self._blocks:
+                    block.copy_into(whole)
         except InputError:
             if not self._is_finished():  # two shards can end together, and the quicker one clears the blocks away
                 raise
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _open_blocks(self) -> Iterator[tuple[range, h5py.File]]:
-        for block in self.blocks:
-            with h5py.File(self._path(block), "r", locking=False) as part:
-                if part.attrs[_IDENTITY_KEY] != self._identity:
-                    raise InputError(f"{self._path(block)} was made with other settings. Delete it, and run again.")
-                yield self._samples(block), part
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """Samples that are saved together, with all that another process needs to simulate them."""
+
+    path: Path
+    samples: range
+    molecules: dict[int, Molecule]  # by their number in the job
+    scanner: Scanner
+    poses: int
+    seed: int
+    bits: int
+    identity: str
+
+    def write(self) -> _BlockReport:
+        geometries, faults = {}, []
+        for number, molecule in self.molecules.items():
+            try:
+                geometries[number] = molecule.geometry(self.seed)
+            except InputError as error:
+                faults.append(str(error))
+        if faults:
+            return _BlockReport(len(self.samples), [], faults)
+
+        scans, smiles, warnings = [], [], []
+        for sample in self.samples:
+            number, pose = divmod(sample, self.poses)
+            geometry, molecule = geometries[number], self.molecules[number]
+            scans.append(self.scanner.scan(geometry, np.random.default_rng([self.seed, number, pose])))
+            smiles.append(molecule.smiles)
+            places = scans[-1].atoms[:, :2]
+            is_alone = not self.scanner.config.varied and geometry.lattice is None
+            if is_alone and (places.min() < 0 or places.max() > self.scanner.width):
+                warnings.append(f"{molecule.location}: sample {sample} reaches beyond the scan. To avoid that, raise --size.")
+
+        stacks = np.stack([scan.stack for scan in scans])
+        rows = max(1, *(len(scan.atoms) for scan in scans))
+        with atomic_write(self.path) as partial, h5py.File(partial, "w", locking=False) as file:
+            _create_datasets(file, len(scans), rows, self.scanner, self.bits, self.identity)
+            file["x"][:, 0] = np.moveaxis(_to_bytes(stacks) if self.bits == 8 else stacks, 1, -1)
+            file["xyz"][:] = np.stack([np.pad(scan.atoms, ((0, rows - len(scan.atoms)), (0, 0))) for scan in scans])
+            file["sw"][:] = np.stack([scan.window for scan in scans])
+            file["smiles"][:] = smiles
+        return _BlockReport(len(scans), warnings, [])
+
+    def copy_into(self, whole: h5py.File) -> None:
+        samples = slice(self.samples.start, self.samples.stop)
+        with h5py.File(self.path, "r", locking=False) as part:
+            if part.attrs[_IDENTITY_KEY] != self.identity:
+                raise InputError(f"{self.path} was made with other settings. Delete it, and run again.")
+            rows = part["xyz"].shape[1]
+            whole["xyz"].resize(max(rows, whole["xyz"].shape[1]), axis=1)
+            whole["xyz"][samples, :rows] = part["xyz"][:]
+            whole["sw"][samples] = part["sw"][:]
+            whole["smiles"][samples] = part["smiles"][:]
+            source, destination = part["x"].id, whole["x"].id
+            for row, sample in enumerate(self.samples):  # copied as they are, without unpacking
+                destination.write_direct_chunk((sample, 0, 0, 0, 0), source.read_direct_chunk((row, 0, 0, 0, 0))[1])
+
+
+def _create_datasets(file: h5py.File, samples: int, atoms: int, scanner: Scanner, bits: int, identity: str) -> None:
+    stack = (1, scanner.size, scanner.size, scanner.slices)
+    dtype = np.uint8 if bits == 8 else np.float32
+    file.create_dataset("x", (samples, *stack), dtype, chunks=(1, *stack), compression="gzip", compression_opts=1)
+    # How many atoms the fullest scene has is known only when all have been drawn.
+    file.create_dataset("xyz", (samples, atoms, 5), np.float32, maxshape=(None, None, 5), chunks=(8, 32, 5))
+    file.create_dataset("sw", (samples, 2, 3), np.float32)
+    file.create_dataset("smiles", (samples,), h5py.string_dtype())
+    file.attrs[_IDENTITY_KEY] = identity
 
 
 def _read_identity(path: Path) -> str | None:
@@ -177,7 +215,7 @@ def _read_identity(path: Path) -> str | None:
         return None
 
 
-def _to_bytes(stack: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """Scale each slice by itself to 0 to 255. Training normalises each slice anyway."""
-    low, span = stack.min((0, 1)), np.ptp(stack, axis=(0, 1))
-    return np.rint(255 * (stack - low) / np.where(span > 0, span, 1)).astype(np.uint8)
+def _to_bytes(stacks: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """Scale each slice of (..., x, y) by itself to 0 to 255. Training normalises each slice anyway."""
+    low, span = stacks.min((-2, -1), keepdims=True), np.ptp(stacks, axis=(-2, -1), keepdims=True)
+    return np.rint((stacks - low) * (255 / np.where(span > 0, span, 1))).astype(np.uint8)

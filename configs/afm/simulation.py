@@ -1,0 +1,31 @@
+"""The keys of the simulator. They are also flags of `unraster simulate`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat
+
+from unraster.configs.afm.elements import Element, Elements
+from unraster.configs.schema import Section
+
+TipName = Literal["CO", "Xe", "Cl"]
+
+
+class SimulationConfig(Section):
+    tip: TipName = "CO"
+    """What the tip ends in: `CO`, `Xe` or `Cl`."""
+    stiffness: Annotated[float, Field(ge=0.05, le=30)] | None = None
+    """Sideways stiffness of the probe in N/m. If unset, 0.25, or 0.5 for Cl."""
+    charge: Annotated[float, Field(ge=-1, le=1)] | None = None
+    """Charge of Xe (0.3) or Cl (-0.3) in e, or quadrupole moment of CO (-0.05) in e Å²."""
+    amplitude: Annotated[float, Field(ge=0.2, le=4)] | None = None
+    """Peak-to-peak amplitude in angstrom. If unset, 1."""
+    z_step: Annotated[float, Field(ge=0.01, le=0.5)] | None = None
+    """Height step between slices in angstrom. If unset, 0.1."""
+    radii: dict[Element, Annotated[float, Field(ge=0.5, le=4)]] = Field(default_factory=dict)
+    """Lennard-Jones radii in angstrom that replace the built-in ones, such as `{Br: 1.9}`."""
+    varied: bool = False
+    """Draw all that is unset over the range of real scans, and add neighbouring molecules."""
+    adatoms: Elements = ()
+    """Metals, such as `Cu`, whose adatoms lie beside some molecules."""
+    keep_orientation: bool = False
+    """Turn molecules only about z, as for coordinates that lie on a substrate."""

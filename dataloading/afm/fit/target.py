@@ -1,0 +1,121 @@
+"""A measured series as the fit sees it: a few of its slices, without drift or background. Lengths are in angstrom."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unraster.dataloading.afm.drift import estimate_drift, remove_drift
+from unraster.dataloading.afm.simulate.kernels import Floats32
+
+PIXEL_SIZE = 0.25
+MAX_SLICES = 6  # more add time and little else
+_NOISE_BLUR = 0.2  # the width of the Gaussian that takes out pixel noise
+_BACKGROUND_BLUR = 2.0  # anything broader is background, which depends on the apex and the substrate
+_MIN_RELIABILITY = 0.6  # the share of a slice's contrast that must be more than pixel noise
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """The slices that a molecule is fitted to, on square pixels."""
+
+    images: Floats32  # (K, x, y), the farthest first
+    heights: NDArray[np.float64]  # (K,) above the nearest of them
+    pixel_size: float
+    origin: NDArray[np.float64]  # (2,) the first pixel's centre, in the scan's frame
+    slice_numbers: NDArray[np.int64]  # (K,) in the scan's file
+    blur: float = _NOISE_BLUR  # that the images have been given
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of pixels along x and y."""
+        return self.images.shape[1], self.images.shape[2]
+
+    @cached_property
+    def axes(self) -> list[NDArray[np.float64]]:
+        """The pixels' coordinates along x and along y, from the first."""
+        return [self.pixel_size * np.arange(side) for side in self.shape]
+
+    @cached_property
+    def contrast(self) -> Floats32:
+        """The images without their background, each of length 1."""
+        return to_unit_length(self.remove_background(self.images))
+
+    def remove_background(self, images: Floats32) -> Floats32:
+        """Subtract a broad blur from images of (..., x, y) on these pixels, and then their mean."""
+        along_x, along_y = self._background_matrices
+        contrast = images - along_x @ images @ along_y.T
+        contrast -= contrast.mean((-2, -1), keepdims=True)
+        return contrast
+
+    def crop(self, low: NDArray[np.float64], high: NDArray[np.float64]) -> Target:
+        """Return the part between two corners (2,), which count from the first pixel."""
+        start = np.maximum(np.floor(low / self.pixel_size), 0).astype(int)
+        stop = np.ceil(high / self.pixel_size).astype(int) + 1
+        images = self.images[:, start[0] : stop[0], start[1] : stop[1]].copy()
+        return replace(self, images=images, origin=self.origin + start * self.pixel_size)
+
+    def coarsen(self, pixel_size: float) -> Target:
+        """Return the same slices on larger pixels, blurred to suit them."""
+        extra_blur = 0.6 * pixel_size
+        along_x, along_y = (blur_matrix(np.arange(0, axis[-1], pixel_size), axis, extra_blur) for axis in self.axes)
+        images = along_x @ self.images @ along_y.T
+        return replace(self, images=images, pixel_size=pixel_size, blur=float(np.hypot(self.blur, extra_blur)))
+
+    @cached_property
+    def _background_matrices(self) -> list[Floats32]:
+        return [_local_line_matrix(axis, _BACKGROUND_BLUR) for axis in self.axes]
+
+
+def prepare_target(
+    stack: NDArray[np.floating], heights: NDArray[np.float64], spacing: NDArray[np.float64], origin: NDArray[np.float64]
+) -> Target | None:
+    """Choose and align the slices of a stack of (heights, x, y) to fit to. Return None if none shows more than noise.
+
+    `spacing` (2,) is from one pixel to the next, `origin` (2,) is the first pixel's centre, and `heights` may be in any
+    order.
+    """
+    stack = (stack - stack.mean((1, 2), keepdims=True)).astype(np.float32)
+    axes = [start + step * np.arange(side) for start, step, side in zip(origin, spacing, stack.shape[1:], strict=True)]
+    along_x, along_y = (
+        blur_matrix(np.arange(axis.min(), axis.max() + 1e-6, PIXEL_SIZE), axis, max(_NOISE_BLUR, abs(step) / 2))
+        for axis, step in zip(axes, spacing, strict=True)
+    )
+    corner = np.array([axis.min() for axis in axes])
+    whole = Target(along_x @ stack @ along_y.T, heights, PIXEL_SIZE, corner, np.arange(len(stack)))
+
+    # Reversing the sign of every other pixel leaves white noise as strong as it was, and cancels all else.
+    checkerboard = (1 - 2 * (np.indices(stack.shape[1:]).sum(0) % 2)).astype(np.float32)
+    signal = whole.remove_background(whole.images).var((1, 2))
+    noise = whole.remove_background(along_x @ (checkerboard * stack) @ along_y.T).var((1, 2))
+    is_reliable = (noise < (1 - _MIN_RELIABILITY) * signal) & (signal > 1e-8 * stack.var((1, 2)))
+    usable = np.array([number for number in np.argsort(-heights, kind="stable") if is_reliable[number]], np.int64)
+    if not len(usable):
+        return None
+    drift = estimate_drift(whole.images[usable], PIXEL_SIZE, reference=len(usable) * 2 // 3)
+    chosen = np.unique(np.linspace(len(usable) - 1, 0, MAX_SLICES).round().astype(int))
+    images = remove_drift(whole.images[usable[chosen]], drift[chosen], PIXEL_SIZE)
+    numbers = usable[chosen]
+    return Target(images, heights[numbers] - heights[numbers].min(), PIXEL_SIZE, corner, numbers)
+
+
+def blur_matrix(outputs: NDArray[np.float64], inputs: NDArray[np.float64], width: float) -> Floats32:
+    """Return the (..., outputs, inputs) weights that blur along one axis by a Gaussian, and resample it."""
+    distances = (outputs.clip(inputs.min(), inputs.max())[..., None] - inputs).astype(np.float32) / np.float32(width)
+    weights = np.exp(np.maximum(-0.5 * distances**2, -20))  # smaller weights would give slow denormal numbers
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def to_unit_length(images: Floats32) -> Floats32:
+    """Scale each image of (..., x, y) so that its squares sum to 1, unless it is all 0."""
+    return images / np.maximum(np.linalg.norm(images, axis=(-2, -1), keepdims=True), np.float32(1e-20))
+
+
+def _local_line_matrix(axis: NDArray[np.float64], width: float) -> Floats32:
+    """Return weights that fit a line to each point's surroundings. Unlike a blur, they keep a slope up to the edge."""
+    weights = blur_matrix(axis, axis, width)
+    centres = weights @ axis
+    offsets = axis - centres[:, None]
+    slopes = weights * offsets / (weights * offsets**2).sum(1, keepdims=True)
+    return (weights + slopes * (axis - centres)[:, None]).astype(np.float32)
