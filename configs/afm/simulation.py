@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import ConfigDict, Field
 
 from unraster.configs.afm.elements import Element, Elements
 from unraster.configs.schema import Section
@@ -11,6 +11,8 @@ TipName = Literal["CO", "Xe", "Cl"]
 
 
 class SimulationConfig(Section):
+    model_config = ConfigDict(use_attribute_docstrings=True)  # as the help of the flags
+
     tip: TipName = "CO"
     """What the tip ends in: `CO`, `Xe` or `Cl`."""
     stiffness: Annotated[float, Field(ge=0.05, le=30)] | None = None
@@ -22,7 +24,7 @@ class SimulationConfig(Section):
     z_step: Annotated[float, Field(ge=0.01, le=0.5)] | None = None
     """Height step between slices in angstrom. If unset, 0.1."""
     radii: dict[Element, Annotated[float, Field(ge=0.5, le=4)]] = Field(default_factory=dict)
-    """Lennard-Jones radii in angstrom that replace the built-in ones, such as `{Br: 1.9}`."""
+    """Lennard-Jones radii in angstrom that replace the built-in ones, by element."""
     varied: bool = False
     """Draw all that is unset over the range of real scans, and add neighbouring molecules."""
     adatoms: Elements = ()

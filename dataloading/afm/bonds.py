@@ -1,5 +1,7 @@
 """Bonds from distances, and telling molecules apart by them."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -28,7 +30,11 @@ def hash_molecules(numbers: NDArray[np.integer], bonds: NDArray[np.bool_]) -> ND
 
     `numbers` is (B, N) atomic numbers with 0 as padding, and `bonds` (B, N, N).
     """
-    sample, atom, neighbour = np.nonzero(bonds)
+    return hash_bonded_atoms(numbers, *np.nonzero(bonds))
+
+
+def hash_bonded_atoms(numbers: NDArray[np.integer], sample: Any, atom: Any, neighbour: Any) -> NDArray[np.uint64]:
+    """Return the hashes of `hash_molecules` from a list of the bonds, which has each of them in both directions."""
     colours = derive_seeds(numbers)
     for _ in range(_HASH_ROUNDS):
         neighbour_sums = np.zeros_like(colours)

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
@@ -18,7 +19,7 @@ from unraster.dataloading.afm.heights import HeightSpec
 from unraster.dataloading.afm.labels import AtomLabels, Atoms
 from unraster.dataloading.afm.readers.base import ATOMIC_NUMBER, BadPixels, ReadOptions
 from unraster.dataloading.afm.readers.parts import has_part, open_part
-from unraster.dataloading.afm.scans import Scans, assume_windows
+from unraster.dataloading.afm.scans import SampleLocation, Scans, assume_windows
 from unraster.dataloading.sampling import BatchDataset, BatchDraw
 from unraster.dataloading.split_policy import Groups, split_data
 from unraster.errors import InputError, data_key_name
@@ -104,13 +105,50 @@ class LabelledFile:
             yield from self.scans.file.atoms(block)
 
 
-class AfmDataset(BatchDataset):
+class StackLayout(NamedTuple):
+    """What the stacks of a dataset are like, as a model gets them. Lengths are in angstrom."""
+
+    slices: int
+    pixel_size: float
+    shape: tuple[int, int]  # the greatest
+    stored_shape: tuple[int, int]  # before resampling
+    step_range: tuple[float, float]  # the least and the greatest between slices
+    max_target_atoms: int  # in a sample
+
+
+class LabelledStacks(BatchDataset):
+    """Stacks with their atoms, whether they are read or simulated. `read` returns a `StoredBatch`."""
+
+    layout: StackLayout
+    description: str  # names the data in reports
+
+    @property
+    @abstractmethod
+    def split_checksums(self) -> tuple[int, int]:
+        """Checksums of all the labels of the data, and of which samples these are."""
+
+    @abstractmethod
+    def locate(self, index: int) -> SampleLocation:
+        """Return where a sample is from."""
+
+    def split_by_size(self, batch: StoredBatch) -> list[StoredBatch]:
+        """Split a batch into runs of scans of one size, each without its padding, as `predict` sees them."""
+        return [batch]
+
+
+class AfmDataset(LabelledStacks):
     """Some samples of a labelled file, or all of them. They are read batch by batch, or after `cache` from memory."""
 
     def __init__(self, file: LabelledFile, samples: Sequence[int] | NDArray[np.int64] | None = None) -> None:
         self.file = file
         self.samples = np.arange(len(file.scans)) if samples is None else np.asarray(samples, np.int64)
         self._cached: tuple[Tensor, Atoms] | None = None
+        scans, heights = file.scans, file.scans.heights
+        self.layout = StackLayout(
+            heights.slices, scans.pixel_size, scans.shape, scans.file.shape, heights.step_range,
+            file.labels.max_target_atoms,
+        )
+        self.description = file.description
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -119,6 +157,13 @@ class AfmDataset(BatchDataset):
     def cache_bytes(self) -> int:
         """The memory that `cache` would take."""
         return len(self) * (self.file.scans.sample_bytes + _BYTES_PER_ATOM * self.file.labels.max_atoms)
+
+    @property
+    def split_checksums(self) -> tuple[int, int]:
+        return self.file.labels.checksum, zlib.crc32(self.samples.data)
+
+    def locate(self, index: int) -> SampleLocation:
+        return self.file.scans.locate(int(self.samples[index]))
 
     def describe_sample(self, index: int) -> str:
         """Name a sample for a message."""
@@ -170,7 +215,6 @@ class AfmDataset(BatchDataset):
         return StoredBatch(stacks, atoms, torch.from_numpy(indices), random)
 
     def split_by_size(self, batch: StoredBatch) -> list[StoredBatch]:
-        """Split a batch into runs of scans of one size, each without its padding, as `predict` sees them."""
         scans = self.file.scans
         if not scans.differ_in_size:
             return [batch]
@@ -194,11 +238,7 @@ def open_splits(config: AfmData) -> tuple[AfmDataset, AfmDataset, list[str]]:
 
     def read_validation(path: Path) -> range:
         nonlocal val_file
-        scans = train_file.scans
-        val_file = LabelledFile(
-            path, config, scans.pixel_size, scans.heights.slices, scans.heights.step_range, VALIDATION_PARTS
-        )
-        _require_targets(val_file)
+        val_file = open_validation_file(path, config, AfmDataset(train_file).layout)
         notes.extend(val_file.notes)
         return range(len(val_file.scans))
 
@@ -218,6 +258,13 @@ def open_splits(config: AfmData) -> tuple[AfmDataset, AfmDataset, list[str]]:
         find_groups=find_groups,
     )
     return AfmDataset(train_file, split.train), AfmDataset(val_file, split.val), notes
+
+
+def open_validation_file(path: Path, config: AfmData, layout: StackLayout) -> LabelledFile:
+    """Open the validation part of the data in `path`, with its stacks resampled to the training data's `layout`."""
+    file = LabelledFile(path, config, layout.pixel_size, layout.slices, layout.step_range, VALIDATION_PARTS)
+    _require_targets(file)
+    return file
 
 
 def _open_training_file(config: AfmData, val_path: Path | None) -> LabelledFile:

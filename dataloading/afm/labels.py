@@ -32,19 +32,47 @@ class Atoms(NamedTuple):
     charges: Tensor  # (B, N) in e; 0 where the file has none
 
 
+class ElementClasses:
+    """The class and the bond radius of each element, as a config has them."""
+
+    def __init__(self, config: AfmData) -> None:
+        self.by_number = np.full(len(SYMBOLS), _UNLISTED)
+        self.by_number[[0, *map(SYMBOLS.index, config.ignore_elements)]] = _IGNORED
+        self._radii = np.zeros(len(SYMBOLS), np.float32)
+        for label, group in enumerate(config.element_groups):
+            for element in group:
+                self.by_number[SYMBOLS.index(element)] = label
+                self._radii[SYMBOLS.index(element)] = config.radii[element]
+
+    def label(
+        self, rows: NDArray[np.float32], origins: NDArray[np.float64], width: int
+    ) -> tuple[Atoms, NDArray[np.int64]]:
+        """Return (B, rows, 5) as `width` atoms a sample with the padding last, and their atomic numbers.
+
+        `origins` (B, 2) are the centres of the samples' first pixels.
+        """
+        rows = np.pad(rows, ((0, 0), (0, max(0, width - rows.shape[1])), (0, 0)))
+        numbers = rows[..., ATOMIC_NUMBER].astype(np.int64)
+        order = np.argsort(self.by_number[numbers] < 0, axis=1, kind="stable")[:, :width]
+        numbers = np.take_along_axis(numbers, order, 1)
+        real = self.by_number[numbers] >= 0
+        numbers *= real
+        positions = np.take_along_axis(rows[..., :3], order[..., None], 1).astype(np.float64)
+        positions[..., :2] -= origins[:, None]
+        positions[..., 2] -= positions[..., 2].max(1, where=real, initial=-np.inf, keepdims=True)
+        positions = np.where(real[..., None], positions, 0).astype(np.float32)
+        charges = np.take_along_axis(rows[..., CHARGE], order, 1)
+        charges = np.where(real & np.isfinite(charges), charges, np.float32(0))
+        parts = (positions, self.by_number[numbers].clip(0), self._radii[numbers], charges)
+        return Atoms(*map(torch.from_numpy, parts)), numbers
+
+
 class AtomLabels:
     """The labels of a file. Creating it reads through them once, and raises one error for all that is wrong."""
 
     def __init__(self, scans: Scans, config: AfmData) -> None:
         self._scans = scans
-        self._classes = np.full(len(SYMBOLS), _UNLISTED)  # by atomic number
-        self._classes[[0, *map(SYMBOLS.index, config.ignore_elements)]] = _IGNORED
-        self._radii = np.zeros(len(SYMBOLS), np.float32)
-        for label, group in enumerate(config.element_groups):
-            for element in group:
-                self._classes[SYMBOLS.index(element)] = label
-                self._radii[SYMBOLS.index(element)] = config.radii[element]
-
+        self._classes = ElementClasses(config)
         self.max_atoms = 1  # in one sample
         self.max_target_atoms = 0  # in one sample, down to the depth that is trained on
         self.checksum = 0
@@ -53,27 +81,8 @@ class AtomLabels:
 
     def read(self, indices: NDArray[np.int64]) -> Atoms:
         """Return the atoms of the samples `indices`, padded to `max_atoms`."""
-        atoms, _ = self._convert(self._scans.file.atoms(indices), indices, self.max_atoms)
+        atoms, _ = self._classes.label(self._scans.file.atoms(indices), self._scans.frame.origin[indices], self.max_atoms)
         return atoms
-
-    def _convert(
-        self, rows: NDArray[np.float32], indices: NDArray[np.int64], width: int
-    ) -> tuple[Atoms, NDArray[np.int64]]:
-        """Return a file's rows as `width` atoms a sample with the padding last, and their atomic numbers."""
-        rows = np.pad(rows, ((0, 0), (0, max(0, width - rows.shape[1])), (0, 0)))
-        numbers = rows[..., ATOMIC_NUMBER].astype(np.int64)
-        order = np.argsort(self._classes[numbers] < 0, axis=1, kind="stable")[:, :width]
-        numbers = np.take_along_axis(numbers, order, 1)
-        real = self._classes[numbers] >= 0
-        numbers *= real
-        positions = np.take_along_axis(rows[..., :3], order[..., None], 1).astype(np.float64)
-        positions[..., :2] -= self._scans.frame.origin[indices, None]
-        positions[..., 2] -= positions[..., 2].max(1, where=real, initial=-np.inf, keepdims=True)
-        positions = np.where(real[..., None], positions, 0).astype(np.float32)
-        charges = np.take_along_axis(rows[..., CHARGE], order, 1)
-        charges = np.where(real & np.isfinite(charges), charges, np.float32(0))
-        parts = (positions, self._classes[numbers].clip(0), self._radii[numbers], charges)
-        return Atoms(*map(torch.from_numpy, parts)), numbers
 
     def _check_and_measure(self, depth: float) -> None:
         scans, path = self._scans, self._scans.file.path
@@ -89,8 +98,8 @@ class AtomLabels:
                     problems[problem] += indices[affected].tolist()
             if problems:
                 continue
-            width = max(1, int((self._classes[rows[..., ATOMIC_NUMBER].astype(np.int64)] >= 0).sum(1).max()))
-            atoms, numbers = self._convert(rows, indices, width)
+            width = max(1, int((self._classes.by_number[rows[..., ATOMIC_NUMBER].astype(np.int64)] >= 0).sum(1).max()))
+            atoms, numbers = self._classes.label(rows, scans.frame.origin[indices], width)
             if start == 0 and _mostly_overlap(atoms):
                 raise InputError(f"{path}: most atoms in xyz overlap others. Check that it is in angstrom.")
             is_target = (atoms.radii > 0) & (atoms.positions[..., 2] >= -depth)
@@ -120,7 +129,7 @@ class AtomLabels:
                 np.isclose(column, value, rtol=0, atol=0, equal_nan=True).any(1),
             )
         numbers = np.where(is_element, column, 0).astype(np.int64)
-        classes = self._classes[numbers]
+        classes = self._classes.by_number[numbers]
         for number in np.unique(numbers[classes == _UNLISTED]):
             yield (
                 f"element {SYMBOLS[number]} (atomic number {number}) is not listed. Add it to data.element_groups "

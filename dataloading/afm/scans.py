@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +20,14 @@ _DEFAULT_PIXEL_SIZE = 0.125  # angstrom: what the field's simulators write, and 
 _MAX_ROUNDING = 0.02  # pixels by which a stored window may be off over a whole image
 _MAX_CHECKED_BYTES = 2 << 30  # larger files would keep a run waiting; their pixels are checked as they are read
 _BLOCK_BYTES = 32 << 20
+
+
+class SampleLocation(NamedTuple):
+    """Where a sample is from."""
+
+    path: Path
+    number: int  # in that file
+    origin: NDArray[np.float64]  # (2,) the centre of its first pixel, in angstrom
 
 
 class Scans:
@@ -90,6 +100,10 @@ class Scans:
         step = torch.tensor(self.pixel_size / windows.spacing).float()
         start = torch.tensor(windows.to_pixels(self.frame.origin[indices])).float()
         return resample(stacks, step, start, shape or self.shape)
+
+    def locate(self, index: int) -> SampleLocation:
+        """Return where sample `index` is from."""
+        return SampleLocation(self.file.path, index, self.frame[index].origin)
 
     def split_into_blocks(self, indices: NDArray[np.int64]) -> list[NDArray[np.int64]]:
         """Split `indices` into pieces that are small enough to read at once."""

@@ -9,62 +9,67 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from rdkit import Chem
+from unraster.dataloading.afm.bonds import hash_bonded_atoms
+from unraster.dataloading.afm.scans import SampleLocation
+from unraster.dataloading.afm.simulate.file_names import holds_molecules, list_molecule_files
+from unraster.dataloading.split_policy import Groups, split_data
+from unraster.runtime.cpu_threads import usable_cores
 from numpy.typing import NDArray
 
 from unraster.configs.afm.elements import SYMBOLS
-from unraster.configs.afm.schema import AfmConfig, AfmData
+from unraster.configs.afm.schema import AfmConfig
 from unraster.dataloading.afm.augment import RANDOM_NUMBERS
-from unraster.dataloading.afm.dataset import StoredBatch
+from unraster.dataloading.afm.dataset import AfmDataset, LabelledStacks, StackLayout, StoredBatch, open_validation_file
 from unraster.dataloading.afm.labels import ElementClasses
 from unraster.dataloading.afm.readers.base import MAX_SIDE, MIN_SIDE
 from unraster.dataloading.afm.simulate.conformer_cache import load_geometries
 from unraster.dataloading.afm.simulate.geometry import Geometry
-from unraster.dataloading.afm.simulate.molecules import Molecule, is_molecule_file, read_all
+from unraster.dataloading.afm.simulate.molecules import Molecule, read_all
 from unraster.dataloading.afm.simulate.random_scans import Scan, Scanner
-from unraster.dataloading.sampling import BatchDataset, BatchDraw
+from unraster.dataloading.sampling import BatchDraw
 from unraster.errors import InputError, format_list, raise_faults
 from unraster.runtime.distributed.collectives import run_on_rank0
 from unraster.runtime.seeding import uniform_from_seeds
 
 _PIXEL_SIZE, _SLICES = 0.25, 10  # unless the config gives the model's
 _MIN_WIDTH, _MAX_WIDTH = 16.0, 32.0  # angstrom, of a stack that shows whole molecules
+_CROWDED_DENSITY = 0.45  # atoms in a square angstrom of an island or a sheet
 _MARGIN = 2.0  # angstrom around them
 
 
-def holds_molecules(path: Path) -> bool:
-    """Whether `path` is a file of molecules, or a folder with nothing else, and so is to be simulated."""
-    files = _list_files(path)
-    return bool(files) and all(map(is_molecule_file, files))
+def split_molecules(config: AfmConfig) -> tuple[LabelledStacks, LabelledStacks, list[str]]:
+    """Return the training and the validation data of a run on molecules, and what the log should say about them.
+
+    The validation data may be other molecules, or a file of stacks.
+    """
+    data = config.data
+    molecules = read_molecule_data(data.data_path, config)
+    has_stored_validation = data.val_path is not None and not holds_molecules(data.val_path)
+    split = split_data(
+        data,
+        molecules,
+        read_validation=lambda path: [] if has_stored_validation else read_molecule_data(path, config),
+        find_groups=lambda: Groups(_molecule_keys(molecules)),
+    )
+    pixel_size, slices = data.model_pixel_size or _PIXEL_SIZE, data.model_slices or _SLICES
+    train = SimulatedDataset(split.train, data.data_path, config, pixel_size, slices, training=True)
+    notes = [f"{data.data_path} holds molecules: each is simulated afresh whenever it is drawn."]
+    if data.val_path and has_stored_validation:
+        file = open_validation_file(data.val_path, data, train.layout)
+        return train, AfmDataset(file), notes + file.notes
+    return train, SimulatedDataset(split.val, data.val_path or data.data_path, config, pixel_size, slices), notes
 
 
 def read_molecule_data(path: Path, config: AfmConfig) -> list[Molecule]:
     """Read the molecules of a file or a folder, and check that the config lists all their elements."""
-    molecules, faults = read_all(_list_files(path))
+    molecules, faults = read_all(list_molecule_files(path))
     raise_faults(faults, 100)
     _require_listed_elements(molecules, config)
     return molecules
 
 
-def molecule_keys(molecules: Sequence[Molecule]) -> list[str]:
-    """Return a text for each molecule, which is the same for its stereoisomers, conformers and copies."""
-    from rdkit import Chem, rdBase
-
-    from unraster.dataloading.afm.bonds import hash_molecules
-
-    def key(molecule: Molecule) -> str:
-        if (given := molecule.given) is not None:
-            adjacency = np.zeros((1, len(given.numbers), len(given.numbers)), bool)
-            adjacency[0, *given.bonds.T] = adjacency[0, *given.bonds.T[::-1]] = True
-            return str(hash_molecules(given.numbers[None], adjacency)[0])
-        if any(mark in molecule.smiles for mark in "@/\\"):
-            return Chem.MolToSmiles(Chem.MolFromSmiles(molecule.smiles), isomericSmiles=False)
-        return molecule.smiles
-
-    with rdBase.BlockLogs():
-        return list(map(key, molecules))
-
-
-class SimulatedDataset(BatchDataset):
+class SimulatedDataset(LabelledStacks):
     """A fresh stack for each draw of a molecule, which is a function of the draw's seed.
 
     Validation draws have the same seeds every time, and so the same stacks. For `training`, a stack is only as large
@@ -72,39 +77,42 @@ class SimulatedDataset(BatchDataset):
     """
 
     def __init__(
-        self, molecules: Sequence[Molecule], path: Path, config: AfmConfig, pixel_size: float | None, slices: int | None,
-        *, training: bool,
+        self, molecules: Sequence[Molecule], path: Path, config: AfmConfig, pixel_size: float, slices: int,
+        *, training: bool = False,
     ) -> None:
-        self.molecules, self.path = molecules, path
+        self._molecules, self._path = molecules, path
         self._classes = ElementClasses(config.data)
         # One rank builds and caches the conformers, and sends them: they are then the same bits everywhere.
-        self._geometries = run_on_rank0(lambda: load_geometries(molecules, torch.get_num_threads()))
-        pixel_size = pixel_size or _PIXEL_SIZE
-        self.is_cropped = training and config.augment.window is not None
-        width = config.augment.window if self.is_cropped else _width_to_show(self._geometries)
-        size = int(np.clip(round((width or 0) / pixel_size), MIN_SIDE, MAX_SIDE))
-        self.scanner = Scanner(config.simulation, size, pixel_size, slices or _SLICES, centred=not self.is_cropped)
-        self._max_log_scale = config.augment.scale if self.is_cropped else 0
+        self._geometries = run_on_rank0(lambda: load_geometries(molecules, usable_cores()))
+        crop = config.augment.window if training else None
+        size = int(np.clip(round((crop or _width_to_show(self._geometries)) / pixel_size), MIN_SIDE, MAX_SIDE))
+        self._scanner = Scanner(config.simulation, size, pixel_size, slices, centred=not training)
+        self._max_log_scale = config.augment.scale if training else 0
+
+        most_atoms = max(molecule.atoms for molecule in molecules)
+        if config.simulation.varied or any(geometry.lattice is not None for geometry in self._geometries):
+            most_atoms = round(_CROWDED_DENSITY * self._scanner.width**2)
+        self.layout = StackLayout(slices, pixel_size, (size, size), (size, size), self._scanner.step_range, most_atoms)
+        self.description = f"simulations of {path}"
 
     def __len__(self) -> int:
-        return len(self.molecules)
+        return len(self._molecules)
 
     @property
-    def max_atoms(self) -> int:
-        """The most atoms that a scene can have, which is unbounded with neighbours or a lattice."""
-        config = self.scanner.config
-        if config.varied or any(geometry.lattice is not None for geometry in self._geometries):
-            return 2**31
-        return max(len(geometry.numbers) for geometry in self._geometries)
+    def split_checksums(self) -> tuple[int, int]:
+        return self.checksums()["molecules"], len(self)
+
+    def locate(self, index: int) -> SampleLocation:
+        return SampleLocation(self._path, index, np.zeros(2))
 
     def describe_sample(self, index: int) -> str:
         """Name a sample for a message."""
-        return self.molecules[index].location
+        return self._molecules[index].location
 
     def checksums(self) -> dict[str, int]:
         """Return a checksum of the molecules as their files give them."""
         checksum = 0
-        for molecule in self.molecules:
+        for molecule in self._molecules:
             given = molecule.given
             contents = molecule.smiles.encode() if given is None else given.positions.tobytes() + given.numbers.tobytes()
             checksum = zlib.crc32(contents + b"\n", checksum)
@@ -112,8 +120,8 @@ class SimulatedDataset(BatchDataset):
 
     def identities(self) -> list[tuple[str, object]]:
         """Return each molecule's location, and a key that its copies share."""
-        locations = [molecule.location for molecule in self.molecules]
-        return list(zip(locations, molecule_keys(self.molecules), strict=True))
+        locations = [molecule.location for molecule in self._molecules]
+        return list(zip(locations, _molecule_keys(self._molecules), strict=True))
 
     def read(self, draw: BatchDraw) -> StoredBatch:
         """Simulate the drawn molecules, on as many threads as PyTorch has."""
@@ -127,26 +135,28 @@ class SimulatedDataset(BatchDataset):
         random = torch.from_numpy(uniform_from_seeds(draw.seeds, RANDOM_NUMBERS))
         return StoredBatch(stacks, atoms, torch.from_numpy(draw.indices), random)
 
-    def split_by_size(self, batch: StoredBatch) -> list[StoredBatch]:
-        """Return the batch as it is, as all its stacks have one size."""
-        return [batch]
-
-    def origins(self) -> list[tuple[Path, int, NDArray[np.float64]]]:
-        """Return each sample's file, its number, and the position of its first pixel."""
-        return [(self.path, index, np.zeros(2)) for index in range(len(self))]
-
     def _scan(self, index: int, seed: int) -> Scan:
         random = np.random.default_rng(seed)
         # A scanner's calibration is never exact. Simulating other pixels than the model's needs no interpolation.
         scale = math.exp(random.uniform(-self._max_log_scale, self._max_log_scale))
-        scanner = replace(self.scanner, pixel_size=self.scanner.pixel_size / scale)
+        scanner = replace(self._scanner, pixel_size=self._scanner.pixel_size / scale)
         scan = scanner.scan(self._geometries[index], random, lambda: self._geometries[random.integers(len(self))])
         scan.atoms[:, :2] *= scale
         return scan
 
 
-def _list_files(path: Path) -> list[Path]:
-    return sorted(file for file in path.glob("[!.]*") if not file.is_dir()) if path.is_dir() else [path]
+def _molecule_keys(molecules: Sequence[Molecule]) -> list[str]:
+    """Return a text for each molecule, which is the same for its stereoisomers, conformers and copies."""
+
+    def key(molecule: Molecule) -> str:
+        if any(mark in molecule.smiles for mark in "@/\\") and (parsed := Chem.MolFromSmiles(molecule.smiles)):
+            return str(Chem.MolToSmiles(parsed, isomericSmiles=False))
+        if molecule.smiles or molecule.given is None:
+            return molecule.smiles
+        bonds = molecule.given.bonds
+        return str(hash_bonded_atoms(molecule.given.numbers[None], 0, bonds.ravel(), bonds[:, ::-1].ravel())[0])
+
+    return list(map(key, molecules))
 
 
 def _width_to_show(geometries: Sequence[Geometry]) -> float:
@@ -156,7 +166,7 @@ def _width_to_show(geometries: Sequence[Geometry]) -> float:
 
 
 def _require_listed_elements(molecules: Sequence[Molecule], config: AfmConfig) -> None:
-    data: AfmData = config.data
+    data = config.data
     listed = {*data.ignore_elements, *(element for group in data.element_groups for element in group)}
     first_place = dict.fromkeys(config.simulation.adatoms, "simulation.adatoms")
     for molecule in molecules:

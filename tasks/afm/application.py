@@ -206,7 +206,7 @@ class AfmApplication(Application):
                 molecule = task.select_molecule(candidates)
                 notes.warn_of_gaps(scans.file.path, molecule)
                 simulated = _simulate_stack(molecule, stack.shape, scans.pixel_size) if simulate else None
-                yield Overlay(stack, scans.frame[index], to_scan_frame(molecule, scans, index), simulated=simulated)
+                yield Overlay(stack, scans.frame[index], to_scan_frame(molecule, scans.locate(index)), simulated=simulated)
 
 
 def _name_samples(scans: Scans, indices: NDArray[np.int64]) -> list[str]:

@@ -16,10 +16,11 @@ from unraster.configs.afm.schema import AfmConfig
 from unraster.dataloading.afm.augment import AugmentDraws, add_noise, crop_randomly
 from unraster.dataloading.afm.batch import GraphBatch, GraphSpec
 from unraster.dataloading.afm.bonds import find_bonds
-from unraster.dataloading.afm.dataset import AfmDataset, LabelledFile, StoredBatch, open_splits
+from unraster.dataloading.afm.dataset import AfmDataset, LabelledFile, LabelledStacks, StoredBatch, open_splits
 from unraster.dataloading.afm.image_ops import is_on_image, normalise_slices
 from unraster.dataloading.afm.scan_artifacts import add_scan_artifacts
-from unraster.dataloading.afm.scans import Scans
+from unraster.dataloading.afm.scans import SampleLocation, Scans
+from unraster.dataloading.afm.simulate.file_names import holds_molecules
 from unraster.dataloading.splits import Splits
 from unraster.errors import InputError
 from unraster.graphs.graph import Graph
@@ -86,43 +87,44 @@ class AfmTask(ModelTask[AfmConfig, Any]):
         self.stats: DatasetStats
         self.shape: tuple[int, ...] = ()  # of the training images
         self.z_steps: tuple[float, float] | None = None  # the least and the greatest between their slices
-        self._eval_data: AfmDataset | None = None  # what validation or `evaluate` goes through
+        self._is_simulated = False  # whether the training stacks are, and so come cropped and turned already
+        self._eval_data: LabelledStacks | None = None  # what validation or `evaluate` goes through
 
     def datasets(self) -> Splits:
-        train, val, notes = open_splits(self.config.data)
-        if self.config.data.num_workers == 0 and train.cache_bytes + val.cache_bytes <= self._max_cache_bytes():
-            train.cache(self.device)
-            val.cache(self.device)
-        scans = train.file.scans
-        atoms_in_crop = train.file.labels.max_target_atoms
+        train, val, notes = self._open_splits()
+        stored = [dataset for dataset in (train, val) if isinstance(dataset, AfmDataset)]
+        if self.config.data.num_workers == 0 and sum(side.cache_bytes for side in stored) <= self._max_cache_bytes():
+            for dataset in stored:
+                dataset.cache(self.device)
+        layout = train.layout
+        atoms_in_crop = layout.max_target_atoms
         if window := self.config.augment.window:
             atoms_in_crop = min(atoms_in_crop, round(_MAX_DENSITY * window**2))
         queries = self.model_class.count_training_queries(self.config.model, atoms_in_crop, notes)
         checksum = _checksum_split(train, val)
-        self.stats = DatasetStats(scans.heights.slices, scans.pixel_size, scans.file.shape, queries, checksum)
-        self.shape, self.z_steps = scans.shape, scans.heights.step_range
-        self._eval_data = val
-        self.scored_data = "" if val.file is train.file else val.file.description
-        self.require_size(val.file.scans)
+        self.stats = DatasetStats(layout.slices, layout.pixel_size, layout.stored_shape, queries, checksum)
+        self.shape, self.z_steps = layout.shape, layout.step_range
+        self._is_simulated = not isinstance(train, AfmDataset)
+        self._score_on(val, is_own_split=val.description == train.description)
         return Splits(train, val, notes)
 
-    def test_set(self, path: Path | None) -> AfmDataset:
+    def test_set(self, path: Path | None) -> LabelledStacks:
         data, stats = self.config.data, self.stats
         if path is None:
-            train, dataset, _ = open_splits(data)
+            train, dataset, _ = self._open_splits()
             if _checksum_split(train, dataset) != stats.checksum:
                 raise InputError("The run's training or validation data has changed. Name the data to score on.")
-            self.scored_data = "" if dataset.file is train.file else dataset.file.description
-        else:
-            is_other_data = path.absolute() not in (data.data_path, data.val_path)
-            inherited = [key for key in _FILE_KEYS if is_other_data and not self.config.is_overridden(f"data.{key}")]
-            file = LabelledFile(path, data, stats.pixel_size, stats.slices, self.z_steps, ("test", "val"), inherited)
-            self.require_size(file.scans)
-            self.print_notes(file.notes)
-            dataset = AfmDataset(file)
-            self.scored_data = file.description
-        self._eval_data = dataset
-        return dataset
+            return self._score_on(dataset, is_own_split=dataset.description == train.description)
+        if holds_molecules(path):
+            from unraster.dataloading.afm.simulated import SimulatedDataset, read_molecule_data
+
+            molecules = read_molecule_data(path, self.config)
+            return self._score_on(SimulatedDataset(molecules, path, self.config, stats.pixel_size, stats.slices))
+        is_other_data = path.absolute() not in (data.data_path, data.val_path)
+        inherited = [key for key in _FILE_KEYS if is_other_data and not self.config.is_overridden(f"data.{key}")]
+        file = LabelledFile(path, data, stats.pixel_size, stats.slices, self.z_steps, ("test", "val"), inherited)
+        self.print_notes(file.notes)
+        return self._score_on(AfmDataset(file))
 
     def model_spec(self) -> GraphSpec:
         data = self.config.data
@@ -179,11 +181,11 @@ class AfmTask(ModelTask[AfmConfig, Any]):
 
     def save_validation(self, predictions: list[list[tuple[Graph, Graph]]], stem: Path) -> None:
         assert self._eval_data is not None
-        scans = self._eval_data.file.scans
+        locations = map(self._eval_data.locate, range(len(self._eval_data)))
         pairs = [pair for batch in predictions for pair in batch]
         in_scan_frame = [
-            (to_scan_frame(self.select_molecule(candidates), scans, index), to_scan_frame(truth, scans, index))
-            for (candidates, truth), index in zip(pairs, self._eval_data.samples.tolist(), strict=True)
+            (to_scan_frame(self.select_molecule(candidates), location), to_scan_frame(truth, location))
+            for (candidates, truth), location in zip(pairs, locations, strict=True)
         ]
         write_graph_pairs(in_scan_frame, stem)
 
@@ -250,6 +252,31 @@ class AfmTask(ModelTask[AfmConfig, Any]):
         self.shape = tuple(state["shape"] or self.shape)
         self.z_steps = state["z_steps"] or self.z_steps
 
+    def _open_splits(self) -> tuple[LabelledStacks, LabelledStacks, list[str]]:
+        data = self.config.data
+        if holds_molecules(data.data_path):
+            if self.model_class.fixed_size:
+                raise InputError(
+                    f"{self.config.model.name} reads stacks of one size only, and {data.data_path} holds molecules. "
+                    "Make a file of stacks from them with `unraster simulate`."
+                )
+            from unraster.dataloading.afm.simulated import split_molecules  # numba and RDKit are slow to import
+
+            return split_molecules(self.config)
+        if data.val_path and holds_molecules(data.val_path):
+            raise InputError(
+                f"data.val_path is {data.val_path}, which holds molecules, but the training data is stacks. Make stacks "
+                "like those from it with `unraster simulate`."
+            )
+        return open_splits(data)
+
+    def _score_on(self, dataset: LabelledStacks, *, is_own_split: bool = False) -> LabelledStacks:
+        if isinstance(dataset, AfmDataset):
+            self.require_size(dataset.file.scans)
+        self._eval_data = dataset
+        self.scored_data = "" if is_own_split else dataset.description
+        return dataset
+
     def _prepare(self, batch: StoredBatch) -> AfmBatch:
         data = self.config.data
         positions, labels, radii, charges = batch.atoms
@@ -263,7 +290,9 @@ class AfmTask(ModelTask[AfmConfig, Any]):
 
     def _augment(self, batch: AfmBatch, draws: AugmentDraws) -> AfmBatch:
         config, pixel_size = self.config.augment, self.stats.pixel_size
-        images, targets = crop_randomly(batch.images, batch.targets, pixel_size, draws, config)
+        images, targets = batch.images, batch.targets
+        if not self._is_simulated:
+            images, targets = crop_randomly(images, targets, pixel_size, draws, config)
         images, targets = add_noise(images, targets, draws, config)
         images = add_scan_artifacts(images, pixel_size, draws.artifact_seed, config)
         return batch._replace(images=images, targets=targets)
@@ -287,11 +316,11 @@ class AfmTask(ModelTask[AfmConfig, Any]):
         ]
 
 
-def to_scan_frame(graph: Graph, scans: Scans, index: int) -> Graph:
-    """Move the graph of sample `index` into its scan window's frame, and record where it is from."""
-    attributes = {"source": str(scans.file.path), "index": index, "unit": "angstrom"}
-    return replace(graph.translate(scans.frame[index].origin).round_points(4), attributes=attributes)
+def to_scan_frame(graph: Graph, location: SampleLocation) -> Graph:
+    """Move a sample's graph into its scan window's frame, and record where it is from."""
+    attributes = {"source": str(location.path), "index": location.number, "unit": "angstrom"}
+    return replace(graph.translate(location.origin).round_points(4), attributes=attributes)
 
 
-def _checksum_split(*sides: AfmDataset) -> int:
-    return zlib.crc32(repr([(side.file.labels.checksum, zlib.crc32(side.samples.data)) for side in sides]).encode())
+def _checksum_split(*sides: LabelledStacks) -> int:
+    return zlib.crc32(repr([side.split_checksums for side in sides]).encode())
