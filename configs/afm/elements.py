@@ -13,6 +13,9 @@ SYMBOLS = tuple(
     Hg Tl Pb Bi Po At Rn""".split()  # noqa: SIM905 (a table, easier to read so)
 )
 
+_NON_METALS = "H He B C N O F Ne Si P S Cl Ar Ge As Se Br Kr Sb Te I Xe At Rn"
+METALS = frozenset(number for number, symbol in enumerate(SYMBOLS) if number and symbol not in _NON_METALS.split())
+
 # Covalent radii in angstrom.
 BOND_RADII = {"H": 0.32, "B": 0.82, "C": 0.77, "N": 0.75, "O": 0.73, "F": 0.71}
 BOND_RADII |= {"Si": 1.11, "P": 1.06, "S": 1.02, "Cl": 0.99, "Br": 1.14, "I": 1.33}

@@ -41,6 +41,8 @@ class LossConfig(Section):
     """Weight of the refined atoms' confidence loss."""
     edge: NonNegativeFloat = 0.5
     """Weight of the bond loss."""
+    depth_weight: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Factor on errors in height, against sideways ones, in matching and in the position losses."""
     heat_sigma: PositiveFloat = 0.3
     """Standard deviation of an atom's Gaussian on the heat map, in angstrom."""
     match_radius: PositiveFloat = 0.7

@@ -131,6 +131,8 @@ class AugmentConfig(Section):
     """Greatest standard deviation of a tilted background at the crop's edge, in normalised units."""
     cutouts: Fraction = 0.0
     """Probability of each of five cutouts, which blank a small rectangle of a slice."""
+    drop_slices: Fraction = 0.0
+    """Probability that only some slices are kept, so that the model reads any number of heights."""
 
 
 class AfmOutput(Section):

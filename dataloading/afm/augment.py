@@ -4,6 +4,7 @@ import functools
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,7 @@ from unraster.dataloading.afm.batch import GraphBatch
 from unraster.dataloading.afm.image_ops import is_on_image, pixel_ramps, warp
 from unraster.runtime.device import constant_tensor
 
-_DRAW_WIDTHS = (1, 1, 2, 1, 1, 1, 1, 2, 1, 1)  # how many numbers each field of `AugmentDraws` takes
+_DRAW_WIDTHS = (1, 1, 2, 1, 1, 1, 1, 2, 1, 1, 2)  # how many numbers each field of `AugmentDraws` takes
 RANDOM_NUMBERS = sum(_DRAW_WIDTHS)
 _NOISE_STARTS = 1 << 16
 # Normalising a blank scan blows its noise up to a deviation of 1.6, or its slope to a height of 3.
@@ -32,6 +33,7 @@ class AugmentDraws(NamedTuple):
     blank_slope: Tensor  # (B, 2)
     scale: Tensor
     artifact_seed: Tensor
+    kept_slices: Tensor  # (B, 2)
 
     @classmethod
     def from_uniform(cls, numbers: Tensor) -> AugmentDraws:
@@ -93,6 +95,26 @@ def add_noise(
 
     images = (images * ~blank[:, None, None, None]).add_(plane[:, None]).add_(offsets[..., None, None])
     return images.addcmul_(noise, deviation[:, None, None, None]), graphs._replace(mask=graphs.mask & ~blank[:, None])
+
+
+def drop_slices(images: Tensor, draws: AugmentDraws, config: AugmentConfig) -> Tensor:
+    """Keep only a few slices of some stacks of (B, heights, x, y), and interpolate the others, as prediction does."""
+    if not config.drop_slices:
+        return images
+    slices = images.shape[1]
+    happens, share = draws.kept_slices.unbind(1)
+    kept = torch.where(happens < config.drop_slices, 1 + (share**2.2 * (slices - 1)).long(), slices)  # mostly few
+    return (_interpolation_matrices(slices, images.device)[kept - 1] @ images.flatten(2)).view_as(images)
+
+
+@functools.cache
+def _interpolation_matrices(slices: int, device: torch.device) -> Tensor:
+    """Return (kept - 1, slices, slices): the weights that fill a stack from evenly spread slices, the nearest too."""
+    matrices = np.zeros((slices, slices, slices), np.float32)
+    for count, matrix in enumerate(matrices, 1):
+        kept = np.linspace(slices - 1, 0, count).round().astype(int)[::-1]
+        matrix[:, kept] = np.transpose([np.interp(np.arange(slices), kept, row) for row in np.eye(count)])
+    return torch.from_numpy(matrices).to(device)
 
 
 def draw_normal(seeds: Tensor, length: int) -> Tensor:

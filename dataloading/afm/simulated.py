@@ -126,23 +126,26 @@ class SimulatedDataset(LabelledStacks):
     def read(self, draw: BatchDraw) -> StoredBatch:
         """Simulate the drawn molecules, on as many threads as PyTorch has."""
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            scans = list(pool.map(self._scan, draw.indices.tolist(), draw.seeds.tolist()))
+            scans, scales = zip(*pool.map(self._scan, draw.indices.tolist(), draw.seeds.tolist()), strict=True)
         rows = np.zeros((len(scans), max(1, *(len(scan.atoms) for scan in scans)), 5), np.float32)
         for padded, scan in zip(rows, scans, strict=True):
             padded[: len(scan.atoms)] = scan.atoms
         atoms, _ = self._classes.label(rows, np.zeros((len(rows), 2)), rows.shape[1])
+        # Bonds follow from distances and radii, so both are scaled.
+        atoms.positions[..., :2] *= torch.tensor(scales)[:, None, None]
+        atoms.radii[:] *= torch.tensor(scales)[:, None]
         stacks = torch.from_numpy(np.stack([scan.stack for scan in scans]))
         random = torch.from_numpy(uniform_from_seeds(draw.seeds, RANDOM_NUMBERS))
         return StoredBatch(stacks, atoms, torch.from_numpy(draw.indices), random)
 
-    def _scan(self, index: int, seed: int) -> Scan:
+    def _scan(self, index: int, seed: int) -> tuple[Scan, float]:
+        """Return a stack of a molecule, and by how much it is magnified."""
         random = np.random.default_rng(seed)
         # A scanner's calibration is never exact. Simulating other pixels than the model's needs no interpolation.
         scale = math.exp(random.uniform(-self._max_log_scale, self._max_log_scale))
         scanner = replace(self._scanner, pixel_size=self._scanner.pixel_size / scale)
         scan = scanner.scan(self._geometries[index], random, lambda: self._geometries[random.integers(len(self))])
-        scan.atoms[:, :2] *= scale
-        return scan
+        return scan, scale
 
 
 def _molecule_keys(molecules: Sequence[Molecule]) -> list[str]:

@@ -46,6 +46,8 @@ class ProposeRefineLoss(AfmLoss):
         super().__init__(config, spec, device)
         self._class_heat_maps = torch.tensor(spec.class_heat_maps, device=device)
         self._neighbourhood = torch.tensor(list(itertools.product((-1, 0, 1), repeat=spec.axes)), device=device)
+        depths = spec.coordinates - spec.axes
+        self._axis_weights = torch.tensor([1.0] * spec.axes + [config.loss.depth_weight] * depths, device=device)
 
     def counts(self, truth: GraphBatch) -> dict[str, Tensor]:
         return dict.fromkeys(TERMS, truth.mask.sum())
@@ -60,7 +62,8 @@ class ProposeRefineLoss(AfmLoss):
     @torch.no_grad()
     def match(self, output: GraphOutput, truth: GraphBatch) -> Tensor:
         """Return (B, K): the index of each query's true node, or UNMATCHED."""
-        distance = pairwise_distances(output.positions, truth.positions[:, None]) / self.config.loss.match_radius
+        distance = pairwise_distances(output.positions * self._axis_weights, truth.positions[:, None] * self._axis_weights)
+        distance = distance / self.config.loss.match_radius
         label_probs = output.label_logits.softmax(-1).gather(2, truth.labels[:, None].expand_as(distance))
         cost = _DISTANCE_COST * distance - label_probs - output.score_logits.sigmoid()[..., None]
         return hungarian_match(cost, (distance <= 1) & output.valid[..., None] & truth.mask[:, None])
@@ -79,7 +82,7 @@ class ProposeRefineLoss(AfmLoss):
         target = torch.zeros_like(rows[..., 0]).scatter_reduce_(1, indices.flatten(1), weights.flatten(1), "amax")
         _, predicted_offsets, label_logits = gather_rows(rows, indices).split(spec.output_sizes, -1)
         shares = weights / weights.sum(-1, keepdim=True).clamp(min=1e-6)
-        errors = torch.linalg.vector_norm(predicted_offsets * grid.size - offsets, dim=-1)
+        errors = self._lengths(predicted_offsets * grid.size - offsets)
         return {
             "heat": binary_cross_entropy_with_logits(rows[..., 0], target, reduction="sum"),
             "cell_position": (errors * shares).sum(),
@@ -89,7 +92,7 @@ class ProposeRefineLoss(AfmLoss):
     def _query_terms(self, output: GraphOutput, truth: GraphBatch) -> dict[str, Tensor]:
         matches = self.match(output, truth)
         matched, nodes = matches != UNMATCHED, matches.clamp(min=0)
-        errors = torch.linalg.vector_norm(output.positions - gather_rows(truth.positions, nodes), dim=-1)
+        errors = self._lengths(output.positions - gather_rows(truth.positions, nodes))
         # The score learns to say "a node, and well placed": it falls through a half at half the match radius.
         quality = matched * torch.sigmoid(_QUALITY_STEEPNESS * (0.5 - errors.detach() / self.config.loss.match_radius))
         is_edge = gather_rows(truth.adjacency, nodes).gather(2, gather_rows(nodes, output.neighbours))
@@ -101,6 +104,9 @@ class ProposeRefineLoss(AfmLoss):
             "score": _masked_binary_loss(output.score_logits, quality, output.valid),
             "edge": _masked_binary_loss(output.edge_logits, is_edge, edge_mask),
         }
+
+    def _lengths(self, errors: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(errors * self._axis_weights, dim=-1)
 
 
 def _label_losses(logits: Tensor, labels: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from unraster.configs.afm.elements import BOND_FACTOR
 from unraster.configs.afm.schema import AfmConfig
-from unraster.dataloading.afm.augment import AugmentDraws, add_noise, crop_randomly
+from unraster.dataloading.afm.augment import AugmentDraws, add_noise, crop_randomly, drop_slices
 from unraster.dataloading.afm.batch import GraphBatch, GraphSpec
 from unraster.dataloading.afm.bonds import find_bonds
 from unraster.dataloading.afm.dataset import AfmDataset, LabelledFile, LabelledStacks, StoredBatch, open_splits
@@ -295,7 +295,7 @@ class AfmTask(ModelTask[AfmConfig, Any]):
             images, targets = crop_randomly(images, targets, pixel_size, draws, config)
         images, targets = add_noise(images, targets, draws, config)
         images = add_scan_artifacts(images, pixel_size, draws.artifact_seed, config)
-        return batch._replace(images=images, targets=targets)
+        return batch._replace(images=drop_slices(images, draws, config), targets=targets)
 
     def _max_cache_bytes(self) -> int:
         """A GPU would wait for the disk. Beside a CPU's step, reading is quick, and memory is better left free."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unraster.configs.afm.elements import SYMBOLS
+from unraster.configs.afm.elements import METALS, SYMBOLS
 from unraster.dataloading.afm.fit import parameters
 from unraster.dataloading.afm.fit.parameters import ParameterSpace, Range, Values
 from unraster.dataloading.afm.fit.target import Target, blur_matrix
@@ -48,6 +48,7 @@ class ScanModel:
             **{f"radius_{SYMBOLS[number]}": parameters.RADIUS_RANGE for number in self._varied_elements},
             **dict.fromkeys(self._twist_names, parameters.TWIST_RANGE),
             **(parameters.OXYGEN_RANGES if 8 in elements else {}),
+            **(parameters.METAL_RANGES if elements & METALS else {}),
             **(parameters.HALOGEN_RANGES if elements & HALOGEN_OVERSIZE.keys() else {}),
             **parameters.SAMPLE_RANGES,
         }
@@ -68,6 +69,7 @@ class ScanModel:
             (values["tilt_x"], values["tilt_y"]),
             (values["bend_x"], values["bend_y"], values["bend_xy"]),
             values.get("oxygen_sink", 0.0),
+            values.get("metal_sink", 0.0),
         )
         positions = rotate_about_z(self.molecule.deform(deformation), values["angle"])
         return replace(self.molecule.geometry, positions=positions + np.array([values["x"], values["y"], 0]))

@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from unraster.configs.afm.elements import METALS, SYMBOLS
 from unraster.dataloading.afm.simulate.geometry import Geometry
 
 _MIN_HALF_SIZE = 3.0  # a smaller molecule is too stiff to bend as far at its rim
+_PHENYL_HALF_WIDTH = 2.2
+_IS_METAL = np.isin(np.arange(len(SYMBOLS)), list(METALS))
 _MAX_FLEXIBLE_ATOMS = 400  # a larger structure is a flake or a cluster, and is not searched for single bonds
 
 
@@ -20,7 +23,8 @@ class Deformation(NamedTuple):
     twists: NDArray[np.float64]  # one angle for each of `FlexibleMolecule.fragments`
     tilt: tuple[float, float] = (0.0, 0.0)  # the lift of its rim at +x and at +y
     bend: tuple[float, float, float] = (0.0, 0.0, 0.0)  # the lift of both rims along x, along y, and on one diagonal
-    oxygen_sink: float = 0.0  # of oxygens that have one bond, which the metal attracts
+    oxygen_sink: float = 0.0  # of oxygens that have one bond, which the substrate attracts
+    metal_sink: float = 0.0  # of metal atoms, which stay bound to the substrate too
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,7 @@ class Fragment:
     atoms: NDArray[np.int64]
     along: NDArray[np.float64]  # (atoms, 3): each atom's distance from the axis, as a vector
     across: NDArray[np.float64]  # the same, turned by a right angle about the axis
+    freedom: float  # 1 up to the width of a phenyl; the surface lets a wider group turn less
 
 
 class FlexibleMolecule:
@@ -41,14 +46,16 @@ class FlexibleMolecule:
         x, y = (geometry.positions[:, :2] / np.maximum(np.abs(geometry.positions[:, :2]).max(0), _MIN_HALF_SIZE)).T
         modes = np.column_stack([x, y, x * x, y * y, x * y])
         bond_counts = np.bincount(geometry.bonds.ravel(), minlength=len(x))
-        self._modes = np.column_stack([modes - modes.mean(0), -1.0 * ((geometry.numbers == 8) & (bond_counts == 1))])
+        sinking = [(geometry.numbers == 8) & (bond_counts == 1), _IS_METAL[geometry.numbers]]
+        self._modes = np.column_stack([modes - modes.mean(0), -np.column_stack(sinking).astype(float)])
 
     def deform(self, deformation: Deformation) -> NDArray[np.float64]:
         """Return the (N, 3) positions of the deformed molecule."""
         positions = self.geometry.positions.copy()
-        for fragment, angle in zip(self.fragments, deformation.twists, strict=True):
+        for fragment, twist in zip(self.fragments, deformation.twists, strict=True):
+            angle = twist * fragment.freedom
             positions[fragment.atoms] += (np.cos(angle) - 1) * fragment.along + np.sin(angle) * fragment.across
-        positions[:, 2] += self._modes @ [*deformation.tilt, *deformation.bend, deformation.oxygen_sink]
+        positions[:, 2] += self._modes @ [*deformation.tilt, *deformation.bend, deformation.oxygen_sink, deformation.metal_sink]
         return positions
 
 
@@ -73,7 +80,9 @@ def _find_fragments(geometry: Geometry) -> list[Fragment]:
             x, y, z = axis = (end - start) / np.linalg.norm(end - start)
             offsets = geometry.positions[atoms] - start
             along = offsets - np.outer(offsets @ axis, axis)
-            fragments.append(Fragment(atoms, along, along @ np.array([[0, z, -y], [-z, 0, x], [y, -x, 0]])))
+            across = along @ np.array([[0, z, -y], [-z, 0, x], [y, -x, 0]])
+            half_width = max(np.linalg.norm(along, axis=1).max(), _PHENYL_HALF_WIDTH)
+            fragments.append(Fragment(atoms, along, across, _PHENYL_HALF_WIDTH / half_width))
     return fragments
 
 

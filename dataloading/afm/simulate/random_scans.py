@@ -97,8 +97,11 @@ class Scanner:
         if config.adatoms:
             scene = scenes.add_adatoms(scene, [SYMBOLS.index(metal) for metal in config.adatoms], random)
         if config.varied:
+            # Drift during a scan shears and stretches it.
+            stretch, shear = random.normal(0, 0.03 * random.random(), 2)
+            strain = (scene.positions[:, :2] - self.width / 2) @ np.array([[stretch, shear, 0], [shear, -stretch, 0]])
             jitter = random.normal(0, 0.04 * random.random(), scene.positions.shape)
-            scene = replace(scene, positions=scene.positions + jitter)
+            scene = replace(scene, positions=scene.positions + strain + jitter)
         return scene
 
     def _draw_tip(self, random: Generator) -> Tip:

@@ -101,7 +101,7 @@ def _draw_deformation(fragments: int, random: Generator) -> Deformation:
     tilt_x, tilt_y = random.normal(0, 0.18 * strength, 2)
     bend_x, bend_y, bend_xy = random.normal(0, np.array([0.22, 0.2, 0.12]) * strength)
     twists = random.uniform(-0.6, 0.6, fragments) * random.random()
-    return Deformation(twists, (tilt_x, tilt_y), (bend_x, bend_y, bend_xy), 0.5 * random.random() ** 2)
+    return Deformation(twists, (tilt_x, tilt_y), (bend_x, bend_y, bend_xy), 0.5 * random.random() ** 2, random.uniform(*_ADATOM_DEPTHS))
 
 
 def _slide_to_contact(
