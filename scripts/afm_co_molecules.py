@@ -23,7 +23,7 @@ import h5py
 import numpy as np
 from numpy.random import Generator
 from rdkit import Chem, RDLogger
-from rdkit.Chem import rdChemReactions, rdDepictor
+from rdkit.Chem import rdChemReactions, rdDepictor, rdMolDescriptors
 from scipy.spatial.distance import pdist
 
 from unraster.dataloading.afm.simulate.geometry import lay_flat
@@ -116,7 +116,10 @@ def react(molecule: Any, smarts: str, random: Generator) -> Any:
     """Return a random product of a reaction, or `molecule` if that is not valid or could not lie nearly flat."""
     products = _reaction(smarts).RunReactants([molecule])
     product = products and Chem.MolFromSmiles(Chem.MolToSmiles(products[random.integers(len(products))][0]))
-    return product if product and _draws_well(product) else molecule
+    if not product or product.GetRingInfo().NumRings() and min(map(len, product.GetRingInfo().AtomRings())) == 3:
+        return molecule
+    is_bridged = rdMolDescriptors.CalcNumBridgeheadAtoms(product) > rdMolDescriptors.CalcNumBridgeheadAtoms(molecule)
+    return product if not is_bridged and _draws_well(product) else molecule
 
 
 @functools.cache

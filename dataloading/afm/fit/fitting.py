@@ -14,7 +14,7 @@ from unraster.dataloading.afm.fit.search import Pose, find_poses, starting_value
 from unraster.dataloading.afm.fit.target import Target, to_unit_length
 from unraster.dataloading.afm.simulate.adsorption import FlexibleMolecule
 from unraster.dataloading.afm.simulate.sites import Tip
-from unraster.dataloading.afm.simulate.geometry import Geometry
+from unraster.dataloading.afm.simulate.geometry import Geometry, lay_flat
 from unraster.dataloading.afm.simulate.kernels import Floats32
 
 _COARSE_PIXEL_SIZE = 0.45  # angstrom
@@ -41,7 +41,7 @@ def locate_molecule(conformer: Geometry, target: Target, tip: Tip) -> Pose:
 
 
 def fit_molecule(conformers: Sequence[Geometry], target: Target, tip: Tip) -> Fit:
-    """Fit the best of a molecule's `conformers`, which lie flat on the origin, starting from a kind of `tip`."""
+    """Fit the best of a molecule's `conformers`, starting from a kind of `tip`."""
     coarse = target.coarsen(_COARSE_PIXEL_SIZE)
     poses = find_poses(_both_faces(conformers), coarse, tip, most=_ROUNDS[0][0])
     models = [ScanModel(pose.molecule, coarse, tip) for pose in poses]
@@ -61,5 +61,8 @@ def fit_molecule(conformers: Sequence[Geometry], target: Target, tip: Tip) -> Fi
 
 
 def _both_faces(conformers: Sequence[Geometry]) -> list[FlexibleMolecule]:
-    turned_over = [replace(conformer, positions=conformer.positions * [1, -1, -1]) for conformer in conformers]
-    return [FlexibleMolecule(geometry) for geometry in (*conformers, *turned_over)]
+    return [
+        FlexibleMolecule(replace(conformer, positions=lay_flat(conformer.positions, conformer.numbers) * face))
+        for face in ([1, 1, 1], [1, -1, -1])
+        for conformer in conformers
+    ]

@@ -1,0 +1,81 @@
+"""Ranking candidate molecules by their fits to a scan, and saying how much the ranking means."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from unraster.dataloading.afm.fit.fitting import Fit, fit_molecule, locate_molecule
+from unraster.dataloading.afm.fit.search import Pose
+from unraster.dataloading.afm.fit.target import Target
+from unraster.dataloading.afm.simulate.geometry import Geometry
+from unraster.dataloading.afm.simulate.molecules import Molecule
+from unraster.dataloading.afm.simulate.sites import Tip
+from unraster.errors import InputError
+from unraster.runtime.processes import map_on_cores
+
+# docs/guides/identify.md says how these two were calibrated.
+TIE_MARGIN = 0.15
+MIN_SCORE = 0.8
+MAX_ATOMS = 400  # of a candidate
+_CONFORMERS = 8
+_SURROUNDINGS = 5.0  # angstrom around the molecule that are fitted too, where a larger candidate may reach
+
+
+class RankedFit(NamedTuple):
+    """A candidate with its fit."""
+
+    molecule: Molecule
+    fit: Fit
+    margin: float  # the logarithm of its misfit over that of the best, where the misfit is 1 less the score
+
+    @property
+    def is_tied(self) -> bool:
+        """Whether it is the best, or too near to the best for the difference to mean anything."""
+        return self.margin < TIE_MARGIN
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """The fits of all candidates to one part of a scan, the best first."""
+
+    target: Target
+    fits: list[RankedFit]
+    faults: list[str]  # one for each candidate that has no fit
+
+    @property
+    def explains_scan(self) -> bool:
+        """Whether the best fit is as good as those of true molecules are."""
+        return bool(self.fits) and self.fits[0].fit.score >= MIN_SCORE
+
+
+def rank_molecules(molecules: Sequence[Molecule], target: Target, tip: Tip, workers: int | None = None) -> Ranking:
+    """Fit each molecule to the same part of `target`: the surroundings of the place where any of them fits best."""
+    located = list(map_on_cores(partial(_locate, target=target, tip=tip), molecules, workers))
+    faults = [result for result in located if isinstance(result, str)]
+    built = [(molecule, result) for molecule, result in zip(molecules, located, strict=True) if not isinstance(result, str)]
+    if not built:
+        return Ranking(target, [], faults)
+    places = max((pose for _, (_, pose) in built), key=lambda pose: pose.score).positions[:, :2]
+    target = target.crop(places.min(0) - _SURROUNDINGS, places.max(0) + _SURROUNDINGS)
+
+    all_conformers = [conformers for _, (conformers, _) in built]
+    fits = list(map_on_cores(partial(fit_molecule, target=target, tip=tip), all_conformers, workers))
+    least_misfit = 1 - max(fit.score for fit in fits)
+    ranked = [
+        RankedFit(molecule, fit, math.log((1 - fit.score) / least_misfit))
+        for (molecule, _), fit in zip(built, fits, strict=True)
+    ]
+    return Ranking(target, sorted(ranked, key=lambda entry: entry.margin), faults)
+
+
+def _locate(molecule: Molecule, target: Target, tip: Tip) -> tuple[list[Geometry], Pose] | str:
+    """Return a molecule's conformers and its best pose, or why it has none."""
+    if molecule.atoms > MAX_ATOMS or (molecule.given and molecule.given.lattice is not None):
+        return f"{molecule.location}: a candidate is one molecule of up to {MAX_ATOMS} atoms. Give a finite piece of it."
+    try:
+        conformers = molecule.conformers(most=_CONFORMERS)
+    except InputError as error:
+        return str(error)
+    return conformers, locate_molecule(conformers[0], target, tip)
