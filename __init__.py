@@ -3,6 +3,8 @@
 import pkgutil
 from typing import Any
 
+from unraster.jobs import JOBS
+
 _PUBLIC_NAMES = {
     "load": "inference.api:load",
     "Model": "inference.api:Model",
@@ -17,6 +19,7 @@ _PUBLIC_NAMES = {
     "Section": "configs.schema:Section",
     "Splits": "dataloading.splits:Splits",
     "Task": "tasks.base:Task",
+    **{name: place for job in JOBS.values() for name, place in job.public_names},
 }
 __all__ = sorted(_PUBLIC_NAMES)
 

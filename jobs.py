@@ -1,7 +1,7 @@
 """The built-in jobs. This is the only file outside their own folders that names them.
 
 A job is a family of tasks that share code. Under its name it has a folder or a module in `configs/` and `tasks/`, and
-as needed in `commands/`, `dataloading/`, `losses/`, `metrics/` and `models/`.
+as needed in `commands/`, `dataloading/`, `inference/`, `losses/`, `metrics/` and `models/`.
 """
 
 from pathlib import Path
@@ -13,6 +13,7 @@ class Job(NamedTuple):
 
     tasks: tuple[str, ...]  # the values of `task`; `demo` and `init` take the ones that have demo data or a detector
     commands: tuple[tuple[str, str], ...] = ()  # the name and the summary of each module in `commands/<job>/`
+    public_names: tuple[tuple[str, str], ...] = ()  # what it adds to the package `unraster`, each with `module:name`
     predict_options: str | None = None  # a `Section` whose keys are further options of `predict`, as `module:Class`
 
 
@@ -20,7 +21,8 @@ class Job(NamedTuple):
 JOBS = {
     "afm": Job(
         ("afm",),
-        commands=(("simulate", "make AFM training data from SMILES or XYZ"),),
+        commands=(("simulate", "make AFM training data from molecules"), ("identify", "rank candidate molecules for an AFM scan")),
+        public_names=(("identify", "inference.afm.identify:identify"),),
         predict_options="unraster.configs.afm.options:AfmOptions",
     ),
     "centerlines": Job(("roads", "vessels")),

@@ -72,7 +72,7 @@ class Model:
         if pixel_size is not None and not (isinstance(pixel_size, Real) and float(pixel_size) > 0):
             raise InputError(f"pixel_size is {pixel_size!r}. Give a number above 0.")
         job_options = parse_options(registered_name(self._trained.task), options, keyword_name)
-        paths, array = _paths_or_array(source)
+        paths, array = paths_or_array(source)
         request = Request(paths, Path(), indices, pixel_size, job_options, array, option_name=keyword_name)
         for on_image in self._application.predict_graphs(self.net, self._trained.dtype, request):
             graph = on_image.graph
@@ -90,7 +90,7 @@ def load(
     return Model(load_model(Path(model), str(device), flatten_overrides(overrides or {})))
 
 
-def _paths_or_array(source: Any) -> tuple[list[Path], np.ndarray | None]:
+def paths_or_array(source: Any) -> tuple[list[Path], np.ndarray | None]:
     """Return a caller's input as paths and None, or else as no paths and an array."""
     if isinstance(source, Iterator):
         source = list(source)

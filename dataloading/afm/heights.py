@@ -13,7 +13,7 @@ from unraster.dataloading.afm.readers.base import BadPixels, StackFile
 from unraster.errors import InputError, OptionName, flag_name
 
 # Lengths are in angstrom.
-_USUAL_STEP = 0.1
+USUAL_STEP = 0.1
 _MIN_STEP, _MAX_STEP = 0.005, 1.0  # beyond these, the unit is surely another
 _SAME_HEIGHT = 0.005  # slices that are off by less need no resampling
 _NOTABLE_SHORTFALL = 0.05  # of a stack's span of heights
@@ -43,7 +43,7 @@ class HeightResampler:
                 f"{file.path} has {file.slices} height(s), and the model needs a series of about {self.slices}. "
                 "Give a folder or a file with all the heights of one scan."
             )
-        self._heights, self.notes = _find_heights(file, spec, pixel_size)
+        self._heights, self.notes = find_heights(file, spec, pixel_size)
 
         spanning_steps = self._heights.max(1) / max(self.slices - 1, 1)  # with which the slices would span each stack
         if spec.step_range:
@@ -51,7 +51,7 @@ class HeightResampler:
         elif self.slices == file.slices:  # a model of unknown step takes a stack of its own length as it is
             self._steps = spanning_steps
         else:
-            self._steps = spanning_steps.clip(_USUAL_STEP, _USUAL_STEP)
+            self._steps = spanning_steps.clip(USUAL_STEP, USUAL_STEP)
         self.step_range = float(self._steps.min()), float(self._steps.max())
         self.is_identity = (
             self.slices == file.slices and np.abs(self._targets(slice(None)) - self._heights).max() < _SAME_HEIGHT
@@ -78,7 +78,7 @@ class HeightResampler:
         return self._steps[indices, None] * np.arange(self.slices)[::-1]
 
 
-def _find_heights(file: StackFile, spec: HeightSpec, pixel_size: float) -> tuple[NDArray[np.float64], list[str]]:
+def find_heights(file: StackFile, spec: HeightSpec, pixel_size: float) -> tuple[NDArray[np.float64], list[str]]:
     """Return the (samples, slices) heights above each stack's nearest slice, and notes on what had to be assumed."""
     if spec.z_step and not _MIN_STEP <= spec.z_step <= _MAX_STEP:
         raise InputError(
@@ -91,7 +91,7 @@ def _find_heights(file: StackFile, spec: HeightSpec, pixel_size: float) -> tuple
         doubtful_order = not file.order_is_certain and heights[0, 0] < heights[0, -1]
     else:
         doubtful_order = True
-        step = float(np.clip(_USUAL_STEP, *(spec.step_range or (_MIN_STEP, _MAX_STEP))))
+        step = float(np.clip(USUAL_STEP, *(spec.step_range or (_MIN_STEP, _MAX_STEP))))
         heights = np.tile(-np.arange(file.slices, dtype=float), (file.samples, 1)) * step
         if not spec.z_step:
             assumptions.append(f"{step:.3g} angstrom apart ({spec.option_name('z_step')})")
@@ -107,7 +107,7 @@ def _find_heights(file: StackFile, spec: HeightSpec, pixel_size: float) -> tuple
     elif doubtful_order:
         _check_order(file, heights[0], pixel_size, spec.option_name("order"))
     notes = []
-    if assumptions:
+    if assumptions and file.slices > 1:
         notes.append(f"{file.path} records no heights. Its slices are taken to be {', and '.join(assumptions)}.")
     return heights - heights.min(1, keepdims=True), notes
 

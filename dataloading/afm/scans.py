@@ -39,13 +39,7 @@ class Scans:
 
     def __init__(self, file: StackFile, windows: Frame, pixel_size: float | None, height_spec: HeightSpec) -> None:
         sizes = np.abs(windows.spacing)
-        implausible = ((sizes < MIN_PIXEL_SIZE) | (sizes > MAX_PIXEL_SIZE)).any(1)
-        if implausible.any():
-            sample = int(implausible.argmax())
-            raise InputError(
-                f"{file.path}: the pixels of sample {sample} measure {sizes[sample].max():g}, not "
-                f"{MIN_PIXEL_SIZE:g} to {MAX_PIXEL_SIZE:g} angstrom. Check that its scan window is in angstrom."
-            )
+        require_plausible_pixels(file, windows)
         self.file = file
         self.windows = windows
         self.pixel_size = pixel_size or float(f"{sizes[0].min():.6g}")
@@ -122,6 +116,18 @@ class Scans:
                 bad_samples += error.samples
         if bad_samples:
             raise BadPixels(self.file.path, bad_samples)
+
+
+def require_plausible_pixels(file: StackFile, windows: Frame) -> None:
+    """Raise InputError if a sample's pixels are so large or so small that their unit cannot be the angstrom."""
+    sizes = np.abs(windows.spacing)
+    implausible = ((sizes < MIN_PIXEL_SIZE) | (sizes > MAX_PIXEL_SIZE)).any(1)
+    if implausible.any():
+        sample = int(implausible.argmax())
+        raise InputError(
+            f"{file.path}: the pixels of sample {sample} measure {sizes[sample].max():g}, not "
+            f"{MIN_PIXEL_SIZE:g} to {MAX_PIXEL_SIZE:g} angstrom. Check that its scan window is in angstrom."
+        )
 
 
 def assume_windows(

@@ -19,6 +19,8 @@ from unraster.dataloading.afm.readers.arrays import stacks_from_array
 from unraster.dataloading.afm.readers.base import Source, StackFile
 from unraster.dataloading.afm.readers.hdf5 import Hdf5Stacks
 from unraster.dataloading.afm.readers.sources import as_one_series, find_sources, open_source, split_into_groups
+from unraster.dataloading.afm.heights import USUAL_STEP
+from unraster.dataloading.afm.measured import open_inputs
 from unraster.dataloading.afm.scans import Scans
 from unraster.errors import InputError, require_extra
 from unraster.graphs.formats import GraphKind, writable_suffixes
@@ -33,7 +35,7 @@ from unraster.runtime.device import autocast
 from unraster.runtime.output_names import NAME_PLACEHOLDER, make_numbered_names
 from unraster.tasks.afm.inputs import InputOpener, OpenedInput
 from unraster.tasks.afm.notes import InputNotes
-from unraster.tasks.afm.plot import Overlay, draw_overlay
+from unraster.tasks.afm.plot import Comparison, Overlay, draw_overlay
 from unraster.tasks.afm.task import AfmBatch, AfmTask, to_scan_frame
 from unraster.tasks.application import Application, Example, ReportPanel, Request
 from unraster.tasks.graph_prediction import GraphPredictionRunner, GraphResult, to_graph_result
@@ -102,15 +104,7 @@ class AfmApplication(Application):
     def predict_graphs(self, net: nn.Module, dtype: torch.dtype, request: Request) -> Iterator[Overlay]:
         opener = InputOpener(self.task, request)
         notes = InputNotes(self.task.print_notes)
-        files: Iterable[StackFile]
-        if request.array is None:
-            series = as_one_series(request.inputs)
-            sources = [series] if series else [source for path in request.inputs for source in find_sources(path)]
-            files = (
-                open_source(group, opener.read_options) for source in sources for group in split_into_groups(source)
-            )
-        else:
-            files = [stacks_from_array(Path("array"), request.array, opener.read_options)]
+        files = open_inputs(request.inputs, request.array, opener.read_options)
         for scans, indices, input_notes in map(opener.open, files):
             notes.add(scans.file.path, input_notes)
             for overlay in self._predict_samples(net, dtype, scans, indices, notes, simulate=False):
@@ -205,8 +199,8 @@ class AfmApplication(Application):
             for index, stack, candidates in zip(batch.tolist(), images.cpu().numpy(), graphs, strict=True):
                 molecule = task.select_molecule(candidates)
                 notes.warn_of_gaps(scans.file.path, molecule)
-                simulated = _simulate_stack(molecule, stack.shape, scans.pixel_size) if simulate else None
-                yield Overlay(stack, scans.frame[index], to_scan_frame(molecule, scans.locate(index)), simulated=simulated)
+                comparison = _fit_to_stack(molecule, stack, scans.pixel_size, task) if simulate else None
+                yield Overlay(stack, scans.frame[index], to_scan_frame(molecule, scans.locate(index)), comparison=comparison)
 
 
 def _name_samples(scans: Scans, indices: NDArray[np.int64]) -> list[str]:
@@ -249,18 +243,20 @@ def _split_into_batches(
             yield same_shape[start : start + size], (rows, columns)
 
 
-def _simulate_stack(molecule: Graph, shape: tuple[int, ...], pixel_size: float) -> NDArray[np.float32]:
-    """Return the simulated stack of a predicted molecule, of `shape`: (heights, x, y)."""
-    require_extra("simulate", "ppafm", "pyopencl")
-    from unraster.dataloading.afm.simulate.microscope import Microscope, ScanSettings
+def _fit_to_stack(molecule: Graph, stack: NDArray[np.float32], pixel_size: float, task: AfmTask) -> Comparison | None:
+    """Fit the simulation of a predicted molecule to its stack of (heights, x, y). None if either is empty."""
+    from unraster.dataloading.afm.fit.fitting import fit_in_place  # numba and RDKit are slow to import
+    from unraster.dataloading.afm.fit.target import prepare_target
+    from unraster.dataloading.afm.simulate.sites import TIPS
+    from unraster.dataloading.afm.simulate.structures import complete_geometry
 
-    if not len(molecule.positions):
-        return np.zeros(shape, np.float32)
-    slices, rows, columns = shape
-    microscope = Microscope(ScanSettings(max(rows, columns), pixel_size, slices))
+    heights = -np.mean(task.z_steps or USUAL_STEP) * np.arange(len(stack))
+    target = prepare_target(stack, heights, Frame(np.zeros(2), np.full(2, pixel_size)))
+    if target is None or not len(molecule.positions):
+        return None
     numbers = np.array([SYMBOLS.index(label) for label in molecule.labels])
-    stack = microscope.scan_in_place(molecule.positions.astype(float), numbers)
-    return np.moveaxis(stack, -1, 0)[:, :rows, :columns]
+    fit = fit_in_place(complete_geometry(molecule.positions.astype(float), numbers), target, TIPS[task.config.simulation.tip])
+    return Comparison(target.contrast, target.match_contrast(fit.images), target.slice_numbers, fit.score)
 
 
 def _example_stack(slices: int, multiple: int) -> Tensor:

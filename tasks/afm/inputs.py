@@ -9,7 +9,8 @@ from unraster.dataloading.afm.frame import Frame
 from unraster.dataloading.afm.heights import HeightSpec
 from unraster.dataloading.afm.readers.base import ReadOptions, StackFile
 from unraster.dataloading.afm.readers.hdf5 import Hdf5Stacks
-from unraster.dataloading.afm.scans import Scans, assume_windows
+from unraster.dataloading.afm.scans import Scans
+from unraster.dataloading.afm.measured import find_windows
 from unraster.errors import InputError
 from unraster.tasks.afm.task import AfmTask
 from unraster.tasks.application import Request
@@ -57,30 +58,16 @@ class InputOpener:
         return value
 
     def _find_windows(self, file: StackFile, notes: list[str]) -> Frame:
-        config, stats = self._task.config, self._task.stats
-        option = self._request.option_name("pixel_size")
+        config, stats, option_name = self._task.config, self._task.stats, self._request.option_name
         size_x, size_y = self._option("pixel_size"), self._request.options.pixel_size_y
-        if size_y and not size_x:
-            option_y = self._request.option_name("pixel_size_y")
-            raise InputError(f"{option_y} goes with {option}, which is then that along x. Give both.")
-        sizes = (size_x, size_y or size_x) if size_x else None
-
-        if (windows := file.windows()) is not None:
-            if sizes and not windows.has_pixel_size(sizes):
-                raise InputError(f"{file.path} records a scan size that {option} contradicts. Leave that out.")
-            return windows
-        if not sizes and file.default_window:
-            size = file.default_window.spacing[0]
-            notes.append(f"{file.path} records no pixel size, so Graph-AFM's is taken: {size:.4f} ({option}).")
-        elif not sizes:
-            is_like_training_data = isinstance(file, Hdf5Stacks) and file.shape == stats.stored_shape
-            if config.data.model_pixel_size or not is_like_training_data:
-                raise InputError(f"{file.path} does not record how large its pixels are. Give {option}, in angstrom.")
-            sizes = (stats.pixel_size, stats.pixel_size)
+        is_unknown = not (size_x or size_y or file.default_window) and file.windows() is None
+        is_like_training_data = isinstance(file, Hdf5Stacks) and file.shape == stats.stored_shape
+        if is_unknown and is_like_training_data and not config.data.model_pixel_size:
+            size_x = stats.pixel_size
             notes.append(
                 f"{file.path} records no scan window, but is shaped like the training stacks: its pixels are taken "
-                f"to be theirs, {stats.pixel_size:g} angstrom. If they are not, give {option}."
+                f"to be theirs, {size_x:g} angstrom. If they are not, give {option_name('pixel_size')}."
             )
-        return assume_windows(
-            file, sizes, config.data.origin, origin_is_inherited=not config.is_overridden("data.origin")
-        )
+        # The run's own origin gives way to a format's usual one.
+        is_inherited = file.default_window and not config.is_overridden("data.origin")
+        return find_windows(file, size_x, size_y, option_name, notes, None if is_inherited else config.data.origin)

@@ -1,7 +1,7 @@
 """Drawing a molecule over its AFM image."""
 
 from dataclasses import dataclass, replace
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,15 @@ _MIN_POINTS_FOR_LETTERS = 9  # in an angstrom; in a smaller picture they could n
 _DPI = 100
 
 
+class Comparison(NamedTuple):
+    """Some slices of a scan beside their fitted simulation, both as (K, x, y) and without background."""
+
+    scan: NDArray[np.floating]
+    fit: NDArray[np.floating]
+    slice_numbers: NDArray[np.int64]
+    score: float
+
+
 @dataclass(frozen=True, eq=False)
 class Overlay:
     """A molecule together with the stack that it was found in."""
@@ -39,7 +48,7 @@ class Overlay:
     frame: Frame
     graph: Graph
     truth: Graph | None = None  # drawn as rings
-    simulated: NDArray[np.floating] | None = None  # from `graph`, shaped like `stack`
+    comparison: Comparison | None = None  # with the simulation of `graph`
 
     @property
     def image(self) -> NDArray[np.floating]:
@@ -66,15 +75,16 @@ class Overlay:
 
         shape = np.array(self.image.shape)
         width, height = shape * np.clip(8 * shape.max(), 640, 4096) / shape.max() / _DPI
-        share = 1 if self.simulated is None else 0.4  # of the figure's width, for the overlay
+        share = 1 if self.comparison is None else 0.4  # of the figure's width, for the overlay
         figure = Figure(figsize=(width / share, height), dpi=_DPI)
         self.draw(figure.add_axes((0, 0, share, 1)))
-        if self.simulated is not None:
-            for row, (name, stack) in enumerate({"simulated": self.simulated, "scan": self.stack}.items()):
-                for column, number in enumerate(np.linspace(len(stack) // 3, len(stack) - 1, 3).round().astype(int)):
+        if comparison := self.comparison:
+            shown = np.unique(np.linspace(len(comparison.scan) // 3, len(comparison.scan) - 1, 3).round().astype(int))
+            for column, index in enumerate(shown):
+                titles = (f"fit, score {comparison.score:.2f}", f"scan, slice {comparison.slice_numbers[index]}")
+                for row, (title, stack) in enumerate(zip(titles, (comparison.fit, comparison.scan), strict=True)):
                     axes = figure.add_axes((share + 0.2 * column, 0.5 * row, 0.2, 0.5), xticks=[], yticks=[])
-                    axes.imshow(stack[number].T, cmap="gray", origin="lower", interpolation="bicubic")
-                    title = f"{name}, slice {number}"
+                    axes.imshow(stack[index].T, cmap="gray", origin="lower", interpolation="bicubic")
                     axes.text(0.03, 0.97, title, color=_BOND_COLOUR, va="top", transform=axes.transAxes)
         figure.savefig(stream, format="png")
 

@@ -41,9 +41,20 @@ def locate_molecule(conformer: Geometry, target: Target, tip: Tip) -> Pose:
 
 
 def fit_molecule(conformers: Sequence[Geometry], target: Target, tip: Tip) -> Fit:
-    """Fit the best of a molecule's `conformers`, starting from a kind of `tip`."""
+    """Fit the best of a molecule's `conformers`, wherever it lies, starting from a kind of `tip`."""
+    poses = find_poses(_both_faces(conformers), target.coarsen(_COARSE_PIXEL_SIZE), tip, most=_ROUNDS[0][0])
+    return _fit_poses(poses, target, tip)
+
+
+def fit_in_place(atoms: Geometry, target: Target, tip: Tip) -> Fit:
+    """Fit atoms that lie about where the target shows them, as predicted ones do."""
+    centre = atoms.positions.mean(0)
+    molecule = FlexibleMolecule(replace(atoms, positions=atoms.positions - centre))
+    return _fit_poses([Pose(1, molecule, 0, centre[:2] - target.origin)], target, tip)
+
+
+def _fit_poses(poses: Sequence[Pose], target: Target, tip: Tip) -> Fit:
     coarse = target.coarsen(_COARSE_PIXEL_SIZE)
-    poses = find_poses(_both_faces(conformers), coarse, tip, most=_ROUNDS[0][0])
     models = [ScanModel(pose.molecule, coarse, tip) for pose in poses]
     starts = [(model, starting_values(model, pose)) for model, pose in zip(models, poses, strict=True)]
     for count, steps in _ROUNDS:

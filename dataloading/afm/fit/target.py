@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unraster.dataloading.afm.drift import estimate_drift, remove_drift
+from unraster.dataloading.afm.frame import Frame
 from unraster.dataloading.afm.simulate.kernels import Floats32
 
 PIXEL_SIZE = 0.25
@@ -49,6 +50,11 @@ class Target:
         contrast -= contrast.mean((-2, -1), keepdims=True)
         return contrast
 
+    def match_contrast(self, images: Floats32) -> Floats32:
+        """Return simulated (K, x, y) images without their background, each scaled to be nearest to `contrast`."""
+        simulated = to_unit_length(self.remove_background(images))
+        return simulated * (simulated * self.contrast).sum((1, 2), keepdims=True).clip(min=0)
+
     def crop(self, low: NDArray[np.float64], high: NDArray[np.float64]) -> Target:
         """Return the part between two corners (2,), which count from the first pixel."""
         start = np.maximum(np.floor(low / self.pixel_size), 0).astype(int)
@@ -68,14 +74,12 @@ class Target:
         return [_local_line_matrix(axis, _BACKGROUND_BLUR) for axis in self.axes]
 
 
-def prepare_target(
-    stack: NDArray[np.floating], heights: NDArray[np.float64], spacing: NDArray[np.float64], origin: NDArray[np.float64]
-) -> Target | None:
+def prepare_target(stack: NDArray[np.floating], heights: NDArray[np.float64], frame: Frame) -> Target | None:
     """Choose and align the slices of a stack of (heights, x, y) to fit to. Return None if none shows more than noise.
 
-    `spacing` (2,) is from one pixel to the next, `origin` (2,) is the first pixel's centre, and `heights` may be in any
-    order.
+    The `heights` may be in any order.
     """
+    origin, spacing = frame.origin, frame.spacing
     stack = (stack - stack.mean((1, 2), keepdims=True)).astype(np.float32)
     axes = [start + step * np.arange(side) for start, step, side in zip(origin, spacing, stack.shape[1:], strict=True)]
     along_x, along_y = (

@@ -1,0 +1,176 @@
+"""Which of these molecules does a scan show? This is `unraster identify` and `unraster.identify`."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rdkit import Chem
+
+from unraster.configs.afm.elements import SYMBOLS
+from unraster.configs.afm.options import IdentifyOptions
+from unraster.dataloading.afm.fit.ranking import MIN_SCORE, TIE_MARGIN, RankedFit, Ranking, rank_molecules
+from unraster.dataloading.afm.fit.target import prepare_target
+from unraster.dataloading.afm.measured import open_measured_scan
+from unraster.dataloading.afm.simulate.molecules import Molecule, parse_smiles_list, read_all
+from unraster.dataloading.afm.simulate.sites import TIPS
+from unraster.errors import InputError, OptionName, format_list, keyword_name, raise_faults
+from unraster.graphs.formats import graph_format
+from unraster.graphs.interop import PublicGraph
+from unraster.inference.afm.page import render_page
+from unraster.inference.api import paths_or_array
+from unraster.runtime.files import require_new, write_bytes
+from unraster.tasks.options import validate_options
+
+OUTPUT_NAMES = ("identify.html", "fits.sdf", "fits.xyz")
+MAX_CANDIDATES = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One molecule, and how well its simulation can be made to match the scan."""
+
+    label: str  # the SMILES as it was given; for a file of coordinates, its name or its place there
+    name: str  # beside the SMILES in its file
+    score: float  # at most 1, and higher is better
+    margin: float  # how much worse it fits than the best: the logarithm of the ratio of their 1 - score
+    tied: bool  # whether it is the best, or that margin is too small to mean anything
+    graph: PublicGraph  # the fitted atoms and bonds, in the scan's frame
+
+
+@dataclass(frozen=True, eq=False)
+class Identification:
+    """The result of `identify`. Printing it gives the table and the conclusion."""
+
+    source: str
+    candidates: list[Candidate]  # the best first; empty for a blank scan
+    scores: dict[str, float]  # by label, with every spelling of a molecule that was given twice
+    faults: list[str]  # a message for each candidate that could not be read or built
+    notes: list[str]  # on what had to be assumed about the scan
+    ranking: Ranking | None = field(repr=False)  # with the simulated images
+
+    @property
+    def best(self) -> Candidate | None:
+        """The winner. It is None if the scan is blank, if no candidate explains it, or if several are tied."""
+        tied = self._tied
+        return tied[0] if len(tied) == 1 else None
+
+    @property
+    def conclusion(self) -> str:
+        """What the ranking means, in a sentence or two."""
+        if not self.candidates:
+            return f"{self.source} shows nothing but noise or a plane, so no candidate was fitted."
+        if not self._tied:
+            return (
+                f"No candidate explains {self.source}: the best score is {self.candidates[0].score:.3f}, and true "
+                f"molecules reach {MIN_SCORE:g}. It may show another molecule, or several that touch. Check also its "
+                "pixel size, and that a bright pixel means repulsion."
+            )
+        if not self.best:
+            return (
+                f"The scan cannot tell these {len(self._tied)} apart, as a margin below {TIE_MARGIN:.2f} means nothing: "
+                f"{format_list([candidate.name or candidate.label for candidate in self._tied])}."
+            )
+        winner = self.best.name or self.best.label
+        if len(self.candidates) == 1:
+            return f"{winner} fits the scan. Give other candidates too, as a similar molecule may fit as well."
+        return f"{winner} fits best, clearly ahead of the other candidates. A molecule that is not listed may fit too."
+
+    def __str__(self) -> str:
+        lines = ["rank  score  margin      candidate"] if self.candidates else []
+        for rank, candidate in enumerate(self.candidates, 1):
+            mark = "tie" if len(self._tied) > 1 and candidate.tied else ""
+            line = f"{rank:4} {candidate.score:6.3f} {candidate.margin:7.2f} {mark:3}  {candidate.label}  {candidate.name}"
+            lines.append(line.rstrip())
+        return "\n".join([*lines, self.conclusion])
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the page identify.html, and the fitted geometries as fits.sdf and fits.xyz, the best first."""
+        page, sdf, xyz = paths = [Path(folder, name) for name in OUTPUT_NAMES]
+        require_new(paths, overwrite)
+        fits = self.ranking.fits if self.ranking else []
+        records = [_to_sdf(entry, candidate) for entry, candidate in zip(fits, self.candidates, strict=True)]
+        write_bytes(sdf, "".join(records).encode())
+        write_bytes(xyz, "".join(graph_format(xyz).encode(candidate.graph) for candidate in self.candidates).encode())
+        labels = [candidate.label for candidate in self.candidates]
+        html = render_page(self.source, self.conclusion, [*self.notes, *self.faults], self.ranking, labels)
+        write_bytes(page, html.encode(errors="replace"))
+
+    @property
+    def _tied(self) -> list[Candidate]:
+        is_explained = self.ranking is not None and self.ranking.explains_scan
+        return [candidate for candidate in self.candidates if candidate.tied and is_explained]
+
+
+def identify(scan: Any, candidates: str | os.PathLike[str] | Iterable[str], **options: Any) -> Identification:
+    """Fit each candidate's simulation to a scan, and rank them.
+
+    `scan` is a file, a folder, a list of files or an array, of one image or a series. `candidates` is a file of
+    molecules, or a list of SMILES. The options are the flags of `unraster identify`, such as `pixel_size` and `tip`.
+    """
+    if isinstance(candidates, str | os.PathLike):
+        molecules, faults = read_all([Path(candidates)])
+    else:
+        molecules, faults = parse_smiles_list(candidates)
+    paths, array = paths_or_array(scan)
+    checked = validate_options(IdentifyOptions, options, keyword_name)
+    return identify_molecules(paths, array, molecules, faults, checked, keyword_name)
+
+
+def identify_molecules(
+    paths: Sequence[Path],
+    array: np.ndarray | None,
+    molecules: Sequence[Molecule],
+    faults: list[str],
+    options: IdentifyOptions,
+    option_name: OptionName,
+) -> Identification:
+    """Rank `molecules` for the scan in `paths` or `array`. `faults` are those of the candidates that were not read."""
+    if not molecules:
+        raise_faults(faults or ["There are no candidates. Give at least one SMILES."], 20)
+    if len(molecules) > MAX_CANDIDATES:
+        raise InputError(f"There are {len(molecules)} candidates, and each takes a second. Give up to {MAX_CANDIDATES}.")
+    scan = open_measured_scan(paths, array, options, option_name)
+    target = prepare_target(scan.stack, scan.heights, scan.frame)
+    if target is None:
+        return Identification(str(scan.path), [], {}, faults, scan.notes, None)
+
+    spellings: dict[object, list[Molecule]] = {}
+    for molecule in molecules:  # or a molecule that is listed twice would tie with itself
+        spellings.setdefault(molecule.given or molecule.smiles, []).append(molecule)
+    ranking = rank_molecules([same[0] for same in spellings.values()], target, TIPS[options.tip], options.workers)
+    faults = faults + ranking.faults
+    if not ranking.fits:
+        raise_faults(faults, 20)
+    scores: dict[str, float] = {}
+    for entry in ranking.fits:
+        for molecule in spellings[entry.molecule.given or entry.molecule.smiles]:
+            scores.setdefault(_label(molecule), round(entry.fit.score, 5))
+    candidates = [_to_candidate(entry, scan.path) for entry in ranking.fits]
+    return Identification(str(scan.path), candidates, scores, faults, scan.notes, ranking)
+
+
+def _label(molecule: Molecule) -> str:
+    return molecule.text or molecule.smiles or molecule.location
+
+
+def _to_candidate(entry: RankedFit, source: Path) -> Candidate:
+    molecule, geometry, score = entry.molecule, entry.fit.geometry, round(entry.fit.score, 5)
+    attributes = {"source": str(source), "unit": "angstrom", "candidate": _label(molecule), "score": score}
+    graph = PublicGraph(geometry.positions, np.array(SYMBOLS)[geometry.numbers], geometry.bonds, attributes=attributes)
+    return Candidate(_label(molecule), molecule.name, score, entry.margin, entry.is_tied, graph)
+
+
+def _to_sdf(entry: RankedFit, candidate: Candidate) -> str:
+    """A SMILES tells the bond orders. Coordinates alone do not."""
+    if entry.molecule.given:
+        return graph_format(Path("fits.sdf")).encode(candidate.graph)
+    molecule = Chem.AddHs(Chem.MolFromSmiles(entry.molecule.smiles))
+    conformer = Chem.Conformer(molecule.GetNumAtoms())
+    conformer.SetPositions(candidate.graph.positions)
+    molecule.AddConformer(conformer)
+    molecule.SetProp("_Name", " ".join(candidate.name.split()) or candidate.label)
+    molecule.SetDoubleProp("score", candidate.score)
+    return str(Chem.SDWriter.GetText(molecule))
