@@ -21,7 +21,10 @@ class Job(NamedTuple):
 JOBS = {
     "afm": Job(
         ("afm",),
-        commands=(("simulate", "make AFM training data from molecules"), ("identify", "rank candidate molecules for an AFM scan")),
+        commands=(
+            ("simulate", "make AFM training data from molecules"),
+            ("identify", "rank candidate molecules for an AFM scan"),
+        ),
         public_names=(("identify", "inference.afm.identify:identify"),),
         predict_options="unraster.configs.afm.options:AfmOptions",
     ),

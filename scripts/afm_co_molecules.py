@@ -10,6 +10,7 @@ import csv
 import functools
 import re
 import sys
+import zlib
 from collections.abc import Iterator, Sequence
 from importlib import metadata
 from itertools import islice
@@ -26,7 +27,10 @@ from rdkit import Chem, RDLogger
 from rdkit.Chem import rdChemReactions, rdDepictor, rdMolDescriptors
 from scipy.spatial.distance import pdist
 
+from unraster.dataloading.afm.simulate.conformers import build_conformers
 from unraster.dataloading.afm.simulate.geometry import lay_flat
+from unraster.errors import InputError
+from unraster.runtime.processes import map_on_cores
 
 SCANNED = (
     "O=C1OC(=O)c2ccc3c4ccc5c6c(ccc(c7ccc1c2c73)c64)C(=O)OC5=O",
@@ -97,6 +101,7 @@ LEAST_SIZES = {5: 16, 9: 16, 12: 20, 16: 20, 20: 13, 26: 9, 34: 4.5, 46: 1.5}  #
 _GROWTH_TRIES = 40
 _SAME_AGAIN = 0.5  # chemists often repeat a group
 _MAX_EXTRA_ATOMS = 14
+_FLAT_THICKNESS, _ONE_BUMPY_IN = 1.0, 4
 _LEAST_DISTANCE = 1.6  # angstrom between atoms of a drawing that are three bonds apart; nearer ones buckle it
 
 
@@ -116,7 +121,7 @@ def react(molecule: Any, smarts: str, random: Generator) -> Any:
     """Return a random product of a reaction, or `molecule` if that is not valid or could not lie nearly flat."""
     products = _reaction(smarts).RunReactants([molecule])
     product = products and Chem.MolFromSmiles(Chem.MolToSmiles(products[random.integers(len(products))][0]))
-    if not product or product.GetRingInfo().NumRings() and min(map(len, product.GetRingInfo().AtomRings())) == 3:
+    if not product or (product.GetRingInfo().NumRings() and min(map(len, product.GetRingInfo().AtomRings())) == 3):
         return molecule
     is_bridged = rdMolDescriptors.CalcNumBridgeheadAtoms(product) > rdMolDescriptors.CalcNumBridgeheadAtoms(molecule)
     return product if not is_bridged and _draws_well(product) else molecule
@@ -137,7 +142,9 @@ def _draws_well(molecule: Any) -> bool:
     heavy_ends = (np.array(pairs) < heavy).sum(0)
     is_uneven = (bonds_apart == 1) & (np.abs(distances - 1.5) > 0.35)
     is_crowded = (bonds_apart > 2) & (heavy_ends > 0) & (distances < _LEAST_DISTANCE * heavy_ends / 1.5)
-    return bool(not is_crowded.any() and (molecule.HasSubstructMatch(Chem.MolFromSmarts("[Cu;R]")) or not is_uneven.any()))
+    return bool(
+        not is_crowded.any() and (molecule.HasSubstructMatch(Chem.MolFromSmarts("[Cu;R]")) or not is_uneven.any())
+    )
 
 
 def generate_aromatics(random: Generator) -> Iterator[str]:
@@ -153,6 +160,18 @@ def generate_aromatics(random: Generator) -> Iterator[str]:
             smarts = smarts if random.random() < _SAME_AGAIN else draw(SUBSTITUTIONS, random)
         if molecule.GetNumAtoms() <= size + _MAX_EXTRA_ATOMS or size > 12:
             yield Chem.MolToSmiles(molecule)
+
+
+def build_if_flat(smiles: str) -> ase.Atoms | None:
+    """Return a molecule's shape on a surface. Of those that are not flat, which AFM reads badly, most give None."""
+    try:
+        (shape,) = build_conformers(smiles)
+    except InputError:
+        return None
+    is_flat = np.ptp(shape.positions[shape.numbers > 1, 2]) < _FLAT_THICKNESS
+    if not is_flat and zlib.crc32(smiles.encode()) % _ONE_BUMPY_IN:
+        return None
+    return ase.Atoms(shape.numbers, shape.positions.round(3), charges=shape.charges.round(3), info={"smiles": smiles})
 
 
 def generate_sheets(random: Generator) -> Iterator[ase.Atoms]:
@@ -193,7 +212,7 @@ def _parse_numbers(text: str) -> np.ndarray:
 
 
 def main(folder: Path, count: int, test_files: Sequence[str]) -> None:
-    """Write `count` structures into a new `folder`. Apart from the sheets, each is there once."""
+    """Write about `count` structures into a new `folder`. Apart from the sheets, each is there once."""
     RDLogger.DisableLog("rdApp.*")
     folder.mkdir(parents=True)
     seen = {"", *map(canonical_smiles, SCANNED)}
@@ -208,7 +227,7 @@ def main(folder: Path, count: int, test_files: Sequence[str]) -> None:
 
     small, sheets = round(QM9_SHARE * count), round(SHEET_SHARE * count)
     aromatics = islice(filter(is_new, generate_aromatics(np.random.default_rng(0))), count - small - sheets)
-    (folder / "aromatics.smi").write_text("".join(f"{smiles}\n" for smiles in aromatics))
+    ase.io.write(folder / "aromatics.extxyz", filter(None, map_on_cores(build_if_flat, list(aromatics))))
     qm9 = (atoms for atoms in sample_qm9(np.random.default_rng(1)) if is_new(atoms.info["smiles"]))
     ase.io.write(folder / "qm9.extxyz", islice(qm9, small))
     ase.io.write(folder / "sheets.extxyz", islice(generate_sheets(np.random.default_rng(2)), sheets))

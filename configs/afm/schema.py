@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -34,7 +32,6 @@ from unraster.configs.schema import (
     OptimizerName,
     Section,
     TrainConfig,
-    as_list,
 )
 
 Group = Annotated[Elements, Field(min_length=1)]

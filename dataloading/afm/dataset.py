@@ -145,7 +145,11 @@ class AfmDataset(LabelledStacks):
         self._cached: tuple[Tensor, Atoms] | None = None
         scans, heights = file.scans, file.scans.heights
         self.layout = StackLayout(
-            heights.slices, scans.pixel_size, scans.shape, scans.file.shape, heights.step_range,
+            heights.slices,
+            scans.pixel_size,
+            scans.shape,
+            scans.file.shape,
+            heights.step_range,
             file.labels.max_target_atoms,
         )
         self.description = file.description

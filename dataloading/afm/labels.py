@@ -81,7 +81,9 @@ class AtomLabels:
 
     def read(self, indices: NDArray[np.int64]) -> Atoms:
         """Return the atoms of the samples `indices`, padded to `max_atoms`."""
-        atoms, _ = self._classes.label(self._scans.file.atoms(indices), self._scans.frame.origin[indices], self.max_atoms)
+        atoms, _ = self._classes.label(
+            self._scans.file.atoms(indices), self._scans.frame.origin[indices], self.max_atoms
+        )
         return atoms
 
     def _check_and_measure(self, depth: float) -> None:

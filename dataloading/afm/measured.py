@@ -74,7 +74,9 @@ def open_measured_scan(
         raise InputError(f"{file.path} and {others[0].path} are separate scans. Name one of them.")
     index = options.index or 0
     if index >= file.samples or (options.index is None and file.samples > 1):
-        raise InputError(f"{file.path} has {file.samples} samples. Give {option_name('index')}, 0 to {file.samples - 1}.")
+        raise InputError(
+            f"{file.path} has {file.samples} samples. Give {option_name('index')}, 0 to {file.samples - 1}."
+        )
     notes = list(file.notes)
     windows = find_windows(file, options.pixel_size, options.pixel_size_y, option_name, notes)
     require_plausible_pixels(file, windows)

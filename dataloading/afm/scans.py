@@ -13,7 +13,14 @@ from torch import Tensor
 from unraster.dataloading.afm.frame import Frame
 from unraster.dataloading.afm.heights import HeightResampler, HeightSpec
 from unraster.dataloading.afm.image_ops import normalise_slices, resample
-from unraster.dataloading.afm.readers.base import MAX_PIXEL_SIZE, MAX_SIDE, MIN_PIXEL_SIZE, MIN_SIDE, BadPixels, StackFile
+from unraster.dataloading.afm.readers.base import (
+    MAX_PIXEL_SIZE,
+    MAX_SIDE,
+    MIN_PIXEL_SIZE,
+    MIN_SIDE,
+    BadPixels,
+    StackFile,
+)
 from unraster.errors import InputError
 
 _DEFAULT_PIXEL_SIZE = 0.125  # angstrom: what the field's simulators write, and their files then leave unsaid

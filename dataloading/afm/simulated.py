@@ -10,25 +10,24 @@ from pathlib import Path
 import numpy as np
 import torch
 from rdkit import Chem
-from unraster.dataloading.afm.bonds import hash_bonded_atoms
-from unraster.dataloading.afm.scans import SampleLocation
-from unraster.dataloading.afm.simulate.file_names import holds_molecules, list_molecule_files
-from unraster.dataloading.split_policy import Groups, split_data
-from unraster.runtime.cpu_threads import usable_cores
-from numpy.typing import NDArray
 
 from unraster.configs.afm.elements import SYMBOLS
 from unraster.configs.afm.schema import AfmConfig
 from unraster.dataloading.afm.augment import RANDOM_NUMBERS
+from unraster.dataloading.afm.bonds import hash_bonded_atoms
 from unraster.dataloading.afm.dataset import AfmDataset, LabelledStacks, StackLayout, StoredBatch, open_validation_file
 from unraster.dataloading.afm.labels import ElementClasses
 from unraster.dataloading.afm.readers.base import MAX_SIDE, MIN_SIDE
+from unraster.dataloading.afm.scans import SampleLocation
 from unraster.dataloading.afm.simulate.conformer_cache import load_geometries
+from unraster.dataloading.afm.simulate.file_names import holds_molecules, list_molecule_files
 from unraster.dataloading.afm.simulate.geometry import Geometry
 from unraster.dataloading.afm.simulate.molecules import Molecule, read_all
 from unraster.dataloading.afm.simulate.random_scans import Scan, Scanner
 from unraster.dataloading.sampling import BatchDraw
+from unraster.dataloading.split_policy import Groups, split_data
 from unraster.errors import InputError, format_list, raise_faults
+from unraster.runtime.cpu_threads import usable_cores
 from unraster.runtime.distributed.collectives import run_on_rank0
 from unraster.runtime.seeding import uniform_from_seeds
 
@@ -77,8 +76,14 @@ class SimulatedDataset(LabelledStacks):
     """
 
     def __init__(
-        self, molecules: Sequence[Molecule], path: Path, config: AfmConfig, pixel_size: float, slices: int,
-        *, training: bool = False,
+        self,
+        molecules: Sequence[Molecule],
+        path: Path,
+        config: AfmConfig,
+        pixel_size: float,
+        slices: int,
+        *,
+        training: bool = False,
     ) -> None:
         self._molecules, self._path = molecules, path
         self._classes = ElementClasses(config.data)
@@ -114,7 +119,9 @@ class SimulatedDataset(LabelledStacks):
         checksum = 0
         for molecule in self._molecules:
             given = molecule.given
-            contents = molecule.smiles.encode() if given is None else given.positions.tobytes() + given.numbers.tobytes()
+            contents = (
+                molecule.smiles.encode() if given is None else given.positions.tobytes() + given.numbers.tobytes()
+            )
             checksum = zlib.crc32(contents + b"\n", checksum)
         return {"molecules": checksum}
 

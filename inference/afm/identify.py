@@ -70,7 +70,7 @@ class Identification:
             )
         if not self.best:
             return (
-                f"The scan cannot tell these {len(self._tied)} apart, as a margin below {TIE_MARGIN:.2f} means nothing: "
+                f"These {len(self._tied)} are tied, as a margin below {TIE_MARGIN:.2f} means nothing: "
                 f"{format_list([candidate.name or candidate.label for candidate in self._tied])}."
             )
         winner = self.best.name or self.best.label
@@ -82,7 +82,9 @@ class Identification:
         lines = ["rank  score  margin      candidate"] if self.candidates else []
         for rank, candidate in enumerate(self.candidates, 1):
             mark = "tie" if len(self._tied) > 1 and candidate.tied else ""
-            line = f"{rank:4} {candidate.score:6.3f} {candidate.margin:7.2f} {mark:3}  {candidate.label}  {candidate.name}"
+            line = (
+                f"{rank:4} {candidate.score:6.3f} {candidate.margin:7.2f} {mark:3}  {candidate.label}  {candidate.name}"
+            )
             lines.append(line.rstrip())
         return "\n".join([*lines, self.conclusion])
 
@@ -131,7 +133,9 @@ def identify_molecules(
     if not molecules:
         raise_faults(faults or ["There are no candidates. Give at least one SMILES."], 20)
     if len(molecules) > MAX_CANDIDATES:
-        raise InputError(f"There are {len(molecules)} candidates, and each takes a second. Give up to {MAX_CANDIDATES}.")
+        raise InputError(
+            f"There are {len(molecules)} candidates, and each takes a second. Give up to {MAX_CANDIDATES}."
+        )
     scan = open_measured_scan(paths, array, options, option_name)
     target = prepare_target(scan.stack, scan.heights, scan.frame)
     if target is None:

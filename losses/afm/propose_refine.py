@@ -62,7 +62,9 @@ class ProposeRefineLoss(AfmLoss):
     @torch.no_grad()
     def match(self, output: GraphOutput, truth: GraphBatch) -> Tensor:
         """Return (B, K): the index of each query's true node, or UNMATCHED."""
-        distance = pairwise_distances(output.positions * self._axis_weights, truth.positions[:, None] * self._axis_weights)
+        distance = pairwise_distances(
+            output.positions * self._axis_weights, truth.positions[:, None] * self._axis_weights
+        )
         distance = distance / self.config.loss.match_radius
         label_probs = output.label_logits.softmax(-1).gather(2, truth.labels[:, None].expand_as(distance))
         cost = _DISTANCE_COST * distance - label_probs - output.score_logits.sigmoid()[..., None]

@@ -1,7 +1,7 @@
 """The AFM task as the commands see it: files of stacks in, molecules and pictures out."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,15 +14,14 @@ from torch import Tensor, nn
 from unraster.configs.afm.elements import SYMBOLS
 from unraster.dataloading.afm.dataset import DEMO_DATA
 from unraster.dataloading.afm.frame import Frame
+from unraster.dataloading.afm.heights import USUAL_STEP
 from unraster.dataloading.afm.image_ops import normalise_slices
-from unraster.dataloading.afm.readers.arrays import stacks_from_array
-from unraster.dataloading.afm.readers.base import Source, StackFile
+from unraster.dataloading.afm.measured import open_inputs
+from unraster.dataloading.afm.readers.base import Source
 from unraster.dataloading.afm.readers.hdf5 import Hdf5Stacks
 from unraster.dataloading.afm.readers.sources import as_one_series, find_sources, open_source, split_into_groups
-from unraster.dataloading.afm.heights import USUAL_STEP
-from unraster.dataloading.afm.measured import open_inputs
 from unraster.dataloading.afm.scans import Scans
-from unraster.errors import InputError, require_extra
+from unraster.errors import InputError
 from unraster.graphs.formats import GraphKind, writable_suffixes
 from unraster.graphs.graph import Graph
 from unraster.graphs.writing import PICTURE_SUFFIX, name_graph_files
@@ -200,7 +199,9 @@ class AfmApplication(Application):
                 molecule = task.select_molecule(candidates)
                 notes.warn_of_gaps(scans.file.path, molecule)
                 comparison = _fit_to_stack(molecule, stack, scans.pixel_size, task) if simulate else None
-                yield Overlay(stack, scans.frame[index], to_scan_frame(molecule, scans.locate(index)), comparison=comparison)
+                yield Overlay(
+                    stack, scans.frame[index], to_scan_frame(molecule, scans.locate(index)), comparison=comparison
+                )
 
 
 def _name_samples(scans: Scans, indices: NDArray[np.int64]) -> list[str]:
@@ -255,7 +256,9 @@ def _fit_to_stack(molecule: Graph, stack: NDArray[np.float32], pixel_size: float
     if target is None or not len(molecule.positions):
         return None
     numbers = np.array([SYMBOLS.index(label) for label in molecule.labels])
-    fit = fit_in_place(complete_geometry(molecule.positions.astype(float), numbers), target, TIPS[task.config.simulation.tip])
+    fit = fit_in_place(
+        complete_geometry(molecule.positions.astype(float), numbers), target, TIPS[task.config.simulation.tip]
+    )
     return Comparison(target.contrast, target.match_contrast(fit.images), target.slice_numbers, fit.score)
 
 

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from unraster.dataloading.afm.frame import Frame
 from unraster.dataloading.afm.heights import HeightSpec
+from unraster.dataloading.afm.measured import find_windows
 from unraster.dataloading.afm.readers.base import ReadOptions, StackFile
 from unraster.dataloading.afm.readers.hdf5 import Hdf5Stacks
 from unraster.dataloading.afm.scans import Scans
-from unraster.dataloading.afm.measured import find_windows
 from unraster.errors import InputError
 from unraster.tasks.afm.task import AfmTask
 from unraster.tasks.application import Request

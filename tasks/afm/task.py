@@ -265,8 +265,8 @@ class AfmTask(ModelTask[AfmConfig, Any]):
             return split_molecules(self.config)
         if data.val_path and holds_molecules(data.val_path):
             raise InputError(
-                f"data.val_path is {data.val_path}, which holds molecules, but the training data is stacks. Make stacks "
-                "like those from it with `unraster simulate`."
+                f"data.val_path is {data.val_path}, which holds molecules, but the training data is stacks. "
+                "Make stacks like those from it with `unraster simulate`."
             )
         return open_splits(data)
 

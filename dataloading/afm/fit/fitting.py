@@ -13,9 +13,9 @@ from unraster.dataloading.afm.fit.refine import refine
 from unraster.dataloading.afm.fit.search import Pose, find_poses, starting_values
 from unraster.dataloading.afm.fit.target import Target, to_unit_length
 from unraster.dataloading.afm.simulate.adsorption import FlexibleMolecule
-from unraster.dataloading.afm.simulate.sites import Tip
-from unraster.dataloading.afm.simulate.geometry import Geometry, lay_flat
+from unraster.dataloading.afm.simulate.geometry import Geometry, lie_on_face
 from unraster.dataloading.afm.simulate.kernels import Floats32
+from unraster.dataloading.afm.simulate.sites import Tip
 
 _COARSE_PIXEL_SIZE = 0.45  # angstrom
 _ROUNDS = ((6, 3), (3, 6))  # on coarse pixels: how many starts go on, and for how many steps
@@ -73,7 +73,7 @@ def _fit_poses(poses: Sequence[Pose], target: Target, tip: Tip) -> Fit:
 
 def _both_faces(conformers: Sequence[Geometry]) -> list[FlexibleMolecule]:
     return [
-        FlexibleMolecule(replace(conformer, positions=lay_flat(conformer.positions, conformer.numbers) * face))
-        for face in ([1, 1, 1], [1, -1, -1])
+        FlexibleMolecule(lie_on_face(conformer, is_turned_over))
+        for is_turned_over in (False, True)
         for conformer in conformers
     ]

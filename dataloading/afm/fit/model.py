@@ -8,10 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unraster.configs.afm.elements import METALS, SYMBOLS
+from unraster.dataloading.afm.blur import blur_matrix
 from unraster.dataloading.afm.fit import parameters
 from unraster.dataloading.afm.fit.parameters import ParameterSpace, Range, Values
-from unraster.dataloading.afm.fit.target import Target, blur_matrix
+from unraster.dataloading.afm.fit.target import Target
 from unraster.dataloading.afm.simulate.adsorption import Deformation, FlexibleMolecule
+from unraster.dataloading.afm.simulate.geometry import Geometry, rotate_about_z
+from unraster.dataloading.afm.simulate.kernels import Floats32, differentiate_energy
+from unraster.dataloading.afm.simulate.microscope import Approach, halo_weights, lower_tip
 from unraster.dataloading.afm.simulate.sites import (
     HALOGEN_OVERSIZE,
     RADII,
@@ -19,9 +23,6 @@ from unraster.dataloading.afm.simulate.sites import (
     Tip,
     build_sites,
 )
-from unraster.dataloading.afm.simulate.geometry import Geometry, rotate_about_z
-from unraster.dataloading.afm.simulate.kernels import Floats32, differentiate_energy
-from unraster.dataloading.afm.simulate.microscope import Approach, halo_weights, lower_tip
 
 _DIFFERENCE = 1e-3  # the step of finite differences
 _HEIGHT_LIMITS = (-1.5, 5.0)  # in angstrom from the usual height. Below, the probe would pass through the molecule.

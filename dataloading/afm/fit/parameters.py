@@ -31,7 +31,11 @@ SAMPLE_RANGES = {
 TWIST_RANGE = Range(-0.7, 0.7)
 OXYGEN_RANGES = {"oxygen_sink": Range(-0.2, 0.6)}
 METAL_RANGES = {"metal_sink": Range(-0.2, 1.4)}
-HALOGEN_RANGES = {"halogen_width": Range(0.0, 0.9), "hole_charge": Range(-0.05, 0.25), "halogen_shrink": Range(0.0, 2.0)}
+HALOGEN_RANGES = {
+    "halogen_width": Range(0.0, 0.9),
+    "hole_charge": Range(-0.05, 0.25),
+    "halogen_shrink": Range(0.0, 2.0),
+}
 RADIUS_RANGE = Range(-0.12, 0.12)  # of the change to any other element's radius
 
 # These change the probe's springs.

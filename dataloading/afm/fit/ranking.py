@@ -54,7 +54,9 @@ def rank_molecules(molecules: Sequence[Molecule], target: Target, tip: Tip, work
     """Fit each molecule to the same part of `target`: the surroundings of the place where any of them fits best."""
     located = list(map_on_cores(partial(_locate, target=target, tip=tip), molecules, workers))
     faults = [result for result in located if isinstance(result, str)]
-    built = [(molecule, result) for molecule, result in zip(molecules, located, strict=True) if not isinstance(result, str)]
+    built = [
+        (molecule, result) for molecule, result in zip(molecules, located, strict=True) if not isinstance(result, str)
+    ]
     if not built:
         return Ranking(target, [], faults)
     places = max((pose for _, (_, pose) in built), key=lambda pose: pose.score).positions[:, :2]
@@ -73,7 +75,9 @@ def rank_molecules(molecules: Sequence[Molecule], target: Target, tip: Tip, work
 def _locate(molecule: Molecule, target: Target, tip: Tip) -> tuple[list[Geometry], Pose] | str:
     """Return a molecule's conformers and its best pose, or why it has none."""
     if molecule.atoms > MAX_ATOMS or (molecule.given and molecule.given.lattice is not None):
-        return f"{molecule.location}: a candidate is one molecule of up to {MAX_ATOMS} atoms. Give a finite piece of it."
+        return (
+            f"{molecule.location}: a candidate is one molecule of up to {MAX_ATOMS} atoms. Give a finite piece of it."
+        )
     try:
         conformers = molecule.conformers(most=_CONFORMERS)
     except InputError as error:

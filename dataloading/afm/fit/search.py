@@ -13,10 +13,10 @@ from unraster.dataloading.afm.fit.model import ScanModel
 from unraster.dataloading.afm.fit.parameters import IMAGE_RANGES, Values
 from unraster.dataloading.afm.fit.target import Target, to_unit_length
 from unraster.dataloading.afm.simulate.adsorption import FlexibleMolecule
-from unraster.dataloading.afm.simulate.sites import Tip
 from unraster.dataloading.afm.simulate.geometry import rotate_about_z
 from unraster.dataloading.afm.simulate.kernels import Floats32
 from unraster.dataloading.afm.simulate.microscope import lower_tip
+from unraster.dataloading.afm.simulate.sites import Tip
 
 _TEMPLATE_HEIGHTS = np.array([0.9, 0.4, 0.0, -0.4])  # from the usual height
 _TRIED_HEIGHTS = np.linspace(-1.0, 2.0, 31)

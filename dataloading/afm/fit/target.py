@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from unraster.dataloading.afm.blur import blur_matrix
 from unraster.dataloading.afm.drift import estimate_drift, remove_drift
 from unraster.dataloading.afm.frame import Frame
 from unraster.dataloading.afm.simulate.kernels import Floats32
@@ -102,13 +103,6 @@ def prepare_target(stack: NDArray[np.floating], heights: NDArray[np.float64], fr
     images = remove_drift(whole.images[usable[chosen]], drift[chosen], PIXEL_SIZE)
     numbers = usable[chosen]
     return Target(images, heights[numbers] - heights[numbers].min(), PIXEL_SIZE, corner, numbers)
-
-
-def blur_matrix(outputs: NDArray[np.float64], inputs: NDArray[np.float64], width: float) -> Floats32:
-    """Return the (..., outputs, inputs) weights that blur along one axis by a Gaussian, and resample it."""
-    distances = (outputs.clip(inputs.min(), inputs.max())[..., None] - inputs).astype(np.float32) / np.float32(width)
-    weights = np.exp(np.maximum(-0.5 * distances**2, -20))  # smaller weights would give slow denormal numbers
-    return weights / weights.sum(-1, keepdims=True)
 
 
 def to_unit_length(images: Floats32) -> Floats32:

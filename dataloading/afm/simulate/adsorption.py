@@ -55,7 +55,12 @@ class FlexibleMolecule:
         for fragment, twist in zip(self.fragments, deformation.twists, strict=True):
             angle = twist * fragment.freedom
             positions[fragment.atoms] += (np.cos(angle) - 1) * fragment.along + np.sin(angle) * fragment.across
-        positions[:, 2] += self._modes @ [*deformation.tilt, *deformation.bend, deformation.oxygen_sink, deformation.metal_sink]
+        positions[:, 2] += self._modes @ [
+            *deformation.tilt,
+            *deformation.bend,
+            deformation.oxygen_sink,
+            deformation.metal_sink,
+        ]
         return positions
 
 

@@ -1,7 +1,6 @@
 """Building the geometries of many SMILES in parallel, and keeping them in the user's cache."""
 
 import hashlib
-import random
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
 from numpy.typing import NDArray
 from rdkit import rdBase
 from tqdm import tqdm
@@ -19,6 +17,7 @@ from unraster.dataloading.afm.simulate.geometry import Geometry
 from unraster.dataloading.afm.simulate.molecules import Molecule
 from unraster.errors import Exit, InputError, raise_faults
 from unraster.runtime.files import atomic_write, cache_folder
+from unraster.runtime.processes import map_on_cores
 
 _MEAN_CHUNK = 128  # molecules in a file of the cache, which take a second or two to build
 _LEAST_FOR_PROCESSES = 300  # molecules; fewer are built before the processes have started
@@ -42,10 +41,10 @@ class _Chunk(NamedTuple):
             first_atom, first_bond = atom_end, bond_end
 
 
-def load_geometries(molecules: Sequence[Molecule], threads: int, *, show_progress: bool = True) -> list[Geometry]:
-    """Return each molecule's `geometry(0)`, from the cache, or else built on up to `threads` cores.
+def load_geometries(molecules: Sequence[Molecule], cores: int) -> list[Geometry]:
+    """Return each molecule's `geometry(0)`, from the cache, or else built on up to so many `cores`.
 
-    One InputError lists all that cannot be built. Processes that call this at the same time share the work.
+    One InputError lists all that cannot be built.
     """
     all_smiles = dict.fromkeys(molecule.smiles for molecule in molecules if molecule.given is None)
     smiles_by_path = {_cache_path(smiles): smiles for smiles in _split_into_chunks(all_smiles)}
@@ -55,7 +54,6 @@ def load_geometries(molecules: Sequence[Molecule], threads: int, *, show_progres
         desc="Building molecules",
         total=len(all_smiles),
         unit="molecule",
-        disable=not show_progress,
         delay=2,
         mininterval=1,
         leave=False,
@@ -66,11 +64,10 @@ def load_geometries(molecules: Sequence[Molecule], threads: int, *, show_progres
                 bar.update(len(smiles))
             else:
                 missing.append(path)
-        random.Random().shuffle(missing)  # so that each rank starts on others, and then finds the rest in the cache
         # These are processes, as half of the time goes to Python, which threads cannot share.
-        jobs = max(threads, 1) if len(all_smiles) - len(geometries) >= _LEAST_FOR_PROCESSES else 1
-        tasks = (delayed(_read_or_build_chunk)(path, smiles_by_path[path]) for path in missing)
-        for path, built in zip(missing, Parallel(jobs, return_as="generator")(tasks), strict=True):
+        jobs = cores if len(all_smiles) - len(geometries) >= _LEAST_FOR_PROCESSES else 1
+        chunks = map_on_cores(_build_chunk, [(path, smiles_by_path[path]) for path in missing], jobs)
+        for path, built in zip(missing, chunks, strict=True):
             geometries.update(zip(smiles_by_path[path], built.split(), strict=True))
             bar.update(len(smiles_by_path[path]))
     found = [molecule.given or geometries[molecule.smiles] for molecule in molecules]
@@ -103,9 +100,8 @@ def _read_chunk(path: Path) -> _Chunk | None:
     return None
 
 
-def _read_or_build_chunk(path: Path, all_smiles: list[str]) -> _Chunk:
-    if chunk := _read_chunk(path):
-        return chunk
+def _build_chunk(job: tuple[Path, list[str]]) -> _Chunk:
+    path, all_smiles = job
     geometries = []
     for smiles in all_smiles:
         try:

@@ -11,13 +11,13 @@ from rdkit import Chem, rdBase
 from rdkit.Chem import rdDepictor, rdDistGeom, rdMolTransforms
 from scipy.spatial.distance import cdist
 
+from unraster.configs.afm.elements import METALS
 from unraster.dataloading.afm.simulate.charges import charges_from_molecule
 from unraster.dataloading.afm.simulate.force_field import Positions
 from unraster.dataloading.afm.simulate.geometry import Geometry, lay_flat
 from unraster.dataloading.afm.simulate.rotamers import Rotamers, Shape, is_new
 from unraster.dataloading.afm.simulate.topology import (
     COVALENT_RADII,
-    METALS,
     atomic_numbers,
     bonded_pairs,
     estimate_bond_length,

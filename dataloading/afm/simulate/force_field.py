@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from rdkit import Chem
 from rdkit.Chem import rdForceFieldHelpers, rdMolTransforms
 
+from unraster.configs.afm.elements import METALS
 from unraster.dataloading.afm.simulate.topology import (
-    METALS,
     estimate_bond_length,
     find_matches,
     has_curved_rings,

@@ -1,6 +1,6 @@
 """The atoms of a molecule or a scene, and their bonds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,13 @@ def lay_flat(positions: NDArray[np.float64], numbers: NDArray[np.int64]) -> NDAr
     centred = positions - np.average(positions, axis=0, weights=weights)
     axes = np.linalg.eigh((centred.T * weights) @ centred)[1][:, ::-1]
     return centred @ (axes * [1, 1, np.linalg.det(axes)])
+
+
+def lie_on_face(molecule: Geometry, is_turned_over: bool) -> Geometry:
+    """Return a molecule that is laid flat on the origin, on one of its two faces."""
+    return replace(
+        molecule, positions=lay_flat(molecule.positions, molecule.numbers) * ([1, -1, -1] if is_turned_over else 1)
+    )
 
 
 def rotate_about_z(positions: NDArray[np.float64], angle: float) -> NDArray[np.float64]:

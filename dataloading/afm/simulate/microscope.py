@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
 
-from unraster.dataloading.afm.simulate.sites import NEWTONS_PER_METRE, Tip
 from unraster.dataloading.afm.simulate.kernels import TILE_SHAPE, Floats32, relax_probe
+from unraster.dataloading.afm.simulate.sites import NEWTONS_PER_METRE, Tip
 
 FORCE_STEP = 0.2  # between the apex heights at which the probe is relaxed; forces in between are interpolated
 _RESONANCE, _SENSOR_STIFFNESS = 30300.0, 1800.0  # Hz and N/m, of a qPlus sensor

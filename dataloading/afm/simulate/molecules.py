@@ -16,6 +16,7 @@ from unraster.configs.afm.elements import SYMBOLS
 from unraster.dataloading.afm.readers.base import ATOMIC_NUMBER, CHARGE
 from unraster.dataloading.afm.simulate.charges import charges_from_molecule
 from unraster.dataloading.afm.simulate.conformers import build_conformers
+from unraster.dataloading.afm.simulate.file_names import SDF_SUFFIXES, SMILES_SUFFIXES, XYZ_SUFFIXES
 from unraster.dataloading.afm.simulate.geometry import Geometry
 from unraster.dataloading.afm.simulate.structures import complete_geometry
 from unraster.dataloading.afm.simulate.topology import atomic_numbers, bonded_pairs
@@ -23,12 +24,6 @@ from unraster.dataloading.afm.xyz import XyzColumns, XyzFrame, split_frames, spl
 from unraster.errors import InputError, raise_faults
 from unraster.runtime.spreadsheets import normalise_column_name
 
-SMILES_SUFFIXES = (".smi", ".smiles", ".txt", ".csv", ".tsv")
-SDF_SUFFIXES = (".sdf", ".sd", ".mol")
-XYZ_SUFFIXES = (".xyz", ".extxyz")
-# ASE reads more than these, but under names that other data has too, such as .json, .out and .dat.
-_ASE_SUFFIXES = (".cif", ".pdb", ".traj", ".in", ".xsf", ".vasp", ".poscar", ".cube", ".gen", ".gro", ".cell", ".gjf")
-_VASP_NAME = re.compile(r"(POSCAR|CONTCAR|OUTCAR|XDATCAR)[^.]*")
 _SMILES_COLUMNS = ("smiles", "canonicalsmiles", "isomericsmiles")
 _NAME_COLUMNS = ("name", "title", "compound", "molecule", "id")
 _HEADER_WITHIN = 10  # lines, as a title may stand above it
@@ -64,12 +59,6 @@ class Molecule:
             raise InputError(f"{self.location}: {error}") from None
 
 
-def is_molecule_file(path: Path) -> bool:
-    """Return whether a path is named like a file of molecules, rather than like a file or a folder of stacks."""
-    suffixes = SMILES_SUFFIXES + SDF_SUFFIXES + XYZ_SUFFIXES + _ASE_SUFFIXES
-    return (path.suffix.lower() in suffixes or bool(_VASP_NAME.fullmatch(path.name))) and not path.is_dir()
-
-
 def read_molecules(path: Path) -> list[Molecule]:
     """Return the molecules of a file, in the format that its name says. One InputError lists the bad ones."""
     molecules, faults = read_all([path])
@@ -94,6 +83,16 @@ def read_all(paths: Iterable[Path]) -> tuple[list[Molecule], list[str]]:
             else:
                 faults.append(result)
     return molecules, faults
+
+
+def parse_smiles_list(texts: Iterable[str]) -> tuple[list[Molecule], list[str]]:
+    """Return the good molecules among some SMILES, and a message for each bad one."""
+    with rdBase.BlockLogs():
+        results = [
+            _molecule_or_fault(_parse_smiles, f"SMILES {number}", str(text), "") for number, text in enumerate(texts, 1)
+        ]
+    molecules = [result for result in results if isinstance(result, Molecule)]
+    return molecules, [result for result in results if isinstance(result, str)]
 
 
 def _read_file(path: Path) -> Iterator[Molecule | str]:

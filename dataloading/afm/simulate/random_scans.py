@@ -10,19 +10,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
 
 from unraster.configs.afm.elements import SYMBOLS
 from unraster.configs.afm.simulation import SimulationConfig
+from unraster.dataloading.afm.blur import blur_matrix
 from unraster.dataloading.afm.simulate import scenes
-from unraster.dataloading.afm.simulate.sites import HALOGEN_OVERSIZE, RADII, TIPS, SiteModel, Tip, build_sites
 from unraster.dataloading.afm.simulate.geometry import Geometry
 from unraster.dataloading.afm.simulate.microscope import lower_tip
+from unraster.dataloading.afm.simulate.sites import HALOGEN_OVERSIZE, RADII, TIPS, SiteModel, Tip, build_sites
 
 _USUAL_STEP = 0.1
 _USUAL_SLICES = 10
 _USUAL_NEAREST = -0.34  # the last of so many slices, from the tip's usual height above the highest van der Waals sphere
 _MAX_SPAN = 2.0  # of a varied series
+_MAX_EXCESS = 0.55  # by which the probe comes nearer to a protruding atom than it would to a flat molecule
 _LABEL_MARGIN = 3.5  # of a scene's atoms, those that are farther outside the window are not listed
 
 
@@ -75,7 +76,9 @@ class Scanner:
         approach = lower_tip(sites, tip, (self.size, self.size), self.pixel_size, heights, threads=self.threads)
         stack = approach.images(heights, tip)
         if blur > 0:  # the model's probe is cold and a point, and so sharper than any real one
-            stack = gaussian_filter(stack, blur / self.pixel_size, axes=(1, 2), truncate=3)
+            axis = self.pixel_size * np.arange(self.size)
+            weights = blur_matrix(axis, axis, blur)
+            stack = weights @ stack @ weights.T
 
         atoms = np.column_stack([scene.positions, scene.charges, scene.numbers]).astype(np.float32)
         if len(atoms) > len(molecule.numbers):
@@ -142,8 +145,10 @@ class Scanner:
         step = random.uniform(*self.step_range)
         if self.config.varied:
             # People go on lowering the tip past one atom that stands out, until they see the others.
-            top = tops.max() - random.random() * min(0.4, tops.max() - np.quantile(tops, 0.8))
-            nearest = top + random.triangular(-0.75, -0.35, 0.55)
+            in_sight = (np.abs(scene.positions[:, :2] - self.width / 2) < self.width / 2 + 1).all(1)
+            tops = np.sort(tops[in_sight] if in_sight.any() else tops)
+            excess = min(_MAX_EXCESS, tops[-1] - tops[len(tops) * 3 // 4])
+            nearest = tops[-1] - random.uniform(0.3, 1) * excess + random.triangular(-0.6, -0.3, 0.3)
         else:
             # A short series is the start of the usual one. A long one begins farther away, or it would hit the sample.
             nearest = tops.max() + _USUAL_NEAREST + max(0, (_USUAL_SLICES - 1) * _USUAL_STEP - (self.slices - 1) * step)

@@ -1,5 +1,6 @@
 """Placing molecules at random in a square scan window. Lengths are in angstrom, and angles in radians."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from unraster.dataloading.afm.simulate.adsorption import Deformation, FlexibleMolecule
-from unraster.dataloading.afm.simulate.geometry import Geometry, bonds_by_distance, lay_flat, rotate_about_z
+from unraster.dataloading.afm.simulate.geometry import Geometry, bonds_by_distance, lie_on_face, rotate_about_z
 from unraster.dataloading.afm.simulate.kernels import CUTOFF
 
 _MAX_TILT = math.radians(5)
@@ -30,11 +31,12 @@ def orient(molecule: Geometry, random: Generator, *, keep_orientation: bool, ads
     """
     positions = molecule.positions
     if not keep_orientation and molecule.lattice is None:
-        positions = lay_flat(positions, molecule.numbers) * ([1, -1, -1] if random.random() < 0.5 else 1)
+        is_turned_over = random.random() < 0.5
         if adsorb:
-            flexible = FlexibleMolecule(replace(molecule, positions=positions))
+            flexible = _cached_flexible(molecule, is_turned_over)
             positions = flexible.deform(_draw_deformation(len(flexible.fragments), random))
         else:
+            positions = lie_on_face(molecule, is_turned_over).positions
             about_x = rotate_about_z(positions, random.uniform(0, 2 * np.pi))[:, [1, 2, 0]]
             positions = rotate_about_z(about_x, random.uniform(0, _MAX_TILT))[:, [2, 0, 1]]
     angle = random.uniform(0, 2 * np.pi)
@@ -56,7 +58,7 @@ def place(molecule: Geometry, width: float, random: Generator, *, centred: bool)
 
 
 def add_neighbours(molecule: Geometry, draw_other: Callable[[], Geometry], random: Generator) -> Geometry:
-    """Slide copies of a placed molecule, or other molecules, in from the sides until they touch. Often there are none."""
+    """Slide copies of a placed molecule, or other molecules, in from the sides until they touch, or add none."""
     count = random.choice(list(_NEIGHBOUR_PROBABILITIES), p=list(_NEIGHBOUR_PROBABILITIES.values()))
     are_copies = random.random() < _SHARE_OF_COPIES
     centre, first_direction = molecule.positions.mean(0), random.uniform(0, 2 * np.pi)
@@ -66,7 +68,9 @@ def add_neighbours(molecule: Geometry, draw_other: Callable[[], Geometry], rando
         if neighbour.lattice is not None:
             continue
         positions = rotate_about_z(neighbour.positions - neighbour.positions.mean(0), random.uniform(0, 2 * np.pi))
-        positions += centre + np.append(random.normal(0, 1.5, 2), random.normal(0, 0.06))
+        # On one surface their planes would be level. But a taller neighbour would keep the tip from the molecule.
+        height = min(centre[2], -positions[:, 2].max()) + random.normal(0, 0.06)
+        positions += np.append(centre[:2] + random.normal(0, 1.5, 2), height)
         direction = first_direction + 2 * np.pi * number / count + random.normal(0, 0.3)
         positions = _slide_to_contact(positions, scene.positions, direction, random.uniform(*_CONTACT_DISTANCES))
         scene = _join(scene, replace(neighbour, positions=positions))
@@ -87,7 +91,9 @@ def add_adatoms(scene: Geometry, metals: Sequence[int], random: Generator) -> Ge
         if (length := np.linalg.norm(outwards[atom, :2])) > 0.5
     ]
     if random.random() < _LONE_ADATOM_PROBABILITY:
-        places.append(_slide_to_contact(positions[:1], positions, random.uniform(0, 2 * np.pi), random.uniform(3, 5))[0])
+        places.append(
+            _slide_to_contact(positions[:1], positions, random.uniform(0, 2 * np.pi), random.uniform(3, 5))[0]
+        )
     metal, depth = random.choice(metals), random.uniform(*_ADATOM_DEPTHS)
     for position in places:
         if np.linalg.norm(scene.positions - position, axis=1).min() > _ADATOM_DISTANCES[0] - 0.1:
@@ -96,19 +102,28 @@ def add_adatoms(scene: Geometry, metals: Sequence[int], random: Generator) -> Ge
     return scene
 
 
+@functools.lru_cache(maxsize=1 << 15)  # training draws each molecule many times
+def _cached_flexible(molecule: Geometry, is_turned_over: bool) -> FlexibleMolecule:
+    return FlexibleMolecule(lie_on_face(molecule, is_turned_over))
+
+
 def _draw_deformation(fragments: int, random: Generator) -> Deformation:
     strength = random.random()
     tilt_x, tilt_y = random.normal(0, 0.18 * strength, 2)
     bend_x, bend_y, bend_xy = random.normal(0, np.array([0.22, 0.2, 0.12]) * strength)
     twists = random.uniform(-0.6, 0.6, fragments) * random.random()
-    return Deformation(twists, (tilt_x, tilt_y), (bend_x, bend_y, bend_xy), 0.5 * random.random() ** 2, random.uniform(*_ADATOM_DEPTHS))
+    return Deformation(
+        twists, (tilt_x, tilt_y), (bend_x, bend_y, bend_xy), 0.5 * random.random() ** 2, random.uniform(*_ADATOM_DEPTHS)
+    )
 
 
 def _slide_to_contact(
     moving: NDArray[np.float64], fixed: NDArray[np.float64], direction: float, distance: float
 ) -> NDArray[np.float64]:
-    """Bring the atoms `moving` in from afar along `direction`, until one is `distance` from a `fixed` one in the plane."""
-    along, across, _ = np.moveaxis(rotate_about_z(fixed, -direction)[:, None] - rotate_about_z(moving, -direction), -1, 0)
+    """Bring atoms in from afar along `direction`, until one is `distance` from a `fixed` one in the plane."""
+    along, across, _ = np.moveaxis(
+        rotate_about_z(fixed, -direction)[:, None] - rotate_about_z(moving, -direction), -1, 0
+    )
     in_the_way = np.abs(across) < distance
     travel = (along[in_the_way] + np.sqrt(distance**2 - across[in_the_way] ** 2)).max(initial=0)
     return moving + travel * np.array([np.cos(direction), np.sin(direction), 0])

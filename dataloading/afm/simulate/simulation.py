@@ -94,7 +94,9 @@ class Simulation:
             samples = range(start, min(start + size, self.samples))
             molecules = {sample // self.poses: self.molecules[sample // self.poses] for sample in samples}
             path = self.folder / f"{number:07}.h5"
-            blocks.append(_Block(path, samples, molecules, self.scanner, self.poses, self.seed, self.bits, self._identity))
+            blocks.append(
+                _Block(path, samples, molecules, self.scanner, self.poses, self.seed, self.bits, self._identity)
+            )
         return blocks
 
     def _is_finished(self) -> bool:
@@ -169,7 +171,9 @@ class _Block:
             places = scans[-1].atoms[:, :2]
             is_alone = not self.scanner.config.varied and geometry.lattice is None
             if is_alone and (places.min() < 0 or places.max() > self.scanner.width):
-                warnings.append(f"{molecule.location}: sample {sample} reaches beyond the scan. To avoid that, raise --size.")
+                warnings.append(
+                    f"{molecule.location}: sample {sample} reaches beyond the scan. To avoid that, raise --size."
+                )
 
         stacks = np.stack([scan.stack for scan in scans])
         rows = max(1, *(len(scan.atoms) for scan in scans))

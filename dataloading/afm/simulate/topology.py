@@ -9,9 +9,6 @@ from rdkit import Chem
 
 from unraster.configs.afm.elements import SYMBOLS
 
-_NON_METALS = "H He B C N O F Ne Si P S Cl Ar Ge As Se Br Kr Sb Te I Xe At Rn"
-METALS = frozenset(number for number, symbol in enumerate(SYMBOLS) if number and symbol not in _NON_METALS.split())
-
 COVALENT_RADII = np.array([Chem.GetPeriodicTable().GetRcovalent(number) for number in range(len(SYMBOLS))])  # angstrom
 
 _MAX_FLAT_CURVATURE = 30.0  # degrees; pyracylene has 24 and is flat, corannulene has 60

@@ -13,8 +13,9 @@ from scipy.spatial.distance import pdist
 from unraster.dataloading.afm.simulate import conformer_cache
 from unraster.dataloading.afm.simulate.conformer_cache import load_geometries
 from unraster.dataloading.afm.simulate.conformers import build_conformers
+from unraster.dataloading.afm.simulate.file_names import holds_molecules
 from unraster.dataloading.afm.simulate.geometry import bonds_by_distance
-from unraster.dataloading.afm.simulate.molecules import is_molecule_file, read_all, read_molecules
+from unraster.dataloading.afm.simulate.molecules import read_all, read_molecules
 from unraster.errors import InputError
 
 WATER = "3\nwater\nO 0 0 0 -0.4\nH 0.96 0 0 0.2\nH -0.24 0.93 0 0.2\n"
@@ -224,7 +225,7 @@ def test_a_molecule_in_a_box_is_read_through_ase_and_gets_the_charges_of_its_smi
     atoms = ase.Atoms(built.numbers, built.positions + 10, cell=[20, 20, 20], pbc=True)
     ase.io.write(tmp_path / name, atoms)
     (molecule,) = read_molecules(tmp_path / name)
-    assert is_molecule_file(tmp_path / name)
+    assert holds_molecules(tmp_path / name)
     assert pdist(molecule.given.positions) == pytest.approx(pdist(built.positions), abs=0.01)
     assert molecule.given.charges == pytest.approx(built.charges, abs=0.01)
     assert (molecule.given.lattice, molecule.given.bonds.tolist()) == (None, built.bonds.tolist())
@@ -232,7 +233,7 @@ def test_a_molecule_in_a_box_is_read_through_ase_and_gets_the_charges_of_its_smi
 
 def test_stacks_and_folders_are_no_molecule_files(tmp_path):
     (tmp_path / "a.xyz").mkdir()
-    assert not any(is_molecule_file(tmp_path / name) for name in ("a.h5", "a.npz", "a.npy", "POSCAR.tar", "a.xyz"))
+    assert not any(holds_molecules(tmp_path / name) for name in ("a.h5", "a.npz", "a.npy", "POSCAR.tar", "a.xyz"))
 
 
 @pytest.mark.parametrize("name", ["a.extxyz", "a.traj"])
