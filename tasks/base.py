@@ -119,6 +119,14 @@ class Task[TaskConfig: Config, Batch](ABC):
         Parameters must be used only inside the module's `forward`, or their gradients are not shared between ranks.
         """
 
+    def adapt_weights(self, model: Any, weights: dict[str, Tensor], state: Mapping[str, Any]) -> dict[str, Tensor]:
+        """Return the `weights` of `train.init_from` as they suit `model`, such as with its classes in place of theirs.
+
+        `state` is the `state_dict` of the task that trained them, or empty. Tensors that then differ in name or shape
+        are left out.
+        """
+        return weights
+
     def compile(self, model: Any, mode: str | None) -> None:
         """Compile the model in place, for `train.compile` or `train.cuda_graphs`. `mode` is that of `torch.compile`.
 

@@ -1,5 +1,6 @@
 """Building a task, its data and its model for training. Bad input is refused here, before anything is written."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -75,6 +76,7 @@ def build_model_for_training(task: Task[Any, Any], notes: list[str]) -> nn.Modul
         if not warm_start.covers_pretrained_parts(net):
             task.restored = False
             net = _build_seeded(task)
+        warm_start.adapt(partial(task.adapt_weights, net))
         notes += warm_start.copy_into(net)
     else:
         net = _build_seeded(task)

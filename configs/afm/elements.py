@@ -1,5 +1,6 @@
 """The periodic table, as far as configs and molecules need it."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
@@ -16,6 +17,8 @@ SYMBOLS = tuple(
 _NON_METALS = "H He B C N O F Ne Si P S Cl Ar Ge As Se Br Kr Sb Te I Xe At Rn"
 METALS = frozenset(number for number, symbol in enumerate(SYMBOLS) if number and symbol not in _NON_METALS.split())
 
+_MAIN_GROUPS = (("C", "Si", "Ge"), ("N", "P", "As"), ("O", "S", "Se", "Te"), ("F", "Cl", "Br", "I"))
+
 # Covalent radii in angstrom.
 BOND_RADII = {"H": 0.32, "B": 0.82, "C": 0.77, "N": 0.75, "O": 0.73, "F": 0.71}
 BOND_RADII |= {"Si": 1.11, "P": 1.06, "S": 1.02, "Cl": 0.99, "Br": 1.14, "I": 1.33}
@@ -30,6 +33,13 @@ def element_symbol(element: str) -> str:
     if element.capitalize() in SYMBOLS[1:]:
         return element.capitalize()
     raise ValueError(f"{element!r} is no element; give a symbol such as Cl, or an atomic number")
+
+
+def most_similar_element(element: str, known: Sequence[str]) -> str:
+    """Return `element` if it is `known`, or else the nearest of its group, or else carbon, or else the first."""
+    group = next((group for group in _MAIN_GROUPS if element in group), (element,))
+    relatives = sorted(group, key=lambda relative: abs(group.index(relative) - group.index(element)))
+    return next(candidate for candidate in (*relatives, "C", *known) if candidate in known)
 
 
 Element = Annotated[str, AfterValidator(element_symbol)]

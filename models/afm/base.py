@@ -55,6 +55,10 @@ class AfmModel(TaskModel):
         graphs = split_into_graphs(positions, labels, scores, pairs[first], edge_scores[image, one, slot][first])
         return [graph.subgraph(likely) for graph, likely in zip(graphs, scores > _MIN_SCORE, strict=True)]
 
+    def select_classes(self, weights: dict[str, Tensor], sources: list[int], count: int) -> dict[str, Tensor]:
+        """Rearrange the `weights` of a model of `count` classes, so that class i starts as its class `sources[i]`."""
+        return weights
+
     def prepare_for_export(self, atoms: int) -> int | None:
         """Make `forward` return a `GraphOutput` of always `atoms` queries, for ONNX.
 

@@ -79,6 +79,29 @@ class ProposeRefine(AfmModel):
     def optimize_for_inference(self) -> None:
         self.encoder.fold_batch_norm()
 
+    def select_classes(self, weights: dict[str, Tensor], sources: list[int], count: int) -> dict[str, Tensor]:
+        spec, before_classes = self.spec, 1 + self.spec.coordinates
+        features = self.config.widths[0] + self.config.widths[1]
+        # The axis of each tensor that has classes, and how many other entries precede and follow each run of them.
+        layouts = {
+            "dense_head.weight": (0, before_classes, 0),
+            "dense_head.bias": (0, before_classes, 0),
+            "embed.weight": (1, features + before_classes, spec.heat_maps),
+            "shells.embed.weight": (1, 0, 0),
+            "correction.weight": (0, before_classes, spec.auxiliary),
+            "correction.bias": (0, before_classes, spec.auxiliary),
+        }
+        selected = dict(weights)
+        for name, (axis, before, after) in layouts.items():
+            run = before + count + after
+            if name in weights and weights[name].shape[axis] % run == 0:
+                order = torch.tensor(
+                    [*range(before), *(before + source for source in sources), *range(run - after, run)]
+                )
+                runs = weights[name].unflatten(axis, (-1, run))
+                selected[name] = runs.index_select(axis + 1, order).flatten(axis, axis + 1)
+        return selected
+
     def prepare_for_export(self, atoms: int) -> int:
         if atoms <= _EDGE_NEIGHBOURS:
             raise InputError(f"--nodes is {atoms}, and an atom is compared with seven others. Give 8 or more.")

@@ -1,7 +1,8 @@
 """Starting a run from the weights of another."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -17,12 +18,19 @@ class WarmStart:
     def __init__(self, source: Path) -> None:
         self._path = find_checkpoint(source, "best.pt")
         contents = load_torch_file(self._path)
+        self._task_state: Mapping[str, Any] = {}
         if isinstance(contents, Mapping):
+            if "format_version" in contents:  # one of ours
+                self._task_state = contents.get("task", {})
             contents = next(
                 (contents[key] for key in _STATE_DICT_KEYS if isinstance(contents.get(key), Mapping)), contents
             )
         items = contents.items() if isinstance(contents, Mapping) else ()
         self._weights = {str(name).removeprefix("module."): value for name, value in items if isinstance(value, Tensor)}
+
+    def adapt(self, convert: Callable[[dict[str, Tensor], Mapping[str, Any]], dict[str, Tensor]]) -> None:
+        """Replace the weights by what `convert` makes of them and of the state of the task that trained them."""
+        self._weights = convert(self._weights, self._task_state)
 
     def covers_pretrained_parts(self, net: nn.Module) -> bool:
         """Whether these weights replace all that `net` would download: its timm networks, or else all of it."""

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from unraster.configs.afm.elements import BOND_FACTOR
+from unraster.configs.afm.elements import BOND_FACTOR, SYMBOLS, most_similar_element
 from unraster.configs.afm.schema import AfmConfig
 from unraster.dataloading.afm.augment import AugmentDraws, add_noise, crop_randomly, drop_slices
 from unraster.dataloading.afm.batch import GraphBatch, GraphSpec
@@ -27,6 +27,7 @@ from unraster.graphs.graph import Graph
 from unraster.graphs.writing import write_graph_pairs
 from unraster.losses.afm.base import AfmLoss
 from unraster.metrics.graph_f1 import MOLECULE_RADIUS, MatchCounts, compare_graphs
+from unraster.models.afm.base import AfmModel
 from unraster.models.afm.test_time_augmentation import VIEWS, discount_disagreement, merge_views
 from unraster.models.afm.thresholds import Thresholds, move_top_to_zero
 from unraster.tasks.base import Progress
@@ -142,6 +143,13 @@ class AfmTask(ModelTask[AfmConfig, Any]):
             queries=self.stats.queries,
             fetch_pretrained=not self.restored,
         )
+
+    def adapt_weights(self, model: Any, weights: dict[str, Tensor], state: Mapping[str, Any]) -> dict[str, Tensor]:
+        known = list(state.get("classes", ()))
+        if not isinstance(model, AfmModel) or not known or not set(known) <= set(SYMBOLS):
+            return weights
+        nearest = [known.index(most_similar_element(name, known)) for name in self.class_names.tolist()]
+        return model.select_classes(weights, nearest, len(known))
 
     def require_size(self, scans: Scans) -> None:
         """Raise InputError if the model reads only one size of image, and `scans` have another."""
