@@ -148,7 +148,7 @@ class Scanner:
             in_sight = (np.abs(scene.positions[:, :2] - self.width / 2) < self.width / 2 + 1).all(1)
             tops = np.sort(tops[in_sight] if in_sight.any() else tops)
             excess = min(_MAX_EXCESS, tops[-1] - tops[len(tops) * 3 // 4])
-            nearest = tops[-1] - random.uniform(0.3, 1) * excess + random.triangular(-0.6, -0.3, 0.3)
+            nearest = tops[-1] - random.uniform(0.3, 1) * excess + random.triangular(-0.55, -0.2, 0.3)
         else:
             # A short series is the start of the usual one. A long one begins farther away, or it would hit the sample.
             nearest = tops.max() + _USUAL_NEAREST + max(0, (_USUAL_SLICES - 1) * _USUAL_STEP - (self.slices - 1) * step)

@@ -19,9 +19,9 @@ _EDGE_MARGIN = 1.0
 _NEIGHBOUR_PROBABILITIES = {0: 0.72, 1: 0.1, 2: 0.06, 3: 0.04, 8: 0.08}  # so many neighbours make an island
 _SHARE_OF_COPIES = 0.6  # of the scenes with neighbours
 _CONTACT_DISTANCES = (2.2, 3.6)  # the least and the greatest between the atoms of neighbouring molecules
-_ADATOM_PROBABILITY = 0.5  # beside a molecule that has an atom to bind it
+_ADATOM_PROBABILITY = 0.25  # beside a molecule that has an atom to bind it
 _ADATOM_DISTANCES, _ADATOM_DEPTHS = (1.85, 2.15), (0.2, 1.1)
-_LONE_ADATOM_PROBABILITY = 0.03
+_LONE_ADATOM_PROBABILITY = 0.02
 
 
 def orient(molecule: Geometry, random: Generator, *, keep_orientation: bool, adsorb: bool) -> Geometry:
