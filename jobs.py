@@ -25,7 +25,10 @@ JOBS = {
             ("simulate", "make AFM training data from molecules"),
             ("identify", "rank candidate molecules for an AFM scan"),
         ),
-        public_names=(("identify", "inference.afm.identify:identify"),),
+        public_names=(
+            ("identify", "inference.afm.identify:identify"),
+            ("Identification", "inference.afm.identify:Identification"),
+        ),
         predict_options="unraster.configs.afm.options:AfmOptions",
     ),
     "centerlines": Job(("roads", "vessels")),

@@ -75,6 +75,7 @@ MEASURED = {
         },
     ),
 }
+SINGLE_SLICES = {"PTCDA": 6, "BCB": 6, "dibromopyrene": 7, "terphenyl": 8}  # those that show the bonds best, by eye
 OTHER_SIMULATORS = {
     **{
         f"DFT PTCDA, {place}": Case(f"foreign/dft_ptcda_{place.lower()}_K14.npz", PTCDA, _PTCDA_MISSES)

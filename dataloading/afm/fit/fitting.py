@@ -12,13 +12,18 @@ from unraster.dataloading.afm.fit.parameters import Values
 from unraster.dataloading.afm.fit.refine import refine
 from unraster.dataloading.afm.fit.search import Pose, find_poses, starting_values
 from unraster.dataloading.afm.fit.target import Target, to_unit_length
+from unraster.dataloading.afm.fit.transfer import superpose, transfer_values
 from unraster.dataloading.afm.simulate.adsorption import FlexibleMolecule
 from unraster.dataloading.afm.simulate.geometry import Geometry, lie_on_face
 from unraster.dataloading.afm.simulate.kernels import Floats32
 from unraster.dataloading.afm.simulate.sites import Tip
 
 _COARSE_PIXEL_SIZE = 0.45  # angstrom
-_ROUNDS = ((6, 3), (3, 6))  # on coarse pixels: how many starts go on, and for how many steps
+_DETAIL_SIZE = 0.7  # angstrom: the search for bonds takes all that is broader to be background
+_SCALES = (0.92, 1.0, 1.08)
+_OUTLINE_STARTS, _DETAIL_STARTS, _DETAIL_STEPS = 4, 3, 3
+_ROUNDS = ((3, 3), (6, 1))  # on coarse pixels: how many steps each start takes, and how many starts then go on
+_TRANSFERRED_STARTS, _TRANSFER_ROUNDS = 3, ((2, 1),)
 _FINE_STEPS = 15
 
 
@@ -41,27 +46,51 @@ def locate_molecule(conformer: Geometry, target: Target, tip: Tip) -> Pose:
 
 
 def fit_molecule(conformers: Sequence[Geometry], target: Target, tip: Tip) -> Fit:
-    """Fit the best of a molecule's `conformers`, wherever it lies, starting from a kind of `tip`."""
-    poses = find_poses(_both_faces(conformers), target.coarsen(_COARSE_PIXEL_SIZE), tip, most=_ROUNDS[0][0])
-    return _fit_poses(poses, target, tip)
+    """Fit the best of a molecule's `conformers`, wherever it lies, starting from a kind of `tip`.
+
+    Outlines are found from afar, and bonds only from near, but can say more. So both are searched for.
+    """
+    molecules, coarse = _both_faces(conformers), target.coarsen(_COARSE_PIXEL_SIZE)
+    detail = replace(coarse, background_blur=_DETAIL_SIZE)
+    by_outline = find_poses(molecules, coarse, tip, _OUTLINE_STARTS)
+    by_detail = find_poses(molecules, detail, tip, _DETAIL_STARTS, _SCALES, slices=1)
+    starts = [(pose.molecule, starting_values(ScanModel(pose.molecule, coarse, tip), pose)) for pose in by_outline]
+    for pose in by_detail:
+        model = ScanModel(pose.molecule, detail, tip)
+        starts.append((pose.molecule, refine(model, starting_values(model, pose), _DETAIL_STEPS).values))
+    return _fit_from(starts, target, tip)
+
+
+def fit_like(conformers: Sequence[Geometry], other: Fit, target: Target, tip: Tip) -> Fit:
+    """Fit a molecule from where the fit of an `other` one to the same target has ended."""
+    positions = other.geometry.positions - np.append(target.origin, other.geometry.positions[:, 2].mean())
+    geometry = replace(other.geometry, positions=positions)
+    starts = [
+        (pose.molecule, transfer_values(ScanModel(pose.molecule, target, tip), pose, geometry, other.values))
+        for pose in superpose(_both_faces(conformers), geometry, _TRANSFERRED_STARTS)
+    ]
+    return _fit_from(starts, target, tip, _TRANSFER_ROUNDS)
 
 
 def fit_in_place(atoms: Geometry, target: Target, tip: Tip) -> Fit:
     """Fit atoms that lie about where the target shows them, as predicted ones do."""
     centre = atoms.positions.mean(0)
     molecule = FlexibleMolecule(replace(atoms, positions=atoms.positions - centre))
-    return _fit_poses([Pose(1, molecule, 0, centre[:2] - target.origin)], target, tip)
+    model = ScanModel(molecule, target.coarsen(_COARSE_PIXEL_SIZE), tip)
+    return _fit_from(
+        [(molecule, starting_values(model, Pose(1, molecule, 0, centre[:2] - target.origin)))], target, tip
+    )
 
 
-def _fit_poses(poses: Sequence[Pose], target: Target, tip: Tip) -> Fit:
+def _fit_from(
+    starts: list[tuple[FlexibleMolecule, Values]], target: Target, tip: Tip, rounds: Sequence[tuple[int, int]] = _ROUNDS
+) -> Fit:
     coarse = target.coarsen(_COARSE_PIXEL_SIZE)
-    models = [ScanModel(pose.molecule, coarse, tip) for pose in poses]
-    starts = [(model, starting_values(model, pose)) for model, pose in zip(models, poses, strict=True)]
-    for count, steps in _ROUNDS:
-        results = sorted((refine(model, values, steps) for model, values in starts[:count]), key=lambda end: end.cost)
-        starts = [(result.model, result.values) for result in results]
-    best_model, best_values = starts[0]
-    cost, model, values = refine(ScanModel(best_model.molecule, target, tip), best_values, _FINE_STEPS)
+    for steps, survivors in rounds:
+        ends = [refine(ScanModel(molecule, coarse, tip), values, steps) for molecule, values in starts]
+        starts = [(end.model.molecule, end.values) for end in sorted(ends, key=lambda end: end.cost)[:survivors]]
+    molecule, values = starts[0]
+    cost, model, values = refine(ScanModel(molecule, target, tip), values, _FINE_STEPS)
 
     images = model.simulate(values).images
     correlation = float((to_unit_length(target.remove_background(images)) * target.contrast).sum((1, 2)).mean())

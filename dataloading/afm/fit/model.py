@@ -25,7 +25,7 @@ from unraster.dataloading.afm.simulate.sites import (
 )
 
 _DIFFERENCE = 1e-3  # the step of finite differences
-_HEIGHT_LIMITS = (-1.5, 5.0)  # in angstrom from the usual height. Below, the probe would pass through the molecule.
+_HEIGHT_LIMITS = (-0.9, 5.0)  # in angstrom from the usual height. Below, the probe would pass through the molecule.
 
 
 class Simulation(NamedTuple):
@@ -43,6 +43,8 @@ class ScanModel:
     def __init__(self, molecule: FlexibleMolecule, target: Target, tip: Tip) -> None:
         self.molecule, self.target, self._tip = molecule, target, tip
         elements = set(molecule.geometry.numbers.tolist())
+        numbers, heights = molecule.geometry.numbers, molecule.geometry.positions[:, 2]
+        self._top = float(heights[numbers >= min(numbers.max(), 2)].max())  # of the heavy atoms, if there are any
         self._varied_elements = sorted(elements - {6})
         self._twist_names = [f"twist_{number}" for number in range(len(molecule.fragments))]
         sample_ranges: dict[str, Range] = {
@@ -53,6 +55,7 @@ class ScanModel:
             **(parameters.HALOGEN_RANGES if elements & HALOGEN_OVERSIZE.keys() else {}),
             **parameters.SAMPLE_RANGES,
         }
+        self.shape_names = [*self._twist_names, "tilt_x", "tilt_y", "bend_x", "bend_y", "bend_xy"]
         self._site_names = ["angle", "x", "y", *sample_ranges]
         # The last parameters are those of single slices, slice by slice.
         slice_ranges = {
@@ -90,9 +93,11 @@ class ScanModel:
     def heights(self, values: Values) -> NDArray[np.float64]:
         """Return the apex's mean height in each slice, above the molecule's plane."""
         above_middle = math.exp(values["log_step_factor"]) * (self.target.heights - self.target.heights.mean())
-        # Counting from the usual height keeps `height` independent of the probe's radius and offset.
-        from_usual = values["height"] + above_middle + self._by_slice(values, "shift_z")
-        return self.tip(values).usual_height + from_usual.clip(*_HEIGHT_LIMITS)
+        return self.apex_heights(values, values["height"] + above_middle + self._by_slice(values, "shift_z"))
+
+    def apex_heights(self, values: Values, from_usual: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return the apex's heights that lie so far above the usual one, which follows the probe's size and offset."""
+        return self._top + self.tip(values).usual_height + from_usual.clip(*_HEIGHT_LIMITS)
 
     def sites(self, values: Values) -> NDArray[np.float64]:
         """Return the (S, 6) sites of the molecule in its place. S is the same for all values."""

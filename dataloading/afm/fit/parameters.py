@@ -23,18 +23,18 @@ SAMPLE_RANGES = {
     "bend_x": Range(-0.6, 0.6),
     "bend_y": Range(-0.4, 0.4),
     "bend_xy": Range(-0.4, 0.4),
-    "bond_share": Range(0.0, 1.0),
-    "charge_factor": Range(-1.0, 4.0),
-    "probe_radius_change": Range(-1.2, 0.2),
-    "radius_H": Range(-0.5, 0.5),
+    "bond_share": Range(0.0, 0.8),
+    "charge_factor": Range(-1.5, 4.0),
+    "probe_radius_change": Range(-1.2, 0.3),
+    "radius_H": Range(-0.6, 0.4),
 }
 TWIST_RANGE = Range(-0.7, 0.7)
 OXYGEN_RANGES = {"oxygen_sink": Range(-0.2, 0.6)}
 METAL_RANGES = {"metal_sink": Range(-0.2, 1.4)}
 HALOGEN_RANGES = {
-    "halogen_width": Range(0.0, 0.9),
+    "halogen_width": Range(0.0, 0.7),
     "hole_charge": Range(-0.05, 0.25),
-    "halogen_shrink": Range(0.0, 2.0),
+    "halogen_shrink": Range(-0.4, 2.0),
 }
 RADIUS_RANGE = Range(-0.12, 0.12)  # of the change to any other element's radius
 
@@ -44,11 +44,11 @@ SPRING_RANGES = {"log_stiffness_factor": Range(-1.0, 2.0), "offset_x": Range(-1.
 # These change only how the forces become images.
 IMAGE_RANGES = {
     "amplitude": Range(0.4, 1.8),
-    "halo": Range(-0.3, 1.0),
+    "halo": Range(-0.4, 1.0),
     "log_step_factor": Range(-1.1, 0.9),
     "scale_x": Range(0.85, 1.15),
     "scale_y": Range(0.85, 1.15),
-    "blur": Range(0.0, 0.4),
+    "blur": Range(0.0, 0.45),
 }
 SLICE_RANGES = {"shift_x": Range(-1.5, 1.5), "shift_y": Range(-1.5, 1.5), "shift_z": Range(-0.15, 0.15)}
 

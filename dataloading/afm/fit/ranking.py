@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from unraster.dataloading.afm.fit.fitting import Fit, fit_molecule, locate_molecule
+import numpy as np
+
+from unraster.dataloading.afm.fit.fitting import Fit, fit_like, fit_molecule, locate_molecule
 from unraster.dataloading.afm.fit.search import Pose
 from unraster.dataloading.afm.fit.target import Target
 from unraster.dataloading.afm.simulate.geometry import Geometry
@@ -19,8 +21,9 @@ from unraster.runtime.processes import map_on_cores
 TIE_MARGIN = 0.15
 MIN_SCORE = 0.8
 MAX_ATOMS = 400  # of a candidate
+_HOPELESS_MARGIN = 1.5
 _CONFORMERS = 8
-_SURROUNDINGS = 5.0  # angstrom around the molecule that are fitted too, where a larger candidate may reach
+_SAME_MOLECULE = 3.0  # angstrom between the centres of poses that are on one molecule of the scan
 
 
 class RankedFit(NamedTuple):
@@ -59,17 +62,26 @@ def rank_molecules(molecules: Sequence[Molecule], target: Target, tip: Tip, work
     ]
     if not built:
         return Ranking(target, [], faults)
-    places = max((pose for _, (_, pose) in built), key=lambda pose: pose.score).positions[:, :2]
-    target = target.crop(places.min(0) - _SURROUNDINGS, places.max(0) + _SURROUNDINGS)
+    poses = [pose for _, (_, pose) in built]
+    best = max(poses, key=lambda pose: pose.score)
+    rivals = [pose for pose in poses if np.linalg.norm(pose.centre - best.centre) < _SAME_MOLECULE]
+    target = target.around(np.concatenate([pose.positions[:, :2] for pose in rivals]))
 
     all_conformers = [conformers for _, (conformers, _) in built]
     fits = list(map_on_cores(partial(fit_molecule, target=target, tip=tip), all_conformers, workers))
-    least_misfit = 1 - max(fit.score for fit in fits)
-    ranked = [
-        RankedFit(molecule, fit, math.log((1 - fit.score) / least_misfit))
-        for (molecule, _), fit in zip(built, fits, strict=True)
-    ]
+    # A candidate must not lose for having been caught in a worse minimum, so each tries again from that of the best.
+    leader = max(fits, key=lambda fit: fit.score)
+    near = [index for index, fit in enumerate(fits) if fit is not leader and _margin(fit, leader) < _HOPELESS_MARGIN]
+    refit = partial(fit_like, other=leader, target=target, tip=tip)
+    for index, fit in zip(near, map_on_cores(refit, [all_conformers[index] for index in near], workers), strict=True):
+        fits[index] = max(fits[index], fit, key=lambda fit: fit.score)
+    leader = max(fits, key=lambda fit: fit.score)
+    ranked = [RankedFit(molecule, fit, _margin(fit, leader)) for (molecule, _), fit in zip(built, fits, strict=True)]
     return Ranking(target, sorted(ranked, key=lambda entry: entry.margin), faults)
+
+
+def _margin(fit: Fit, best: Fit) -> float:
+    return math.log((1 - fit.score) / (1 - best.score))
 
 
 def _locate(molecule: Molecule, target: Target, tip: Tip) -> tuple[list[Geometry], Pose] | str:

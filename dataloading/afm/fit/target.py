@@ -10,11 +10,13 @@ from unraster.dataloading.afm.blur import blur_matrix
 from unraster.dataloading.afm.drift import estimate_drift, remove_drift
 from unraster.dataloading.afm.frame import Frame
 from unraster.dataloading.afm.simulate.kernels import Floats32
+from unraster.graphs.kdtree import KDTree
 
 PIXEL_SIZE = 0.25
 MAX_SLICES = 6  # more add time and little else
 _NOISE_BLUR = 0.2  # the width of the Gaussian that takes out pixel noise
 _BACKGROUND_BLUR = 2.0  # anything broader is background, which depends on the apex and the substrate
+_SURROUNDINGS = (2.5, 5.0)  # the distances from a molecule between which the scan fades out
 _MIN_RELIABILITY = 0.6  # the share of a slice's contrast that must be more than pixel noise
 
 
@@ -28,6 +30,8 @@ class Target:
     origin: NDArray[np.float64]  # (2,) the first pixel's centre, in the scan's frame
     slice_numbers: NDArray[np.int64]  # (K,) in the scan's file
     blur: float = _NOISE_BLUR  # that the images have been given
+    background_blur: float = _BACKGROUND_BLUR
+    atoms: NDArray[np.float64] | None = None  # (N, 2) from the first pixel; if given, only their surroundings count
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -45,10 +49,10 @@ class Target:
         return to_unit_length(self.remove_background(self.images))
 
     def remove_background(self, images: Floats32) -> Floats32:
-        """Subtract a broad blur from images of (..., x, y) on these pixels, and then their mean."""
+        """Subtract a broad blur from images of (..., x, y) on these pixels, and fade out what does not count."""
         along_x, along_y = self._background_matrices
         contrast = images - along_x @ images @ along_y.T
-        contrast -= contrast.mean((-2, -1), keepdims=True)
+        contrast *= self._weights
         return contrast
 
     def match_contrast(self, images: Floats32) -> Floats32:
@@ -56,12 +60,13 @@ class Target:
         simulated = to_unit_length(self.remove_background(images))
         return simulated * (simulated * self.contrast).sum((1, 2), keepdims=True).clip(min=0)
 
-    def crop(self, low: NDArray[np.float64], high: NDArray[np.float64]) -> Target:
-        """Return the part between two corners (2,), which count from the first pixel."""
-        start = np.maximum(np.floor(low / self.pixel_size), 0).astype(int)
-        stop = np.ceil(high / self.pixel_size).astype(int) + 1
+    def around(self, atoms: NDArray[np.float64]) -> Target:
+        """Return only the surroundings of the (N, 2) `atoms`, which count from the first pixel."""
+        start = np.maximum(np.floor((atoms.min(0) - _SURROUNDINGS[1]) / self.pixel_size), 0).astype(int)
+        stop = np.ceil((atoms.max(0) + _SURROUNDINGS[1]) / self.pixel_size).astype(int) + 1
         images = self.images[:, start[0] : stop[0], start[1] : stop[1]].copy()
-        return replace(self, images=images, origin=self.origin + start * self.pixel_size)
+        corner = start * self.pixel_size
+        return replace(self, images=images, origin=self.origin + corner, atoms=atoms - corner)
 
     def coarsen(self, pixel_size: float) -> Target:
         """Return the same slices on larger pixels, blurred to suit them."""
@@ -71,8 +76,15 @@ class Target:
         return replace(self, images=images, pixel_size=pixel_size, blur=float(np.hypot(self.blur, extra_blur)))
 
     @cached_property
+    def _weights(self) -> Floats32:
+        if self.atoms is None:
+            return np.ones(self.shape, np.float32)
+        distances, _ = KDTree(self.atoms).query(np.stack(np.meshgrid(*self.axes, indexing="ij"), -1))
+        return np.interp(distances, _SURROUNDINGS, (1, 0)).astype(np.float32)
+
+    @cached_property
     def _background_matrices(self) -> list[Floats32]:
-        return [_local_line_matrix(axis, _BACKGROUND_BLUR) for axis in self.axes]
+        return [_local_line_matrix(axis, self.background_blur) for axis in self.axes]
 
 
 def prepare_target(stack: NDArray[np.floating], heights: NDArray[np.float64], frame: Frame) -> Target | None:
