@@ -51,9 +51,13 @@ def measured(folder: Path, show_values: bool) -> None:
             margin(result, case.truth, [smiles for smiles, same in case.near_misses.items() if same == same_skeleton])
             for same_skeleton in (True, False)
         ]
-        print(
-            f"| {name} | {result.scores[case.truth]:.3f} | {place + 1} | {margins[0]:.2f} | {margins[1]:.2f} | {seconds:.1f} |"
-        )
+        cells = [
+            f"{result.scores[case.truth]:.3f}",
+            place + 1,
+            *(f"{value:.2f}" for value in margins),
+            f"{seconds:.1f}",
+        ]
+        print("", name, *cells, "", sep=" | ", flush=True)
         if only_slice is None:
             values[name] = result.ranking.fits[place].fit.values
     if show_values:
@@ -66,8 +70,10 @@ def simulated(first: int, scenes: int, slices: int | None) -> None:
     margins, scores, times = [], [], []
     for seed in range(first, first + scenes):
         random = np.random.default_rng(seed)
-        truth = draw_molecule(random)
-        others = find_look_alikes(truth, 10, random)
+        others: list[str] = []
+        while len(others) < 10:
+            truth = draw_molecule(random)
+            others = find_look_alikes(truth, 10, random)
         stack, pixel_size = draw_scene(truth, slices or int(random.integers(3, 11)), random)
         result, seconds = rank(stack, truth, others, pixel_size=pixel_size, order="far-first")
         margins.append(margin(result, truth, others))

@@ -27,9 +27,11 @@ def draw_molecule(random: Generator) -> str:
 
 
 def find_look_alikes(smiles: str, count: int, random: Generator) -> list[str]:
-    """Return molecules with a side group added, removed, moved or replaced, a ring's CH as N, or one ring more."""
+    """Return up to `count` with a side group added, removed, moved or replaced, a ring's CH as N, or one ring more."""
     molecule, found = Chem.MolFromSmiles(smiles), {canonical_smiles(smiles): smiles}
-    while len(found) <= count:
+    for _ in range(20 * count):
+        if len(found) > count:
+            break
         edits = {
             (_REMOVAL,): 2,
             (_REMOVAL, draw(SUBSTITUTIONS, random)): 2,

@@ -8,7 +8,7 @@ bin=.venv-lowest/bin
 $bin/pip install --quiet uv
 # Only the dependencies that we name are held down. The tools of the extra `dev` have no bounds, and are the newest.
 $bin/uv pip install --python $bin/python --resolution lowest-direct \
-    -e '.[audio,backbones,export,grasps,mjcf,maps,volumes,vtk]'
+    -e '.[audio,backbones,export,grasps,instruments,mjcf,maps,volumes,vtk]'
 $bin/uv pip install --python $bin/python -e '.[dev]'
 $bin/pytest -n 2 -m "not slow" "$@"
 $bin/pytest -n 2 -m slow tests/inference/test_api.py "$@"  # the only ones that use the extra `export`

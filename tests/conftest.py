@@ -1,5 +1,6 @@
 import importlib
 import os
+import shutil
 
 import pytest
 import torch
@@ -108,3 +109,25 @@ def trained(tmp_path_factory, stacks):
 def small_data(tmp_path_factory):
     """A task's small data set, by its name."""
     return data_of(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
+
+
+@pytest.fixture
+def opened(browser):
+    """Fails on any error, alert or request for another file."""
+    page, trouble = browser.new_page(), []
+    for event in ("pageerror", "dialog"):
+        page.on(event, lambda what: trouble.append(what))
+    page.on("request", lambda request: request.url.endswith(".html") or trouble.append(request.url))
+    yield lambda folder, name="report.html": page.goto((folder / name).as_uri()) and page
+    page.close()
+    assert not trouble

@@ -1,11 +1,9 @@
 """The report, in a real browser."""
 
-import os
 import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 from running import run_folder
 from shapes import TEE
 from small_tasks import flags
@@ -15,26 +13,6 @@ from unraster.graphs.graph import Graph
 from unraster.metrics.differences import mark_curve_differences, mark_scene_differences
 
 MARKUP = "<img src=x onerror=alert(1)>&{{7*7}}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
-
-
-@pytest.fixture
-def opened(browser):
-    """Fails on any error, alert or request for another file."""
-    page, trouble = browser.new_page(), []
-    for event in ("pageerror", "dialog"):
-        page.on(event, lambda what: trouble.append(what))
-    page.on("request", lambda request: request.url.endswith("report.html") or trouble.append(request.url))
-    yield lambda folder: page.goto((folder / "report.html").as_uri()) and page
-    page.close()
-    assert not trouble
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ from unraster.runtime.processes import map_on_cores
 TIE_MARGIN = 0.15
 MIN_SCORE = 0.8
 MAX_ATOMS = 400  # of a candidate
-_HOPELESS_MARGIN = 1.5
+_HOPELESS_MARGIN = 1.0
 _CONFORMERS = 8
 _SAME_MOLECULE = 3.0  # angstrom between the centres of poses that are on one molecule of the scan
 

@@ -11,9 +11,10 @@ from unraster.dataloading.afm.fit.model import ScanModel, Simulation
 from unraster.dataloading.afm.fit.parameters import Values
 from unraster.dataloading.afm.fit.target import to_unit_length
 
-_PRIOR_WEIGHT = 0.004  # by this share the misfit must fall for a parameter to go three quarters of the way to its limit
+# By this share the misfit of one slice must fall, for a parameter to go three quarters of the way to its limit.
+_PRIOR_WEIGHT = 0.015
 _LEAST_MISFIT = 0.002  # what the pixels' own size leaves of a perfect fit
-_CONVERGED = 0.002  # the share by which a step must lower the misfit for another to be tried
+_CONVERGED = 0.003  # the share by which a step must lower the misfit for another to be tried
 
 
 class Refined(NamedTuple):
@@ -30,7 +31,8 @@ def refine(model: ScanModel, start: Values, steps: int) -> Refined:
     costs = [math.inf]
 
     def stop_if_converged(intermediate_result: OptimizeResult) -> None:
-        if 0 < costs[-1] - intermediate_result.fun < _CONVERGED:
+        # SciPy's own limit on the steps would act only after one more Jacobian.
+        if len(costs) == steps or 0 < costs[-1] - intermediate_result.fun < _CONVERGED:
             raise StopIteration
         costs.append(intermediate_result.fun)
 
@@ -41,7 +43,7 @@ def refine(model: ScanModel, start: Values, steps: int) -> Refined:
         jac=lambda vector: objective.normal_equations(vector)[0],
         hess=lambda vector: objective.normal_equations(vector)[1],
         callback=stop_if_converged,
-        options={"maxiter": steps, "initial_trust_radius": 1.0, "max_trust_radius": 3.0},
+        options={"initial_trust_radius": 1.0, "max_trust_radius": 3.0},
     )
     return Refined(float(result.fun), model, model.space.to_values(result.x))
 
@@ -51,7 +53,7 @@ class _Objective:
 
     def __init__(self, model: ScanModel) -> None:
         self._model = model
-        self._prior = _PRIOR_WEIGHT * model.space.is_bounded
+        self._prior = _PRIOR_WEIGHT / math.sqrt(len(model.target.heights)) * model.space.is_bounded
         self._simulations: dict[bytes, Simulation] = {}  # each holds only the last, as SciPy asks about it in parts
         self._equations: dict[bytes, tuple[NDArray[np.float64], NDArray[np.float64]]] = {}
 

@@ -21,7 +21,7 @@ _SHAPE_PRIOR = 0.1  # angstrom of misplaced atoms that going far towards a limit
 
 
 def superpose(molecules: Sequence[FlexibleMolecule], other: Geometry, most: int) -> list[Pose]:
-    """Return up to `most` poses in which a molecule's conformers and faces cover `other`, by iterated closest points."""
+    """Return up to `most` poses in which a molecule's shapes cover `other`, by iterated closest points."""
     fixed, fixed_numbers = _skeleton(other)
     tree = KDTree(np.column_stack([fixed.real, fixed.imag]))
     poses = []

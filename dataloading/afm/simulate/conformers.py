@@ -31,7 +31,7 @@ METHOD_VERSION = 2  # raise it when the shapes or the charges change, as cached 
 
 _RING_BOND = 1.4  # angstrom
 _EMBEDDINGS = 3
-_ENERGY_WINDOW = 8.0  # kcal/mol above the best shape
+_ENERGY_WINDOW = 12.0  # kcal/mol above the best shape
 _BOND_TOLERANCE = 0.25  # a share of the length; beyond it the minimisation has failed
 _LEAST_UNBONDED = 1.1  # times the sum of two covalent radii
 

@@ -22,6 +22,7 @@ _SURFACE_PULL = 3.0
 # Atoms clash within this share of their van der Waals radii. Flat biphenyl passes, but no ortho substituent does.
 _CLASH_SHARE = 0.66
 _TWISTS = (60.0, -60.0, 90.0, 120.0, -120.0)  # degrees, for a bond that cannot lie flat
+_TWISTABLE_OVERLAP = 1.0  # angstrom, which wider angles or a slight twist relieve
 _SAME_WITHIN = 0.4  # angstrom, in every distance between the heavy atoms of two shapes
 _SP, _SP2 = Chem.HybridizationType.SP, Chem.HybridizationType.SP2
 _INNER_BOND = Chem.MolFromSmarts("[!D1]!@[!D1]")
@@ -75,9 +76,9 @@ class Rotamers:
         return self._twist_clashing(positions)
 
     def vary(self, shape: Shape, most: int) -> list[Shape]:
-        """Return up to `most` distinct shapes that differ from this one in their flat rotors, and clash no more."""
+        """Return up to `most` distinct shapes that differ from this one in their flat rotors, and clash little more."""
         rotors = [self._rotors[index] for index in sorted(shape.flat_rotors)]
-        allowed_overlap = self.overlap(shape.positions)
+        allowed_overlap = self.overlap(shape.positions) + _TWISTABLE_OVERLAP
         order = count()
         queue = [(0.0, next(order), shape.positions)]
         seen = [self.fingerprint(shape.positions)]

@@ -60,7 +60,7 @@ def test_every_slice_agrees_with_ppafm_in_shape_and_in_hertz(tip):
 
 
 def test_a_rigid_probe_feels_the_lennard_jones_gradient_of_one_atom():
-    """Worked by hand: the shift is f0 / 2k times the energy's second derivative, less a tenth of an angstrom's share."""
+    """The shift is f0 / 2k times the energy's second derivative, times 1 - 0.1 / amplitude as in ppafm."""
     tip = replace(CO, stiffness=1e4, amplitude=0.2)
     distance, radius, depth = 4.2, 1.908 + 1.6612, np.sqrt(0.003729 * 0.009106)
     curvature = depth * (156 * (radius / distance) ** 12 - 84 * (radius / distance) ** 6) / distance**2
@@ -158,7 +158,8 @@ def test_a_read_only_installation_compiles_once(tmp_path):
 import numpy as np, kernels
 def zeros(*shape): return np.zeros(shape, np.float32)
 probe = kernels.Probe(*np.ones(8, np.float32))
-kernels.relax_probe(zeros(0, 6), zeros(0, 4), zeros(0, 8), zeros(1), probe, zeros(0, 0, 0, 0), zeros(0, 0, 0), zeros(0, 0, 0, 0))
+results = zeros(0, 0, 0, 0), zeros(0, 0, 0), zeros(0, 0, 0, 0)
+kernels.relax_probe(zeros(0, 6), zeros(0, 4), zeros(0, 8), zeros(1), probe, *results)
 print(len(kernels.relax_probe.stats.cache_hits))"""
     environment = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "PYTHONPATH": str(tmp_path), "NUMBA_OPT": "0"}
     assert [python("-c", script, env=environment)[0] for _ in range(2)] == ["0\n", "1\n"]
