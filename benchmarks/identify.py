@@ -1,7 +1,7 @@
 """How often `identify` ranks the truth first, and how long it takes.
 
 python benchmarks/identify.py measured FOLDER [--values]    # FOLDER has real/ and foreign/ of measured_scans.py
-python benchmarks/identify.py simulated [--scenes 200] [--first 0] [--slices 1]
+python benchmarks/identify.py simulated [--scenes 200] [--first 0] [--slices 1] [--disorder 0.04]
 """
 
 import argparse
@@ -14,6 +14,7 @@ from look_alikes import draw_molecule, draw_scene, find_look_alikes
 from measured_scans import MEASURED, OTHER_SIMULATORS, SINGLE_SLICES, Case
 
 import unraster
+from unraster.configs.afm.simulation import SimulationConfig
 from unraster.dataloading.afm.fit.ranking import TIE_MARGIN
 
 
@@ -66,7 +67,7 @@ def measured(folder: Path, show_values: bool) -> None:
             print(key, *(f"{fitted[key]:.2f}" if key in fitted else "" for fitted in values.values()), sep=" | ")
 
 
-def simulated(first: int, scenes: int, slices: int | None) -> None:
+def simulated(first: int, scenes: int, slices: int | None, config: SimulationConfig) -> None:
     margins, scores, times = [], [], []
     for seed in range(first, first + scenes):
         random = np.random.default_rng(seed)
@@ -74,7 +75,7 @@ def simulated(first: int, scenes: int, slices: int | None) -> None:
         while len(others) < 10:
             truth = draw_molecule(random)
             others = find_look_alikes(truth, 10, random)
-        stack, pixel_size = draw_scene(truth, slices or int(random.integers(3, 11)), random)
+        stack, pixel_size = draw_scene(truth, slices or int(random.integers(3, 11)), random, config)
         result, seconds = rank(stack, truth, others, pixel_size=pixel_size, order="far-first")
         margins.append(margin(result, truth, others))
         scores.append(result.scores[truth])
@@ -103,11 +104,14 @@ def main() -> None:
     parser.add_argument("--scenes", type=int, default=200)
     parser.add_argument("--first", type=int, default=0, help="the first scene's seed")
     parser.add_argument("--slices", type=int, help="default: 3 to 10")
+    parser.add_argument("--disorder", type=float, default=0, help="of single atoms, which the fit does not model")
+    parser.add_argument("--neighbours", type=float, default=0, help="the share of scenes with touching molecules")
     arguments = parser.parse_args()
     if arguments.kind == "measured":
         measured(arguments.folder, arguments.values)
     else:
-        simulated(arguments.first, arguments.scenes, arguments.slices)
+        config = SimulationConfig(varied=True, disorder=arguments.disorder, neighbours=arguments.neighbours)
+        simulated(arguments.first, arguments.scenes, arguments.slices, config)
 
 
 if __name__ == "__main__":

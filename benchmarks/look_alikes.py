@@ -47,15 +47,12 @@ def find_look_alikes(smiles: str, count: int, random: Generator) -> list[str]:
     return list(found.values())[1:]
 
 
-def draw_scene(smiles: str, slices: int, random: Generator) -> tuple[np.ndarray, float]:
-    """Return a varied (x, y, heights) stack with noise, drift and a slope, and a pixel size that is up to 5% wrong.
-
-    Each atom's place, radius and charge is off by itself, and some scenes have neighbours. The fit models neither.
-    """
+def draw_scene(smiles: str, slices: int, random: Generator, config: SimulationConfig) -> tuple[np.ndarray, float]:
+    """Return an (x, y, heights) stack with noise, drift and a slope, and a pixel size that is up to 5% wrong."""
     (shape,) = build_conformers(smiles)
     pixel_size = random.uniform(0.12, 0.25)
     size = round((np.ptp(shape.positions, axis=0).max() + 9) / pixel_size)
-    stack = Scanner(SimulationConfig(varied=True), size, pixel_size, slices).scan(shape, random).stack
+    stack = Scanner(config, size, pixel_size, slices).scan(shape, random).stack
     drift = np.arange(slices)[::-1, None] * random.normal(0, 0.15, 2) + random.normal(0, 0.05, (slices, 2))
     stack = np.array(
         [

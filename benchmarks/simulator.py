@@ -68,9 +68,8 @@ def main() -> None:
         for label, (path, poses) in (jobs | {"SMILES, 4 poses": (folder / "molecules.smi", 4)}).items():
             words = ("simulate", path, "--poses", poses, "--out", folder / "out.h5", "--overwrite")
             seconds = python("-m", "unraster", *words, threads=None).seconds / (poses * len(molecules))
-            print(
-                f"simulate, {label}: {1000 * seconds:.2f} ms a stack against {1000 * baseline:.0f}, {baseline / seconds:.0f} times less"
-            )
+            times = f"{1000 * seconds:.2f} ms a stack against {1000 * baseline:.0f}"
+            print(f"simulate, {label}: {times}, {baseline / seconds:.0f} times less")
 
     cell = np.array([[2.46, 0, 0], [1.23, 2.13, 0]])
     graphene = complete_geometry(np.array([[0, 0, 0], [1.23, 0.71, 0.0]]), np.array([6, 6]), periods=cell)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from unraster.configs.afm.elements import Element, Elements
-from unraster.configs.schema import Section
+from unraster.configs.schema import Fraction, Section
 
 TipName = Literal["CO", "Xe", "Cl"]
 
@@ -26,8 +26,27 @@ class SimulationConfig(Section):
     radii: dict[Element, Annotated[float, Field(ge=0.5, le=4)]] = Field(default_factory=dict)
     """Lennard-Jones radii in angstrom that replace the built-in ones, by element."""
     varied: bool = False
-    """Draw all that is unset over the range of real scans, and add neighbouring molecules."""
+    """Draw all that is unset over the range of real scans, and twist and bend the molecules."""
+    neighbours: Fraction | None = None
+    """Fraction of scenes with neighbouring molecules. If unset, 0, or 0.28 when varied."""
+    disorder: Annotated[float, Field(ge=0, le=0.1)] | None = None
+    """Greatest random error of each atom's place, radius (Å) and charge (e). If unset, 0, or 0.04 when varied."""
     adatoms: Elements = ()
     """Metals, such as `Cu`, whose adatoms lie beside some molecules."""
     keep_orientation: bool = False
     """Turn molecules only about z, as for coordinates that lie on a substrate."""
+
+    @property
+    def neighbour_share(self) -> float:
+        """The value of `neighbours`, or its default."""
+        return self._or_default(self.neighbours, 0.28)
+
+    @property
+    def max_disorder(self) -> float:
+        """The value of `disorder`, or its default."""
+        return self._or_default(self.disorder, 0.04)
+
+    def _or_default(self, value: float | None, when_varied: float) -> float:
+        if value is not None:
+            return value
+        return when_varied if self.varied else 0.0

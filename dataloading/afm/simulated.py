@@ -95,7 +95,7 @@ class SimulatedDataset(LabelledStacks):
         self._max_log_scale = config.augment.scale if training else 0
 
         most_atoms = max(molecule.atoms for molecule in molecules)
-        if config.simulation.varied or any(geometry.lattice is not None for geometry in self._geometries):
+        if config.simulation.neighbour_share or any(geometry.lattice is not None for geometry in self._geometries):
             most_atoms = round(_CROWDED_DENSITY * self._scanner.width**2)
         self.layout = StackLayout(slices, pixel_size, (size, size), (size, size), self._scanner.step_range, most_atoms)
         self.description = f"simulations of {path}"

@@ -34,6 +34,7 @@ def render_page(
             "width": target.shape[0] * target.pixel_size,
             "height": target.shape[1] * target.pixel_size,
             "slices": list(zip(target.slice_numbers.tolist(), target.heights.tolist(), strict=True)),
+            "reference": target.reference,
             "raw": [_to_picture(image, image.min(), image.max()) for image in target.images],
             "scan": [_to_picture(image, image.min(), image.max()) for image in target.contrast],
             "rows": [
@@ -51,7 +52,7 @@ def _draw_fit(entry: RankedFit, target: Target) -> dict[str, Any]:
     geometry = entry.fit.geometry
     simulated = target.match_contrast(entry.fit.images)
     pairs = list(zip(target.contrast, simulated, strict=True))
-    places = geometry.positions[:, :2] - target.origin + target.pixel_size / 2
+    places = entry.fit.on_image - target.origin + target.pixel_size / 2
     places[:, 1] = target.shape[1] * target.pixel_size - places[:, 1]  # y points down in SVG
     places = places.round(2)
     return {

@@ -47,7 +47,7 @@ def test_the_truth_wins_a_bad_line_is_named_and_the_page_shows_the_fits(cli, ope
     assert "line 2: 'C(C' is not a valid SMILES" in printed.err
     assert f"{MARKUP} fits best" in printed.err
 
-    best, *others = Chem.SDMolSupplier(str(tmp_path / "fits" / "fits.sdf"))
+    best, *others = list(Chem.SDMolSupplier(str(tmp_path / "fits" / "fits.sdf")))
     assert (Chem.MolToSmiles(best), len(others)) == ("Brc1ccc(Br)cc1", 2)
     assert ase.io.read(tmp_path / "fits" / "fits.xyz", 0).info["score"] == scores[TRUTH]
     page = opened(tmp_path / "fits", "identify.html")

@@ -38,9 +38,12 @@ class Simulation(NamedTuple):
 
 
 class ScanModel:
-    """Simulates the slices of `target` from a molecule that lies flat on the origin, and from a kind of tip."""
+    """Simulates the slices of `target` from a molecule that lies flat on the origin, and from a kind of tip.
 
-    def __init__(self, molecule: FlexibleMolecule, target: Target, tip: Tip) -> None:
+    `shared_names` are the parameters to vary that all slices have. A `rough` model leaves out the fine details.
+    """
+
+    def __init__(self, molecule: FlexibleMolecule, target: Target, tip: Tip, *, rough: bool = False) -> None:
         self.molecule, self.target, self._tip = molecule, target, tip
         elements = set(molecule.geometry.numbers.tolist())
         numbers, heights = molecule.geometry.numbers, molecule.geometry.positions[:, 2]
@@ -56,7 +59,8 @@ class ScanModel:
             **parameters.SAMPLE_RANGES,
         }
         self.shape_names = [*self._twist_names, "tilt_x", "tilt_y", "bend_x", "bend_y", "bend_xy"]
-        self._site_names = ["angle", "x", "y", *sample_ranges]
+        self._held_names = [name for name in sample_ranges if rough and name.startswith(parameters.FINE_DETAILS)]
+        self._site_names = ["angle", "x", "y", *(name for name in sample_ranges if name not in self._held_names)]
         # The last parameters are those of single slices, slice by slice.
         slice_ranges = {
             f"{name}_{number}": limits
@@ -64,7 +68,7 @@ class ScanModel:
             for name, limits in parameters.SLICE_RANGES.items()
         }
         self.space = ParameterSpace(sample_ranges | parameters.SPRING_RANGES | parameters.IMAGE_RANGES | slice_ranges)
-        self.shared_names = self.space.names[: -len(slice_ranges)]
+        self.shared_names = [name for name in self.space.names[: -len(slice_ranges)] if name not in self._held_names]
 
     def geometry(self, values: Values) -> Geometry:
         """Return the deformed molecule in its place, with x and y from the target's first pixel."""

@@ -52,6 +52,9 @@ IMAGE_RANGES = {
 }
 SLICE_RANGES = {"shift_x": Range(-1.5, 1.5), "shift_y": Range(-1.5, 1.5), "shift_z": Range(-0.15, 0.15)}
 
+# While poses are still being compared, parameters whose names begin so stay as they are. That halves the time.
+FINE_DETAILS = ("radius_", "shear", "bend_xy", "bond_share", "charge_factor", "halogen_width", "hole_charge")
+
 # These have no limits. Each has the size of a typical step.
 POSE_STEPS = {"angle": 0.3, "x": 1.5, "y": 1.5, "height": 0.5}
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unraster.dataloading.afm.fit.fitting import Fit, fit_like, fit_molecule, locate_molecule
+from unraster.dataloading.afm.fit.fitting import Fit, RoughFit, fit_finely, fit_like, fit_roughly, locate_molecule
 from unraster.dataloading.afm.fit.search import Pose
 from unraster.dataloading.afm.fit.target import Target
 from unraster.dataloading.afm.simulate.geometry import Geometry
@@ -21,9 +21,14 @@ from unraster.runtime.processes import map_on_cores
 TIE_MARGIN = 0.15
 MIN_SCORE = 0.8
 MAX_ATOMS = 400  # of a candidate
-_HOPELESS_MARGIN = 1.0
+_TRIAL_STEPS, _HOPELESS_MARGIN = 3, 1.0  # a fit that is so far behind after so many fine steps is not taken further
+_MAX_ROUNDS, _MUCH_BETTER = 3, 0.15
 _CONFORMERS = 8
 _SAME_MOLECULE = 3.0  # angstrom between the centres of poses that are on one molecule of the scan
+
+type _Job = tuple[
+    Sequence[Geometry], RoughFit | None
+]  # a molecule's conformers, and its own fit if that is to be tried
 
 
 class RankedFit(NamedTuple):
@@ -67,17 +72,43 @@ def rank_molecules(molecules: Sequence[Molecule], target: Target, tip: Tip, work
     rivals = [pose for pose in poses if np.linalg.norm(pose.centre - best.centre) < _SAME_MOLECULE]
     target = target.around(np.concatenate([pose.positions[:, :2] for pose in rivals]))
 
-    all_conformers = [conformers for _, (conformers, _) in built]
-    fits = list(map_on_cores(partial(fit_molecule, target=target, tip=tip), all_conformers, workers))
-    # A candidate must not lose for having been caught in a worse minimum, so each tries again from that of the best.
-    leader = max(fits, key=lambda fit: fit.score)
-    near = [index for index, fit in enumerate(fits) if fit is not leader and _margin(fit, leader) < _HOPELESS_MARGIN]
-    refit = partial(fit_like, other=leader, target=target, tip=tip)
-    for index, fit in zip(near, map_on_cores(refit, [all_conformers[index] for index in near], workers), strict=True):
-        fits[index] = max(fits[index], fit, key=lambda fit: fit.score)
+    fits = fit_molecules([conformers for _, (conformers, _) in built], target, tip, workers)
     leader = max(fits, key=lambda fit: fit.score)
     ranked = [RankedFit(molecule, fit, _margin(fit, leader)) for (molecule, _), fit in zip(built, fits, strict=True)]
     return Ranking(target, sorted(ranked, key=lambda entry: entry.margin), faults)
+
+
+def fit_molecules(molecules: Sequence[Sequence[Geometry]], target: Target, tip: Tip, workers: int | None) -> list[Fit]:
+    """Return the fit of each molecule, which is given as its conformers.
+
+    A molecule must not lose for having been caught in a worse minimum. So each first searches by itself, and then also
+    starts from the best fit so far. That is repeated for the leading ones while it finds a much better fit.
+    """
+    rough = list(map_on_cores(partial(fit_roughly, target=target, tip=tip), molecules, workers))
+    leader = fit_finely(min(rough, key=lambda fit: fit.cost), target, tip)
+    jobs: dict[int, _Job] = dict(enumerate(zip(molecules, rough, strict=True)))
+    fits: dict[int, Fit] = {}
+    for _ in range(_MAX_ROUNDS):
+        results = map_on_cores(partial(_fit_again, leader=leader, target=target, tip=tip), list(jobs.values()), workers)
+        for index, fit in zip(jobs, results, strict=True):
+            fits[index] = max(fit, fits.get(index, fit), key=lambda fit: fit.score)
+        previous, leader = leader, max(fits.values(), key=lambda fit: fit.score)
+        if _margin(previous, leader) < _MUCH_BETTER:
+            break
+        jobs = {
+            index: (molecules[index], None) for index, fit in fits.items() if _margin(fit, leader) < _HOPELESS_MARGIN
+        }
+    return list(fits.values())
+
+
+def _fit_again(job: _Job, leader: Fit, target: Target, tip: Tip) -> Fit:
+    conformers, own = job
+    like_leader = fit_like(conformers, leader, target, tip)
+    start = own if own and own.cost < like_leader.cost else like_leader
+    fit = fit_finely(start, target, tip, _TRIAL_STEPS)
+    if _margin(fit, leader) > _HOPELESS_MARGIN:
+        return fit
+    return fit_finely(start._replace(values=fit.values), target, tip)
 
 
 def _margin(fit: Fit, best: Fit) -> float:

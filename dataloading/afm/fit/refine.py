@@ -70,12 +70,14 @@ class _Objective:
             gradient, hessian = self._sum_over_slices(self._simulate(vector))
             slopes = self._model.space.slopes(vector)
             hessian = hessian * np.outer(slopes, slopes) + np.diag(2 * self._prior + 1e-3)
-            self._equations = {key: (gradient * slopes + 2 * self._prior * vector, hessian)}
+            is_varied = gradient != 0
+            self._equations = {key: (gradient * slopes + 2 * self._prior * vector * is_varied, hessian)}
         return self._equations[key]
 
     def _sum_over_slices(self, simulation: Simulation) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         model, target = self._model, self._model.target
-        count, shared, slices = len(model.space.names), len(model.shared_names), len(target.heights)
+        count, slices = len(model.space.names), len(target.heights)
+        shared = [model.space.names.index(name) for name in model.shared_names]
         derivatives = target.remove_background(model.derivatives(simulation))
         gradient, hessian, correlation = np.zeros(count), np.zeros((count, count)), 0.0
         for number, image in enumerate(target.remove_background(simulation.images)):
@@ -83,7 +85,7 @@ class _Objective:
             simulated, measured = image.ravel() / length, target.contrast[number].ravel()
             jacobian = derivatives[:, number].reshape(len(derivatives), -1) / length
             jacobian -= np.outer(jacobian @ simulated, simulated)  # a change of the contrast alone changes nothing
-            own = np.r_[:shared, shared + 3 * number + np.arange(3)]
+            own = np.append(shared, count - 3 * (slices - number) + np.arange(3))
             gradient[own] -= jacobian @ measured
             hessian[np.ix_(own, own)] += jacobian @ jacobian.T
             correlation += float(simulated @ measured) / slices

@@ -16,7 +16,7 @@ PIXEL_SIZE = 0.25
 MAX_SLICES = 6  # more add time and little else
 _NOISE_BLUR = 0.2  # the width of the Gaussian that takes out pixel noise
 _BACKGROUND_BLUR = 2.0  # anything broader is background, which depends on the apex and the substrate
-_SURROUNDINGS = (2.5, 5.0)  # the distances from a molecule between which the scan fades out
+_SURROUNDINGS = (4.0, 6.0)  # the distances from a molecule between which the scan fades out
 _MIN_RELIABILITY = 0.6  # the share of a slice's contrast that must be more than pixel noise
 
 
@@ -37,6 +37,11 @@ class Target:
     def shape(self) -> tuple[int, int]:
         """The number of pixels along x and y."""
         return self.images.shape[1], self.images.shape[2]
+
+    @property
+    def reference(self) -> int:
+        """The index of the slice that the others were aligned with. It is a near one, as those show the most."""
+        return _reference_index(len(self.heights))
 
     @cached_property
     def axes(self) -> list[NDArray[np.float64]]:
@@ -110,8 +115,8 @@ def prepare_target(stack: NDArray[np.floating], heights: NDArray[np.float64], fr
     usable = np.array([number for number in np.argsort(-heights, kind="stable") if is_reliable[number]], np.int64)
     if not len(usable):
         return None
-    drift = estimate_drift(whole.images[usable], PIXEL_SIZE, reference=len(usable) * 2 // 3)
     chosen = np.unique(np.linspace(len(usable) - 1, 0, MAX_SLICES).round().astype(int))
+    drift = estimate_drift(whole.images[usable], PIXEL_SIZE, reference=chosen[_reference_index(len(chosen))])
     images = remove_drift(whole.images[usable[chosen]], drift[chosen], PIXEL_SIZE)
     numbers = usable[chosen]
     return Target(images, heights[numbers] - heights[numbers].min(), PIXEL_SIZE, corner, numbers)
@@ -120,6 +125,10 @@ def prepare_target(stack: NDArray[np.floating], heights: NDArray[np.float64], fr
 def to_unit_length(images: Floats32) -> Floats32:
     """Scale each image of (..., x, y) so that its squares sum to 1, unless it is all 0."""
     return images / np.maximum(np.linalg.norm(images, axis=(-2, -1), keepdims=True), np.float32(1e-20))
+
+
+def _reference_index(slices: int) -> int:
+    return slices * 2 // 3
 
 
 def _local_line_matrix(axis: NDArray[np.float64], width: float) -> Floats32:

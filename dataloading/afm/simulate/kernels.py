@@ -27,6 +27,7 @@ _NEAR = 3.5  # the force of a site that is farther from a tile hardly changes wh
 _DERIVATIVE_CUTOFF = 4.5
 _MAX_ITERATIONS = 12
 _MAX_STEP, _TOLERANCE = 0.3, 0.04  # of a Newton step
+_FAR_TOLERANCE = 0.3  # the sum of steps after which the far sites' force is computed again
 _SOFTENING = 1e-4  # added to squared distances, so that a probe on top of a site divides by no zero
 
 # The rows of a tile's variables, as offsets. The probe's position counts from its pixel in x and y.
@@ -88,16 +89,21 @@ def relax_probe(
             fades = _fade_sites(tile, strip, order[:count], probe.halo_width, halo[i, j])
             for level in range(len(heights)):
                 _extrapolate(tile, probe, heights, level)
-                for index in range(_FAR_FX, _ROWS_END):
-                    tile[index] = 0
-                for slot in range(near, count):
-                    _add_site(tile, strip[order[slot]], fades[slot], probe, False)
+                moved = np.inf  # since the far sites were summed
                 for _ in range(_MAX_ITERATIONS):
+                    if moved > _FAR_TOLERANCE:
+                        moved = 0.0
+                        for index in range(_FAR_FX, _ROWS_END):
+                            tile[index] = 0
+                        for slot in range(near, count):
+                            _add_site(tile, strip[order[slot]], fades[slot], probe, False)
                     for index in range(_FX, _FAR_FX):
                         tile[index] = 0
                     for slot in range(near):
                         _add_site(tile, strip[order[slot]], fades[slot], probe, True)
-                    if _newton_step(tile, probe, heights[level]) < _TOLERANCE**2:
+                    step = np.sqrt(_newton_step(tile, probe, heights[level]))
+                    moved += step
+                    if step < _TOLERANCE:
                         break
                 for pixel in range(_PIXELS):
                     forces[i, j, level, pixel] = tile[_FZ + pixel]
@@ -211,16 +217,16 @@ def _separation(tile: Floats32, pixel: int, x: f32, y: f32, z: f32) -> tuple[f32
 
 
 @_inline
-def _coulomb_force(dz: f32, inverse: f32, probe: Probe) -> tuple[f32, f32]:
-    """Return a and b such that a unit charge's force on the probe is a times their separation, less b along z."""
-    cube = inverse * np.sqrt(inverse)
+def _coulomb_force(charge: f32, dz: f32, inverse: f32, probe: Probe) -> tuple[f32, f32, f32]:
+    """Return a, b and c: the force is a (monopole) plus b (quadrupole) times the separation, less c along z."""
+    cube = charge * inverse * np.sqrt(inverse)
     fifth = probe.quadrupole * cube * inverse
-    return probe.monopole * cube + fifth * (f32(15) * dz * dz * inverse - f32(3)), f32(6) * fifth * dz
+    return probe.monopole * cube, fifth * (f32(15) * dz * dz * inverse - f32(3)), f32(6) * fifth * dz
 
 
 @_inline
 def _add_site(tile: Floats32, site: Floats32, fade: Floats32, probe: Probe, is_near: bool) -> None:
-    """Add a site's force on the probe and, for a near site, the Hessian of its Lennard-Jones energy."""
+    """Add a site's force on the probe and, for a near site, its Hessian, in which a quadrupole is too weak to count."""
     x, y, z, charge = site[X], site[Y], site[Z], site[CHARGE]
     square_radius, depth = site[RADIUS] * site[RADIUS], f32(12) * site[ENERGY]
     first_row = _FX if is_near else _FAR_FX
@@ -230,8 +236,13 @@ def _add_site(tile: Floats32, site: Floats32, fade: Floats32, probe: Probe, is_n
         sixth = ratio * ratio * ratio
         scale = depth * fade[pixel] * sixth * inverse
         radial = scale * (sixth - f32(1))
+        curvature = scale * inverse * (f32(14) * sixth - f32(8))
+        quadrupole, vertical = f32(0), f32(0)
+        if charge != 0:
+            monopole, quadrupole, vertical = _coulomb_force(charge * fade[pixel], dz, inverse, probe)
+            radial += monopole
+            curvature += f32(3) * monopole * inverse
         if is_near:
-            curvature = scale * inverse * (f32(14) * sixth - f32(8))
             along_x, along_y = curvature * dx, curvature * dy
             tile[_HXX + pixel] += along_x * dx - radial
             tile[_HXY + pixel] += along_x * dy
@@ -239,11 +250,7 @@ def _add_site(tile: Floats32, site: Floats32, fade: Floats32, probe: Probe, is_n
             tile[_HYY + pixel] += along_y * dy - radial
             tile[_HYZ + pixel] += along_y * dz
             tile[_HZZ + pixel] += curvature * dz * dz - radial
-        vertical = f32(0)
-        if charge != 0:
-            coulomb_radial, coulomb_vertical = _coulomb_force(dz, inverse, probe)
-            radial += charge * fade[pixel] * coulomb_radial
-            vertical = charge * fade[pixel] * coulomb_vertical
+        radial += quadrupole
         tile[first_row + pixel] += radial * dx
         tile[first_row + _PIXELS + pixel] += radial * dy
         tile[first_row + 2 * _PIXELS + pixel] += radial * dz - vertical
@@ -305,11 +312,11 @@ def _differentiate_site(tile: Floats32, site: Floats32, probe: Probe, by_column:
         ratio = radius * radius * inverse
         sixth = ratio * ratio * ratio
         virial = depth * sixth * (sixth - f32(1))
-        coulomb_radial, coulomb_vertical = _coulomb_force(dz, inverse, probe)
-        radial = virial * inverse + charge * coulomb_radial
+        monopole, quadrupole, vertical = _coulomb_force(charge, dz, inverse, probe)
+        radial = virial * inverse + monopole + quadrupole
         rows[X * _PIXELS + pixel] = radial * dx
         rows[Y * _PIXELS + pixel] = radial * dy
-        rows[Z * _PIXELS + pixel] = radial * dz - charge * coulomb_vertical
+        rows[Z * _PIXELS + pixel] = radial * dz - vertical
         rows[RADIUS * _PIXELS + pixel] = virial / radius
         rows[ENERGY * _PIXELS + pixel] = sixth * (sixth - f32(2))
         angular = probe.quadrupole * inverse * (f32(3) * dz * dz * inverse - f32(1))

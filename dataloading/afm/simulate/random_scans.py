@@ -60,17 +60,15 @@ class Scanner:
         return step, step
 
     def scan(self, molecule: Geometry, random: Generator, draw_other: Callable[[], Geometry] | None = None) -> Scan:
-        """Scan a molecule. Varied scenes also show copies of it or, given `draw_other`, other molecules."""
+        """Scan a molecule. A scene with neighbours shows copies of it or, given `draw_other`, other molecules."""
         scene = self._draw_scene(molecule, draw_other, random)
         tip, site_model = self._draw_tip(random), self._draw_site_model(random)
         radius_changes: NDArray[np.float64] | float = 0.0
-        blur = 0.0
-        if self.config.varied:
-            # No atom is quite like the others of its element, and a network must not count on that.
-            spread = random.random()
-            radius_changes = random.normal(0, 0.04 * spread, len(scene.numbers))
-            scene = replace(scene, charges=scene.charges + random.normal(0, 0.04 * spread, len(scene.numbers)))
-            blur = random.uniform(0, 0.15) - random.uniform(0, 0.35) * tip.radius_change
+        if self.config.max_disorder:  # no atom is quite like the others of its element
+            changes = random.normal(0, self.config.max_disorder * random.random(), (len(scene.numbers), 5))
+            scene = replace(scene, positions=scene.positions + changes[:, :3], charges=scene.charges + changes[:, 3])
+            radius_changes = changes[:, 4]
+        blur = random.uniform(0, 0.15) - random.uniform(0, 0.45) * tip.radius_change if self.config.varied else 0
         heights = self._draw_heights(scene, tip, site_model, random)
         sites = build_sites(scene, tip, site_model, radius_changes)
         approach = lower_tip(sites, tip, (self.size, self.size), self.pixel_size, heights, threads=self.threads)
@@ -95,7 +93,7 @@ class Scanner:
             return scenes.orient(geometry, random, keep_orientation=config.keep_orientation, adsorb=config.varied)
 
         scene = scenes.place(orient(molecule), self.width, random, centred=self.centred)
-        if config.varied and molecule.lattice is None:
+        if random.random() < config.neighbour_share and molecule.lattice is None:
             scene = scenes.add_neighbours(scene, lambda: orient(draw_other() if draw_other else molecule), random)
         if config.adatoms:
             scene = scenes.add_adatoms(scene, [SYMBOLS.index(metal) for metal in config.adatoms], random)
@@ -103,8 +101,7 @@ class Scanner:
             # Drift during a scan shears and stretches it.
             stretch, shear = random.normal(0, 0.03 * random.random(), 2)
             strain = (scene.positions[:, :2] - self.width / 2) @ np.array([[stretch, shear, 0], [shear, -stretch, 0]])
-            jitter = random.normal(0, 0.04 * random.random(), scene.positions.shape)
-            scene = replace(scene, positions=scene.positions + strain + jitter)
+            scene = replace(scene, positions=scene.positions + strain)
         return scene
 
     def _draw_tip(self, random: Generator) -> Tip:

@@ -16,7 +16,7 @@ from unraster.dataloading.afm.simulate.kernels import CUTOFF
 _MAX_TILT = math.radians(5)
 _MAX_SHIFT = 1.5  # of a centred molecule from the window's centre
 _EDGE_MARGIN = 1.0
-_NEIGHBOUR_PROBABILITIES = {0: 0.72, 1: 0.1, 2: 0.06, 3: 0.04, 8: 0.08}  # so many neighbours make an island
+_NEIGHBOUR_PROBABILITIES = {1: 0.35, 2: 0.2, 3: 0.15, 8: 0.3}  # so many neighbours make an island
 _SHARE_OF_COPIES = 0.6  # of the scenes with neighbours
 _CONTACT_DISTANCES = (2.2, 3.6)  # the least and the greatest between the atoms of neighbouring molecules
 _ADATOM_PROBABILITY = 0.25  # beside a molecule that has an atom to bind it
@@ -58,7 +58,7 @@ def place(molecule: Geometry, width: float, random: Generator, *, centred: bool)
 
 
 def add_neighbours(molecule: Geometry, draw_other: Callable[[], Geometry], random: Generator) -> Geometry:
-    """Slide copies of a placed molecule, or other molecules, in from the sides until they touch, or add none."""
+    """Slide copies of a placed molecule, or other molecules, in from the sides until they touch."""
     count = random.choice(list(_NEIGHBOUR_PROBABILITIES), p=list(_NEIGHBOUR_PROBABILITIES.values()))
     are_copies = random.random() < _SHARE_OF_COPIES
     centre, first_direction = molecule.positions.mean(0), random.uniform(0, 2 * np.pi)

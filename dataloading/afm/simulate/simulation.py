@@ -169,7 +169,7 @@ class _Block:
             scans.append(self.scanner.scan(geometry, np.random.default_rng([self.seed, number, pose])))
             smiles.append(molecule.smiles)
             places = scans[-1].atoms[:, :2]
-            is_alone = not self.scanner.config.varied and geometry.lattice is None
+            is_alone = len(places) == len(geometry.numbers) and not self.scanner.config.varied
             if is_alone and (places.min() < 0 or places.max() > self.scanner.width):
                 warnings.append(
                     f"{molecule.location}: sample {sample} reaches beyond the scan. To avoid that, raise --size."
