@@ -34,6 +34,7 @@ from unraster.runtime.seeding import uniform_from_seeds
 _PIXEL_SIZE, _SLICES = 0.25, 10  # unless the config gives the model's
 _MIN_WIDTH, _MAX_WIDTH = 16.0, 32.0  # angstrom, of a stack that shows whole molecules
 _CROWDED_DENSITY = 0.45  # atoms in a square angstrom of an island or a sheet
+_CHARGE_FACTORS, _MAX_CHARGE_ERROR = (0.7, 2.2), 0.1
 _MARGIN = 2.0  # angstrom around them
 
 
@@ -92,6 +93,7 @@ class SimulatedDataset(LabelledStacks):
         crop = config.augment.window if training else None
         size = int(np.clip(round((crop or _width_to_show(self._geometries)) / pixel_size), MIN_SIDE, MAX_SIDE))
         self._scanner = Scanner(config.simulation, size, pixel_size, slices, centred=not training)
+        self._is_training = training
         self._max_log_scale = config.augment.scale if training else 0
 
         most_atoms = max(molecule.atoms for molecule in molecules)
@@ -151,7 +153,14 @@ class SimulatedDataset(LabelledStacks):
         # A scanner's calibration is never exact. Simulating other pixels than the model's needs no interpolation.
         scale = math.exp(random.uniform(-self._max_log_scale, self._max_log_scale))
         scanner = replace(self._scanner, pixel_size=self._scanner.pixel_size / scale)
-        scan = scanner.scan(self._geometries[index], random, lambda: self._geometries[random.integers(len(self))])
+        geometry = self._geometries[index]
+        if self._is_training and self._molecules[index].given is None and not scanner.config.varied:
+            # Gasteiger's charges are rough, and weaker than those of DFT. A network must not count on them.
+            errors = random.normal(0, _MAX_CHARGE_ERROR * random.random(), len(geometry.charges))
+            geometry = replace(
+                geometry, charges=geometry.charges * random.uniform(*_CHARGE_FACTORS) + errors - errors.mean()
+            )
+        scan = scanner.scan(geometry, random, lambda: self._geometries[random.integers(len(self))])
         return scan, scale
 
 

@@ -26,7 +26,7 @@ _FADE_START = 7.0  # from here to the cutoff a site's effect fades out, so that 
 _NEAR = 3.5  # the force of a site that is farther from a tile hardly changes while the probe relaxes
 _DERIVATIVE_CUTOFF = 4.5
 _MAX_ITERATIONS = 12
-_MAX_STEP, _TOLERANCE = 0.3, 0.04  # of a Newton step
+_MAX_STEP, _TOLERANCE = 0.3, 0.06  # of a Newton step
 _FAR_TOLERANCE = 0.3  # the sum of steps after which the far sites' force is computed again
 _SOFTENING = 1e-4  # added to squared distances, so that a probe on top of a site divides by no zero
 
