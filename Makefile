@@ -2,15 +2,19 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test quick seeds lowest lint demo-data system
+.PHONY: demo test pytest quick seeds lowest lint demo-data system
 
 demo: .venv/installed
 	$(BIN)/unraster demo $(RECIPE)
 
-# System packages install while pip does. The tests start hundreds of Pythons, which should find the bytecode ready.
-# Many wait for a signal or for SLURM, so a third worker keeps two cores busy.
+# System packages install while pip does, and the linters run beside the tests.
 test:
-	$(MAKE) -j 2 system lint
+	$(MAKE) -j 2 system .venv/installed-dev
+	$(MAKE) -j 2 lint pytest
+
+# The tests start hundreds of Pythons, which should find the bytecode that the first has written. Many wait for a signal
+# or for SLURM, so a third worker keeps two cores busy.
+pytest: .venv/installed-dev
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist worksteal --durations 10 -m "not long"
 
 quick: lint
@@ -57,5 +61,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-dev: setup.cfg | $(BIN)/pip
-	$(BIN)/pip install -e '.[audio,backbones,export,grasps,instruments,mjcf,maps,volumes,vtk,dev]'
+	$(BIN)/pip install --no-compile -e '.[audio,backbones,export,grasps,instruments,mjcf,maps,volumes,vtk,dev]'
 	touch .venv/installed $@

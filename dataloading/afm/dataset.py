@@ -63,6 +63,7 @@ class LabelledFile:
         step_range: tuple[float, float] | None = None,
         parts: tuple[str, ...] = ("train",),
         inherited: Sequence[str] = (),
+        takes_few_slices: bool = False,
     ) -> None:
         excluded = config.val_path if "train" in parts else None
         file, self.description, reader_notes = open_part(path, read_options(config), parts, excluded)
@@ -79,7 +80,9 @@ class LabelledFile:
             window_notes.append(f"{path} records its scan windows, so data.pixel_size does not apply to it.")
         self.notes = list(window_notes)
 
-        height_spec = HeightSpec(slices or config.model_slices, step_range, config.z_step, config.order, data_key_name)
+        height_spec = HeightSpec(
+            slices or config.model_slices, step_range, config.z_step, config.order, data_key_name, takes_few_slices
+        )
         overruled = [key for key in ("z_step", "order") if key in inherited and getattr(config, key)]
         if overruled and file.heights() is not None:
             height_spec = height_spec._replace(**dict.fromkeys(overruled))  # type: ignore[arg-type]
@@ -264,9 +267,13 @@ def open_splits(config: AfmData) -> tuple[AfmDataset, AfmDataset, list[str]]:
     return AfmDataset(train_file, split.train), AfmDataset(val_file, split.val), notes
 
 
-def open_validation_file(path: Path, config: AfmData, layout: StackLayout) -> LabelledFile:
+def open_validation_file(
+    path: Path, config: AfmData, layout: StackLayout, takes_few_slices: bool = False
+) -> LabelledFile:
     """Open the validation part of the data in `path`, with its stacks resampled to the training data's `layout`."""
-    file = LabelledFile(path, config, layout.pixel_size, layout.slices, layout.step_range, VALIDATION_PARTS)
+    file = LabelledFile(
+        path, config, layout.pixel_size, layout.slices, layout.step_range, VALIDATION_PARTS, (), takes_few_slices
+    )
     _require_targets(file)
     return file
 

@@ -13,7 +13,7 @@ from unraster.dataloading.afm.readers.base import BadPixels, StackFile
 from unraster.errors import InputError, OptionName, flag_name
 
 # Lengths are in angstrom.
-USUAL_STEP = 0.1
+_USUAL_STEP = 0.1
 _MIN_STEP, _MAX_STEP = 0.005, 1.0  # beyond these, the unit is surely another
 _SAME_HEIGHT = 0.005  # slices that are off by less need no resampling
 _NOTABLE_SHORTFALL = 0.05  # of a stack's span of heights
@@ -31,6 +31,7 @@ class HeightSpec(NamedTuple):
     z_step: float | None = None
     order: str | None = None
     option_name: OptionName = flag_name  # how messages spell `z_step` and `order`
+    takes_few_slices: bool = False  # whether the model has learned from one or two
 
 
 class HeightResampler:
@@ -38,20 +39,22 @@ class HeightResampler:
 
     def __init__(self, file: StackFile, spec: HeightSpec, pixel_size: float) -> None:
         self.slices = spec.slices or file.slices
-        if file.slices < min(_MIN_SLICES, self.slices):
+        if file.slices < min(_MIN_SLICES, self.slices) and not spec.takes_few_slices:
             raise InputError(
                 f"{file.path} has {file.slices} height(s), and the model needs a series of about {self.slices}. "
-                "Give a folder or a file with all the heights of one scan."
+                "Give a folder or a file with all the heights of one scan. `unraster identify` takes a single image."
             )
         self._heights, self.notes = find_heights(file, spec, pixel_size)
 
         spanning_steps = self._heights.max(1) / max(self.slices - 1, 1)  # with which the slices would span each stack
-        if spec.step_range:
+        if spec.step_range and spec.takes_few_slices:  # it has learned from short series that were spread out
+            self._steps = spanning_steps.clip(max=spec.step_range[1])
+        elif spec.step_range:
             self._steps = spanning_steps.clip(*spec.step_range)
         elif self.slices == file.slices:  # a model of unknown step takes a stack of its own length as it is
             self._steps = spanning_steps
         else:
-            self._steps = spanning_steps.clip(USUAL_STEP, USUAL_STEP)
+            self._steps = spanning_steps.clip(_USUAL_STEP, _USUAL_STEP)
         self.step_range = float(self._steps.min()), float(self._steps.max())
         self.is_identity = (
             self.slices == file.slices and np.abs(self._targets(slice(None)) - self._heights).max() < _SAME_HEIGHT
@@ -74,6 +77,10 @@ class HeightResampler:
             weights.append([np.interp(targets, distinct, column) for column in averaging.T])
         return (torch.tensor(np.array(weights)).float().mT @ stacks.flatten(2)).unflatten(2, stacks.shape[2:])
 
+    def model_heights(self, index: int) -> NDArray[np.float64]:
+        """Return the height above the nearest slice that each resampled slice of a sample shows."""
+        return self._targets(np.array([index]))[0].clip(max=self._heights[index].max())
+
     def _targets(self, indices: NDArray[np.int64] | slice) -> NDArray[np.float64]:
         return self._steps[indices, None] * np.arange(self.slices)[::-1]
 
@@ -91,7 +98,7 @@ def find_heights(file: StackFile, spec: HeightSpec, pixel_size: float) -> tuple[
         doubtful_order = not file.order_is_certain and heights[0, 0] < heights[0, -1]
     else:
         doubtful_order = True
-        step = float(np.clip(USUAL_STEP, *(spec.step_range or (_MIN_STEP, _MAX_STEP))))
+        step = float(np.clip(_USUAL_STEP, *(spec.step_range or (_MIN_STEP, _MAX_STEP))))
         heights = np.tile(-np.arange(file.slices, dtype=float), (file.samples, 1)) * step
         if not spec.z_step:
             assumptions.append(f"{step:.3g} angstrom apart ({spec.option_name('z_step')})")

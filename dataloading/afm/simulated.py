@@ -32,6 +32,7 @@ from unraster.runtime.distributed.collectives import run_on_rank0
 from unraster.runtime.seeding import uniform_from_seeds
 
 _PIXEL_SIZE, _SLICES = 0.25, 10  # unless the config gives the model's
+_MIN_EPOCH = 1024  # samples; the warm-up and the interval of validation count in epochs
 _MIN_WIDTH, _MAX_WIDTH = 16.0, 32.0  # angstrom, of a stack that shows whole molecules
 _CROWDED_DENSITY = 0.45  # atoms in a square angstrom of an island or a sheet
 _CHARGE_FACTORS, _MAX_CHARGE_ERROR = (0.7, 2.2), 0.1
@@ -53,12 +54,19 @@ def split_molecules(config: AfmConfig) -> tuple[LabelledStacks, LabelledStacks, 
         find_groups=lambda: Groups(_molecule_keys(molecules)),
     )
     pixel_size, slices = data.model_pixel_size or _PIXEL_SIZE, data.model_slices or _SLICES
-    train = SimulatedDataset(split.train, data.data_path, config, pixel_size, slices, training=True)
+    train = SimulatedDataset(
+        split.train, data.data_path, config, pixel_size, slices, training=True, min_samples=_MIN_EPOCH
+    )
     notes = [f"{data.data_path} holds molecules: each is simulated afresh whenever it is drawn."]
     if data.val_path and has_stored_validation:
-        file = open_validation_file(data.val_path, data, train.layout)
+        file = open_validation_file(data.val_path, data, train.layout, config.augment.drop_slices > 0)
         return train, AfmDataset(file), notes + file.notes
-    return train, SimulatedDataset(split.val, data.val_path or data.data_path, config, pixel_size, slices), notes
+    val_path = data.val_path or data.data_path
+    return (
+        train,
+        SimulatedDataset(split.val, val_path, config, pixel_size, slices, min_samples=data.max_val_samples),
+        notes,
+    )
 
 
 def read_molecule_data(path: Path, config: AfmConfig) -> list[Molecule]:
@@ -73,7 +81,7 @@ class SimulatedDataset(LabelledStacks):
     """A fresh stack for each draw of a molecule, which is a function of the draw's seed.
 
     Validation draws have the same seeds every time, and so the same stacks. For `training`, a stack is only as large
-    as the crop that augmentation would take from it.
+    as the crop that augmentation would take from it. A short list is repeated, to give `min_samples`.
     """
 
     def __init__(
@@ -85,8 +93,10 @@ class SimulatedDataset(LabelledStacks):
         slices: int,
         *,
         training: bool = False,
+        min_samples: int = 1,
     ) -> None:
         self._molecules, self._path = molecules, path
+        self._samples = len(molecules) * math.ceil(min_samples / len(molecules))
         self._classes = ElementClasses(config.data)
         # One rank builds and caches the conformers, and sends them: they are then the same bits everywhere.
         self._geometries = run_on_rank0(lambda: load_geometries(molecules, usable_cores()))
@@ -103,7 +113,7 @@ class SimulatedDataset(LabelledStacks):
         self.description = f"simulations of {path}"
 
     def __len__(self) -> int:
-        return len(self._molecules)
+        return self._samples
 
     @property
     def split_checksums(self) -> tuple[int, int]:
@@ -114,17 +124,13 @@ class SimulatedDataset(LabelledStacks):
 
     def describe_sample(self, index: int) -> str:
         """Name a sample for a message."""
-        return self._molecules[index].location
+        return self._molecules[index % len(self._molecules)].location
 
     def checksums(self) -> dict[str, int]:
         """Return a checksum of the molecules as their files give them."""
         checksum = 0
         for molecule in self._molecules:
-            given = molecule.given
-            contents = (
-                molecule.smiles.encode() if given is None else given.positions.tobytes() + given.numbers.tobytes()
-            )
-            checksum = zlib.crc32(contents + b"\n", checksum)
+            checksum = zlib.crc32(molecule.contents(), checksum)
         return {"molecules": checksum}
 
     def identities(self) -> list[tuple[str, object]]:
@@ -141,7 +147,7 @@ class SimulatedDataset(LabelledStacks):
             padded[: len(scan.atoms)] = scan.atoms
         atoms, _ = self._classes.label(rows, np.zeros((len(rows), 2)), rows.shape[1])
         # Bonds follow from distances and radii, so both are scaled.
-        atoms.positions[..., :2] *= torch.tensor(scales)[:, None, None]
+        atoms.positions[:] *= torch.tensor(scales)[:, None, None]
         atoms.radii[:] *= torch.tensor(scales)[:, None]
         stacks = torch.from_numpy(np.stack([scan.stack for scan in scans]))
         random = torch.from_numpy(uniform_from_seeds(draw.seeds, RANDOM_NUMBERS))
@@ -150,6 +156,7 @@ class SimulatedDataset(LabelledStacks):
     def _scan(self, index: int, seed: int) -> tuple[Scan, float]:
         """Return a stack of a molecule, and by how much it is magnified."""
         random = np.random.default_rng(seed)
+        index %= len(self._molecules)
         # A scanner's calibration is never exact. Simulating other pixels than the model's needs no interpolation.
         scale = math.exp(random.uniform(-self._max_log_scale, self._max_log_scale))
         scanner = replace(self._scanner, pixel_size=self._scanner.pixel_size / scale)
@@ -160,8 +167,10 @@ class SimulatedDataset(LabelledStacks):
             geometry = replace(
                 geometry, charges=geometry.charges * random.uniform(*_CHARGE_FACTORS) + errors - errors.mean()
             )
-        scan = scanner.scan(geometry, random, lambda: self._geometries[random.integers(len(self))])
-        return scan, scale
+        scan = scanner.scan(geometry, random, lambda: self._geometries[random.integers(len(self._molecules))])
+        # Atoms off the image can neither be learned nor be asked for.
+        is_on_image = (np.abs(scan.atoms[:, :2] - scanner.width / 2) <= (scanner.width + scanner.pixel_size) / 2).all(1)
+        return scan._replace(atoms=scan.atoms[is_on_image]), scale
 
 
 def _molecule_keys(molecules: Sequence[Molecule]) -> list[str]:

@@ -1,5 +1,6 @@
 """Which of these molecules does a scan show? This is `unraster identify` and `unraster.identify`."""
 
+import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -26,13 +27,14 @@ from unraster.tasks.options import validate_options
 
 OUTPUT_NAMES = ("identify.html", "fits.sdf", "fits.xyz")
 MAX_CANDIDATES = 1000
+_PART_OF_SCAN = 0.5  # a note says where a smaller part than this lies
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
     """One molecule, and how well its simulation can be made to match the scan."""
 
-    label: str  # the SMILES as it was given; for a file of coordinates, its name or its place there
+    label: str  # the SMILES as it was given; for a file of coordinates, the SMILES or else the place there
     name: str  # beside the SMILES in its file
     score: float  # at most 1, and higher is better
     margin: float  # how much worse it fits than the best: the logarithm of the ratio of their 1 - score
@@ -143,17 +145,28 @@ def identify_molecules(
 
     spellings: dict[object, list[Molecule]] = {}
     for molecule in molecules:  # or a molecule that is listed twice would tie with itself
-        spellings.setdefault(molecule.given or molecule.smiles, []).append(molecule)
-    ranking = rank_molecules([same[0] for same in spellings.values()], target, TIPS[options.tip], options.workers)
+        spellings.setdefault(_identity(molecule), []).append(molecule)
+    ranking = rank_molecules(list(spellings.values()), target, TIPS[options.tip], options.workers)
     faults = faults + ranking.faults
     if not ranking.fits:
         raise_faults(faults, 20)
     scores: dict[str, float] = {}
     for entry in ranking.fits:
-        for molecule in spellings[entry.molecule.given or entry.molecule.smiles]:
+        for molecule in spellings[_identity(entry.molecule)]:
             scores.setdefault(_label(molecule), round(entry.fit.score, 5))
     candidates = [_to_candidate(entry, scan.path) for entry in ranking.fits]
-    return Identification(str(scan.path), candidates, scores, faults, scan.notes, ranking)
+    notes = list(scan.notes)
+    if math.prod(ranking.target.shape) < _PART_OF_SCAN * math.prod(target.shape):
+        x, y = candidates[0].graph.positions[:, :2].mean(0)
+        notes.append(
+            f"Only the molecule at x = {x:.0f}, y = {y:.0f} angstrom was fitted. For another, cut it out of the scan."
+        )
+    return Identification(str(scan.path), candidates, scores, faults, notes, ranking)
+
+
+def _identity(molecule: Molecule) -> object:
+    """Coordinates have their own order of atoms, so they are not grouped with a SMILES alone."""
+    return molecule.smiles or molecule.location, molecule.given is None
 
 
 def _label(molecule: Molecule) -> str:

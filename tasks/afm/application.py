@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from unraster.configs.afm.elements import SYMBOLS
 from unraster.dataloading.afm.dataset import DEMO_DATA
 from unraster.dataloading.afm.frame import Frame
-from unraster.dataloading.afm.heights import USUAL_STEP
 from unraster.dataloading.afm.image_ops import normalise_slices
 from unraster.dataloading.afm.measured import open_inputs
 from unraster.dataloading.afm.readers.base import Source
@@ -198,7 +197,9 @@ class AfmApplication(Application):
             for index, stack, candidates in zip(batch.tolist(), images.cpu().numpy(), graphs, strict=True):
                 molecule = task.select_molecule(candidates)
                 notes.warn_of_gaps(scans.file.path, molecule)
-                comparison = _fit_to_stack(molecule, stack, scans.pixel_size, task) if simulate else None
+                comparison = _fit_to_stack(molecule, stack, scans, index, task) if simulate else None
+                if simulate and comparison is None:
+                    notes.add(scans.file.path, [f"{scans.file.path} has nothing to simulate, or too many atoms."])
                 yield Overlay(
                     stack, scans.frame[index], to_scan_frame(molecule, scans.locate(index)), comparison=comparison
                 )
@@ -244,22 +245,30 @@ def _split_into_batches(
             yield same_shape[start : start + size], (rows, columns)
 
 
-def _fit_to_stack(molecule: Graph, stack: NDArray[np.float32], pixel_size: float, task: AfmTask) -> Comparison | None:
-    """Fit the simulation of a predicted molecule to its stack of (heights, x, y). None if either is empty."""
+def _fit_to_stack(
+    molecule: Graph, stack: NDArray[np.float32], scans: Scans, index: int, task: AfmTask
+) -> Comparison | None:
+    """Fit the simulation of a predicted molecule to its stack of (heights, x, y). None if that cannot be done."""
     from unraster.dataloading.afm.fit.fitting import fit_in_place  # numba and RDKit are slow to import
+    from unraster.dataloading.afm.fit.ranking import MAX_ATOMS
     from unraster.dataloading.afm.fit.target import prepare_target
     from unraster.dataloading.afm.simulate.sites import TIPS
     from unraster.dataloading.afm.simulate.structures import complete_geometry
 
-    heights = -np.mean(task.z_steps or USUAL_STEP) * np.arange(len(stack))
-    target = prepare_target(stack, heights, Frame(np.zeros(2), np.full(2, pixel_size)))
-    if target is None or not len(molecule.positions):
+    heights = scans.heights.model_heights(index)
+    is_measured = np.append(True, np.diff(heights) < 0)  # and not a repeat of the slice before
+    frame = Frame(np.zeros(2), np.full(2, scans.pixel_size))
+    target = prepare_target(stack[is_measured], heights[is_measured], frame)
+    if target is None or not 0 < len(molecule.positions) <= MAX_ATOMS:
         return None
+    target = target.around(molecule.positions[:, :2].astype(float))
     numbers = np.array([SYMBOLS.index(label) for label in molecule.labels])
     fit = fit_in_place(
         complete_geometry(molecule.positions.astype(float), numbers), target, TIPS[task.config.simulation.tip]
     )
-    return Comparison(target.contrast, target.match_contrast(fit.images), target.slice_numbers, fit.score)
+    return Comparison(
+        target.contrast, target.match_contrast(fit.images), np.flatnonzero(is_measured)[target.slice_numbers], fit.score
+    )
 
 
 def _example_stack(slices: int, multiple: int) -> Tensor:

@@ -12,6 +12,7 @@ from unraster.configs.loader import load_config
 from unraster.dataloading.afm.dataset import VALIDATION_PARTS, LabelledFile, read_options
 from unraster.dataloading.afm.readers.base import ATOMIC_NUMBER
 from unraster.dataloading.afm.readers.parts import open_part
+from unraster.dataloading.afm.simulate.file_names import holds_molecules, list_molecule_files
 from unraster.errors import InputError, format_list
 from unraster.tasks.detect import DETECTORS, Detector, Setting
 
@@ -42,6 +43,13 @@ class AfmDetector(Detector):
             raise InputError(
                 f"{path} has {format_list(no_radius)}. Add --override data.bond_radii '{{{no_radius[0]}: ANGSTROM}}'."
             )
+
+        if holds_molecules(path):
+            notes.append(f"Molecules of {format_list(learned, 20)}, from which stacks are simulated during training.")
+            yield Setting("data.element_groups", learned, "the classes")
+            if substrate:
+                yield Setting("data.ignore_elements", substrate, "taken to be the substrate")
+            return
 
         data = _load_data_config(path, overrides, element_groups=learned or ["C"], ignore_elements=substrate)
         file = LabelledFile(path, data)
@@ -84,6 +92,12 @@ def _find_elements(path: Path, data: AfmData) -> list[str]:
     """Return the symbols in the training and the validation data, in the order of their atomic numbers."""
     numbers: set[float] = set()
     for data_path, parts in ((path, ("train",)), (data.val_path or path, VALIDATION_PARTS)):
+        if holds_molecules(data_path):
+            from unraster.dataloading.afm.simulate.molecules import read_molecules  # RDKit is slow to import
+
+            molecules = (molecule for file in list_molecule_files(data_path) for molecule in read_molecules(file))
+            numbers.update(number for molecule in molecules for number in molecule.elements)
+            continue
         file = open_part(data_path, read_options(data), parts).file
         file.atom_rows()  # refuses a file without labels
         for start in range(0, file.samples, _BLOCK):

@@ -43,7 +43,12 @@ class InputOpener:
             option = request.option_name("index")
             raise InputError(f"{file.path} has {file.samples} samples, so {option} takes 0 to {file.samples - 1}.")
         height_spec = HeightSpec(
-            task.stats.slices, task.z_steps, self._option("z_step"), self._option("order"), request.option_name
+            task.stats.slices,
+            task.z_steps,
+            self._option("z_step"),
+            self._option("order"),
+            request.option_name,
+            takes_few_slices=task.config.augment.drop_slices > 0,
         )
         scans = Scans(file, windows, task.stats.pixel_size, height_spec)
         task.require_size(scans)

@@ -119,11 +119,21 @@ class AfmTask(ModelTask[AfmConfig, Any]):
         if holds_molecules(path):
             from unraster.dataloading.afm.simulated import SimulatedDataset, read_molecule_data
 
+            self._require_any_size(path)
             molecules = read_molecule_data(path, self.config)
             return self._score_on(SimulatedDataset(molecules, path, self.config, stats.pixel_size, stats.slices))
         is_other_data = path.absolute() not in (data.data_path, data.val_path)
         inherited = [key for key in _FILE_KEYS if is_other_data and not self.config.is_overridden(f"data.{key}")]
-        file = LabelledFile(path, data, stats.pixel_size, stats.slices, self.z_steps, ("test", "val"), inherited)
+        file = LabelledFile(
+            path,
+            data,
+            stats.pixel_size,
+            stats.slices,
+            self.z_steps,
+            ("test", "val"),
+            inherited,
+            self.config.augment.drop_slices > 0,
+        )
         self.print_notes(file.notes)
         return self._score_on(AfmDataset(file))
 
@@ -263,11 +273,7 @@ class AfmTask(ModelTask[AfmConfig, Any]):
     def _open_splits(self) -> tuple[LabelledStacks, LabelledStacks, list[str]]:
         data = self.config.data
         if holds_molecules(data.data_path):
-            if self.model_class.fixed_size:
-                raise InputError(
-                    f"{self.config.model.name} reads stacks of one size only, and {data.data_path} holds molecules. "
-                    "Make a file of stacks from them with `unraster simulate`."
-                )
+            self._require_any_size(data.data_path)
             from unraster.dataloading.afm.simulated import split_molecules  # numba and RDKit are slow to import
 
             return split_molecules(self.config)
@@ -277,6 +283,13 @@ class AfmTask(ModelTask[AfmConfig, Any]):
                 "Make stacks like those from it with `unraster simulate`."
             )
         return open_splits(data)
+
+    def _require_any_size(self, molecules: Path) -> None:
+        if self.model_class.fixed_size:
+            raise InputError(
+                f"{self.config.model.name} reads stacks of one size only, and {molecules} holds molecules. "
+                "Make a file of stacks from them with `unraster simulate`."
+            )
 
     def _score_on(self, dataset: LabelledStacks, *, is_own_split: bool = False) -> LabelledStacks:
         if isinstance(dataset, AfmDataset):

@@ -88,6 +88,8 @@ def test_the_commands_of_a_page_run_in_their_order(cli, tmp_path, monkeypatch, p
                 pass
             case ["make", target]:
                 assert re.search(rf"^{target}:", (ROOT / "Makefile").read_text(), re.M)
+            case ["printf", text, ">", target]:
+                (tmp_path / target).write_text(text.replace("\\n", "\n"))
             case ["cp", source, target]:
                 shutil.copy(ROOT / source, target)
             case ["python", "train.py", *arguments]:

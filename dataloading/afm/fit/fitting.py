@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from unraster.dataloading.afm.fit.model import ScanModel
 from unraster.dataloading.afm.fit.parameters import Values
@@ -21,6 +22,7 @@ from unraster.dataloading.afm.simulate.sites import Tip
 
 _COARSE_PIXEL_SIZE = 0.45  # angstrom
 _DETAIL_SIZE = 0.7  # angstrom: the search for bonds takes all that is broader to be background
+_MOLECULE_SIZE, _FAINTEST = 4.0, 0.2  # angstrom, and the share of the strongest contrast below which it is not raised
 _SCALES = (0.92, 1.0, 1.08)
 _OUTLINE_STARTS, _DETAIL_STARTS, _DETAIL_STEPS = 4, 3, 3
 _FIRST_STEPS, _SURVIVORS, _SECOND_STEPS = 3, 3, 4  # all starts take a few steps, and the best of them some more
@@ -50,7 +52,11 @@ class RoughFit(NamedTuple):
 
 def locate_molecule(conformer: Geometry, target: Target, tip: Tip) -> Pose:
     """Return roughly where in the target a molecule fits best."""
-    return find_poses(_both_faces([conformer]), target.coarsen(_COARSE_PIXEL_SIZE), tip, most=1)[0]
+    coarse = target.coarsen(_COARSE_PIXEL_SIZE)
+    # With the contrast evened out, a bright adatom or a step edge does not outweigh the molecule.
+    strength = np.sqrt(ndimage.gaussian_filter(coarse.contrast**2, _MOLECULE_SIZE / coarse.pixel_size, axes=(1, 2)))
+    evened = coarse.contrast / (strength + _FAINTEST * strength.max((1, 2), keepdims=True))
+    return find_poses(_both_faces([conformer]), replace(coarse, images=evened), tip, most=1)[0]
 
 
 def fit_roughly(conformers: Sequence[Geometry], target: Target, tip: Tip) -> RoughFit:

@@ -58,12 +58,17 @@ class Ranking:
         return bool(self.fits) and self.fits[0].fit.score >= MIN_SCORE
 
 
-def rank_molecules(molecules: Sequence[Molecule], target: Target, tip: Tip, workers: int | None = None) -> Ranking:
-    """Fit each molecule to the same part of `target`: the surroundings of the place where any of them fits best."""
+def rank_molecules(
+    molecules: Sequence[Sequence[Molecule]], target: Target, tip: Tip, workers: int | None = None
+) -> Ranking:
+    """Fit each molecule to the same part of `target`: the surroundings of the place where any of them fits best.
+
+    A molecule is given as all of its entries, which may be spellings of its SMILES or the coordinates of conformers.
+    """
     located = list(map_on_cores(partial(_locate, target=target, tip=tip), molecules, workers))
     faults = [result for result in located if isinstance(result, str)]
     built = [
-        (molecule, result) for molecule, result in zip(molecules, located, strict=True) if not isinstance(result, str)
+        (entries[0], result) for entries, result in zip(molecules, located, strict=True) if not isinstance(result, str)
     ]
     if not built:
         return Ranking(target, [], faults)
@@ -85,9 +90,10 @@ def fit_molecules(molecules: Sequence[Sequence[Geometry]], target: Target, tip: 
     starts from the best fit so far. That is repeated for the leading ones while it finds a much better fit.
     """
     rough = list(map_on_cores(partial(fit_roughly, target=target, tip=tip), molecules, workers))
-    leader = fit_finely(min(rough, key=lambda fit: fit.cost), target, tip)
+    first = min(range(len(rough)), key=lambda index: rough[index].cost)
+    leader = fit_finely(rough[first], target, tip)
     jobs: dict[int, _Job] = dict(enumerate(zip(molecules, rough, strict=True)))
-    fits: dict[int, Fit] = {}
+    fits = {first: leader}
     for _ in range(_MAX_ROUNDS):
         results = map_on_cores(partial(_fit_again, leader=leader, target=target, tip=tip), list(jobs.values()), workers)
         for index, fit in zip(jobs, results, strict=True):
@@ -98,7 +104,7 @@ def fit_molecules(molecules: Sequence[Sequence[Geometry]], target: Target, tip: 
         jobs = {
             index: (molecules[index], None) for index, fit in fits.items() if _margin(fit, leader) < _HOPELESS_MARGIN
         }
-    return list(fits.values())
+    return [fits[index] for index in range(len(molecules))]
 
 
 def _fit_again(job: _Job, leader: Fit, target: Target, tip: Tip) -> Fit:
@@ -115,14 +121,15 @@ def _margin(fit: Fit, best: Fit) -> float:
     return math.log((1 - fit.score) / (1 - best.score))
 
 
-def _locate(molecule: Molecule, target: Target, tip: Tip) -> tuple[list[Geometry], Pose] | str:
+def _locate(entries: Sequence[Molecule], target: Target, tip: Tip) -> tuple[list[Geometry], Pose] | str:
     """Return a molecule's conformers and its best pose, or why it has none."""
+    molecule = entries[0]
     if molecule.atoms > MAX_ATOMS or (molecule.given and molecule.given.lattice is not None):
         return (
             f"{molecule.location}: a candidate is one molecule of up to {MAX_ATOMS} atoms. Give a finite piece of it."
         )
     try:
-        conformers = molecule.conformers(most=_CONFORMERS)
+        conformers = [entry.given for entry in entries if entry.given] or molecule.conformers(most=_CONFORMERS)
     except InputError as error:
         return str(error)
     return conformers, locate_molecule(conformers[0], target, tip)

@@ -128,5 +128,5 @@ def _are_alike(one: Pose, other: Pose) -> bool:
     """Whether two poses put the same elements in the same places, as a symmetric molecule's do."""
     numbers = one.molecule.geometry.numbers
     distances = np.linalg.norm(one.positions[:, None] - other.positions, axis=-1)
-    is_matched = ((distances < _SAME_PLACE) & (numbers[:, None] == numbers)).any(1)
+    is_matched = ((distances < _SAME_PLACE) & (numbers[:, None] == other.molecule.geometry.numbers)).any(1)
     return bool(is_matched[numbers > 1].all())

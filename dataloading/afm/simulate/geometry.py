@@ -22,9 +22,14 @@ class Geometry:
     lattice: NDArray[np.float64] | None = None  # (1 or 2, 3) vectors by which a ribbon, a sheet or a slab repeats
 
 
+def bond_reach(numbers: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Return a length for each of the atomic `numbers`. Two atoms are bonded if they are nearer than its sum."""
+    return BOND_FACTOR * _BOND_RADII[numbers]
+
+
 def bonds_by_distance(positions: NDArray[np.float64], numbers: NDArray[np.int64]) -> NDArray[np.int64]:
     """Return the (E, 2) pairs of atoms that are nearer than 1.2 times the sum of their covalent radii, sorted."""
-    reach = BOND_FACTOR * _BOND_RADII[numbers]
+    reach = bond_reach(numbers)
     pairs = KDTree(positions).query_pairs(2 * reach.max(), output_type="ndarray")
     lengths = np.linalg.norm(positions[pairs[:, 0]] - positions[pairs[:, 1]], axis=1)
     return np.unique(pairs[lengths < reach[pairs].sum(1)], axis=0)

@@ -42,6 +42,14 @@ class Molecule:
     name: str = ""  # beside the SMILES, or the title of an SDF record
     elements: tuple[int, ...] = ()  # the atomic numbers that occur, each once and in rising order
 
+    def contents(self) -> bytes:
+        """Return all that its simulations depend on, for a checksum."""
+        text = f"{self.smiles}\n".encode()
+        if (given := self.given) is None:
+            return text
+        lattice = b"" if given.lattice is None else given.lattice.tobytes()
+        return text + given.positions.tobytes() + given.numbers.tobytes() + given.charges.round(4).tobytes() + lattice
+
     def geometry(self, seed: int = 0) -> Geometry:
         """Return the given geometry, or the likeliest shape of the SMILES on a surface. Raises InputError."""
         return self.conformers(seed, 1)[0]

@@ -20,8 +20,8 @@ from unraster.dataloading.afm.simulate.microscope import lower_tip
 from unraster.dataloading.afm.simulate.sites import HALOGEN_OVERSIZE, RADII, TIPS, SiteModel, Tip, build_sites
 
 _USUAL_STEP = 0.1
-_USUAL_SLICES = 10
-_USUAL_NEAREST = -0.34  # the last of so many slices, from the tip's usual height above the highest van der Waals sphere
+_USUAL_AMPLITUDE = 1.0
+_USUAL_NEAREST = -0.34  # the last slice, from the tip's usual height above the highest van der Waals sphere
 _MAX_SPAN = 2.0  # of a varied series
 _MAX_EXCESS = 0.55  # by which the probe comes nearer to a protruding atom than it would to a flat molecule
 _LABEL_MARGIN = 3.5  # of a scene's atoms, those that are farther outside the window are not listed
@@ -42,7 +42,7 @@ class Scanner:
     config: SimulationConfig
     size: int = 64  # pixels along a side
     pixel_size: float = 0.25
-    slices: int = _USUAL_SLICES
+    slices: int = 10
     centred: bool = True  # or else a molecule lies anywhere in the window
     threads: int = 1
 
@@ -147,7 +147,6 @@ class Scanner:
             excess = min(_MAX_EXCESS, tops[-1] - tops[len(tops) * 3 // 4])
             nearest = tops[-1] - random.uniform(0.3, 1) * excess + random.triangular(-0.55, -0.2, 0.3)
         else:
-            # A short series is the start of the usual one. A long one begins farther away, or it would hit the sample.
-            nearest = tops.max() + _USUAL_NEAREST + max(0, (_USUAL_SLICES - 1) * _USUAL_STEP - (self.slices - 1) * step)
-            nearest += random.uniform(-0.1, 0.1)
+            nearest = tops.max() + _USUAL_NEAREST + random.uniform(-0.1, 0.1)
+        nearest += max(tip.amplitude - _USUAL_AMPLITUDE, 0) / 2  # or a wide swing would reach into the sample
         return tip.usual_height + nearest + step * np.arange(self.slices)[::-1]

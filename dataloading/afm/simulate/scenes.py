@@ -10,7 +10,13 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from unraster.dataloading.afm.simulate.adsorption import Deformation, FlexibleMolecule
-from unraster.dataloading.afm.simulate.geometry import Geometry, bonds_by_distance, lie_on_face, rotate_about_z
+from unraster.dataloading.afm.simulate.geometry import (
+    Geometry,
+    bond_reach,
+    bonds_by_distance,
+    lie_on_face,
+    rotate_about_z,
+)
 from unraster.dataloading.afm.simulate.kernels import CUTOFF
 
 _MAX_TILT = math.radians(5)
@@ -19,6 +25,7 @@ _EDGE_MARGIN = 1.0
 _NEIGHBOUR_PROBABILITIES = {1: 0.35, 2: 0.2, 3: 0.15, 8: 0.3}  # so many neighbours make an island
 _SHARE_OF_COPIES = 0.6  # of the scenes with neighbours
 _CONTACT_DISTANCES = (2.2, 3.6)  # the least and the greatest between the atoms of neighbouring molecules
+_BEYOND_BONDS = 0.4  # large atoms keep so much farther apart than a bond could reach
 _ADATOM_PROBABILITY = 0.25  # beside a molecule that has an atom to bind it
 _ADATOM_DISTANCES, _ADATOM_DEPTHS = (1.85, 2.15), (0.2, 1.1)
 _LONE_ADATOM_PROBABILITY = 0.02
@@ -72,7 +79,9 @@ def add_neighbours(molecule: Geometry, draw_other: Callable[[], Geometry], rando
         height = min(centre[2], -positions[:, 2].max()) + random.normal(0, 0.06)
         positions += np.append(centre[:2] + random.normal(0, 1.5, 2), height)
         direction = first_direction + 2 * np.pi * number / count + random.normal(0, 0.3)
-        positions = _slide_to_contact(positions, scene.positions, direction, random.uniform(*_CONTACT_DISTANCES))
+        unbonded = bond_reach(scene.numbers)[:, None] + bond_reach(neighbour.numbers) + _BEYOND_BONDS
+        contacts = np.maximum(unbonded, random.uniform(*_CONTACT_DISTANCES))
+        positions = _slide_to_contact(positions, scene.positions, direction, contacts)
         scene = _join(scene, replace(neighbour, positions=positions))
     return scene
 
@@ -118,14 +127,14 @@ def _draw_deformation(fragments: int, random: Generator) -> Deformation:
 
 
 def _slide_to_contact(
-    moving: NDArray[np.float64], fixed: NDArray[np.float64], direction: float, distance: float
+    moving: NDArray[np.float64], fixed: NDArray[np.float64], direction: float, distance: NDArray[np.float64] | float
 ) -> NDArray[np.float64]:
     """Bring atoms in from afar along `direction`, until one is `distance` from a `fixed` one in the plane."""
     along, across, _ = np.moveaxis(
         rotate_about_z(fixed, -direction)[:, None] - rotate_about_z(moving, -direction), -1, 0
     )
     in_the_way = np.abs(across) < distance
-    travel = (along[in_the_way] + np.sqrt(distance**2 - across[in_the_way] ** 2)).max(initial=0)
+    travel = (along[in_the_way] + np.sqrt((distance**2 - across**2)[in_the_way])).max(initial=0)
     return moving + travel * np.array([np.cos(direction), np.sin(direction), 0])
 
 

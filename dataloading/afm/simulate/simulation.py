@@ -25,6 +25,7 @@ from unraster.runtime.processes import map_on_cores
 
 _BLOCK_PIXELS = 64 * 64 * 64  # of the slices that are saved together, which is the most that a kill can lose on a core
 _MIN_BLOCKS_FOR_PROCESSES = 12  # fewer are done before a process has started
+_MIN_SIZE_FOR_THREADS = 128  # pixels a side, from which the spare cores share one stack
 _IDENTITY_KEY = "simulation"  # the attribute that ties a block or a finished file to the job that made it
 
 
@@ -70,7 +71,10 @@ class Simulation:
                 f"{self.folder} holds part of a simulation of other molecules or settings. "
                 "Repeat that command to finish it, delete the folder, or choose another --out."
             )
-        self._write_missing(self._blocks[shard::shards])
+        if faults := self._write_missing(self._blocks[shard::shards]):
+            if shards == 1:  # the molecules must change, and with them the job, so its blocks are of no use
+                shutil.rmtree(self.folder, ignore_errors=True)
+            raise_faults(faults, len(faults))
         blocks_left = sum(not block.path.exists() for block in self._blocks)
         if blocks_left == 0:
             self._join()
@@ -80,10 +84,7 @@ class Simulation:
     def _identity(self) -> str:
         digest = hashlib.sha256(repr((self.scanner, self.poses, self.seed, self.bits)).encode())
         for molecule in self.molecules:
-            digest.update(f"{molecule.smiles}\n".encode())
-            if given := molecule.given:
-                digest.update(given.positions.tobytes() + given.numbers.tobytes() + given.charges.round(4).tobytes())
-                digest.update(b"" if given.lattice is None else given.lattice.tobytes())
+            digest.update(molecule.contents())
         return digest.hexdigest()
 
     @cached_property
@@ -106,13 +107,14 @@ class Simulation:
         require_new([self.out], self.overwrite)
         return False
 
-    def _write_missing(self, blocks: list[_Block]) -> None:
+    def _write_missing(self, blocks: list[_Block]) -> list[str]:
+        """Return a message for each molecule whose geometry cannot be built."""
         missing = [block for block in blocks if not block.path.exists()]
         if not missing:
-            return
+            return []
         cores = usable_cores()
         workers = min(cores, len(missing)) if len(missing) >= _MIN_BLOCKS_FOR_PROCESSES else 1
-        if len(blocks[0].samples) < _MIN_BLOCKS_FOR_PROCESSES:  # a stack is large enough for threads to share it
+        if self.scanner.size >= _MIN_SIZE_FOR_THREADS:
             missing = [replace(block, scanner=replace(block.scanner, threads=cores // workers)) for block in missing]
         total = sum(len(block.samples) for block in blocks)
         done = total - sum(len(block.samples) for block in missing)
@@ -123,9 +125,7 @@ class Simulation:
                 for warning in report.warnings:
                     bar.write(warning, sys.stderr)
                 bar.update(report.samples)
-        if faults:  # the molecules must change, and with them the job, so its blocks are of no use
-            shutil.rmtree(self.folder, ignore_errors=True)
-            raise_faults(list(dict.fromkeys(faults)), len(faults))
+        return list(dict.fromkeys(faults))
 
     def _join(self) -> None:
         try:

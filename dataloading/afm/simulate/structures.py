@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from unraster.dataloading.afm.simulate.charges import charges_from_bonds
 from unraster.dataloading.afm.simulate.geometry import Geometry, bonds_by_distance
+from unraster.graphs.kdtree import KDTree
 
+_CONTACT = 4.2  # angstrom; the cell of an ionic film or of an island has no bonds across its edge
 _SHORTEST_PERIOD = 1.1  # angstrom; PDB files without a cell give one of 1 angstrom
 _IN_PLANE = 1e-2  # the largest z of a cell vector in the xy plane, as a share of its length
 
@@ -21,7 +23,7 @@ def complete_geometry(
     """Return the geometry of atoms at (N, 3) positions in angstrom, with estimated charges where none are given.
 
     `periods` are the (P, 3) cell vectors along which the file says that the atoms repeat. Those that lie in the xy
-    plane and are crossed by bonds become the lattice.
+    plane and along which the atoms touch their copies become the lattice.
     """
     in_plane = []
     for vector in () if periods is None else periods:
@@ -32,7 +34,7 @@ def complete_geometry(
             positions = _join_across_height(positions, vector)
     vectors = np.array(in_plane[:2]).reshape(-1, 3)
     pairs, shifts = _find_periodic_bonds(positions, numbers, vectors)
-    is_crossed = shifts.any(0)
+    is_crossed = np.array([_touches_its_copy(positions, vector) for vector in vectors], bool) | shifts.any(0)
     if charges is None:
         charges = _estimate_periodic_charges(numbers, pairs, shifts[:, is_crossed])
     lattice = vectors[is_crossed] if is_crossed.any() else None
@@ -48,6 +50,10 @@ def _join_across_height(positions: NDArray[np.float64], vector: NDArray[np.float
         return positions
     is_above = positions[:, 2] > heights[gaps.argmax()]
     return np.where(is_above[:, None], positions - np.sign(vector[2]) * vector, positions)
+
+
+def _touches_its_copy(positions: NDArray[np.float64], vector: NDArray[np.float64]) -> bool:
+    return bool(KDTree(positions).query(positions + vector)[0].min() < _CONTACT)
 
 
 def _find_periodic_bonds(

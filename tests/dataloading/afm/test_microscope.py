@@ -126,7 +126,7 @@ def test_laying_flat_neither_bends_nor_mirrors(seed):
 @given(SEEDS)
 def test_the_bonds_of_a_varied_scene_are_those_of_its_molecules(seed):
     """Labels find their bonds by distance, so no neighbour may come so near, and no twist pull so far."""
-    random, (shape,) = np.random.default_rng(seed), build_conformers("N#Cc1ccc(cc1)-c1cccs1")
+    random, (shape,) = np.random.default_rng(seed), build_conformers("Ic1ccc(cc1)-c1ccc(Br)s1")
     placed = scenes.place(scenes.orient(shape, random, keep_orientation=False, adsorb=True), 16, random, centred=True)
     scene = scenes.add_neighbours(placed, lambda: placed, random)
     assert bonds_by_distance(scene.positions, scene.numbers).tolist() == scene.bonds.tolist()

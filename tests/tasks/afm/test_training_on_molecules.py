@@ -66,7 +66,13 @@ def test_dropping_slices_keeps_the_nearest_and_interpolates_the_rest(smiles_file
 
 
 def test_a_run_on_molecules_resumes_bit_for_bit_with_other_workers_and_is_scored(cli, smiles_file, tmp_path):
-    keys = {"simulation__varied": True, "train__max_steps": 6, "train__checkpoint_every": 3, "train__keep_last": 3}
+    keys = {
+        "data__max_val_samples": 4,
+        "simulation__varied": True,
+        "train__max_steps": 6,
+        "train__checkpoint_every": 3,
+        "train__keep_last": 3,
+    }
     cli("train", *train_flags(smiles_file, tmp_path / "whole", **keys))
     halfway = min((run_folder(tmp_path / "whole") / "checkpoints").glob("step_*.pt"))
     cli("train", *train_flags(smiles_file, tmp_path / "resumed", data__num_workers=2, **keys), "--resume", halfway)
@@ -82,7 +88,13 @@ def test_a_run_on_molecules_resumes_bit_for_bit_with_other_workers_and_is_scored
 
 @pytest.mark.slow
 def test_two_ranks_train_on_the_same_stacks_as_one(cli, smiles_file, tmp_path):
-    keys = {"train__max_steps": 1, "model__norm": "group", "train__optimizer": "sgd", "train__warmup_epochs": 0}
+    keys = {
+        "data__max_val_samples": 4,
+        "train__max_steps": 1,
+        "model__norm": "group",
+        "train__optimizer": "sgd",
+        "train__warmup_epochs": 0,
+    }
     cli("train", *train_flags(smiles_file, tmp_path / "one", **keys))
     on_ranks(2, "train", *train_flags(smiles_file, tmp_path / "two", **keys))
     torch.testing.assert_close(checkpoint(tmp_path / "one")["net"], checkpoint(tmp_path / "two")["net"])
@@ -90,7 +102,7 @@ def test_two_ranks_train_on_the_same_stacks_as_one(cli, smiles_file, tmp_path):
 
 def test_validation_may_be_stored_stacks(cli, smiles_file, stacks, tmp_path):
     printed = cli("train", *train_flags(smiles_file, tmp_path, data__val_path=stacks, train__max_steps=1)).err
-    assert "12 training and 24 validation" in printed
+    assert "1032 training and 24 validation" in printed
 
 
 def test_unlisted_elements_are_named_with_the_override_that_adds_them(cli, smiles_file, tmp_path):
@@ -114,3 +126,37 @@ def test_shipped_weights_keep_what_they_know_under_other_classes(smiles_file):
         theirs, ours = getattr(shipped.net, name).weight[4:], getattr(net, name).weight[4:]
         assert torch.equal(ours[groups.index("N")], theirs[known.index("N")])
         assert torch.equal(ours[0], theirs[known.index("S" if "S" in known else "O")])
+
+
+def test_a_model_that_learned_from_few_slices_takes_one_image(cli, smiles_file, tmp_path):
+    np.save(tmp_path / "image.npy", np.random.default_rng(0).normal(size=(40, 40)))
+    for share, status in ((0, 2), (0.5, 0)):
+        cli(
+            "train",
+            *train_flags(
+                smiles_file,
+                tmp_path / str(share),
+                augment__drop_slices=share,
+                data__max_val_samples=2,
+                train__max_steps=1,
+            ),
+        )
+        words = ["predict", run_folder(tmp_path / str(share)), tmp_path / "image.npy", "--pixel-size", 0.25]
+        assert ("has 1 height" in cli(*words, "--out", tmp_path / "a.json", status=status).err) == bool(status)
+
+
+def test_init_lists_the_elements_of_molecules_and_check_draws_them(cli, smiles_file, tmp_path):
+    smiles_file.write_text("c1ccsc1\nIc1ccccc1\nCC=O\n")
+    cli("init", smiles_file, "--out", tmp_path / "mine.yaml")
+    assert load_config([str(tmp_path / "mine.yaml")], []).data.element_groups == tuple(zip(("H", "C", "O", "S", "I")))
+    cli(
+        "check",
+        "--config",
+        tmp_path / "mine.yaml",
+        "--out",
+        tmp_path / "a.png",
+        "--override",
+        "data.max_val_samples",
+        4,
+    )
+    assert (tmp_path / "a.png").exists()
