@@ -19,6 +19,7 @@ from unraster.dataloading.afm.dataset import AfmDataset, LabelledStacks, StackLa
 from unraster.dataloading.afm.labels import ElementClasses
 from unraster.dataloading.afm.readers.base import MAX_SIDE, MIN_SIDE
 from unraster.dataloading.afm.scans import SampleLocation
+from unraster.dataloading.afm.simulate.adsorption import find_methyls
 from unraster.dataloading.afm.simulate.conformer_cache import load_geometries
 from unraster.dataloading.afm.simulate.file_names import holds_molecules, list_molecule_files
 from unraster.dataloading.afm.simulate.geometry import Geometry
@@ -36,6 +37,7 @@ _MIN_EPOCH = 1024  # samples; the warm-up and the interval of validation count i
 _MIN_WIDTH, _MAX_WIDTH = 16.0, 32.0  # angstrom, of a stack that shows whole molecules
 _CROWDED_DENSITY = 0.45  # atoms in a square angstrom of an island or a sheet
 _CHARGE_FACTORS, _MAX_CHARGE_ERROR = (0.7, 2.2), 0.1
+_MAX_HYDROGEN_LIFT = 0.12  # angstrom, as a standard deviation
 _MARGIN = 2.0  # angstrom around them
 
 
@@ -162,11 +164,7 @@ class SimulatedDataset(LabelledStacks):
         scanner = replace(self._scanner, pixel_size=self._scanner.pixel_size / scale)
         geometry = self._geometries[index]
         if self._is_training and self._molecules[index].given is None and not scanner.config.varied:
-            # Gasteiger's charges are rough, and weaker than those of DFT. A network must not count on them.
-            errors = random.normal(0, _MAX_CHARGE_ERROR * random.random(), len(geometry.charges))
-            geometry = replace(
-                geometry, charges=geometry.charges * random.uniform(*_CHARGE_FACTORS) + errors - errors.mean()
-            )
+            geometry = _perturb(geometry, random)
         scan = scanner.scan(geometry, random, lambda: self._geometries[random.integers(len(self._molecules))])
         # Atoms off the image can neither be learned nor be asked for.
         is_on_image = (np.abs(scan.atoms[:, :2] - scanner.width / 2) <= (scanner.width + scanner.pixel_size) / 2).all(1)
@@ -185,6 +183,18 @@ def _molecule_keys(molecules: Sequence[Molecule]) -> list[str]:
         return str(hash_bonded_atoms(molecule.given.numbers[None], 0, bonds.ravel(), bonds[:, ::-1].ravel())[0])
 
     return list(map(key, molecules))
+
+
+def _perturb(conformer: Geometry, random: np.random.Generator) -> Geometry:
+    """A conformer is one of many, and Gasteiger's charges are weaker than DFT's. A network must count on neither."""
+    positions = conformer.positions.copy()
+    for methyl in find_methyls(conformer):
+        methyl.turn(positions, random.uniform(0, 2 * np.pi))
+    lift = np.where(conformer.numbers == 1, _MAX_HYDROGEN_LIFT, _MAX_HYDROGEN_LIFT / 4) * random.random()
+    positions[:, 2] += random.normal(0, lift)
+    errors = random.normal(0, _MAX_CHARGE_ERROR * random.random(), len(positions))
+    charges = conformer.charges * random.uniform(*_CHARGE_FACTORS) + errors - errors.mean()
+    return replace(conformer, positions=positions, charges=charges)
 
 
 def _width_to_show(geometries: Sequence[Geometry]) -> float:

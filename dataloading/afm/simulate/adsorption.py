@@ -12,7 +12,8 @@ from unraster.configs.afm.elements import METALS, SYMBOLS
 from unraster.dataloading.afm.simulate.geometry import Geometry
 
 _MIN_HALF_SIZE = 3.0  # a smaller molecule is too stiff to bend as far at its rim
-_PHENYL_HALF_WIDTH = 2.2
+_PHENYL_HALF_WIDTH = 2.2  # the surface lets a wider group turn less
+_METHYL_FREEDOM = 1.8  # so that the usual range of twists gives all its orientations
 _IS_METAL = np.isin(np.arange(len(SYMBOLS)), list(METALS))
 _MAX_FLEXIBLE_ATOMS = 400  # a larger structure is a flake or a cluster, and is not searched for single bonds
 
@@ -32,9 +33,17 @@ class Fragment:
     """A rigid group, such as a ring, that can turn about the single bond which holds it."""
 
     atoms: NDArray[np.int64]
-    along: NDArray[np.float64]  # (atoms, 3): each atom's distance from the axis, as a vector
-    across: NDArray[np.float64]  # the same, turned by a right angle about the axis
-    freedom: float  # 1 up to the width of a phenyl; the surface lets a wider group turn less
+    hinge: NDArray[np.float64]  # (2, 3): the ends of that bond
+    freedom: float  # the angle by which it turns for a twist of 1
+
+    def turn(self, positions: NDArray[np.float64], angle: float) -> None:
+        """Turn the group's atoms among the molecule's (N, 3) `positions`, in place."""
+        start, end = self.hinge
+        x, y, z = (end - start) / np.linalg.norm(end - start)
+        cross = np.array([[0, z, -y], [-z, 0, x], [y, -x, 0]])
+        positions[self.atoms] += (positions[self.atoms] - start) @ (
+            np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross
+        )
 
 
 class FlexibleMolecule:
@@ -42,7 +51,7 @@ class FlexibleMolecule:
 
     def __init__(self, geometry: Geometry) -> None:
         self.geometry = geometry
-        self.fragments = _find_fragments(geometry)
+        self.fragments = find_methyls(geometry) + _find_fragments(geometry)  # a methyl then turns with its ring
         x, y = (geometry.positions[:, :2] / np.maximum(np.abs(geometry.positions[:, :2]).max(0), _MIN_HALF_SIZE)).T
         modes = np.column_stack([x, y, x * x, y * y, x * y])
         bond_counts = np.bincount(geometry.bonds.ravel(), minlength=len(x))
@@ -53,8 +62,7 @@ class FlexibleMolecule:
         """Return the (N, 3) positions of the deformed molecule."""
         positions = self.geometry.positions.copy()
         for fragment, twist in zip(self.fragments, deformation.twists, strict=True):
-            angle = twist * fragment.freedom
-            positions[fragment.atoms] += (np.cos(angle) - 1) * fragment.along + np.sin(angle) * fragment.across
+            fragment.turn(positions, twist * fragment.freedom)
         positions[:, 2] += self._modes @ [
             *deformation.tilt,
             *deformation.bend,
@@ -62,6 +70,21 @@ class FlexibleMolecule:
             deformation.metal_sink,
         ]
         return positions
+
+
+def find_methyls(geometry: Geometry) -> list[Fragment]:
+    """Return the hydrogens of each methyl or similar group, which turns almost freely."""
+    ends = np.concatenate([geometry.bonds, geometry.bonds[:, ::-1]])
+    to_hydrogen = geometry.numbers[ends[:, 1]] == 1
+    hydrogens, others = (
+        np.bincount(ends[kind, 0], minlength=len(geometry.numbers)) for kind in (to_hydrogen, ~to_hydrogen)
+    )
+    methyls = []
+    for centre in np.flatnonzero((hydrogens == 3) & (others == 1)):
+        is_own = ends[:, 0] == centre
+        hinge = geometry.positions[ends[is_own & ~to_hydrogen][0]]
+        methyls.append(Fragment(ends[is_own & to_hydrogen, 1], hinge, _METHYL_FREEDOM))
+    return methyls
 
 
 def _find_fragments(geometry: Geometry) -> list[Fragment]:
@@ -81,13 +104,11 @@ def _find_fragments(geometry: Geometry) -> list[Fragment]:
         atoms = np.flatnonzero(piece_of == piece)
         hinges = bonds[is_rotatable & (piece_of[bonds] == piece).any(1)]
         if len(hinges) and (geometry.numbers[atoms] > 1).sum() > 1:
-            start, end = geometry.positions[hinges[0]]
-            x, y, z = axis = (end - start) / np.linalg.norm(end - start)
+            start, end = hinge = geometry.positions[hinges[0]]
             offsets = geometry.positions[atoms] - start
-            along = offsets - np.outer(offsets @ axis, axis)
-            across = along @ np.array([[0, z, -y], [-z, 0, x], [y, -x, 0]])
-            half_width = max(np.linalg.norm(along, axis=1).max(), _PHENYL_HALF_WIDTH)
-            fragments.append(Fragment(atoms, along, across, _PHENYL_HALF_WIDTH / half_width))
+            along = offsets @ (end - start) / np.linalg.norm(end - start)
+            half_width = np.sqrt(max(((offsets**2).sum(1) - along**2).max(), _PHENYL_HALF_WIDTH**2))
+            fragments.append(Fragment(atoms, hinge, _PHENYL_HALF_WIDTH / half_width))
     return fragments
 
 

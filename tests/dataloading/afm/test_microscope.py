@@ -106,8 +106,8 @@ def test_the_halo_darkens_a_molecule_and_its_surroundings():
 
 def test_each_ring_of_a_biphenyl_twists_by_itself_and_keeps_its_shape():
     flexible = FlexibleMolecule(molecule("Cc1ccc(cc1)-c1ccccc1", (0, 0, 0)))
-    turning, still = flexible.fragments
-    before, after = flexible.geometry.positions, flexible.deform(Deformation(np.array([0.5, 0])))
+    _, turning, still = flexible.fragments
+    before, after = flexible.geometry.positions, flexible.deform(Deformation(np.array([0, 0.5, 0])))
     assert pdist(after[turning.atoms]) == pytest.approx(pdist(before[turning.atoms]))
     assert np.ptp(after[turning.atoms, 2]) > 1.5
     assert after[still.atoms] == pytest.approx(before[still.atoms])
