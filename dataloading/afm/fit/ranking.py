@@ -17,9 +17,9 @@ from unraster.dataloading.afm.simulate.sites import Tip
 from unraster.errors import InputError
 from unraster.runtime.processes import map_on_cores
 
-# docs/guides/identify.md says how these two were calibrated.
-TIE_MARGIN = 0.15
-MIN_SCORE = 0.8
+# docs/benchmarks.md says how these two were calibrated.
+TIE_MARGIN = 0.2
+MIN_SCORE = 0.85
 MAX_ATOMS = 400  # of a candidate
 _TRIAL_STEPS, _HOPELESS_MARGIN = 3, 1.0  # a fit that is so far behind after so many fine steps is not taken further
 _MAX_ROUNDS, _MUCH_BETTER = 3, 0.15
@@ -110,8 +110,11 @@ def fit_molecules(molecules: Sequence[Sequence[Geometry]], target: Target, tip: 
 def _fit_again(job: _Job, leader: Fit, target: Target, tip: Tip) -> Fit:
     conformers, own = job
     like_leader = fit_like(conformers, leader, target, tip)
-    start = own if own and own.cost < like_leader.cost else like_leader
-    fit = fit_finely(start, target, tip, _TRIAL_STEPS)
+    # The coarse pixels may favour its own start wrongly, so the leader's is tried in any case.
+    starts = [like_leader, own] if own and own.cost < like_leader.cost else [like_leader]
+    start, fit = max(
+        ((start, fit_finely(start, target, tip, _TRIAL_STEPS)) for start in starts), key=lambda pair: pair[1].score
+    )
     if _margin(fit, leader) > _HOPELESS_MARGIN:
         return fit
     return fit_finely(start._replace(values=fit.values), target, tip)
