@@ -148,7 +148,7 @@ class ResampledImage:
             last = min(first + depth, end[-1])
             values, valid_mask = self._read_normalised(np.array([*start[:-1], first]), np.array([*end[:-1], last]))
             nodata = np.zeros_like(values[0]) if valid_mask is None else ~valid_mask
-            layers = np.concatenate([values, nodata[None]])
+            layers: NDArray[np.floating] = np.concatenate([values, nodata[None].astype(values.dtype)])
             for axis, matrix in reversed(list(enumerate(matrices[:-1]))):
                 layers = _multiply_along(matrix, layers, -1 - axis)
             strips.append(layers)

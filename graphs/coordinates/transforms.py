@@ -124,7 +124,7 @@ def to_common_frame(predicted: Graph, truth: Graph) -> tuple[Graph, Graph]:
     predicted, truth = _match_frames(predicted, truth)
     if len(predicted.edges) and len(truth.edges):
         apart = np.abs(predicted.points.mean(0) - truth.points.mean(0)).max()
-        extent = max(_MIN_EXTENT, *(np.ptp(graph.points, axis=0).max() for graph in (predicted, truth)))
+        extent = max(_MIN_EXTENT, *(float(np.ptp(graph.points, axis=0).max()) for graph in (predicted, truth)))
         if apart > _MAX_EXTENTS_APART * extent:
             raise GeographyError(
                 f"they lie {apart:.3g} apart, and are of different places. Check their CRS, and that x comes first"

@@ -12,13 +12,13 @@ from rdkit import Chem
 
 from unraster.configs.afm.elements import SYMBOLS
 from unraster.configs.afm.options import IdentifyOptions
-from unraster.dataloading.afm.fit.ranking import MIN_SCORE, TIE_MARGIN, RankedFit, Ranking, rank_molecules
+from unraster.dataloading.afm.fit.ranking import MIN_SCORE, RankedFit, Ranking, rank_molecules
 from unraster.dataloading.afm.fit.target import prepare_target
 from unraster.dataloading.afm.measured import open_measured_scan
 from unraster.dataloading.afm.simulate.molecules import Molecule, parse_smiles_list, read_all
 from unraster.dataloading.afm.simulate.sites import TIPS
 from unraster.errors import InputError, OptionName, format_list, keyword_name, raise_faults
-from unraster.graphs.formats import graph_format
+from unraster.graphs.formats.molecules import Sdf, Xyz
 from unraster.graphs.interop import PublicGraph
 from unraster.inference.afm.page import render_page
 from unraster.inference.api import paths_or_array
@@ -27,6 +27,7 @@ from unraster.tasks.options import validate_options
 
 OUTPUT_NAMES = ("identify.html", "fits.sdf", "fits.xyz")
 MAX_CANDIDATES = 1000
+_NOTABLY_OFF_SCAN = 0.15  # a share of the atoms
 _PART_OF_SCAN = 0.5  # a note says where a smaller part than this lies
 
 
@@ -62,7 +63,7 @@ class Identification:
     @property
     def conclusion(self) -> str:
         """What the ranking means, in a sentence or two."""
-        if not self.candidates:
+        if self.ranking is None:
             return f"{self.source} shows nothing but noise or a plane, so no candidate was fitted."
         if not self._tied:
             return (
@@ -72,7 +73,7 @@ class Identification:
             )
         if not self.best:
             return (
-                f"These {len(self._tied)} are tied, as a margin below {TIE_MARGIN:.2f} means nothing: "
+                f"These {len(self._tied)} are tied, as a margin below {self.ranking.tie_margin:.2f} means nothing: "
                 f"{format_list([candidate.name or candidate.label for candidate in self._tied])}."
             )
         winner = self.best.name or self.best.label
@@ -97,7 +98,7 @@ class Identification:
         fits = self.ranking.fits if self.ranking else []
         records = [_to_sdf(entry, candidate) for entry, candidate in zip(fits, self.candidates, strict=True)]
         write_bytes(sdf, "".join(records).encode())
-        write_bytes(xyz, "".join(graph_format(xyz).encode(candidate.graph) for candidate in self.candidates).encode())
+        write_bytes(xyz, "".join(Xyz().encode(candidate.graph) for candidate in self.candidates).encode())
         labels = [candidate.label for candidate in self.candidates]
         html = render_page(self.source, self.conclusion, [*self.notes, *self.faults], self.ranking, labels)
         write_bytes(page, html.encode(errors="replace"))
@@ -154,8 +155,11 @@ def identify_molecules(
     for entry in ranking.fits:
         for molecule in spellings[_identity(entry.molecule)]:
             scores.setdefault(_label(molecule), round(entry.fit.score, 5))
-    candidates = [_to_candidate(entry, scan.path) for entry in ranking.fits]
+    candidates = [_to_candidate(entry, scan.path, ranking.tie_margin) for entry in ranking.fits]
     notes = list(scan.notes)
+    off_scan = np.abs(ranking.fits[0].fit.on_image - target.origin - target.size / 2) > target.size / 2
+    if (share := off_scan.any(1).mean()) > _NOTABLY_OFF_SCAN:
+        notes.append(f"The best fit has {share:.0%} of its atoms off the scan, so only the rest was compared.")
     if math.prod(ranking.target.shape) < _PART_OF_SCAN * math.prod(target.shape):
         x, y = candidates[0].graph.positions[:, :2].mean(0)
         notes.append(
@@ -173,17 +177,17 @@ def _label(molecule: Molecule) -> str:
     return molecule.text or molecule.smiles or molecule.location
 
 
-def _to_candidate(entry: RankedFit, source: Path) -> Candidate:
+def _to_candidate(entry: RankedFit, source: Path, tie_margin: float) -> Candidate:
     molecule, geometry, score = entry.molecule, entry.fit.geometry, round(entry.fit.score, 5)
     attributes = {"source": str(source), "unit": "angstrom", "candidate": _label(molecule), "score": score}
     graph = PublicGraph(geometry.positions, np.array(SYMBOLS)[geometry.numbers], geometry.bonds, attributes=attributes)
-    return Candidate(_label(molecule), molecule.name, score, entry.margin, entry.is_tied, graph)
+    return Candidate(_label(molecule), molecule.name, score, entry.margin, entry.margin < tie_margin, graph)
 
 
 def _to_sdf(entry: RankedFit, candidate: Candidate) -> str:
     """A SMILES tells the bond orders. Coordinates alone do not."""
     if entry.molecule.given:
-        return graph_format(Path("fits.sdf")).encode(candidate.graph)
+        return Sdf().encode(candidate.graph)
     molecule = Chem.AddHs(Chem.MolFromSmiles(entry.molecule.smiles))
     conformer = Chem.Conformer(molecule.GetNumAtoms())
     conformer.SetPositions(candidate.graph.positions)

@@ -15,7 +15,7 @@ from rdkit import Chem
 from rdkit.Chem.Draw import rdMolDraw2D
 
 from unraster.configs.afm.elements import SYMBOLS
-from unraster.dataloading.afm.fit.ranking import TIE_MARGIN, RankedFit, Ranking
+from unraster.dataloading.afm.fit.ranking import RankedFit, Ranking
 from unraster.dataloading.afm.fit.target import Target
 
 _MAX_PICTURED = 50  # candidates; the others have only their row of numbers
@@ -29,22 +29,23 @@ def render_page(
     values: dict[str, Any] = {}
     if ranking:
         target = ranking.target
-        has_tie = ranking.explains_scan and sum(entry.is_tied for entry in ranking.fits) > 1
+        has_tie = ranking.explains_scan and sum(entry.margin < ranking.tie_margin for entry in ranking.fits) > 1
         values = {
-            "width": target.shape[0] * target.pixel_size,
-            "height": target.shape[1] * target.pixel_size,
+            "tie_margin": ranking.tie_margin,
+            "width": target.size[0],
+            "height": target.size[1],
             "slices": list(zip(target.slice_numbers.tolist(), target.heights.tolist(), strict=True)),
             "reference": target.reference,
             "raw": [_to_picture(image, image.min(), image.max()) for image in target.images],
             "scan": [_to_picture(image, image.min(), image.max()) for image in target.contrast],
             "rows": [
-                {"label": label, "entry": entry, "is_tied": has_tie and entry.is_tied}
+                {"label": label, "entry": entry, "is_tied": has_tie and entry.margin < ranking.tie_margin}
                 | (_draw_fit(entry, target) if rank < _MAX_PICTURED else {})
                 for rank, (label, entry) in enumerate(zip(labels, ranking.fits, strict=True))
             ],
         }
     template = jinja2.Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True)
-    return template.render(source=source, conclusion=conclusion, notes=notes, tie_margin=TIE_MARGIN, **values)
+    return template.render(source=source, conclusion=conclusion, notes=notes, **values)
 
 
 def _draw_fit(entry: RankedFit, target: Target) -> dict[str, Any]:
@@ -53,7 +54,7 @@ def _draw_fit(entry: RankedFit, target: Target) -> dict[str, Any]:
     simulated = target.match_contrast(entry.fit.images)
     pairs = list(zip(target.contrast, simulated, strict=True))
     places = entry.fit.on_image - target.origin + target.pixel_size / 2
-    places[:, 1] = target.shape[1] * target.pixel_size - places[:, 1]  # y points down in SVG
+    places[:, 1] = target.size[1] - places[:, 1]  # y points down in SVG
     places = places.round(2)
     return {
         "drawing": _draw_structure(entry.molecule.smiles),

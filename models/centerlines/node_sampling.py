@@ -36,7 +36,7 @@ def sample_nodes(dense: Tensor, stride: int, fixed_nodes: Nodes | None = None) -
     )
     priorities = values[:, HEAT]
     if fixed_nodes is not None:
-        nodes = Nodes(*map(np.concatenate, zip(fixed_nodes, nodes, strict=True)))
+        nodes = Nodes._make(map(np.concatenate, zip(fixed_nodes, nodes, strict=True)))
         priorities = np.concatenate([np.full(len(fixed_nodes.positions), np.inf), priorities])
     kept = suppress_non_maxima(separate_images(nodes), priorities, _NODE_SPACING * stride) | np.isinf(priorities)
     return Nodes(nodes.image_indices[kept], nodes.positions[kept], nodes.radii[kept])

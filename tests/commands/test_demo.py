@@ -23,13 +23,20 @@ def test_the_embedded_data_is_small_and_made_from_the_listed_molecules():
 
 
 @pytest.mark.slow
-@pytest.mark.learning
-def test_the_demo_finds_atoms_in_unseen_stacks_and_draws_them(cli, tmp_path, monkeypatch):
+def test_the_demo_takes_a_new_folder_and_runs_to_its_picture(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "demo" / "afm-1").mkdir(parents=True)
-    assert "afm-2/samples.png" in cli("demo", "--override", "train.max_steps", 200, *LEARNING_WORDS).out
-    assert json.loads((tmp_path / "demo/afm-2/scores.json").read_text())["node_f1"] > 0.9
-    picture = matplotlib.image.imread(tmp_path / "demo/afm-2/samples.png")
+    assert "afm-2/samples.png" in cli("demo", "--override", "train.max_steps", 5).out
+    assert matplotlib.image.imread(tmp_path / "demo/afm-2/samples.png").std() > 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.learning
+def test_the_demo_finds_atoms_in_unseen_stacks_and_draws_them(cli, tmp_path):
+    cli("demo", "--out", tmp_path, "--override", "train.max_steps", 200, *LEARNING_WORDS)
+    assert json.loads((tmp_path / "scores.json").read_text())["node_f1"] > 0.9
+    picture = matplotlib.image.imread(tmp_path / "samples.png")
     assert ((picture[..., 0] > 0.9) & (picture[..., 2] < 0.1)).sum() > 1000  # bonds are orange
 
 

@@ -46,8 +46,7 @@ class ScanModel:
     def __init__(self, molecule: FlexibleMolecule, target: Target, tip: Tip, *, rough: bool = False) -> None:
         self.molecule, self.target, self._tip = molecule, target, tip
         elements = set(molecule.geometry.numbers.tolist())
-        numbers, heights = molecule.geometry.numbers, molecule.geometry.positions[:, 2]
-        self._top = float(heights[numbers >= min(numbers.max(), 2)].max())  # of the heavy atoms, if there are any
+        self._top = float(molecule.geometry.positions[molecule.geometry.in_skeleton, 2].max())
         self._varied_elements = sorted(elements - {6})
         self._twist_names = [f"twist_{number}" for number in range(len(molecule.fragments))]
         sample_ranges: dict[str, Range] = {

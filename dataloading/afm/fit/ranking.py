@@ -17,8 +17,8 @@ from unraster.dataloading.afm.simulate.sites import Tip
 from unraster.errors import InputError
 from unraster.runtime.processes import map_on_cores
 
-# docs/benchmarks.md says how these two were calibrated.
-TIE_MARGIN = 0.2
+# docs/benchmarks.md says how these were calibrated.
+TIE_MARGIN, TIE_MARGIN_OF_ONE_IMAGE = 0.2, 0.35
 MIN_SCORE = 0.85
 MAX_ATOMS = 400  # of a candidate
 _TRIAL_STEPS, _HOPELESS_MARGIN = 3, 1.0  # a fit that is so far behind after so many fine steps is not taken further
@@ -38,11 +38,6 @@ class RankedFit(NamedTuple):
     fit: Fit
     margin: float  # the logarithm of its misfit over that of the best, where the misfit is 1 less the score
 
-    @property
-    def is_tied(self) -> bool:
-        """Whether it is the best, or too near to the best for the difference to mean anything."""
-        return self.margin < TIE_MARGIN
-
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
@@ -51,6 +46,11 @@ class Ranking:
     target: Target
     fits: list[RankedFit]
     faults: list[str]  # one for each candidate that has no fit
+
+    @property
+    def tie_margin(self) -> float:
+        """The margin below which a fit is as good as the best. One image leaves the fit more freedom than a series."""
+        return TIE_MARGIN if len(self.target.heights) > 1 else TIE_MARGIN_OF_ONE_IMAGE
 
     @property
     def explains_scan(self) -> bool:

@@ -39,6 +39,11 @@ class Target:
         return self.images.shape[1], self.images.shape[2]
 
     @property
+    def size(self) -> NDArray[np.float64]:
+        """The (2,) width and height."""
+        return self.pixel_size * np.array(self.shape)
+
+    @property
     def reference(self) -> int:
         """The index of the slice that the others were aligned with. It is a near one, as those show the most."""
         return _reference_index(len(self.heights))
@@ -46,7 +51,7 @@ class Target:
     @cached_property
     def axes(self) -> list[NDArray[np.float64]]:
         """The pixels' coordinates along x and along y, from the first."""
-        return [self.pixel_size * np.arange(side) for side in self.shape]
+        return [self.pixel_size * np.arange(side, dtype=np.float64) for side in self.shape]
 
     @cached_property
     def contrast(self) -> Floats32:
@@ -124,7 +129,8 @@ def prepare_target(stack: NDArray[np.floating], heights: NDArray[np.float64], fr
 
 def to_unit_length(images: Floats32) -> Floats32:
     """Scale each image of (..., x, y) so that its squares sum to 1, unless it is all 0."""
-    return images / np.maximum(np.linalg.norm(images, axis=(-2, -1), keepdims=True), np.float32(1e-20))
+    lengths = np.linalg.norm(images, axis=(-2, -1), keepdims=True)
+    return np.divide(images, np.maximum(lengths, 1e-20), dtype=np.float32)
 
 
 def _reference_index(slices: int) -> int:

@@ -65,5 +65,5 @@ def transfer_values(model: ScanModel, pose: Pose, other: Geometry, other_values:
 
 def _skeleton(geometry: Geometry) -> tuple[NDArray[np.complex128], NDArray[np.int64]]:
     """Return the heavy atoms as x + iy, which a multiplication turns, and their atomic numbers."""
-    is_heavy = geometry.numbers >= min(geometry.numbers.max(), 2)
-    return geometry.positions[is_heavy, :2] @ [1, 1j], geometry.numbers[is_heavy]
+    x, y, _ = geometry.positions[geometry.in_skeleton].T
+    return x + 1j * y, geometry.numbers[geometry.in_skeleton]

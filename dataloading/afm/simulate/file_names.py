@@ -7,8 +7,10 @@ SMILES_SUFFIXES = (".smi", ".smiles", ".txt", ".csv", ".tsv")
 SDF_SUFFIXES = (".sdf", ".sd", ".mol")
 XYZ_SUFFIXES = (".xyz", ".extxyz")
 # ASE reads more than these, but under names that other data has too, such as .json, .out and .dat.
-_ASE_SUFFIXES = (".cif", ".pdb", ".traj", ".in", ".xsf", ".vasp", ".poscar", ".cube", ".gen", ".gro", ".cell", ".gjf")
-_ASE_SUFFIXES += (".com", ".pwi", ".pwo", ".xsd", ".car", ".cjson", ".xv")
+_ASE_SUFFIXES = (
+    ".cif", ".pdb", ".traj", ".in", ".xsf", ".vasp", ".poscar", ".cube", ".gen", ".gro", ".cell", ".gjf", ".com",
+    ".pwi", ".pwo", ".xsd", ".car", ".cjson", ".xv",
+)  # fmt: skip
 _VASP_NAME = re.compile(r"(POSCAR|CONTCAR|OUTCAR|XDATCAR)[^.]*")
 
 

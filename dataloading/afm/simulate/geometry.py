@@ -21,6 +21,12 @@ class Geometry:
     bonds: NDArray[np.int64]  # (E, 2) indices of atoms, each pair once
     lattice: NDArray[np.float64] | None = None  # (1 or 2, 3) vectors by which a ribbon, a sheet or a slab repeats
 
+    @property
+    def in_skeleton(self) -> NDArray[np.bool_]:
+        """A mask (N,) of the atoms other than hydrogen, or of all if there are no others."""
+        is_heavy = self.numbers > 1
+        return is_heavy if is_heavy.any() else ~is_heavy
+
 
 def bond_reach(numbers: NDArray[np.int64]) -> NDArray[np.float64]:
     """Return a length for each of the atomic `numbers`. Two atoms are bonded if they are nearer than its sum."""

@@ -74,7 +74,7 @@ class Scanner:
         approach = lower_tip(sites, tip, (self.size, self.size), self.pixel_size, heights, threads=self.threads)
         stack = approach.images(heights, tip)
         if blur > 0:  # the model's probe is cold and a point, and so sharper than any real one
-            axis = self.pixel_size * np.arange(self.size)
+            axis = self.pixel_size * np.arange(self.size, dtype=np.float64)
             weights = blur_matrix(axis, axis, blur)
             stack = weights @ stack @ weights.T
 

@@ -76,8 +76,7 @@ class Rotamers:
         return self._twist_clashing(positions)
 
     def vary(self, shape: Shape, most: int) -> list[Shape]:
-        """Return up to `most` distinct shapes that differ from this one in their flat rotors, and clash little more."""
-        rotors = [self._rotors[index] for index in sorted(shape.flat_rotors)]
+        """Return up to `most` distinct shapes that differ from this one in their rotors, and clash little more."""
         allowed_overlap = self.overlap(shape.positions) + _TWISTABLE_OVERLAP
         order = count()
         queue = [(0.0, next(order), shape.positions)]
@@ -86,8 +85,11 @@ class Rotamers:
         while queue and len(found) < most:
             positions = heapq.heappop(queue)[2]
             found.append(Shape(positions, shape.flat_rotors))
-            for rotor in rotors:
-                for turned in self._other_flat_angles(positions, rotor):
+            for index, rotor in enumerate(self._rotors):
+                if rotor.turns_only_hydrogens:
+                    continue
+                is_flat = index in shape.flat_rotors
+                for turned in self._other_flat_angles(positions, rotor) if is_flat else [_turn(positions, rotor, 180)]:
                     if is_new(fingerprint := self.fingerprint(turned), seen):
                         seen.append(fingerprint)
                         turned = self._settle_hydrogens(turned)

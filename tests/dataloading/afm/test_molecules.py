@@ -300,3 +300,7 @@ def test_all_that_cannot_be_built_are_named(tmp_path):
         load_geometries(molecules, 1)
     with pytest.raises(InputError, match="line 3: no geometry"):
         molecules[2].geometry()
+
+
+def test_a_ring_that_a_drawing_twists_is_turned_over_too():
+    assert len(build_conformers("O=C(Nc1ccc2OCOc2c1)c1cccnc1", most=8)) == 4
