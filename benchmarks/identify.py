@@ -15,7 +15,7 @@ from measured_scans import MEASURED, OTHER_SIMULATORS, SINGLE_SLICES, Case
 
 import unraster
 from unraster.configs.afm.simulation import SimulationConfig
-from unraster.dataloading.afm.fit.ranking import MIN_SCORE, TIE_MARGIN
+from unraster.dataloading.afm.fit.ranking import TIE_MARGIN
 
 
 def rank(scan: object, truth: str, others: list[str], **options: object) -> tuple[unraster.Identification, float]:
@@ -63,10 +63,8 @@ def measured(folder: Path, show_values: bool) -> None:
             values[name] = result.ranking.fits[place].fit.values
     for name, case in MEASURED.items():
         unrelated = [other.truth for other in MEASURED.values() if other is not case]
-        print(
-            f"{name}, with the other scans' molecules:",
-            *unraster.identify(folder / case.file, unrelated).scores.values(),
-        )
+        result = unraster.identify(folder / case.file, unrelated)
+        print(f"{name}, with the other scans' molecules:", *result.scores.values(), result.conclusion)
     if show_values:
         print(*values, sep=" | ")
         for key in dict.fromkeys(key for fitted in values.values() for key in fitted if not key.startswith("shift")):
@@ -87,7 +85,7 @@ def simulated(first: int, scenes: int, slices: int | None, config: SimulationCon
         scores.append(result.scores[truth])
         times.append(seconds)
         best, second = sorted((result.scores[other] for other in others), reverse=True)[:2]
-        false_winners.append(best >= MIN_SCORE and math.log((1 - second) / (1 - best)) >= TIE_MARGIN)
+        false_winners.append(math.log((1 - second) / (1 - best)) >= TIE_MARGIN)
         rival = max(others, key=result.scores.__getitem__)
         print(
             seed,
@@ -100,7 +98,7 @@ def simulated(first: int, scenes: int, slices: int | None, config: SimulationCon
     ahead = np.array(margins)
     print(f"first {(ahead > 0).mean():.3f}, named {(ahead >= TIE_MARGIN).mean():.3f}", end=", ")
     print(f"another named or the truth not tied {(ahead <= -TIE_MARGIN).mean():.3f}")
-    print(f"with the truth left out, a look-alike is named in {np.mean(false_winners):.3f}")
+    print(f"with the truth left out, one look-alike leads by more than a tie in {np.mean(false_winners):.3f}")
     print(f"scores at 1%, 5% and 50%: {np.quantile(scores, [0.01, 0.05, 0.5]).round(3)}")
     print(f"seconds a candidate: median {np.median(times):.2f}, most {max(times):.2f}")
 

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from joblib import Parallel, delayed, parallel_config
 
@@ -25,7 +26,22 @@ def map_on_cores[Item, Result](
         yield from map(function, items)
         return
     with parallel_config("loky", inner_max_num_threads=1, initializer=_follow_parent, initargs=(os.getpid(),)):
-        yield from Parallel(workers, return_as="generator", max_nbytes=None)(map(delayed(function), items))
+        with _ignore_interrupts():
+            results = Parallel(workers, return_as="generator", max_nbytes=None)(map(delayed(function), items))
+        yield from results
+
+
+@contextmanager
+def _ignore_interrupts() -> Iterator[None]:
+    """Processes that start meanwhile inherit this, and so print no traceback if Ctrl-C comes during their imports."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _follow_parent(parent: int) -> None:

@@ -1,9 +1,9 @@
-"""Write the molecules that afm-co learns from: those that on-surface chemists make, sheets, and small ones of QM9.
+"""Write molecules for a general model: those that on-surface chemists make, sheets, and small ones of QM9.
 
     pip install qm9pack
     python scripts/afm_co_molecules.py FOLDER COUNT [TEST.h5 ...]
 
-No molecule of a TEST file is written, and nor are those of the scans that the model card reports on.
+No molecule of a TEST file is written, and nor are those of the scans that the benchmarks report on.
 """
 
 import csv

@@ -60,4 +60,4 @@ def run(arguments: argparse.Namespace) -> None:
     if left := simulation.run(arguments.shard, arguments.shards):
         print(f"Shard {arguments.shard} is done. {arguments.out} appears once the others have done {left} more blocks.")
     else:
-        print(f"{arguments.out} holds {simulation.samples} stacks of {len(molecules)} molecules.")
+        print(f"{arguments.out} holds {simulation.samples} stack(s) of {len(molecules)} molecule(s).")

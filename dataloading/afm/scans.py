@@ -133,7 +133,8 @@ def require_plausible_pixels(file: StackFile, windows: Frame) -> None:
         sample = int(implausible.argmax())
         raise InputError(
             f"{file.path}: the pixels of sample {sample} measure {sizes[sample].max():g}, not "
-            f"{MIN_PIXEL_SIZE:g} to {MAX_PIXEL_SIZE:g} angstrom. Check that its scan window is in angstrom."
+            f"{MIN_PIXEL_SIZE:g} to {MAX_PIXEL_SIZE:g} angstrom. Check that its scan window is in angstrom, or the "
+            "pixel size that you gave: 0.01 nm is 0.1."
         )
 
 

@@ -12,7 +12,7 @@ from rdkit import Chem
 
 from unraster.configs.afm.elements import SYMBOLS
 from unraster.configs.afm.options import IdentifyOptions
-from unraster.dataloading.afm.fit.ranking import MIN_SCORE, RankedFit, Ranking, rank_molecules
+from unraster.dataloading.afm.fit.ranking import RankedFit, Ranking, rank_molecules
 from unraster.dataloading.afm.fit.target import prepare_target
 from unraster.dataloading.afm.measured import open_measured_scan
 from unraster.dataloading.afm.simulate.molecules import Molecule, parse_smiles_list, read_all
@@ -39,13 +39,13 @@ class Candidate:
     name: str  # beside the SMILES in its file
     score: float  # at most 1, and higher is better
     margin: float  # how much worse it fits than the best: the logarithm of the ratio of their 1 - score
-    tied: bool  # whether it is the best, or that margin is too small to mean anything
+    tied: bool  # whether it is one of several at the top whose margins are too small to mean anything
     graph: PublicGraph  # the fitted atoms and bonds, in the scan's frame
 
 
 @dataclass(frozen=True, eq=False)
 class Identification:
-    """The result of `identify`. Printing it gives the table and the conclusion."""
+    """The result of `identify`. Printing it gives the notes, the table and the conclusion."""
 
     source: str
     candidates: list[Candidate]  # the best first; empty for a blank scan
@@ -67,24 +67,33 @@ class Identification:
             return f"{self.source} shows nothing but noise or a plane, so no candidate was fitted."
         if not self._tied:
             return (
-                f"No candidate explains {self.source}: the best score is {self.candidates[0].score:.3f}, and true "
-                f"molecules reach {MIN_SCORE:g}. It may show another molecule, or several that touch. Check also its "
-                "pixel size, and that a bright pixel means repulsion."
+                f"No candidate explains {self.source}: the best score is {self.candidates[0].score:.3f}, and this scan "
+                f"needs {self.ranking.least_score:.3f}. It may show another molecule, several that touch, or no bonds. "
+                "Check also its pixel size, the order of its slices, and that a bright pixel means repulsion."
             )
+        caution = (
+            " The fit is only fair, as that of a wrong molecule can be: look at the residual."
+            if self.ranking.is_only_fair
+            else ""
+        )
         if not self.best:
             return (
                 f"These {len(self._tied)} are tied, as a margin below {self.ranking.tie_margin:.2f} means nothing: "
-                f"{format_list([candidate.name or candidate.label for candidate in self._tied])}."
+                f"{format_list([candidate.name or candidate.label for candidate in self._tied])}.{caution}"
             )
         winner = self.best.name or self.best.label
         if len(self.candidates) == 1:
-            return f"{winner} fits the scan. Give other candidates too, as a similar molecule may fit as well."
-        return f"{winner} fits best, clearly ahead of the other candidates. A molecule that is not listed may fit too."
+            return f"{winner} fits the scan. Give other candidates too, as a similar molecule may fit as well.{caution}"
+        return f"{winner} fits best, by more than a tie. A molecule that is not listed may fit too.{caution}"
 
     def __str__(self) -> str:
+        return "\n".join([*self.notes, *(f"Not ranked: {fault}" for fault in self.faults), self.table()])
+
+    def table(self) -> str:
+        """Return the ranking as text, followed by the conclusion."""
         lines = ["rank  score  margin      candidate"] if self.candidates else []
         for rank, candidate in enumerate(self.candidates, 1):
-            mark = "tie" if len(self._tied) > 1 and candidate.tied else ""
+            mark = "tie" if candidate.tied else ""
             line = (
                 f"{rank:4} {candidate.score:6.3f} {candidate.margin:7.2f} {mark:3}  {candidate.label}  {candidate.name}"
             )
@@ -94,7 +103,7 @@ class Identification:
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the page identify.html, and the fitted geometries as fits.sdf and fits.xyz, the best first."""
         page, sdf, xyz = paths = [Path(folder, name) for name in OUTPUT_NAMES]
-        require_new(paths, overwrite)
+        require_new(paths, overwrite, "in Python overwrite=True")
         fits = self.ranking.fits if self.ranking else []
         records = [_to_sdf(entry, candidate) for entry, candidate in zip(fits, self.candidates, strict=True)]
         write_bytes(sdf, "".join(records).encode())
@@ -105,8 +114,10 @@ class Identification:
 
     @property
     def _tied(self) -> list[Candidate]:
-        is_explained = self.ranking is not None and self.ranking.explains_scan
-        return [candidate for candidate in self.candidates if candidate.tied and is_explained]
+        """The best candidate and those that are tied with it, or none if the scan is not explained."""
+        if self.ranking is None or not self.ranking.explains_scan:
+            return []
+        return [candidate for candidate in self.candidates if candidate.margin < self.ranking.tie_margin]
 
 
 def identify(scan: Any, candidates: str | os.PathLike[str] | Iterable[str], **options: Any) -> Identification:
@@ -116,12 +127,22 @@ def identify(scan: Any, candidates: str | os.PathLike[str] | Iterable[str], **op
     molecules, or a list of SMILES. The options are the flags of `unraster identify`, such as `pixel_size` and `tip`.
     """
     if isinstance(candidates, str | os.PathLike):
-        molecules, faults = read_all([Path(candidates)])
+        molecules, faults = read_candidates([Path(candidates)])
     else:
         molecules, faults = parse_smiles_list(candidates)
     paths, array = paths_or_array(scan)
     checked = validate_options(IdentifyOptions, options, keyword_name)
     return identify_molecules(paths, array, molecules, faults, checked, keyword_name)
+
+
+def read_candidates(paths: Sequence[Path]) -> tuple[list[Molecule], list[str]]:
+    """Return the molecules of the files, and a message for each bad one. A file that is not there is an InputError."""
+    for path in paths:
+        if not path.is_file():
+            raise InputError(
+                f"{path} is no file. Put the candidates in a file, one SMILES a line, or in Python in a list."
+            )
+    return read_all(paths)
 
 
 def identify_molecules(
@@ -155,16 +176,16 @@ def identify_molecules(
     for entry in ranking.fits:
         for molecule in spellings[_identity(entry.molecule)]:
             scores.setdefault(_label(molecule), round(entry.fit.score, 5))
-    candidates = [_to_candidate(entry, scan.path, ranking.tie_margin) for entry in ranking.fits]
+    candidates = [_to_candidate(entry, scan.path, ranking.is_tied(entry)) for entry in ranking.fits]
     notes = list(scan.notes)
+    for first, *others in spellings.values():
+        notes += [f"{other.location} is the molecule of {first.location} again." for other in others if not other.given]
     off_scan = np.abs(ranking.fits[0].fit.on_image - target.origin - target.size / 2) > target.size / 2
     if (share := off_scan.any(1).mean()) > _NOTABLY_OFF_SCAN:
         notes.append(f"The best fit has {share:.0%} of its atoms off the scan, so only the rest was compared.")
     if math.prod(ranking.target.shape) < _PART_OF_SCAN * math.prod(target.shape):
         x, y = candidates[0].graph.positions[:, :2].mean(0)
-        notes.append(
-            f"Only the molecule at x = {x:.0f}, y = {y:.0f} angstrom was fitted. For another, cut it out of the scan."
-        )
+        notes.append(f"Only the part around x = {x:.0f}, y = {y:.0f} angstrom was fitted. To fit another, cut it out.")
     return Identification(str(scan.path), candidates, scores, faults, notes, ranking)
 
 
@@ -177,11 +198,11 @@ def _label(molecule: Molecule) -> str:
     return molecule.text or molecule.smiles or molecule.location
 
 
-def _to_candidate(entry: RankedFit, source: Path, tie_margin: float) -> Candidate:
+def _to_candidate(entry: RankedFit, source: Path, tied: bool) -> Candidate:
     molecule, geometry, score = entry.molecule, entry.fit.geometry, round(entry.fit.score, 5)
     attributes = {"source": str(source), "unit": "angstrom", "candidate": _label(molecule), "score": score}
     graph = PublicGraph(geometry.positions, np.array(SYMBOLS)[geometry.numbers], geometry.bonds, attributes=attributes)
-    return Candidate(_label(molecule), molecule.name, score, entry.margin, entry.margin < tie_margin, graph)
+    return Candidate(_label(molecule), molecule.name, score, entry.margin, tied, graph)
 
 
 def _to_sdf(entry: RankedFit, candidate: Candidate) -> str:

@@ -29,7 +29,6 @@ def render_page(
     values: dict[str, Any] = {}
     if ranking:
         target = ranking.target
-        has_tie = ranking.explains_scan and sum(entry.margin < ranking.tie_margin for entry in ranking.fits) > 1
         values = {
             "tie_margin": ranking.tie_margin,
             "width": target.size[0],
@@ -39,7 +38,7 @@ def render_page(
             "raw": [_to_picture(image, image.min(), image.max()) for image in target.images],
             "scan": [_to_picture(image, image.min(), image.max()) for image in target.contrast],
             "rows": [
-                {"label": label, "entry": entry, "is_tied": has_tie and entry.margin < ranking.tie_margin}
+                {"label": label, "entry": entry, "is_tied": ranking.is_tied(entry)}
                 | (_draw_fit(entry, target) if rank < _MAX_PICTURED else {})
                 for rank, (label, entry) in enumerate(zip(labels, ranking.fits, strict=True))
             ],

@@ -67,9 +67,9 @@ class AfmApplication(Application):
     task: AfmTask
 
     def predict(self, net: nn.Module, dtype: torch.dtype, request: Request) -> str:
-        runner = GraphPredictionRunner(request, (*writable_suffixes(GraphKind.MOLECULES), PICTURE_SUFFIX))
         if request.options.simulate and request.out.suffix.lower() != PICTURE_SUFFIX:
             raise InputError(f"{request.option_name('simulate')} adds to the picture, so end --out with .png.")
+        runner = GraphPredictionRunner(request, (*writable_suffixes(GraphKind.MOLECULES), PICTURE_SUFFIX))
         opener = InputOpener(self.task, request)
         notes = InputNotes(self.task.print_notes)
 

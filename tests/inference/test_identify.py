@@ -62,18 +62,19 @@ def test_the_truth_wins_a_bad_line_is_named_and_the_page_shows_the_fits(cli, ope
 def test_one_image_settles_the_skeleton(stack):
     result = unraster.identify(stack[..., 2], [ISOMER, TRUTH], pixel_size=0.26, workers=1)
     assert result.best.label == TRUTH
-    assert [candidate.tied for candidate in result.candidates] == [True, False]
+    assert [candidate.tied for candidate in result.candidates] == [False, False]
     assert result.best.graph.labels.tolist().count("Br") == 2
 
 
 def test_what_a_scan_cannot_tell_apart_is_a_tie_without_a_winner(stack):
     result = unraster.identify(stack[..., 2], [TRUTH, "[81Br]c1ccc(Br)cc1"], pixel_size=0.25, workers=1)
     assert result.best is None
+    assert all(candidate.tied for candidate in result.candidates)
     assert "These 2 are tied" in str(result)
 
 
 def test_a_scan_that_no_candidate_explains_names_no_winner(stack):
-    result = unraster.identify(stack, ["N#N"], pixel_size=0.25, z_step=0.3, workers=1)
+    result = unraster.identify(stack, ["N#N", "c1ccc2ccccc2c1"], pixel_size=0.25, z_step=0.3, workers=1)
     assert result.best is None
     assert result.conclusion.startswith("No candidate explains")
 
@@ -93,6 +94,8 @@ def test_bad_input_is_refused_with_its_cure(cli, scan, stack, stacks, tmp_path):
     assert "Give --index, 0 to 23" in cli("identify", stacks, *good, status=2).err
     assert "separate scans" in cli("identify", scan, stacks, *good, status=2).err
     assert "line 1" in cli("identify", scan, *candidates(tmp_path, "C(C"), status=2).err
+    assert "Put the SMILES first" in cli("identify", scan, *candidates(tmp_path, f"BCB {ISOMER}"), status=2).err
+    assert "is no file" in cli("identify", scan, "--candidates", ISOMER, status=2).err
     with pytest.raises(unraster.InputError, match="tip= is 'Ar'"):
         unraster.identify(scan, [TRUTH], tip="Ar")
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,10 @@ from unraster.runtime.processes import map_on_cores
 
 # docs/benchmarks.md says how these were calibrated.
 TIE_MARGIN, TIE_MARGIN_OF_ONE_IMAGE = 0.2, 0.35
-MIN_SCORE = 0.85
+_MIN_SCORE = 0.8
+# Any molecule of the right size fits a smooth blob well. So a fit is measured against the scan itself, blurred by
+# so many angstrom: the first leaves only its outline, and the second a hint of its rings.
+_OUTLINE_BLUR, _RING_BLUR = 1.2, 0.8
 MAX_ATOMS = 400  # of a candidate
 _TRIAL_STEPS, _HOPELESS_MARGIN = 3, 1.0  # a fit that is so far behind after so many fine steps is not taken further
 _MAX_ROUNDS, _MUCH_BETTER = 3, 0.15
@@ -52,10 +55,25 @@ class Ranking:
         """The margin below which a fit is as good as the best. One image leaves the fit more freedom than a series."""
         return TIE_MARGIN if len(self.target.heights) > 1 else TIE_MARGIN_OF_ONE_IMAGE
 
+    @cached_property
+    def least_score(self) -> float:
+        """The score that a fit needs to explain this scan."""
+        return max(_MIN_SCORE, self.target.blurred_score(_OUTLINE_BLUR))
+
     @property
     def explains_scan(self) -> bool:
-        """Whether the best fit is as good as those of true molecules are."""
-        return bool(self.fits) and self.fits[0].fit.score >= MIN_SCORE
+        """Whether the best fit has more of the scan than its outline."""
+        return bool(self.fits) and self.fits[0].fit.score >= self.least_score
+
+    @property
+    def is_only_fair(self) -> bool:
+        """Whether the best fit is no better than that of a wrong molecule can be."""
+        return self.fits[0].fit.score < self.target.blurred_score(_RING_BLUR)
+
+    def is_tied(self, entry: RankedFit) -> bool:
+        """Whether `entry` is one of several fits that explain the scan equally well."""
+        has_tie = self.explains_scan and len(self.fits) > 1 and self.fits[1].margin < self.tie_margin
+        return has_tie and entry.margin < self.tie_margin
 
 
 def rank_molecules(

@@ -158,6 +158,12 @@ def _parse_smiles(location: str, text: str, name: str) -> Molecule:
         raise InputError(f"{location}: {text!r} is not a valid SMILES. Mend it, or put # before it.")
     if "." in text and len(Chem.GetMolFrags(parsed)) > 1:
         raise InputError(f"{location}: {text!r} is several molecules. Keep one, or give the cluster as XYZ.")
+    # A name such as BCB or CO is a SMILES too.
+    other = Chem.MolFromSmiles(name) if text.isalpha() and name.isascii() and " " not in name and "1" in name else None
+    if other and other.GetNumAtoms() > parsed.GetNumAtoms():
+        raise InputError(
+            f"{location}: {text!r} seems to be the name of {name}. Put the SMILES first, and then the name."
+        )
     return _from_graph(location, parsed, text, name)
 
 

@@ -57,7 +57,7 @@ def test_shards_and_a_killed_job_make_the_same_file_and_it_trains(cli, tmp_path)
 
     assert are_equal(tmp_path / "shards.h5", tmp_path / "killed.h5")
     assert not list(tmp_path.glob("*.parts"))
-    assert "holds 1200 stacks" in cli(*words, tmp_path / "shards.h5").out
+    assert "holds 1200 stack(s)" in cli(*words, tmp_path / "shards.h5").out
     keys = {"train__max_steps": 2, "data__val_batch_size": 300}
     assert "900 training and 300 validation" in cli("train", *train_flags(tmp_path / "shards.h5", tmp_path, **keys)).err
     assert checkpoint(tmp_path)["task"]["measured"]["slices"] == 2
