@@ -80,7 +80,9 @@ def test_the_demo_and_the_shipped_weights_work_with_no_extra(repository, tmp_pat
         (source,) = tmp_path.glob("*.whl")
     unraster, home = installed(source, tmp_path / "environment"), tmp_path / "home"
     home.mkdir()
-    assert "None" in run(unraster.with_name("python"), "-c", "import importlib.util as u; print(u.find_spec('rdkit'))")
+    assert "None" in run(unraster.with_name("python"), "-c", "import importlib.util as u; print(u.find_spec('ppafm'))")
+
+    assert list((tmp_path / "environment").glob("lib/*/site-packages/unraster/inference/afm/page.html"))
 
     if way == "wheel":  # pip makes the same wheel of the repository
         run(unraster, "demo", "--override", "train.max_steps", 10, cwd=home)

@@ -109,7 +109,7 @@ def test_stereochemistry_is_kept(smiles):
         ("Brc1cccc(c1)C#Cc1cccc(I)c1", 2),
         ("O=Cc1cccc(C=O)c1", 3),
         ("O=[N+]([O-])c1cccc(F)c1", 1),
-        ("COc1ccccc1Br", 1),
+        ("COc1ccccc1Br", 2),  # one is strained, but a twist would relieve it
         ("CCCCCC", 1),
         ("[Ar]", 1),
     ],

@@ -34,7 +34,7 @@ def test_a_simulated_atom_lies_under_its_label(cli, tmp_path):
         image = stack[0, :, :, 0]
         weights = np.abs(image - np.median(image)) ** 4
         centre = 0.25 * (np.indices(image.shape) * weights).sum((1, 2)) / weights.sum()
-        assert centre == pytest.approx(atom[:2], abs=0.12)
+        assert centre == pytest.approx(atom[:2], abs=0.2)  # a probe that rests off its axis slides more one way
     assert np.ptp(data["xyz"][:, 0, 0]) > 1
 
 

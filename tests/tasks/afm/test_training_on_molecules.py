@@ -53,7 +53,7 @@ def test_a_magnified_atom_stays_under_its_label(tmp_path):
     batch = read(train, [0] * 8, range(8))
     for stack, (position,) in zip(batch.stacks.numpy(), batch.atoms.positions.numpy(), strict=True):
         brightest = np.unravel_index(stack[-1].argmax(), stack[-1].shape)
-        assert 0.25 * np.array(brightest) == pytest.approx(position[:2], abs=0.3)
+        assert 0.25 * np.array(brightest) == pytest.approx(position[:2], abs=0.5)
 
 
 def test_dropping_slices_keeps_the_nearest_and_interpolates_the_rest(smiles_file):

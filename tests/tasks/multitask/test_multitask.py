@@ -213,7 +213,13 @@ def test_a_conditional_model_takes_any_size_and_a_task_trains_only_its_own_parts
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "mode",
-    [{}, SWIN | {"model.decoder": "fusion", "data.maps": "[semseg, normals, depth]", "train.max_steps": 150}],
+    [
+        {},
+        pytest.param(
+            SWIN | {"model.decoder": "fusion", "data.maps": "[semseg, normals, depth]", "train.max_steps": 150},
+            marks=pytest.mark.long,
+        ),
+    ],
     ids=["decoders", "conditional"],
 )
 @pytest.mark.learning
