@@ -119,8 +119,9 @@ def fit_molecules(molecules: Sequence[Sequence[Geometry]], target: Target, tip: 
         previous, leader = leader, max(fits.values(), key=lambda fit: fit.score)
         if _margin(previous, leader) < _MUCH_BETTER:
             break
+        # Those that were near the old leader may gain as much as the new one has.
         jobs = {
-            index: (molecules[index], None) for index, fit in fits.items() if _margin(fit, leader) < _HOPELESS_MARGIN
+            index: (molecules[index], None) for index, fit in fits.items() if _margin(fit, previous) < _HOPELESS_MARGIN
         }
     return [fits[index] for index in range(len(molecules))]
 
