@@ -38,7 +38,7 @@ _MIN_WIDTH, _MAX_WIDTH = 16.0, 32.0  # angstrom, of a stack that shows whole mol
 _CROWDED_DENSITY = 0.45  # atoms in a square angstrom of an island or a sheet
 _CHARGE_FACTORS, _MAX_CHARGE_ERROR = (0.7, 2.2), 0.1
 _MAX_HYDROGEN_LIFT = 0.12  # angstrom, as a standard deviation
-_MARGIN = 2.0  # angstrom around them
+_MARGIN = 2.0  # angstrom around a molecule in such a stack
 
 
 def split_molecules(config: AfmConfig) -> tuple[LabelledStacks, LabelledStacks, list[str]]:
@@ -179,8 +179,7 @@ def _molecule_keys(molecules: Sequence[Molecule]) -> list[str]:
             return str(Chem.MolToSmiles(parsed, isomericSmiles=False))
         if molecule.smiles or molecule.given is None:
             return molecule.smiles
-        bonds = molecule.given.bonds
-        return str(hash_bonded_atoms(molecule.given.numbers[None], 0, bonds.ravel(), bonds[:, ::-1].ravel())[0])
+        return str(hash_bonded_atoms(molecule.given.numbers[None], 0, *molecule.given.directed_bonds.T)[0])
 
     return list(map(key, molecules))
 

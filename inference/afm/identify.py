@@ -57,15 +57,14 @@ class Identification:
     @property
     def best(self) -> Candidate | None:
         """The winner. It is None if the scan is blank, if no candidate explains it, or if several are tied."""
-        tied = self._tied
-        return tied[0] if len(tied) == 1 else None
+        return self._leaders[0] if len(self._leaders) == 1 else None
 
     @property
     def conclusion(self) -> str:
         """What the ranking means, in a sentence or two."""
         if self.ranking is None:
             return f"{self.source} shows nothing but noise or a plane, so no candidate was fitted."
-        if not self._tied:
+        if not self._leaders:
             return (
                 f"No candidate explains {self.source}: the best score is {self.candidates[0].score:.3f}, and this scan "
                 f"needs {self.ranking.least_score:.3f}. It may show another molecule, several that touch, or no bonds. "
@@ -78,8 +77,8 @@ class Identification:
         )
         if not self.best:
             return (
-                f"These {len(self._tied)} are tied, as a margin below {self.ranking.tie_margin:.2f} means nothing: "
-                f"{format_list([candidate.name or candidate.label for candidate in self._tied])}.{caution}"
+                f"These {len(self._leaders)} are tied, as a margin below {self.ranking.tie_margin:.2f} means nothing: "
+                f"{format_list([candidate.name or candidate.label for candidate in self._leaders])}.{caution}"
             )
         winner = self.best.name or self.best.label
         if len(self.candidates) == 1:
@@ -113,11 +112,9 @@ class Identification:
         write_bytes(page, html.encode(errors="replace"))
 
     @property
-    def _tied(self) -> list[Candidate]:
+    def _leaders(self) -> list[Candidate]:
         """The best candidate and those that are tied with it, or none if the scan is not explained."""
-        if self.ranking is None or not self.ranking.explains_scan:
-            return []
-        return [candidate for candidate in self.candidates if candidate.margin < self.ranking.tie_margin]
+        return self.candidates[: self.ranking.leader_count] if self.ranking else []
 
 
 def identify(scan: Any, candidates: str | os.PathLike[str] | Iterable[str], **options: Any) -> Identification:

@@ -29,9 +29,8 @@ _MAX_ROUNDS, _MUCH_BETTER = 3, 0.15
 _CONFORMERS = 8
 _SAME_MOLECULE = 3.0  # angstrom between the centres of poses that are on one molecule of the scan
 
-type _Job = tuple[
-    Sequence[Geometry], RoughFit | None
-]  # a molecule's conformers, and its own fit if that is to be tried
+# A molecule's conformers, and its own fit if that is to be tried.
+type _Job = tuple[Sequence[Geometry], RoughFit | None]
 
 
 class RankedFit(NamedTuple):
@@ -70,10 +69,14 @@ class Ranking:
         """Whether the best fit is no better than that of a wrong molecule can be."""
         return self.fits[0].fit.score < self.target.blurred_score(_RING_BLUR)
 
+    @property
+    def leader_count(self) -> int:
+        """How many of the first fits explain the scan equally well: 1 for a winner, more for a tie, or 0."""
+        return sum(entry.margin < self.tie_margin for entry in self.fits) if self.explains_scan else 0
+
     def is_tied(self, entry: RankedFit) -> bool:
-        """Whether `entry` is one of several fits that explain the scan equally well."""
-        has_tie = self.explains_scan and len(self.fits) > 1 and self.fits[1].margin < self.tie_margin
-        return has_tie and entry.margin < self.tie_margin
+        """Whether `entry` is one of several leaders."""
+        return self.leader_count > 1 and entry.margin < self.tie_margin
 
 
 def rank_molecules(

@@ -9,7 +9,6 @@ from scipy.optimize import OptimizeResult, minimize
 
 from unraster.dataloading.afm.fit.model import ScanModel, Simulation
 from unraster.dataloading.afm.fit.parameters import Values
-from unraster.dataloading.afm.fit.target import to_unit_length
 
 # By this share the misfit of one slice must fall, for a parameter to go three quarters of the way to its limit.
 _PRIOR_WEIGHT = 0.015
@@ -58,9 +57,7 @@ class _Objective:
         self._equations: dict[bytes, tuple[NDArray[np.float64], NDArray[np.float64]]] = {}
 
     def cost(self, vector: NDArray[np.float64]) -> float:
-        target = self._model.target
-        contrast = to_unit_length(target.remove_background(self._simulate(vector).images))
-        correlation = float((contrast * target.contrast).sum((1, 2)).mean())
+        correlation = self._model.target.correlate(self._simulate(vector).images)
         return math.log(1 - correlation + _LEAST_MISFIT) + float(self._prior @ vector**2)
 
     def normal_equations(self, vector: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

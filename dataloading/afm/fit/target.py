@@ -70,11 +70,14 @@ class Target:
         simulated = to_unit_length(self.remove_background(images))
         return simulated * (simulated * self.contrast).sum((1, 2), keepdims=True).clip(min=0)
 
+    def correlate(self, images: Floats32) -> float:
+        """Return the mean correlation of (K, x, y) images with the slices, both without their background."""
+        return float((to_unit_length(self.remove_background(images)) * self.contrast).sum((1, 2)).mean())
+
     def blurred_score(self, width: float) -> float:
         """Return the mean correlation of the slices with their own blur by a Gaussian of `width`."""
         along_x, along_y = (blur_matrix(axis, axis, width) for axis in self.axes)
-        blurred = to_unit_length(self.remove_background(along_x @ self.images @ along_y.T))
-        return float((blurred * self.contrast).sum((1, 2)).mean())
+        return self.correlate(along_x @ self.images @ along_y.T)
 
     def around(self, atoms: NDArray[np.float64]) -> Target:
         """Return only the surroundings of the (N, 2) `atoms`, which count from the first pixel."""

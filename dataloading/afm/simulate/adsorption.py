@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from unraster.configs.afm.elements import METALS, SYMBOLS
-from unraster.dataloading.afm.simulate.geometry import Geometry
+from unraster.dataloading.afm.simulate.geometry import Geometry, rotate_about_axis
 
 _MIN_HALF_SIZE = 3.0  # a smaller molecule is too stiff to bend as far at its rim
 _PHENYL_HALF_WIDTH = 2.2  # the surface lets a wider group turn less
@@ -39,11 +39,7 @@ class Fragment:
     def turn(self, positions: NDArray[np.float64], angle: float) -> None:
         """Turn the group's atoms among the molecule's (N, 3) `positions`, in place."""
         start, end = self.hinge
-        x, y, z = (end - start) / np.linalg.norm(end - start)
-        cross = np.array([[0, z, -y], [-z, 0, x], [y, -x, 0]])
-        positions[self.atoms] += (positions[self.atoms] - start) @ (
-            np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross
-        )
+        positions[self.atoms] = start + rotate_about_axis(positions[self.atoms] - start, end - start, angle)
 
 
 class FlexibleMolecule:
@@ -54,8 +50,7 @@ class FlexibleMolecule:
         self.fragments = find_methyls(geometry) + _find_fragments(geometry)  # a methyl then turns with its ring
         x, y = (geometry.positions[:, :2] / np.maximum(np.abs(geometry.positions[:, :2]).max(0), _MIN_HALF_SIZE)).T
         modes = np.column_stack([x, y, x * x, y * y, x * y])
-        bond_counts = np.bincount(geometry.bonds.ravel(), minlength=len(x))
-        sinking = [(geometry.numbers == 8) & (bond_counts == 1), _IS_METAL[geometry.numbers]]
+        sinking = [(geometry.numbers == 8) & (geometry.bond_counts == 1), _IS_METAL[geometry.numbers]]
         self._modes = np.column_stack([modes - modes.mean(0), -np.column_stack(sinking).astype(float)])
 
     def deform(self, deformation: Deformation) -> NDArray[np.float64]:
@@ -74,7 +69,7 @@ class FlexibleMolecule:
 
 def find_methyls(geometry: Geometry) -> list[Fragment]:
     """Return the hydrogens of each methyl or similar group, which turns almost freely."""
-    ends = np.concatenate([geometry.bonds, geometry.bonds[:, ::-1]])
+    ends = geometry.directed_bonds
     to_hydrogen = geometry.numbers[ends[:, 1]] == 1
     hydrogens, others = (
         np.bincount(ends[kind, 0], minlength=len(geometry.numbers)) for kind in (to_hydrogen, ~to_hydrogen)

@@ -22,6 +22,16 @@ class Geometry:
     lattice: NDArray[np.float64] | None = None  # (1 or 2, 3) vectors by which a ribbon, a sheet or a slab repeats
 
     @property
+    def directed_bonds(self) -> NDArray[np.int64]:
+        """The (2 E, 2) bonds, each once from either of its atoms."""
+        return np.concatenate([self.bonds, self.bonds[:, ::-1]])
+
+    @property
+    def bond_counts(self) -> NDArray[np.int64]:
+        """The number of bonds of each atom, (N,)."""
+        return np.bincount(self.bonds.ravel(), minlength=len(self.numbers))
+
+    @property
     def in_skeleton(self) -> NDArray[np.bool_]:
         """A mask (N,) of the atoms other than hydrogen, or of all if there are no others."""
         is_heavy = self.numbers > 1
@@ -54,6 +64,14 @@ def lie_on_face(molecule: Geometry, is_turned_over: bool) -> Geometry:
     return replace(
         molecule, positions=lay_flat(molecule.positions, molecule.numbers) * ([1, -1, -1] if is_turned_over else 1)
     )
+
+
+def rotate_about_axis(vectors: NDArray[np.float64], axis: NDArray[np.float64], angle: float) -> NDArray[np.float64]:
+    """Turn (N, 3) vectors anticlockwise about an `axis` (3,) of any length, by `angle` in radians."""
+    x, y, z = axis / np.linalg.norm(axis)
+    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    matrix = np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross  # SciPy's takes ten times as long
+    return vectors @ matrix.T
 
 
 def rotate_about_z(positions: NDArray[np.float64], angle: float) -> NDArray[np.float64]:

@@ -14,7 +14,7 @@ from rdkit.Chem import rdMolTransforms
 from scipy.spatial.distance import cdist
 
 from unraster.dataloading.afm.simulate.force_field import Dihedral, ForceField, Positions
-from unraster.dataloading.afm.simulate.geometry import lay_flat
+from unraster.dataloading.afm.simulate.geometry import lay_flat, rotate_about_axis
 from unraster.dataloading.afm.simulate.topology import atomic_numbers, find_matches
 
 # What a surface gains, in kcal/mol, when a skeleton gets 1 angstrom thinner. It flattens indane, but not corannulene.
@@ -174,11 +174,8 @@ def is_new(fingerprint: NDArray[np.float64], others: Sequence[NDArray[np.float64
 
 def _turn(positions: Positions, rotor: _Rotor, degrees: float) -> Positions:
     _, start, end, _ = rotor.dihedrals[0]
-    axis = positions[end] - positions[start]
-    x, y, z = axis / np.linalg.norm(axis)
-    cross, angle = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]), np.radians(degrees)
-    matrix = np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross  # SciPy's takes ten times as long
-    return np.where(rotor.moved[:, None], (positions - positions[end]) @ matrix.T + positions[end], positions)
+    turned = rotate_about_axis(positions - positions[end], positions[end] - positions[start], np.radians(degrees))
+    return np.where(rotor.moved[:, None], turned + positions[end], positions)
 
 
 def _find_rotors(molecule: Chem.Mol, hops: NDArray[np.float64]) -> Iterator[_Rotor]:

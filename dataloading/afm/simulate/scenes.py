@@ -88,10 +88,10 @@ def add_neighbours(molecule: Geometry, draw_other: Callable[[], Geometry], rando
 
 def add_adatoms(scene: Geometry, metals: Sequence[int], random: Generator) -> Geometry:
     """Put adatoms of one of the `metals` where a nitrogen or an oxygen points outwards, and rarely one by itself."""
-    positions, both_ways = scene.positions, np.concatenate([scene.bonds, scene.bonds[:, ::-1]])
+    positions, both_ways = scene.positions, scene.directed_bonds
     outwards = np.zeros_like(positions)
     np.add.at(outwards, both_ways[:, 0], positions[both_ways[:, 0]] - positions[both_ways[:, 1]])
-    bond_counts = np.bincount(both_ways[:, 0], minlength=len(positions))
+    bond_counts = scene.bond_counts
     can_bind = ((scene.numbers == 7) & (bond_counts <= 2)) | ((scene.numbers == 8) & (bond_counts == 1))
     is_bound = can_bind & (random.random(len(positions)) < 0.5) & (random.random() < _ADATOM_PROBABILITY)
     places = [

@@ -115,8 +115,8 @@ def build_sites(
     if site_model.bond_share:
         parts.append(_move_repulsion_to_bonds(atoms, bonds[_SHARES_WITH_BONDS[numbers[bonds]].all(1)], site_model))
     if site_model.halogen_width or site_model.hole_charge:
-        both_ways = np.concatenate([bonds, bonds[:, ::-1]])
-        has_one_bond = np.bincount(both_ways[:, 0], minlength=len(numbers)) == 1
+        both_ways = sample.directed_bonds
+        has_one_bond = sample.bond_counts == 1
         parts += _shape_halogens(atoms, both_ways[(_IS_HALOGEN[numbers] & has_one_bond)[both_ways[:, 0]]], site_model)
     sites = np.concatenate(parts)
     sites[:, CHARGE] *= _COULOMB * tip.charge
